@@ -1,0 +1,47 @@
+# TORCH_INDEX=https://download.pytorch.org/whl/cpu takes PyTorch's small CPU wheels. Empty means PyPI's.
+TORCH_INDEX ?=
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --constraint constraints.txt
+STAGES := analysis core learner processors producers
+
+.PHONY: setup demo test lint format compose-test constraints
+
+setup: .venv/.installed
+
+.venv/.installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Lookback needs Python 3.11 or later. Name one: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt uv
+	$(if $(TORCH_INDEX),$(INSTALL) --index-url $(TORCH_INDEX) torch torchvision)
+	$(INSTALL) --editable '.[dev]'
+	touch $@
+
+demo: setup
+	$(BIN)/lookback run
+
+test: setup
+	$(BIN)/pytest
+
+lint: setup build/tree
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	cd build/tree && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../mypy
+	cd build/tree && ../../$(BIN)/lint-imports --config ../../pyproject.toml --no-cache
+
+format: setup
+	$(BIN)/ruff check --fix .
+	$(BIN)/ruff format .
+
+# The package as it is installed, made of links: mypy, import-linter and editors cannot follow package-dir.
+.PHONY: build/tree
+build/tree:
+	@rm -rf $@ && mkdir -p $@/lookback
+	@ln -s $(addprefix ../../../,$(wildcard lookback/*.py) $(STAGES)) $@/lookback
+
+compose-test:
+	TORCH_INDEX=$(TORCH_INDEX) sh tests/compose-test.sh
+
+constraints: setup
+	$(BIN)/uv pip compile --quiet --upgrade --universal --python-version 3.11 --extra dev --no-header --no-annotate \
+		--output-file constraints.txt pyproject.toml

@@ -1,0 +1,1 @@
+"""What the stages share: events and their wire form, settings, table schemas, Kafka clients."""

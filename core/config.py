@@ -1,0 +1,145 @@
+"""Builds the settings from defaults, a preset, a TOML file, variables and flags, in rising order."""
+
+import difflib
+import json
+import tomllib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, SecretStr, ValidationError
+from pydantic_core import ErrorDetails
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
+
+from lookback.core.errors import LookbackError
+from lookback.core.settings import Settings
+
+_PAPER: dict[str, Any] = {
+    "order": "tasks",
+    "batch": 32,
+    "delay": "paper:p=0.4,d=100",
+    "budget": "1",
+    "edr": {"half_life": "69.3147", "utility": "loss"},
+    "pool": {"size": 4096},
+    "reservoir": {"size": 128},
+    "model": {"hidden": 64, "outputs": 10, "learning_rate": 0.001},
+}
+PRESETS: dict[str, dict[str, Any]] = {
+    "paper": _PAPER,
+    "table1": {**_PAPER, "delay": "queue:p=0.4,d=100", "pool": {"keep": False}, "carry_over": False},
+}
+_PREFIX = "LOOKBACK_"
+
+
+class _Variables(BaseSettings, Settings):
+    model_config = SettingsConfigDict(env_prefix=_PREFIX, env_nested_delimiter="__", env_ignore_empty=True)
+
+
+def load_settings(flags: Mapping[str, Any], config: Path | None = None, variables: bool = True) -> Settings:
+    """Combine every source of settings. Keys may be nested or dotted, as in `pool.size`."""
+    layers = [read_toml(config) if config else {}, _read_variables() if variables else {}, flags]
+    given: dict[str, Any] = {}
+    for layer in layers:
+        given |= flatten(layer)
+    preset = given.get("preset")
+    if preset is not None and str(preset) not in PRESETS:
+        raise LookbackError(f"There is no preset {preset!r}. Choose one of: {', '.join(PRESETS)}.")
+    try:
+        return Settings.model_validate(_nest(flatten(PRESETS.get(str(preset), {})) | given))
+    except ValidationError as error:
+        raise LookbackError("\n".join(map(_explain, error.errors()))) from None
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise LookbackError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    except UnicodeDecodeError:
+        raise LookbackError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise LookbackError(
+            f'{path} is not valid TOML: {error}. Text needs straight quotes, as in delay = "fixed:100".'
+        ) from None
+
+
+def parse_value(text: str) -> Any:
+    """Read a value typed on the command line: a number, list or truth value if it is one, else text.
+
+    >>> [parse_value(text) for text in ("3", "true", "[1, 2]", "2h", "007")]
+    [3, True, [1, 2], '2h', '007']
+    """
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Turn nested settings into dotted keys.
+
+    >>> flatten({"seed": 1, "pool": {"size": 8}})
+    {'seed': 1, 'pool.size': 8}
+    """
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {prefix + key: value}
+    return flat
+
+
+def setting_names(section: type[BaseModel] = Settings, prefix: str = "") -> Iterator[str]:
+    for name, field in section.model_fields.items():
+        if isinstance(field.default, BaseModel):
+            yield from setting_names(type(field.default), f"{name}.")
+        else:
+            yield prefix + name
+
+
+def as_variables(settings: Settings) -> dict[str, str]:
+    """The variables that give a child process these settings, with no secret in its arguments."""
+
+    def plain(value: object) -> str:
+        return value.get_secret_value() if isinstance(value, SecretStr) else str(value)
+
+    return {
+        _PREFIX + name.upper(): json.dumps(value, default=plain) if isinstance(value, dict) else str(value)
+        for name, value in settings.model_dump(exclude_none=True).items()
+    }
+
+
+def _read_variables() -> dict[str, Any]:
+    try:
+        return EnvSettingsSource(_Variables)()
+    except SettingsError as error:
+        raise LookbackError(
+            f"A {_PREFIX} variable cannot be read: {error}. Give a whole section as JSON, "
+            f"or one of its settings as in {_PREFIX}POOL__SIZE=512."
+        ) from None
+
+
+def _nest(flat: Mapping[str, Any]) -> dict[str, Any]:
+    nested: dict[str, Any] = {}
+    for dotted, value in flat.items():
+        *sections, key = dotted.split(".", 2)  # Client properties have dots of their own.
+        target = nested
+        for section in sections:
+            target = target.setdefault(section, {})
+            if not isinstance(target, dict):
+                raise LookbackError(f"There is no setting {dotted!r}: {section!r} is given a single value.")
+        target[key] = value
+    return nested
+
+
+def _explain(error: ErrorDetails) -> str:
+    name = ".".join(str(part) for part in error["loc"] if part != "[key]")
+    if error["type"] == "extra_forbidden":
+        close = difflib.get_close_matches(name, list(setting_names()), n=1, cutoff=0.5)
+        remedy = f"Did you mean {close[0]!r}?" if close else "docs/settings.md lists them all."
+        return f"There is no setting {name!r}. {remedy}"
+    if error["type"] == "string_pattern_mismatch":
+        form = "'local' or HOST:PORT" if name == "broker" else "letters, digits, '.', '_' and '-' only"
+        return f"Setting {name}: write {form}."
+    if error["type"] == "model_type":
+        return f"{name!r} is a section. Name one of its settings, as in pool.size."
+    message = error["msg"].removeprefix("Value error, ").replace("Input should", "should")
+    return f"Setting {name}: {message}." if name else f"Settings: {message}."

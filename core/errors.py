@@ -1,0 +1,21 @@
+"""Three kinds of trouble, kept apart.
+
+The user's mistake is a `LookbackError`: it ends the command with a message. A bad record is a
+`BadRecordError`: it is set aside and the stream goes on. Anything else is our bug, and stops the process.
+"""
+
+
+class LookbackError(Exception):
+    """Something the user can put right. The message gives the cause and the remedy."""
+
+
+class BadRecordError(Exception):
+    """One input cannot be used. `reason` is a fixed word for grouping; the message is for people."""
+
+    def __init__(self, reason: str, detail: str) -> None:
+        super().__init__(detail)
+        self.reason = reason
+
+
+class StoppedError(Exception):
+    """A stop was asked for during a wait. What was not yet committed is done again after a restart."""

@@ -1,0 +1,91 @@
+"""The events that pass between stages. `wire` says how each looks on a topic.
+
+Times are event times in microseconds. `origin` says where a record lies, as `topic:partition:offset`.
+It is empty in the embedded run.
+"""
+
+from typing import Literal, NamedTuple
+
+from xxhash import xxh3_64_intdigest
+
+from lookback.core.times import FOREVER
+
+MAX_IMAGE_BYTES = 20 << 20
+MAX_ID_BYTES = 1024
+MAX_LABEL_LENGTH = 256
+
+EXPIRED = "expired"
+REPEATED = "repeated"
+
+
+class Image(NamedTuple):
+    id: str
+    time: int
+    data: bytes
+    source: str | None = None
+    origin: str = ""
+
+
+class Label(NamedTuple):
+    """A label, or with `label` None the withdrawal of one. Only the truth of a replay has a task."""
+
+    id: str
+    time: int
+    label: str | None
+    task: int | None = None
+    origin: str = ""
+
+
+class Labeled(NamedTuple):
+    """A label joined to its image. `data` is empty unless this is the first class given to the image."""
+
+    id: str
+    image_time: int
+    label_time: int
+    label: str | None
+    data: bytes
+
+    @property
+    def time(self) -> int:
+        """When the label takes effect: never before its image."""
+        return max(self.image_time, self.label_time)
+
+
+class Prediction(NamedTuple):
+    id: str
+    time: int
+    top: list[tuple[str, float]]
+    """The likeliest classes with their probabilities, best first. Empty before any class is known."""
+    model_version: int
+
+
+class SetAside(NamedTuple):
+    """An input that went no further: rejected, or with the reason `EXPIRED` or `REPEATED`."""
+
+    id: str | None
+    kind: Literal["image", "label"]
+    stage: str
+    reason: str
+    detail: str
+    time: int | None = None
+    origin: str = ""
+
+
+class Mark(NamedTuple):
+    """A replay's promise that nothing earlier than `time` follows on this partition.
+
+    An end mark promises that nothing at all follows; its time is where the images ended.
+    """
+
+    time: int
+    end: bool = False
+
+    @property
+    def reach(self) -> int:
+        """Every event before this time has been sent."""
+        return FOREVER if self.end else self.time
+
+
+def digest(data: bytes) -> int:
+    """Tells a repeated image from other bytes under the same id. Fits SQLite's signed integers."""
+    return xxh3_64_intdigest(data) >> 1

@@ -1,0 +1,84 @@
+"""What makes a run that run: its data, and the settings that affect its results."""
+
+import hashlib
+import json
+import re
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from lookback.core.config import flatten
+from lookback.core.errors import LookbackError
+from lookback.core.plugins import code_hash, parse_spec
+from lookback.core.settings import Settings
+
+Identity = dict[str, Any]
+
+_ALWAYS_FREE = {
+    "preset", "data", "speed", "out", "broker", "name", "partitions", "threads", "log_level", "kafka",
+    "output.checkpoint",
+}  # fmt: skip
+_REPLAY_ONLY = {"limit", "holdout", "order", "delay", "delay_options", "tasks"}
+_DURATIONS = ("tick", "wait", "edr.half_life", "output.window")
+
+LIVE_CHANGES = ("budget", "strategy", "edr.half_life")
+"""What a live run accepts anew at a restart."""
+
+
+def settings_identity(settings: Settings) -> Identity:
+    """The settings that affect results, spelled one way: `60s` and `1m` are the same run."""
+    skipped = _ALWAYS_FREE | (_REPLAY_ONLY if settings.live else set())
+    values = flatten(settings.without_secrets())
+    values |= {name: f"{settings.seconds(values[name]):.15g}s" for name in _DURATIONS}
+    values["budget"] = f"{float(settings.updates_per_tick):.15g}"
+    for name in ("delay", "strategy"):
+        spec = parse_spec(values[name], getattr(settings, f"{name}_options"))
+        parameters = [
+            *map(str, spec.args),
+            *(f"{key}={value}" for key, value in sorted(spec.options.items())),
+        ]
+        values[name] = ":".join(filter(None, [spec.name, ",".join(parameters)]))
+        skipped.add(f"{name}_options")
+    return {key: value for key, value in values.items() if not {key, key.partition(".")[0]} & skipped}
+
+
+def replay_identity(settings: Settings, fingerprint: str) -> Identity:
+    """Adds to the settings what they only point at: the data's bytes and any plug-in's code."""
+    return settings_identity(settings) | {
+        "data": fingerprint,
+        "delay code": code_hash(parse_spec(settings.delay, {})),
+        "strategy code": code_hash(parse_spec(settings.strategy, {})),
+    }
+
+
+def identity_hash(identity: Mapping[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def require_same(stored: Identity, given: Identity, place: str, remedy: str, free: Collection[str] = ()) -> None:
+    """Refuse to continue the run in `place` as another, naming each difference."""
+    if stored["live"] != given["live"]:
+        kind, flag = ("a live run", "Add") if stored["live"] else ("a replay", "Drop")
+        raise LookbackError(f"{place} holds {kind}. {flag} --live to continue it, or {remedy}.")
+    differences = [
+        f"the {name} has changed" if name.endswith(("data", "code")) else f"{name} is {was} there and {value} here"
+        for name, value in given.items()
+        if name not in free and (was := stored.get(name, value)) != value
+    ]
+    if differences:
+        raise LookbackError(
+            f"{place} holds another run: {'; '.join(differences)}. Use the same settings to continue it, or {remedy}."
+        )
+
+
+def run_path(settings: Settings) -> Path:
+    """The run folder. By default the same command finds the same folder, and another command another."""
+    if settings.out:
+        return settings.out
+    if settings.live:
+        return Path("runs", f"{settings.name}-live")
+    data = Path(settings.data).resolve() if Path(settings.data).exists() else Path(settings.data)
+    place = [settings.broker, settings.name, settings.partitions] if settings.broker else []
+    tag = identity_hash(settings_identity(settings) | {"data": str(data), "place": place})[:6]
+    strategy = parse_spec(settings.strategy, {}).name.rpartition(":")[2]
+    return Path("runs", re.sub(r"[^\w.-]", "_", f"{data.name}-{strategy}-{tag}"))

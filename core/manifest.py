@@ -1,0 +1,19 @@
+"""What a replay says of itself in the mark that opens each partition."""
+
+from typing import NamedTuple
+
+from lookback.core.identity import Identity, identity_hash
+from lookback.core.times import parse_time
+
+REPLAY_ORIGIN = parse_time("2024-01-01T00:00:00Z")
+"""The event time at which every replay starts."""
+
+
+class Manifest(NamedTuple):
+    identity: Identity
+    second_task_tick: int
+    """Where the first task ends, which the paper's delay regimes need. 0 if there is only one task."""
+
+    @property
+    def hash(self) -> str:
+        return identity_hash(self.identity)

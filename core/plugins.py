@@ -1,0 +1,119 @@
+"""Reads the text that names a strategy or a delay model, and loads a user's own.
+
+A built-in is `name` or `name:parameters`. A user's own is `module:Class` or `file.py:Class`, and may be
+followed by `:parameters`. Parameters are `key=value`, joined by commas.
+"""
+
+import hashlib
+import importlib
+import importlib.util
+import inspect
+import re
+import sys
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from lookback.core.config import parse_value
+from lookback.core.errors import LookbackError
+
+T = TypeVar("T")
+
+_PLUGIN = re.compile(r"(?P<name>(?:.+\.py|[A-Za-z_][\w.]*):[A-Za-z_]\w*)(?::(?P<parameters>.*))?")
+
+
+class Spec(NamedTuple):
+    name: str
+    args: tuple[Any, ...]
+    options: dict[str, Any]
+
+    @property
+    def is_plugin(self) -> bool:
+        return ":" in self.name
+
+
+def parse_spec(text: str, overrides: Mapping[str, Any]) -> Spec:
+    """Split a name from its parameters.
+
+    >>> parse_spec("fixed:100,never=0.1", {})
+    Spec(name='fixed', args=(100,), options={'never': 0.1})
+    >>> parse_spec("rules.py:Rule:power=2", {"power": 3})
+    Spec(name='rules.py:Rule', args=(), options={'power': 3})
+    """
+    if plugin := _PLUGIN.fullmatch(text):
+        name, parameters = plugin["name"], plugin["parameters"] or ""
+    else:
+        name, _, parameters = text.partition(":")
+    pairs = [part.partition("=") for part in parameters.split(",") if part.strip()]
+    args = tuple(parse_value(key.strip()) for key, equals, _ in pairs if not equals)
+    options = {key.strip(): parse_value(value.strip()) for key, equals, value in pairs if equals}
+    return Spec(name.strip(), args, options | dict(overrides))
+
+
+def build(kind: str, spec: Spec, built_in: Mapping[str, Callable[..., T]], base: type[T]) -> T:
+    """Make the built-in or plug-in that `spec` names. `kind` is what messages call it."""
+    factory = _load(kind, spec.name, base) if spec.is_plugin else built_in.get(spec.name)
+    if factory is None:
+        raise _unknown(kind, spec.name, built_in)
+    signature = inspect.signature(factory)
+    try:
+        signature.bind(*spec.args, **spec.options)
+    except TypeError as error:
+        takes = ", ".join(signature.parameters) or "no parameters"
+        raise LookbackError(f"The {kind} {spec.name!r} takes {takes}: {error}.") from None
+    try:
+        return factory(*spec.args, **spec.options)
+    except ValueError as error:
+        raise LookbackError(f"The {kind} {spec.name!r} cannot use its parameters: {error}.") from None
+
+
+def code_hash(spec: Spec) -> str | None:
+    """A hash of the file that defines a plug-in, without running it. None for a built-in."""
+    if not spec.is_plugin:
+        return None
+    return hashlib.sha256(_source(spec.name.rpartition(":")[0]).read_bytes()).hexdigest()[:16]
+
+
+def _unknown(kind: str, name: str, known: Collection[str]) -> LookbackError:
+    return LookbackError(
+        f"There is no {kind} {name!r}. Choose one of {', '.join(known)}, "
+        "or name your own as module:Class or file.py:Class."
+    )
+
+
+def _source(module: str) -> Path:
+    if module.endswith(".py"):
+        if not Path(module).is_file():
+            raise LookbackError(f"There is no file {module} in {Path.cwd()}. Check the plug-in's path.")
+        return Path(module)
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))  # Last, so that a stray file cannot shadow a library.
+    try:
+        found = importlib.util.find_spec(module)
+    except ImportError:
+        found = None
+    if found is None or found.origin is None:
+        raise LookbackError(
+            f"There is no built-in or module named {module!r}. Check the spelling; "
+            "a plug-in must be installed, on PYTHONPATH or in the current folder."
+        )
+    return Path(found.origin)
+
+
+def _load(kind: str, path: str, base: type[T]) -> Callable[..., T]:
+    name, _, attribute = path.rpartition(":")
+    source = _source(name)
+    try:
+        if name.endswith(".py"):
+            spec = importlib.util.spec_from_file_location(f"lookback_plugin_{source.stem}", source)
+            assert spec and spec.loader
+            module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+            spec.loader.exec_module(module)
+        else:
+            module = importlib.import_module(name)
+    except Exception as error:
+        raise LookbackError(f"Importing the {kind} {path!r} failed with {error!r}. Fix {source}.") from error
+    found = getattr(module, attribute, None)
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise LookbackError(f"{source} must define {attribute} as a subclass of lookback.{base.__name__}.")
+    return found

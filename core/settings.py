@@ -1,0 +1,251 @@
+"""Every setting, with its default and meaning. Validated once, frozen, and passed down."""
+
+from fractions import Fraction
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr, field_validator, model_validator
+
+from lookback.core.times import SECOND, parse_duration, parse_rate
+
+
+def _positive_duration(text: str) -> str:
+    if parse_duration(text, SECOND) == 0:
+        raise ValueError("must be longer than zero")
+    return text
+
+
+def _rate(text: str) -> str:
+    parse_rate(text, SECOND)
+    return text
+
+
+Duration = Annotated[str, AfterValidator(_positive_duration)]
+KafkaName = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,200}$")]
+Topic = Literal["images", "labels", "truth", "labeled", "predictions", "rejected", "rerouted", "changelog"]
+Group = Literal["injector", "join", "learner", "start"]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        coerce_numbers_to_str=True,
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+        hide_input_in_errors=True,
+    )
+
+
+class TaskSettings(_Section):
+    size: int = Field(default=2, ge=1)
+    """Classes per task under `--order tasks`."""
+    classes: list[list[str]] | None = None
+    """The classes of each task, by name. Default: the paper's order for ten classes, else the data's own."""
+    evaluations: int = Field(default=5, ge=1)
+    """Evenly spaced holdout evaluations per task."""
+
+
+class EdrSettings(_Section):
+    half_life: Duration = "69.3147"
+    """The age at which an example's weight has halved. The default is the paper's k = 0.01 per tick."""
+    utility: Literal["loss", "margin"] = "loss"
+    """What makes an example useful: the loss of its prediction, or how narrow or wrong its margin was."""
+
+
+class PoolSettings(_Section):
+    size: int = Field(default=4096, ge=1)
+    """Labeled examples that may wait for an update."""
+    keep: bool = True
+    """Whether examples not chosen in the tick of their label stay for later ticks."""
+
+
+class ReservoirSettings(_Section):
+    size: int = Field(default=128, ge=0)
+    """Past examples kept for replay."""
+    offer: Literal["strategy", "labeled", "trained"] = "strategy"
+    """Which examples are offered: all labeled ones, those trained on, or as the strategy prefers."""
+
+
+class ModelSettings(_Section):
+    hidden: int = Field(default=64, ge=1, le=65_536)
+    """ReLU units in the hidden layer."""
+    outputs: int = Field(default=10, ge=2, le=10_000)
+    """Outputs at the start. Classes take them as their labels first come, and more are added as needed."""
+    max_classes: int = Field(default=1000, ge=1, le=10_000)
+    """A label that would add a class beyond this many is rejected."""
+    learning_rate: float = Field(default=0.001, gt=0)
+    """Adam's step size."""
+    side: int | None = Field(default=None, ge=1, le=512)
+    """Images are resized to this square. Default: the size of the first image, up to 32 by 32."""
+    color: bool | None = None
+    """Whether the model sees color. Default: as the first image is."""
+
+
+class OutputSettings(_Section):
+    selections: bool = False
+    """Also write the `selections` table: what each update chose."""
+    window: Duration = "10"
+    """The span of one row of `metrics`."""
+    checkpoint: Duration = "5s"
+    """Wall-clock time between checkpoints. Rows appear in the run folder at each."""
+
+
+class KafkaSettings(_Section):
+    protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
+    """How every stage connects."""
+    ca_file: Path | None = None
+    """PEM certificates that sign the brokers'. Default: the system's."""
+    cert_file: Path | None = None
+    """A PEM client certificate."""
+    key_file: Path | None = None
+    """The client certificate's PEM key."""
+    key_password: SecretStr | None = None
+    """The key's password. A secret."""
+    mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
+    """The SASL mechanism."""
+    username: str | None = None
+    """The SASL user."""
+    password: SecretStr | None = None
+    """The SASL password. A secret."""
+    properties: dict[str, SecretStr] = {}
+    """Extra librdkafka properties, for every client but the join's reader. Treated as secrets."""
+    join_properties: dict[str, Any] = Field(default={}, repr=False)
+    """Extra `AIOKafkaConsumer` arguments, for the join's reader. Treated as secrets."""
+    topics: dict[Topic, KafkaName] = {}
+    """Topic names that replace `<name>.<topic>`."""
+    groups: dict[Group, KafkaName] = {}
+    """Group names that replace `<name>.<group>`."""
+    start: Literal["earliest", "latest"] = "earliest"
+    """Where a new live run starts to read its inputs."""
+    replication: int | None = Field(default=None, ge=1)
+    """Copies of each topic that Lookback creates. Default: the cluster's default."""
+    retention: Duration | None = None
+    """Retention of each topic that Lookback creates. Default: the wait and 14 days more."""
+    connect_timeout: Duration = "8s"
+    """How long a starting stage waits for the broker. A running stage waits out any outage."""
+    session_timeout: Duration = "10s"
+    """How long a silent join worker keeps its partitions."""
+    state: Path | None = None
+    """Where join workers and the injector keep local copies of their state. Default: the user's cache."""
+
+    @field_validator("properties", mode="before")
+    @classmethod
+    def _as_text(cls, properties: Any) -> Any:
+        if not isinstance(properties, dict):
+            return properties
+        return {k: str(v).lower() if isinstance(v, int | float) else v for k, v in properties.items()}
+
+    @model_validator(mode="after")
+    def _check_security(self) -> Self:
+        sasl, tls = self.protocol.startswith("SASL"), self.protocol.endswith("SSL")
+        if sasl and not (self.username and self.password):
+            raise ValueError(f"{self.protocol} needs kafka.username and kafka.password")
+        if not sasl and (self.username or self.password):
+            raise ValueError("a user name or password needs kafka.protocol SASL_SSL or SASL_PLAINTEXT")
+        if not tls and (self.ca_file or self.cert_file):
+            raise ValueError("certificates need kafka.protocol SSL or SASL_SSL")
+        if bool(self.cert_file) != bool(self.key_file):
+            raise ValueError("give kafka.cert_file and kafka.key_file together")
+        return self
+
+
+class Settings(_Section):
+    preset: str | None = None
+    """A named set of settings, which all other sources override."""
+    data: str = Field(default="sample", min_length=1)
+    """The images to replay: `sample`, `mnist`, `fashion-mnist`, `cifar10`, or a folder."""
+    limit: int | None = Field(default=None, ge=1)
+    """Replay only this many images, drawn at random."""
+    holdout: float = Field(default=0, ge=0, lt=1)
+    """The share to set aside for scoring, from data that has no test split."""
+    order: Literal["shuffled", "tasks", "recorded"] = "shuffled"
+    """The order of a replay: random, a few classes at a time, or as stored."""
+    batch: int = Field(default=32, ge=1)
+    """Images per tick in a replay, and examples from the pool per update."""
+    delay: str = "exponential:mean=2s"
+    """The delay model and its parameters."""
+    delay_options: dict[str, Any] = {}
+    """Parameters that override those written in `delay`."""
+    strategy: str = "edr"
+    """How an update chooses from the pool."""
+    strategy_options: dict[str, Any] = {}
+    """Parameters that override those written in `strategy`."""
+    budget: Annotated[str, AfterValidator(_rate)] = "1"
+    """Updates per tick (`1`, `0.25`) or per unit of time (`20/s`)."""
+    carry_over: bool = True
+    """Whether one unused update may be spent in a later tick, on top of that tick's own."""
+    seed: int = Field(default=0, ge=0, lt=2**63)
+    """Fixes the order, the delays, the first weights and every draw."""
+    tick: Duration = "100ms"
+    """The span of event time in one tick."""
+    wait: Duration = "14d"
+    """An image and a label join if their times differ by at most this."""
+    live: bool = False
+    """Follow the wall clock and outside producers, instead of a replay."""
+    speed: float | None = Field(default=None, gt=0)
+    """Pace a replay at this multiple of real time. Default: full speed."""
+    out: Path | None = None
+    """The run folder. Default: a folder under `runs`, named after the settings."""
+    broker: str | None = Field(default=None, pattern=r"^(local|[\w.\[\]:-]+:\d+(,[\w.\[\]:-]+:\d+)*)$")
+    """`local`, or `HOST:PORT` (several may be joined by commas). Default: no Kafka, one process."""
+    name: KafkaName = "lookback"
+    """The prefix of topics and groups."""
+    partitions: int | None = Field(default=None, ge=1, le=1024)
+    """Partitions of each topic that Lookback creates, and so the most join workers. Default: 4."""
+    threads: int = Field(default=1, ge=1, le=1024)
+    """Torch's threads. The small network is fastest on one."""
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    """The least serious message that is logged."""
+
+    tasks: TaskSettings = TaskSettings()
+    edr: EdrSettings = EdrSettings()
+    pool: PoolSettings = PoolSettings()
+    reservoir: ReservoirSettings = ReservoirSettings()
+    model: ModelSettings = ModelSettings()
+    output: OutputSettings = OutputSettings()
+    kafka: KafkaSettings = KafkaSettings()
+
+    @field_validator("tick")
+    @classmethod
+    def _has_unit(cls, tick: str) -> str:
+        if parse_duration(tick, 0) < SECOND // 1000:
+            raise ValueError("needs a unit, as in 100ms, and must be at least 1ms")
+        return tick
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        wait = self.duration(self.wait)
+        if self.kafka.retention and self.duration(self.kafka.retention) <= wait:
+            raise ValueError(f"kafka.retention must be longer than the wait of {self.wait}")
+        if self.kafka.start == "latest" and not self.live:
+            raise ValueError("a replay reads its topics whole; drop kafka.start or add --live")
+        return self
+
+    @property
+    def tick_length(self) -> int:
+        return parse_duration(self.tick, 0)
+
+    @property
+    def updates_per_tick(self) -> Fraction:
+        return parse_rate(self.budget, self.tick_length)
+
+    def duration(self, text: str) -> int:
+        """One of these settings' durations, in microseconds."""
+        return parse_duration(text, self.tick_length)
+
+    def seconds(self, text: str) -> float:
+        return self.duration(text) / SECOND
+
+    def topic(self, topic: Topic) -> str:
+        return self.kafka.topics.get(topic, f"{self.name}.{topic}")
+
+    def group(self, group: Group) -> str:
+        return self.kafka.groups.get(group, f"{self.name}.{group}")
+
+    def without_secrets(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude={"kafka": set(SECRETS)})
+
+
+SECRETS = ("password", "key_password", "properties", "join_properties")
+"""The settings under `kafka` that are never written or logged."""

@@ -1,0 +1,214 @@
+"""How each event looks on a topic. docs/topics.md is the contract."""
+
+import unicodedata
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
+
+import orjson
+
+from lookback.core.errors import BadRecordError
+from lookback.core.events import (
+    MAX_ID_BYTES,
+    MAX_IMAGE_BYTES,
+    MAX_LABEL_LENGTH,
+    Image,
+    Label,
+    Labeled,
+    Mark,
+    Prediction,
+    SetAside,
+)
+from lookback.core.manifest import Manifest
+from lookback.core.times import format_time, parse_time
+
+FORMAT = b"1"
+
+Headers = list[tuple[str, str | bytes | None]]
+
+
+class Outgoing(NamedTuple):
+    key: bytes | None
+    value: bytes | None
+    headers: Headers
+
+
+class Incoming(NamedTuple):
+    topic: str
+    partition: int
+    offset: int
+    key: bytes | None
+    value: bytes | None
+    headers: Mapping[str, bytes | None]
+    timestamp_ms: int
+
+    @property
+    def origin(self) -> str:
+        return f"{self.topic}:{self.partition}:{self.offset}"
+
+
+_VERSION = ("format", FORMAT)
+
+
+def write_image(image: Image) -> Outgoing:
+    source: Headers = [("source", image.source)] if image.source else []
+    return Outgoing(image.id.encode(), image.data, [_VERSION, ("time", format_time(image.time)), *source])
+
+
+def read_image(record: Incoming) -> Image:
+    _require_known_format(record)
+    id_, data = _id(record.key), record.value or b""
+    if len(data) > MAX_IMAGE_BYTES:
+        raise BadRecordError("too_large", f"The file has {len(data):,} bytes; the limit is {MAX_IMAGE_BYTES:,}.")
+    source = record.headers.get("source")
+    time = _time(record.headers.get("time"), record)
+    return Image(id_, time, data, source.decode(errors="replace") if source else None, record.origin)
+
+
+def write_label(label: Label) -> Outgoing:
+    task = {} if label.task is None else {"task": label.task}
+    value = orjson.dumps({"label": label.label, "time": format_time(label.time), **task})
+    return Outgoing(label.id.encode(), value, [_VERSION])
+
+
+def read_label(record: Incoming) -> Label:
+    _require_known_format(record)
+    fields = _json(record)
+    if "label" not in fields:
+        raise BadRecordError("malformed", 'The value has no "label". Send {"label": "cat"}, or null to withdraw.')
+    named = fields.get("id")
+    if isinstance(named, bool) or not isinstance(named, str | int | None):
+        raise BadRecordError("bad_id", 'The "id" must be text or a whole number.')
+    id_ = _id(record.key or (None if named is None else str(named).encode()))
+    task = fields.get("task") if isinstance(fields.get("task"), int) else None
+    return Label(id_, _time(fields.get("time"), record), class_name(fields["label"]), task, record.origin)
+
+
+def class_name(value: object) -> str | None:
+    """One spelling for a class, however it was written.
+
+    >>> [class_name(value) for value in (3, "3", 3.0, " cat ", "007", True, None)]
+    ['3', '3', '3', 'cat', '007', 'true', None]
+    """
+    if value is None:
+        return None
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, int) or (isinstance(value, float) and value.is_integer()):
+        return str(int(value))
+    if isinstance(value, str) and 0 < len(value.strip()) <= MAX_LABEL_LENGTH:
+        return unicodedata.normalize("NFC", value.strip())
+    raise BadRecordError(
+        "malformed",
+        f"A label is a whole number or text of 1 to {MAX_LABEL_LENGTH} characters, not {value!r:.60}",
+    )
+
+
+def write_labeled(pair: Labeled) -> Outgoing:
+    headers: Headers = [
+        _VERSION,
+        ("time", format_time(pair.image_time)),
+        ("label-time", format_time(pair.label_time)),
+    ]
+    if pair.label is not None:
+        headers.append(("label", pair.label))
+    return Outgoing(pair.id.encode(), pair.data, headers)
+
+
+def read_labeled(record: Incoming) -> Labeled:
+    _require_known_format(record)
+    label = record.headers.get("label")
+    image_time, label_time = (_time(record.headers.get(name), record) for name in ("time", "label-time"))
+    text = label.decode(errors="replace") if label else None
+    return Labeled(_id(record.key), image_time, label_time, text, record.value or b"")
+
+
+def write_prediction(prediction: Prediction) -> Outgoing:
+    label, confidence = prediction.top[0] if prediction.top else (None, None)
+    fields = {
+        "id": prediction.id,
+        "label": label,
+        "confidence": confidence,
+        "top": [{"label": name, "probability": probability} for name, probability in prediction.top],
+        "model_version": prediction.model_version,
+        "time": format_time(prediction.time),
+    }
+    return Outgoing(prediction.id.encode(), orjson.dumps(fields), [_VERSION])
+
+
+def write_set_aside(notice: SetAside) -> Outgoing:
+    fields = notice._asdict() | {"time": None if notice.time is None else format_time(notice.time)}
+    return Outgoing(notice.id.encode() if notice.id else None, orjson.dumps(fields), [_VERSION])
+
+
+def read_set_aside(record: Incoming) -> SetAside:
+    _require_known_format(record)
+    fields = _json(record)
+    if not all(isinstance(fields.get(name), str) for name in ("kind", "stage", "reason", "detail", "origin")):
+        raise BadRecordError("malformed", "This record on the topic of rejections is not one of Lookback's.")
+    time = None if fields.get("time") is None else _time(fields["time"], record)
+    return SetAside(**{name: fields.get(name) for name in SetAside._fields} | {"time": time})
+
+
+def set_aside(record: Incoming, kind: Literal["image", "label"], stage: str, error: BadRecordError) -> SetAside:
+    """The notice for a record that cannot be read."""
+    id_ = record.key[:MAX_ID_BYTES].decode(errors="replace") if record.key else None
+    return SetAside(id_, kind, stage, error.reason, str(error), None, record.origin)
+
+
+def write_mark(mark: Mark, run: str, manifest: Manifest | None = None) -> Outgoing:
+    """A mark carries the hash of its run. The one that opens a partition has the manifest as its value."""
+    kind = "open" if manifest else "end" if mark.end else "progress"
+    headers: Headers = [_VERSION, ("mark", kind), ("time", format_time(mark.time)), ("run", run)]
+    # Compacted topics refuse a record without a key, and no id is empty.
+    return Outgoing(b"", orjson.dumps(manifest._asdict()) if manifest else b"", headers)
+
+
+def read_mark(record: Incoming) -> tuple[Mark, str] | None:
+    """The mark and its run's hash, or None if the record is data."""
+    if "mark" not in record.headers:
+        return None
+    mark = Mark(_time(record.headers.get("time"), record), end=record.headers["mark"] == b"end")
+    return mark, (record.headers.get("run") or b"").decode(errors="replace")
+
+
+def read_manifest(record: Incoming) -> Manifest | None:
+    return Manifest(**_json(record)) if record.headers.get("mark") == b"open" else None
+
+
+def _require_known_format(record: Incoming) -> None:
+    if (version := record.headers.get("format", FORMAT)) != FORMAT:
+        found = (version or b"").decode(errors="replace")[:20]
+        raise BadRecordError("unknown_format", f"The header 'format' is {found!r}; this Lookback reads format 1.")
+
+
+def _json(record: Incoming) -> dict[str, Any]:
+    try:
+        fields = orjson.loads((record.value or b"").decode("utf-8-sig"))
+    except ValueError as error:
+        raise BadRecordError("malformed", f"The value is not JSON in UTF-8: {error}.") from None
+    if not isinstance(fields, dict):
+        raise BadRecordError("malformed", 'The value must be a JSON object, as in {"label": "cat"}.')
+    return fields
+
+
+def _id(key: bytes | None) -> str:
+    if not key:
+        raise BadRecordError("bad_id", "The record has no id. Use the image's id as the key.")
+    if len(key) > MAX_ID_BYTES:
+        raise BadRecordError("bad_id", f"The id has {len(key):,} bytes; the limit is {MAX_ID_BYTES:,}.")
+    try:
+        return key.decode()
+    except UnicodeDecodeError:
+        raise BadRecordError("bad_id", "The key is not UTF-8 text.") from None
+
+
+def _time(given: object, record: Incoming) -> int:
+    if given is None:
+        return record.timestamp_ms * 1000
+    try:
+        if isinstance(given, bytes | str):
+            return parse_time(given.decode() if isinstance(given, bytes) else given)
+    except (ValueError, OverflowError):
+        pass
+    shown = given.decode(errors="replace") if isinstance(given, bytes) else given
+    raise BadRecordError("bad_time", f"The time {shown!r:.60} is not RFC 3339 text, as in 2025-01-31T09:30:00Z.")

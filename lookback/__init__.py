@@ -1,0 +1,1 @@
+"""Lookback keeps an image classifier learning when its labels arrive late."""
