@@ -1,0 +1,1 @@
+"""Where images and labels come from: data sets, the replay plan, delay models, the injector."""
