@@ -1,0 +1,132 @@
+"""The join's rule, with no I/O: what an image, a label or the passing of time does to one id.
+
+Its outcome does not depend on the order in which the two inputs are read, or on reading a record twice.
+The learner reads the images too, and is the one to report a repeated or conflicting image.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from lookback.core.events import EXPIRED, REPEATED, Image, Label, Labeled, Mark, SetAside
+from lookback.core.times import FOREVER
+
+LabelKey = tuple[int, str | None]
+"""A label's time and text. Two labels that share both are one label."""
+
+Output = Labeled | SetAside
+
+
+class Seen(NamedTuple):
+    since: int
+    """When its wait began."""
+    time: int
+    origin: str
+
+
+@dataclass(slots=True)
+class Case:
+    """All that the join knows of one id."""
+
+    image: Seen | None = None
+    data: bytes | None = None
+    """The image's bytes, kept until they have been sent with a label."""
+    waiting: dict[LabelKey, Seen] = field(default_factory=dict)
+    sent: dict[LabelKey, Seen] = field(default_factory=dict)
+
+
+class Horizon(NamedTuple):
+    """Images and labels whose wait began before these times can no longer be matched."""
+
+    images: int
+    labels: int
+
+
+class Join:
+    """Each method changes the case, and returns what must be sent before that change is stored."""
+
+    def __init__(self, wait: int) -> None:
+        self._wait = wait
+
+    def on_image(self, case: Case, image: Image, now: int | None = None) -> list[Output]:
+        if case.image is None:
+            case.image = Seen(self._since(image.time, now), image.time, image.origin)
+        if case.data is None and case.image.origin == image.origin:
+            case.data = image.data
+        return self._settle(image.id, case)
+
+    def on_label(self, case: Case, label: Label, now: int | None = None) -> list[Output]:
+        key = (label.time, label.label)
+        known = case.sent.get(key) or case.waiting.get(key)
+        if known is None:
+            case.waiting[key] = Seen(self._since(label.time, now), label.time, label.origin)
+        outputs = self._settle(label.id, case)
+        # The same record again is a redelivery, and so is any repeat in a replay.
+        if known and known.origin != label.origin and now is not None:
+            detail = "The same label, with the same time, was sent before."
+            outputs.append(SetAside(label.id, "label", "join", REPEATED, detail, label.time, label.origin))
+        return outputs
+
+    def expire(self, id_: str, case: Case, horizon: Horizon) -> list[Output]:
+        outputs = self._settle(id_, case)
+        for key, seen in list(case.waiting.items()):
+            if seen.since < horizon.labels:
+                del case.waiting[key]
+                outputs.append(_expired_label(id_, seen))
+        if case.image and case.image.since < horizon.images:
+            if not _has_class(case):
+                detail = "No label came within the wait."
+                outputs.append(SetAside(id_, "image", "join", EXPIRED, detail, case.image.time, case.image.origin))
+            case.image = None
+        if case.image is None:
+            case.data = None
+            case.sent = {key: seen for key, seen in case.sent.items() if seen.since >= horizon.images}
+        return outputs
+
+    def horizon(self, read_until: int) -> Horizon:
+        """The horizon once both inputs have been read up to a time."""
+        return Horizon(read_until - self._wait, read_until - self._wait)
+
+    def replay_progress(self, images: Mark, labels: Mark) -> tuple[Mark, Horizon]:
+        """From the two inputs' marks: the mark to pass on, and the horizon."""
+        horizon = self.horizon(min(images.time, labels.reach))
+        if images.end and labels.end:
+            # No image can come now. Images that never got a label stay "waiting": their time is not up.
+            return images, Horizon(horizon.images, FOREVER)
+        return Mark(min(images.reach, labels.reach)), horizon
+
+    def _since(self, time: int, now: int | None) -> int:
+        """A live record waits from when it is read, so that neither a backfill nor a wrong date cuts it short."""
+        return time if now is None else max(now, min(time, now + self._wait))
+
+    def _settle(self, id_: str, case: Case) -> list[Output]:
+        """Send every label that can be sent. Done on repeats too: restored state may hold an unsent pair."""
+        outputs: list[Output] = []
+        if case.image is None:
+            return outputs
+        for key, seen in _in_order(case.waiting):
+            del case.waiting[key]
+            time, label = key
+            if key in case.sent:
+                continue
+            if abs(time - case.image.time) > self._wait:
+                outputs.append(_expired_label(id_, seen))
+                continue
+            data = case.data if label is not None and not _has_class(case) else None
+            outputs.append(Labeled(id_, case.image.time, time, label, data or b""))
+            case.sent[key] = Seen(case.image.since, time, seen.origin)
+        if case.sent and _has_class(case):
+            case.data = None
+        return outputs
+
+
+def _in_order(labels: dict[LabelKey, Seen]) -> Sequence[tuple[LabelKey, Seen]]:
+    return sorted(labels.items(), key=lambda item: (item[0][0], item[0][1] or "")) if labels else ()
+
+
+def _has_class(case: Case) -> bool:
+    return bool(case.sent) and any(label is not None for _, label in case.sent)
+
+
+def _expired_label(id_: str, seen: Seen) -> SetAside:
+    return SetAside(id_, "label", "join", EXPIRED, "No image came within the wait.", seen.time, seen.origin)
