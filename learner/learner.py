@@ -1,0 +1,231 @@
+"""The learner's rule for one tick: predict the new images, take in the labels, spend the budget."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lookback.core.errors import BadRecordError
+from lookback.core.events import EXPIRED, REPEATED, Image, Labeled, Prediction, SetAside, digest
+from lookback.core.settings import Settings
+from lookback.core.times import FOREVER, SECOND, Ticks
+from lookback.learner.ledger import Entry, Ledger
+from lookback.learner.metrics import Metrics
+from lookback.learner.model import Model
+from lookback.learner.pixels import PixelCache
+from lookback.learner.pool import Example
+from lookback.learner.rows import Rows
+from lookback.learner.scoring import score_label
+from lookback.learner.ticks import Tick
+from lookback.learner.trainer import Trainer
+
+STAGE = "learner"
+_TOP = 5
+
+
+@dataclass
+class Outcome:
+    """What one tick has to say to the outside."""
+
+    images: list[Image] = field(default_factory=list)
+    scores: NDArray[np.float32] = field(default_factory=lambda: np.empty((0, 0), np.float32))
+    """The log probabilities of the known classes, one row for each image."""
+    classes: list[str] = field(default_factory=list)
+    model_version: int = 0
+    rejected: list[SetAside] = field(default_factory=list)
+
+    def predictions(self) -> Iterator[Prediction]:
+        best = np.argsort(-self.scores, axis=1, kind="stable")[:, :_TOP]
+        chances = np.exp(np.take_along_axis(self.scores, best, axis=1))
+        for image, outputs, row in zip(self.images, best.tolist(), chances.tolist(), strict=True):
+            top = [(self.classes[output], chance) for output, chance in zip(outputs, row, strict=True)]
+            yield Prediction(image.id, image.time, top, self.model_version)
+
+
+class Learner:
+    def __init__(self, settings: Settings, ticks: Ticks, ledger: Ledger, cache: PixelCache) -> None:
+        self.rows = Rows()
+        self.model = Model(settings.model, settings.seed, cache)
+        self.metrics = Metrics(self.rows, ticks, settings.duration(settings.output.window))
+        self._trainer = Trainer(settings, self.model, self.rows, self.metrics)
+        self._ledger = ledger
+        self._newest_label: tuple[int, str | None] = (-FOREVER, None)
+        self._outcome = Outcome()
+
+    def predict(self, tick: Tick) -> Outcome:
+        """The first half of a tick. It is apart so that predictions leave before any update is made."""
+        self.metrics.begin(tick.index)
+        self._outcome = Outcome(classes=self.model.classes, model_version=self.model.version)
+        entries, inputs = self._admit(tick)
+        if inputs:
+            self._record_predictions(tick, inputs, entries)
+            self._trainer.see(inputs)
+        self._ledger.put(entries)
+        return self._outcome
+
+    def learn(self, tick: Tick) -> Outcome:
+        """The second half."""
+        self._outcome = Outcome()
+        self._take_labels(tick)
+        self.take_notices(tick.notices, tick.time)
+        if tick.learn:
+            self._trainer.train(tick)
+        self.metrics.end(self._trainer.pool, tick.time, float(self._trainer.budget.per_tick))
+        return self._outcome
+
+    def wake_tick(self) -> int | None:
+        """The next tick that has work even if no event comes."""
+        return self._trainer.budget.next_tick() if self._trainer.pool else None
+
+    def _admit(self, tick: Tick) -> tuple[dict[str, Entry], list[bytes]]:
+        """Decode each image whose id is new. Returns their entries, and the inputs of those that are good."""
+        known = self._ledger.find(image.id for image in tick.images)
+        entries, inputs = {}, []
+        for image in tick.images:
+            hashed = digest(image.data)
+            if (first := known.get(image.id)) is None:
+                entry = known[image.id] = entries[image.id] = Entry(hashed, None, None)
+                try:
+                    inputs.append(self.model.prepare(image.data, hashed))
+                    self._outcome.images.append(image)
+                except BadRecordError as error:
+                    entry.settled = tick.time
+                    self._reject(image, error)
+            elif first.digest == hashed:
+                self.metrics.counts["repeated"] += 1
+            else:
+                self._reject(image, BadRecordError("conflict", "This id came before, with other bytes."))
+        return entries, inputs
+
+    def _record_predictions(self, tick: Tick, inputs: list[bytes], entries: dict[str, Entry]) -> None:
+        classes, version, blind = self.model.classes, self.model.version, self._newest_label[1]
+        scores = self.model.log_probabilities(inputs)
+        known = self._outcome.scores = scores[:, : len(classes)]
+        best = known.argmax(axis=1).tolist() if classes else [None] * len(inputs)
+        confidences = np.exp(known.max(axis=1)).tolist() if classes else best
+        rows = self.rows["predictions"]
+        for image, row, output, confidence in zip(self._outcome.images, scores, best, confidences, strict=True):
+            entry = entries[image.id]
+            entry.predicted, entry.scores = output, row.tobytes()
+            predicted = None if output is None else classes[output]
+            rows.append((image.id, tick.index, image.time, image.source, predicted, confidence, version, blind))
+        self.metrics.counts["images"] += len(inputs)
+
+    def _take_labels(self, tick: Tick) -> None:
+        entries = self._ledger.find(pair.id for pair in tick.labeled)
+        files = {pair.id: pair.data for pair in tick.labeled if pair.data}
+        fresh: dict[str, Example] = {}
+        for pair in sorted(tick.labeled, key=_oldest_image_first):
+            try:
+                entry = entries.get(pair.id)
+                if entry is None:
+                    raise BadRecordError("unknown_image", "The learner has no record of this label's image.")
+                if not entry.has_seen(pair.label_time, pair.label):
+                    self._take_label(tick, pair, entry, files.get(pair.id), fresh)
+            except BadRecordError as error:
+                if entry:
+                    entry.remember(pair.label_time, pair.label)
+                self._reject(pair, error)
+        self._ledger.put(entries)
+        if tick.learn:
+            self._trainer.add(list(fresh.values()))
+
+    def _take_label(
+        self, tick: Tick, pair: Labeled, entry: Entry, file: bytes | None, fresh: dict[str, Example]
+    ) -> None:
+        """Let a label stand, unless a later one does. `fresh` gathers the tick's examples for the pool."""
+        if entry.scores is None:
+            raise BadRecordError("image_rejected", "This label's image was rejected.")
+        if entry.label_time is not None:
+            if (pair.label_time, entry.label or "") < (entry.label_time, pair.label or ""):
+                raise BadRecordError("superseded", "A later label for this image stands.")
+            if pair.label == entry.label:
+                entry.remember(entry.label_time, entry.label)
+                entry.label_time = pair.label_time
+                self.metrics.counts["repeated"] += 1
+                return
+
+        output = None if pair.label is None else self.model.output_for(pair.label)
+        loss, margin = (math.nan, math.nan) if output is None else score_label(entry.scores, output)
+        delay = pair.time - pair.image_time
+        self.rows["labels"].append(
+            (
+                pair.id,
+                tick.index,
+                pair.label_time,
+                pair.label,
+                delay / SECOND,
+                None if output is None else loss,
+                entry.revisions,
+            )
+        )
+        if entry.label_time is not None:
+            entry.remember(entry.label_time, entry.label)
+            fresh.pop(pair.id, None)
+            if tick.learn:
+                self._trainer.correct(pair.id, output, loss, margin)
+        elif output is not None:
+            counts = self.metrics.counts
+            counts["labels"] += 1
+            counts["correct"] += output == entry.predicted
+            counts["delay"] += delay
+        entry.label, entry.label_time, entry.settled = pair.label, pair.label_time, tick.time
+        entry.revisions += 1
+
+        if output is not None and tick.learn:
+            if pair.image_time >= self._newest_label[0]:
+                self._newest_label = (min(pair.image_time, tick.time), pair.label)
+            # Other bytes than were predicted come only with a conflict, which is already reported.
+            if file and digest(file) == entry.digest and not (entry.revisions > 1 and self._trainer.holds(pair.id)):
+                pixels = self.model.prepare(file, entry.digest)
+                fresh[pair.id] = Example(pair.id, pixels, output, pair.image_time, loss, margin)
+
+    def take_notices(self, notices: list[SetAside], now: int) -> None:
+        """Record, once each, what other stages set aside."""
+        entries = self._ledger.find(n.id for n in notices if n.id and (n.reason, n.kind) == (EXPIRED, "image"))
+        for notice in notices:
+            if notice.stage == STAGE or not self._ledger.is_new(notice, now):
+                continue
+            if notice.reason == REPEATED:
+                self.metrics.counts["repeated"] += 1
+            elif notice.reason != EXPIRED:
+                self._record_rejection(notice)
+            elif notice.kind == "label":
+                self.rows["expired"].append((notice.id, notice.kind, notice.time))
+            elif (entry := entries.get(notice.id or "")) and entry.scores and entry.label is None:
+                entry.settled = now
+                self.rows["expired"].append((notice.id, notice.kind, notice.time))
+        self._ledger.put(entries)
+
+    def _reject(self, event: Image | Labeled, error: BadRecordError) -> None:
+        kind: Literal["image", "label"] = "image" if isinstance(event, Image) else "label"
+        origin = event.origin if isinstance(event, Image) else ""
+        notice = SetAside(event.id, kind, STAGE, error.reason, str(error), event.time, origin)
+        self._outcome.rejected.append(notice)
+        self._record_rejection(notice)
+
+    def _record_rejection(self, notice: SetAside) -> None:
+        self.rows["rejected"].append(
+            (notice.id, notice.stage, notice.reason, notice.kind, notice.detail, notice.origin or None)
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "model": self.model.state_dict(),
+            "trainer": self._trainer.state_dict(),
+            "metrics": self.metrics.state_dict(),
+            "newest_label": self._newest_label,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.model.load_state_dict(state["model"])
+        self._trainer.load_state_dict(state["trainer"])
+        self.metrics.load_state_dict(state["metrics"])
+        self._newest_label = state["newest_label"]
+
+
+def _oldest_image_first(pair: Labeled) -> tuple[int, str, int, str]:
+    return pair.image_time, pair.id, pair.label_time, pair.label or ""

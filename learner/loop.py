@@ -1,0 +1,105 @@
+"""The one learner loop. The embedded run and the Kafka run differ only in the `Link` that they give it."""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import torch
+
+from lookback.core import times
+from lookback.core.events import SetAside
+from lookback.core.manifest import REPLAY_ORIGIN
+from lookback.core.settings import Settings
+from lookback.learner.learner import Learner, Outcome
+from lookback.learner.model import Model
+from lookback.learner.packing import pack, unpack
+from lookback.learner.pixels import PixelCache
+from lookback.learner.rows import Rows
+from lookback.learner.store import Store
+from lookback.learner.ticks import Tick
+
+_MOST_ROWS_IN_MEMORY = 100_000
+
+
+class Link(Protocol):
+    """Where ticks come from, and where predictions go."""
+
+    def open(self, ticks: times.Ticks, next_tick: int, position: dict[str, Any]) -> None:
+        """Start where a checkpoint left off. `position` is empty for a new run."""
+
+    def next(self, wake: int | None) -> Tick | None:
+        """The next tick that has events or is `wake`. None if none is ready after a short wait."""
+
+    def ending(self) -> list[SetAside] | None:
+        """Asked when `next` gave nothing. The last notices if the replay is over, else None."""
+
+    def send(self, outcome: Outcome) -> None: ...
+
+    def position(self) -> dict[str, Any]:
+        """Wait until all that was sent is acknowledged, then say where a restart should read from."""
+
+
+Observer = Callable[[int, Model, Rows], None]
+"""Called after each tick of a replay to add rows of its own. Nothing flows back from it."""
+
+
+class Loop:
+    def __init__(self, settings: Settings, store: Store, cache: PixelCache | None = None) -> None:
+        torch.set_num_threads(settings.threads)
+        self._settings, self._store = settings, store
+        saved = store.load()
+        state = unpack(*saved) if saved else {}
+        origin = state.get("origin", times.now() if settings.live else REPLAY_ORIGIN)
+        self._ticks = times.Ticks(origin, settings.tick_length)
+        self._learner = Learner(settings, self._ticks, store.ledger, cache or PixelCache())
+        if state:
+            self._learner.load_state_dict(state["learner"])
+        self._position: dict[str, Any] = state.get("position", {})
+        self.next_tick: int = state.get("next_tick", 0)
+        self.finished: bool = state.get("finished", False)
+
+    def totals(self) -> Counter[str]:
+        return self._learner.metrics.totals + self._learner.metrics.counts
+
+    def run(self, link: Link, stop: threading.Event, observer: Observer | None, report: Callable[[], None]) -> None:
+        """Go on until the replay is over or `stop` is set."""
+        learner, metrics = self._learner, self._learner.metrics
+        interval_s = self._settings.seconds(self._settings.output.checkpoint)
+        link.open(self._ticks, self.next_tick, self._position)
+        self._checkpoint(link)
+        saved_tick, due = self.next_tick, time.monotonic() + interval_s
+        while not (self.finished or stop.is_set()):
+            wake = learner.wake_tick()
+            if self._settings.live and any(metrics.counts.values()):
+                wake = min(wake or metrics.window_end, metrics.window_end)  # So that a lull hides no counts.
+            if tick := link.next(wake):
+                link.send(learner.predict(tick))
+                link.send(learner.learn(tick))
+                if observer:
+                    observer(tick.index, learner.model, learner.rows)
+                self.next_tick = tick.index + 1
+            elif (notices := link.ending()) is not None:
+                learner.take_notices(notices, self._ticks.start(self.next_tick))
+                self.finished = True
+            if self.next_tick > saved_tick and (time.monotonic() > due or learner.rows.count() > _MOST_ROWS_IN_MEMORY):
+                self._checkpoint(link)
+                saved_tick, due = self.next_tick, time.monotonic() + interval_s
+            report()
+        if self.finished or self._settings.live:  # A paused replay must go on to write the same rows.
+            metrics.close()
+        self._checkpoint(link)
+
+    def _checkpoint(self, link: Link) -> None:
+        # Predictions are acknowledged first. After the commit, nothing would send them again.
+        position = link.position()
+        self._store.ledger.prune(self._ticks.start(self.next_tick) - 2 * self._settings.duration(self._settings.wait))
+        state = {
+            "origin": self._ticks.origin,
+            "next_tick": self.next_tick,
+            "finished": self.finished,
+            "position": position,
+            "learner": self._learner.state_dict(),
+        }
+        self._store.commit(pack(state), self._learner.rows.drain())

@@ -1,0 +1,69 @@
+"""Sums each window of ticks into one row of the `metrics` table."""
+
+from collections import Counter
+from typing import Any
+
+from lookback.core.times import SECOND, Ticks
+from lookback.learner.pool import Pool
+from lookback.learner.rows import Rows
+
+
+class Metrics:
+    def __init__(self, rows: Rows, ticks: Ticks, window: int) -> None:
+        self.counts: Counter[str] = Counter()
+        """Of the open window. `delay` is a sum of microseconds."""
+        self.totals: Counter[str] = Counter()
+        """Of all closed windows."""
+        self._rows, self._ticks = rows, ticks
+        self._width = max(1, round(window / ticks.length))
+        self._first_tick = 0
+        self._pool: tuple[int, float | None] = (0, None)
+        self._budget = 0.0
+
+    def begin(self, tick: int) -> None:
+        """Close the open window, if `tick` lies beyond it."""
+        if tick >= self.window_end:
+            self.close()
+            self._first_tick = tick - tick % self._width
+
+    def end(self, pool: Pool, now: int, budget_per_tick: float) -> None:
+        age_s = max(now - float(pool.times.mean()), 0) / SECOND if pool else None
+        self._pool, self._budget = (len(pool), age_s), budget_per_tick * self._width
+
+    @property
+    def window_end(self) -> int:
+        return self._first_tick + self._width
+
+    def close(self) -> None:
+        counts = self.counts
+        if any(counts.values()):
+            labels = counts["labels"]
+            self._rows["metrics"].append(
+                (
+                    self._first_tick,
+                    self._ticks.start(self._first_tick),
+                    counts["images"],
+                    labels,
+                    counts["correct"] / labels if labels else None,
+                    counts["delay"] / labels / SECOND if labels else None,
+                    counts["updates"],
+                    counts["updates"] / self._budget if self._budget else None,
+                    *self._pool,
+                    counts["evicted"],
+                    counts["repeated"],
+                    counts["refused_updates"],
+                )
+            )
+        self.totals.update(counts)
+        counts.clear()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "counts": dict(self.counts),
+            "totals": dict(self.totals),
+            "window": [self._first_tick, self._pool, self._budget],
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.counts, self.totals = Counter(state["counts"]), Counter(state["totals"])
+        self._first_tick, self._pool, self._budget = state["window"]

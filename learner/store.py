@@ -1,0 +1,178 @@
+"""The run folder on disk: its lock, its checkpoint, and the order in which both are written."""
+
+import contextlib
+import errno
+import sqlite3
+from collections.abc import Iterator
+from importlib.metadata import version
+from pathlib import Path
+from platform import python_version
+from typing import Any
+
+import pyarrow as pa
+from filelock import FileLock, Timeout
+
+from lookback.core import times
+from lookback.core.errors import LookbackError
+from lookback.core.identity import LIVE_CHANGES, Identity, require_same
+from lookback.core.run_file import FORMAT, RUN_FILE, read_run_file, require_known_format, write_run_file
+from lookback.core.settings import Settings
+from lookback.learner import parts
+from lookback.learner.ledger import Ledger
+
+CHECKPOINT = "checkpoint.sqlite"
+_LIBRARIES = ("lookback-stream", "torch", "numpy", "pillow", "pyarrow", "confluent-kafka", "faust-streaming")
+_SCHEMA = (
+    "CREATE TABLE IF NOT EXISTS checkpoint (id INTEGER PRIMARY KEY, number INTEGER, state TEXT, arrays BLOB)",
+    "CREATE TABLE IF NOT EXISTS parts (name TEXT PRIMARY KEY, checkpoint INTEGER, rows INTEGER)",
+)
+
+
+class Store:
+    def __init__(self, folder: Path, database: sqlite3.Connection) -> None:
+        self.folder = folder
+        self.database = database
+        self.ledger = Ledger(database)
+        for statement in _SCHEMA:
+            database.execute(statement)
+        database.execute(f"PRAGMA user_version = {FORMAT}")
+        self._number: int = database.execute("SELECT coalesce(max(number), 0) FROM checkpoint").fetchone()[0]
+
+    def load(self) -> tuple[str, bytes] | None:
+        """The last checkpoint's packed state, if there is one."""
+        row: tuple[str, bytes] | None = self.database.execute("SELECT state, arrays FROM checkpoint").fetchone()
+        return row
+
+    def commit(self, state: tuple[str, bytes], tables: dict[str, pa.Table]) -> None:
+        """Save a checkpoint with its rows. A crash between any two steps loses and doubles nothing.
+
+        1. Stage the parts. After a crash they are discarded, and their rows are made again.
+        2. Commit the state, the ledger and the parts' names, in one transaction.
+        3. Publish the parts. After a crash `recover` finishes this.
+        """
+        number = self._number + 1
+        named = {parts.part_name(name, number): table for name, table in tables.items()}
+        for name, table in named.items():
+            parts.stage(self.folder, name, table)
+
+        self.ledger.write()
+        self.database.execute("INSERT OR REPLACE INTO checkpoint VALUES (1, ?, ?, ?)", (number, *state))
+        self.database.executemany(
+            "INSERT INTO parts VALUES (?, ?, ?)",
+            [(name, number, len(table)) for name, table in named.items()],
+        )
+        self.database.commit()
+        self._number = number
+
+        parts.publish(self.folder, named)
+
+    def recover(self) -> None:
+        """Finish what a crash interrupted, and check that the tables are as the checkpoint says."""
+        listed = {name for (name,) in self.database.execute("SELECT name FROM parts")}
+        found = {str(path.relative_to(self.folder)) for path in self.folder.glob("*/part-*.parquet")}
+        missing = sorted(name for name in listed - found if not parts.staged_path(self.folder, name).exists())
+        if missing:
+            raise LookbackError(
+                f"{self.folder / missing[0]} is missing, and the checkpoint counts on it. "
+                "Restore it from a copy, or start a new run with another --out."
+            )
+        if not self._number and any(not name.endswith(parts.part_name("", 0)) for name in found):
+            raise LookbackError(
+                f"{self.folder} has results, but its {CHECKPOINT} is missing or empty, so the run cannot go on. "
+                "Restore that file from a copy, or start a new run with another --out."
+            )
+        parts.publish(self.folder, listed - found)
+        parts.discard_staged(self.folder)
+        parts.create_tables(self.folder)
+
+    def mark_finished(self) -> None:
+        write_run_file(self.folder, read_run_file(self.folder) | {"finished": True})
+
+
+@contextlib.contextmanager
+def open_store(folder: Path) -> Iterator[Store]:
+    """Lock a run folder and open its checkpoint. Whatever is not committed on leaving is dropped."""
+    with _explained(folder), contextlib.ExitStack() as stack:
+        try:
+            stack.enter_context(FileLock(folder / ".lock", timeout=0))
+        except Timeout:
+            raise LookbackError(
+                f"Another Lookback process is writing to {folder}. Stop it first, or give this run another --out."
+            ) from None
+        database = stack.enter_context(contextlib.closing(sqlite3.connect(folder / CHECKPOINT)))
+        require_known_format(database.execute("PRAGMA user_version").fetchone()[0], folder / CHECKPOINT)
+        database.execute("PRAGMA journal_mode = WAL")
+        database.execute("PRAGMA synchronous = FULL")
+        database.execute("PRAGMA cache_size = -32000")
+        store = Store(folder, database)
+        store.recover()
+        yield store
+
+
+@contextlib.contextmanager
+def open_run(folder: Path, settings: Settings, identity: Identity, data: dict[str, Any] | None) -> Iterator[Store]:
+    """Open the folder for this run, creating it if need be. Refuse a folder that holds anything else."""
+    with _explained(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+    _stored_run(folder, settings, identity)  # Refuse before anything is touched.
+    with open_store(folder) as store:
+        now = times.format_time(times.now())
+        run = _stored_run(folder, settings, identity) or {
+            "started": now,
+            "finished": False,
+            "data": data,
+            "identity": identity,
+            "changes": [],
+        }
+        if not run["finished"]:
+            run["changes"] += [
+                {"time": now, "setting": name, "from": run["identity"][name], "to": identity[name]}
+                for name in LIVE_CHANGES
+                if run["identity"][name] != identity[name]
+            ]
+            versions = {"python": python_version()} | {name: version(name) for name in _LIBRARIES}
+            write_run_file(
+                folder,
+                run | {"identity": identity, "settings": settings.without_secrets(), "versions": versions},
+            )
+        yield store
+
+
+def _stored_run(folder: Path, settings: Settings, identity: Identity) -> dict[str, Any] | None:
+    if not (folder / RUN_FILE).exists():
+        if not (folder / CHECKPOINT).exists() and any(not path.name.startswith(".") for path in folder.iterdir()):
+            raise LookbackError(f"{folder} has other files in it. Give --out a new or empty folder.")
+        return None
+    run = read_run_file(folder)
+    free = LIVE_CHANGES if settings.live else ()
+    require_same(run["identity"], identity, str(folder), "give this run another --out", free)
+    return run
+
+
+@contextlib.contextmanager
+def _explained(folder: Path) -> Iterator[None]:
+    full = LookbackError(
+        f"The disk that holds {folder} is full. The last checkpoint is intact: free some space and run again."
+    )
+    try:
+        yield
+    except sqlite3.DatabaseError as error:
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if code == sqlite3.SQLITE_FULL:
+            raise full from None
+        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+            raise LookbackError(f"{folder / CHECKPOINT} is damaged: {error}. Restore it from a copy.") from None
+        if code in (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY):
+            raise LookbackError(
+                f"Cannot write {folder / CHECKPOINT}: {error}. Check whether the disk is full or read-only, "
+                "then run again. The last checkpoint is intact."
+            ) from None
+        raise
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise full from None
+        if error.errno in (errno.EACCES, errno.EROFS, errno.EEXIST, errno.ENOTDIR, errno.ENOENT, errno.EPERM):
+            raise LookbackError(
+                f"Cannot write to {error.filename or folder}: {error.strerror}. Give --out a folder that you may write."
+            ) from None
+        raise

@@ -1,0 +1,92 @@
+"""What a strategy is, and what it may look at."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from lookback.core.times import SECOND
+from lookback.learner.model import Model
+from lookback.learner.pool import Pool
+
+Places = Sequence[int] | NDArray[np.integer]
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """The pool as a strategy sees it, in order of arrival. It holds no truth, task or future."""
+
+    _pool: Pool
+    _model: Model
+    _unlabeled: Sequence[bytes]
+    _now: int
+    rng: np.random.Generator
+    """Seeded and checkpointed. Use no other randomness."""
+
+    def __len__(self) -> int:
+        return len(self._pool)
+
+    @property
+    def labels(self) -> NDArray[np.int64]:
+        """Each example's class, as a place in `classes` and in the model's outputs."""
+        return self._pool.outputs.copy()
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return tuple(self._model.classes)
+
+    @property
+    def ages_s(self) -> NDArray[np.float64]:
+        """Seconds since each image's event time."""
+        return np.maximum(self._now - self._pool.times, 0) / SECOND
+
+    @property
+    def losses(self) -> NDArray[np.float64]:
+        """The cross-entropy of the prediction made when each image arrived."""
+        return self._pool.losses.copy()
+
+    @property
+    def margins(self) -> NDArray[np.float64]:
+        """That prediction's probability for the label, less its best for another class: -1 to 1."""
+        return self._pool.margins.copy()
+
+    @property
+    def model(self) -> nn.Module:
+        """The current network, from inputs to logits. Do not change its weights."""
+        return self._model.network
+
+    def inputs(self, places: Places | None = None) -> Tensor:
+        """The inputs of these examples, or of all: shape (n, channels, height, width), values 0 to 1."""
+        chosen = self._pool.at(np.arange(len(self)) if places is None else places)
+        return self._model.tensor([example.input for example in chosen])
+
+    def unlabeled(self) -> Tensor:
+        """The newest images predicted, up to one batch, shaped as `inputs`."""
+        return self._model.tensor(self._unlabeled)
+
+
+class Strategy:
+    """Subclass this to plug in a strategy. Its parameters are the arguments of `__init__`."""
+
+    offers: ClassVar[Literal["labeled", "trained"]] = "trained"
+    """What is offered to the reservoir, unless `reservoir.offer` says otherwise."""
+    budget_factor: ClassVar[int] = 1
+    """Multiplies the run's budget."""
+
+    def select(self, pool: Candidates, n: int) -> Places:
+        """The places of 1 to `n` distinct examples to train on. `n` never exceeds `len(pool)`."""
+        raise NotImplementedError
+
+    def evict(self, pool: Candidates, n: int) -> Places:
+        """The places of exactly `n` distinct examples to drop from a full pool: by default, the first come."""
+        return np.arange(n)
+
+    def state_dict(self) -> dict[str, Any]:
+        """What to checkpoint: JSON values, NumPy arrays and tensors, in lists and dicts with text keys."""
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Take back what `state_dict` gave."""

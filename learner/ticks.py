@@ -1,0 +1,82 @@
+"""A tick's input, and the rule that cuts a replay's partitions into ticks."""
+
+import heapq
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+
+from lookback.core.events import Image, Labeled, Mark, SetAside
+from lookback.core.times import FOREVER, Ticks
+
+
+@dataclass
+class Tick:
+    index: int
+    time: int
+    """The learner's "now", from which ages are measured."""
+    images: list[Image] = field(default_factory=list)
+    labeled: list[Labeled] = field(default_factory=list)
+    notices: list[SetAside] = field(default_factory=list)
+    """What other stages set aside."""
+    learn: bool = True
+    """False after a replay's last image: labels are then recorded, not learned."""
+
+
+class ReplayTicks:
+    """Closes a tick once every partition has passed it.
+
+    However the events were spread over partitions, delayed or repeated, the same ticks come out.
+    """
+
+    def __init__(self, ticks: Ticks, partitions: Iterable[Hashable], next_tick: int) -> None:
+        self._ticks = ticks
+        self._reach = dict.fromkeys(partitions, -FOREVER)
+        self._images_end = FOREVER
+        self._open: dict[int, tuple[set[Image], dict[tuple[object, ...], Labeled]]] = {}
+        self._open_order: list[int] = []
+        self.next_tick = next_tick
+
+    def add_mark(self, partition: Hashable, mark: Mark) -> None:
+        self._reach[partition] = max(self._reach[partition], mark.reach)
+        if mark.end:
+            self._images_end = mark.time
+
+    def add(self, partition: Hashable, event: Image | Labeled) -> bool:
+        """Hold an event for its tick. False if it lies behind a mark, and so is a repeat."""
+        time = event.time
+        index = self._ticks.at(time)
+        if time < self._reach[partition] or index < self.next_tick:
+            return False
+        if index not in self._open:
+            self._open[index] = set(), {}
+            heapq.heappush(self._open_order, index)
+        images, labeled = self._open[index]
+        if isinstance(event, Image):
+            images.add(Image(event.id, time, event.data, event.source))  # Copies differ in origin alone.
+        else:
+            key = (event.id, event.label_time, event.label)
+            if event.data or key not in labeled:
+                labeled[key] = event
+        return True
+
+    def close(self, wake: int | None) -> Tick | None:
+        """The next tick that has events or is `wake`, if it is complete. Ticks before it are skipped."""
+        candidates = self._open_order[:1]
+        if wake is not None and self._ticks.start(wake) < self._images_end:
+            candidates.append(wake)
+        if not candidates or self._ticks.start((index := min(candidates)) + 1) > min(self._reach.values()):
+            return None
+        start = self._ticks.start(index)
+        tick = Tick(index, start, learn=start < self._images_end)
+        if index in self._open:
+            images, labeled = self._open.pop(heapq.heappop(self._open_order))
+            tick.images, tick.labeled = sorted(images, key=lambda image: image[1::-1]), list(labeled.values())
+        self.next_tick = index + 1
+        return tick
+
+    def is_ahead(self, partition: Hashable) -> bool:
+        """Whether some other partition must move before more of this one is any use."""
+        return self._reach[partition] > min(self._reach.values())
+
+    @property
+    def all_ended(self) -> bool:
+        return min(self._reach.values()) == FOREVER

@@ -1,0 +1,141 @@
+"""Spends the budget: keeps the pool and the reservoir, asks the strategy, and updates the model."""
+
+import logging
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lookback.core.errors import LookbackError
+from lookback.core.settings import Settings
+from lookback.core.times import SECOND
+from lookback.learner.budget import Budget
+from lookback.learner.metrics import Metrics
+from lookback.learner.model import Model
+from lookback.learner.pool import Example, Pool
+from lookback.learner.reservoir import Reservoir
+from lookback.learner.rows import Rows
+from lookback.learner.strategies import make_strategy
+from lookback.learner.strategy import Candidates, Places
+from lookback.learner.ticks import Tick
+
+logger = logging.getLogger(__name__)
+
+
+class Trainer:
+    def __init__(self, settings: Settings, model: Model, rows: Rows, metrics: Metrics) -> None:
+        self._settings, self._model, self._rows, self._metrics = settings, model, rows, metrics
+        self._strategy = make_strategy(settings)
+        self._offers = self._strategy.offers if settings.reservoir.offer == "strategy" else settings.reservoir.offer
+        self._rng = np.random.default_rng([settings.seed, *b"strategy"])
+        self._reservoir = Reservoir(settings.reservoir.size, np.random.default_rng([settings.seed, *b"reservoir"]))
+        self._unlabeled: list[bytes] = []
+        self._refusing = False
+        self.pool = Pool()
+        self.budget = Budget(settings.updates_per_tick * self._strategy.budget_factor, settings.carry_over)
+
+    def see(self, inputs: Sequence[bytes]) -> None:
+        """Note the newest images, which a strategy may look at."""
+        self._unlabeled = [*self._unlabeled, *inputs][-self._settings.batch :]
+
+    def add(self, examples: Sequence[Example]) -> None:
+        self.pool.add(examples)
+        if examples and self._offers == "labeled":
+            self._reservoir.offer(examples)
+
+    def correct(self, id_: str, output: int | None, loss: float, margin: float) -> None:
+        """Change a held example's class, or with None drop it. A corrected example joins the pool anew."""
+        pooled, kept = self.pool.take_id(id_), self._reservoir.relabel(id_, output)
+        if (example := pooled or kept) and output is not None:
+            self.pool.add([example._replace(output=output, loss=loss, margin=margin)])
+
+    def holds(self, id_: str) -> bool:
+        return id_ in self.pool
+
+    def train(self, tick: Tick) -> None:
+        for _ in range(self.budget.allowed(tick.index)):
+            if not self.pool:
+                break
+            self.budget.spend()
+            self._update(tick)
+        excess = len(self.pool) - (self._settings.pool.size if self._settings.pool.keep else 0)
+        if excess > 0:
+            self.pool.take(self._checked("evict", self._strategy.evict(self._candidates(tick), excess), excess, excess))
+            self._metrics.counts["evicted"] += excess
+
+    def _update(self, tick: Tick) -> None:
+        pool_size = len(self.pool)
+        n = min(self._settings.batch, pool_size)
+        chosen = self.pool.take(self._checked("select", self._strategy.select(self._candidates(tick), n), 1, n))
+        batch = chosen + self._reservoir.draw(len(chosen))
+        loss = self._model.update([example.input for example in batch], [example.output for example in batch])
+        if loss is None:
+            self._refuse(tick)
+            return
+        self._refusing = False
+        if self._offers == "trained":
+            self._reservoir.offer(chosen)
+
+        version, ages_s = (
+            self._model.version,
+            [max(tick.time - example.time, 0) / SECOND for example in chosen],
+        )
+        self._metrics.counts["updates"] += 1
+        self._rows["updates"].append(
+            (tick.index, version, loss, pool_size, fmean(ages_s), len(chosen), len(batch) - len(chosen))
+        )
+        if self._settings.output.selections:
+            self._rows["selections"] += [
+                (tick.index, version, example.id, age_s, example.loss)
+                for example, age_s in zip(chosen, ages_s, strict=True)
+            ]
+
+    def _refuse(self, tick: Tick) -> None:
+        self._metrics.counts["refused_updates"] += 1
+        if not self._refusing:
+            logger.warning(
+                "The update in tick %d gave a loss or weights that are not finite. It was undone, and model "
+                "version %d stays. If this goes on, start a run with a lower model.learning_rate.",
+                tick.index,
+                self._model.version,
+            )
+        self._refusing = True
+
+    def _candidates(self, tick: Tick) -> Candidates:
+        return Candidates(self.pool, self._model, self._unlabeled, tick.time, self._rng)
+
+    def _checked(self, method: str, answer: Places, least: int, most: int) -> NDArray[np.integer]:
+        places = np.asarray(answer)
+        if (
+            places.ndim == 1
+            and places.dtype.kind in "iu"
+            and least <= len(places) == len(set(places.tolist())) <= most
+            and 0 <= places.min() <= places.max() < len(self.pool)
+        ):
+            return places
+        count = f"{least} to {most}" if least < most else most
+        raise LookbackError(
+            f"{self._settings.strategy}: {method}() must return {count} distinct whole numbers below "
+            f"{len(self.pool)}, but returned {answer!r:.200}."
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "pool": self.pool.state_dict(),
+            "reservoir": self._reservoir.state_dict(),
+            "budget": self.budget.state_dict(),
+            "rng": self._rng.bit_generator.state,
+            "unlabeled": [np.frombuffer(pixels, np.uint8) for pixels in self._unlabeled],
+            "strategy": {type(self._strategy).__name__: self._strategy.state_dict()},
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.pool.load_state_dict(state["pool"])
+        self._reservoir.load_state_dict(state["reservoir"])
+        self.budget.load_state_dict(state["budget"])
+        self._rng.bit_generator.state = state["rng"]
+        self._unlabeled = [pixels.tobytes() for pixels in state["unlabeled"]]
+        if (name := type(self._strategy).__name__) in state["strategy"]:  # A live run may change its strategy.
+            self._strategy.load_state_dict(state["strategy"][name])
