@@ -1,0 +1,101 @@
+"""Wires the learner to its run folder, to its input and, in a replay, to the scorer."""
+
+import contextlib
+import logging
+import threading
+from pathlib import Path
+from typing import Any
+
+from lookback._embedded import EmbeddedLink
+from lookback._progress import show_progress
+from lookback._scorer import Scorer
+from lookback.core.errors import LookbackError
+from lookback.core.identity import run_path, settings_identity
+from lookback.core.settings import Settings
+from lookback.learner.loop import Link, Loop
+from lookback.learner.pixels import PixelCache
+from lookback.learner.store import open_run
+from lookback.learner.strategies import make_strategy
+from lookback.producers.dataset import Dataset
+from lookback.producers.plan import Plan, make_plan
+from lookback.producers.sources import load_dataset
+
+logger = logging.getLogger(__name__)
+
+
+def learn(
+    settings: Settings,
+    stop: threading.Event,
+    *,
+    progress: bool = False,
+    dataset: Dataset | None = None,
+    cache: PixelCache | None = None,
+) -> Path:
+    """Run the learner until its replay ends or `stop` is set, and return the run folder.
+
+    Without a broker this is the whole pipeline. Many runs in one process may share `dataset` and `cache`.
+    """
+    if settings.live and not settings.broker:
+        raise LookbackError("A live run reads Kafka. Add --broker HOST:PORT, or --broker local.")
+    folder = run_path(settings)
+    budget_factor = make_strategy(settings).budget_factor
+    plan = None if settings.live else make_plan(dataset or load_dataset(settings.data), settings)
+    embedded = EmbeddedLink(settings, plan) if plan and not settings.broker else None
+    identity = plan.manifest.identity if plan else settings_identity(settings)
+
+    with contextlib.ExitStack() as stack:
+        store = stack.enter_context(open_run(folder, settings, identity, _describe_data(plan)))
+        _announce(settings, plan, budget_factor)
+        loop = Loop(settings, store, cache)
+        if loop.finished:
+            logger.info("The run in %s is already finished. Give another --out to run it again.", folder)
+        else:
+            if loop.next_tick:
+                logger.info("Resuming %s after %s images", folder, f"{loop.totals()['images']:,}")
+            link: Link = embedded or stack.enter_context(_kafka_link(settings, plan, stop))
+            total = len(plan.stream) if plan else None
+            report = stack.enter_context(show_progress(loop.totals, total)) if progress else lambda: None
+            loop.run(link, stop, Scorer(plan, settings.tasks.evaluations) if plan else None, report)
+        if loop.finished:
+            store.mark_finished()
+    return folder
+
+
+def _kafka_link(
+    settings: Settings, plan: Plan | None, stop: threading.Event
+) -> contextlib.AbstractContextManager[Link]:
+    from lookback.learner.kafka_link import connect
+
+    return connect(settings, plan.manifest if plan else None, stop)
+
+
+def _describe_data(plan: Plan | None) -> dict[str, Any] | None:
+    if plan is None:
+        return None
+    return {
+        "images": len(plan.stream),
+        "holdout_images": len(plan.holdout or ()),
+        "classes": list(plan.classes),
+        "task_ends": plan.task_ends,
+    }
+
+
+def _announce(settings: Settings, plan: Plan | None, budget_factor: int) -> None:
+    logger.info(
+        "Strategy %s; model: one hidden layer of %d units, Adam at %g; budget: %g updates of %d examples per %s tick",
+        settings.strategy,
+        settings.model.hidden,
+        settings.model.learning_rate,
+        settings.updates_per_tick * budget_factor,
+        settings.batch,
+        settings.tick,
+    )
+    if plan:
+        images = f"{len(plan.stream):,}"
+        logger.info(
+            "Replay of %s: %s images, order %s, delay %s",
+            settings.data,
+            images,
+            settings.order,
+            settings.delay,
+        )
