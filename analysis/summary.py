@@ -1,35 +1,38 @@
-"""A run's headline counts and measures."""
+"""A run's counts and measures, as plain values that JSON can hold."""
 
-from pathlib import Path
 from typing import Any
 
-import duckdb
+from lookback.analysis import measures
+from lookback.analysis.database import Database
+from lookback.analysis.holdout import holdout_measures, read_evaluations
 
-from lookback.core.run_file import read_run_file
-from lookback.core.tables import SCHEMAS
-
-_QUERY = """
-WITH standing AS (SELECT id, arg_max_null(label, revision) AS label FROM labels GROUP BY id),
-scored AS (
-    SELECT p.predicted, t.label AS truth, s.label, e.id IS NOT NULL AS expired
-    FROM predictions p LEFT JOIN truth t USING (id) LEFT JOIN standing s USING (id)
-    LEFT JOIN (SELECT DISTINCT id FROM expired WHERE kind = 'image') e USING (id)
-)
-SELECT count(*) AS images, count(label) AS labeled, (SELECT count(*) FROM updates) AS updates,
-    count(*) FILTER (label IS NULL AND NOT expired) AS waiting, (SELECT count(*) FROM expired) AS expired,
-    (SELECT coalesce(sum(repeated), 0) FROM metrics) AS repeated,
-    (SELECT coalesce(sum(evicted), 0) FROM metrics) AS evicted, (SELECT count(*) FROM rejected) AS rejected,
-    avg((predicted IS NOT DISTINCT FROM truth)::INT) FILTER (truth IS NOT NULL) AS online_accuracy,
-    avg((predicted IS NOT DISTINCT FROM label)::INT) FILTER (label IS NOT NULL) AS observed_accuracy,
-    (SELECT sum(correct) / sum(total) FROM holdout WHERE tick = (SELECT max(tick) FROM holdout)) AS final_accuracy
-FROM scored
+_SUMS = """
+SELECT coalesce(sum(repeated), 0) AS repeated, coalesce(sum(evicted), 0) AS evicted,
+    coalesce(sum(refused_updates), 0) AS refused_updates
+FROM metrics
 """
+_REASONS = "SELECT reason, count(*) AS inputs FROM rejected GROUP BY ALL ORDER BY inputs DESC, reason"
 
 
-def summarize(folder: Path) -> dict[str, Any]:
-    run = read_run_file(folder)
-    with duckdb.connect() as database:
-        for table in SCHEMAS:
-            database.read_parquet([str(part) for part in (folder / table).glob("*.parquet")]).create_view(table)
-        result = database.sql(_QUERY)
-        return {"finished": run["finished"], **dict(zip(result.columns, result.fetchall()[0], strict=True))}
+def summarize(database: Database, finished: bool) -> dict[str, Any]:
+    totals = database.row(measures.totals())
+    return {
+        "finished": finished,
+        **{name: totals.pop(name) for name in ("images", "labeled", "waiting")},
+        **{table: database.counts[table] for table in ("updates", "expired", "rejected")},
+        **database.row(_SUMS),
+        **totals,
+        **database.row(measures.balanced_accuracy()),
+        **holdout_measures(read_evaluations(database), finished),
+        "rejected_by_reason": {row["reason"]: row["inputs"] for row in database.rows(_REASONS)},
+        "per_class": {row.pop("label"): row for row in database.rows(measures.per_class())},
+        "by_source": _by_source(database),
+    }
+
+
+def _by_source(database: Database) -> dict[str, dict[str, Any]]:
+    if not database.rows("SELECT 1 FROM scored WHERE source IS NOT NULL LIMIT 1"):
+        return {}
+    balanced = {row["source"]: row["balanced_accuracy"] for row in database.rows(measures.balanced_accuracy(True))}
+    sources = {row.pop("source"): row for row in database.rows(measures.totals(True))}
+    return {source: row | {"balanced_accuracy": balanced.get(source)} for source, row in sources.items()}

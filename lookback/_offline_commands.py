@@ -1,4 +1,4 @@
-"""The commands that need no broker and read or make whole run folders."""
+"""The commands that need no broker and read whole run folders."""
 
 import json
 from pathlib import Path
@@ -10,12 +10,10 @@ commands = typer.Typer()
 
 
 def print_summary(folder: Path) -> None:
-    from lookback.analysis.summary import summarize
+    from lookback.analysis.run import Run
+    from lookback.analysis.terminal import describe
 
-    for name, value in summarize(folder).items():
-        if value is not None:
-            typer.echo(f"{name.replace('_', ' '):<20}{value:.2%}" if isinstance(value, float) else f"{name:<20}{value}")
-    typer.echo(f"Results are in {folder}")
+    typer.echo(describe(Run(folder)))
 
 
 @commands.command()
@@ -24,9 +22,9 @@ def summary(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Print a run's counts and accuracy."""
-    from lookback.analysis.summary import summarize
+    from lookback.analysis.run import Run
 
     if as_json:
-        typer.echo(json.dumps(summarize(run), indent=2))
+        typer.echo(json.dumps(Run(run).summary(), indent=2))
     else:
         print_summary(run)

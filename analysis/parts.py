@@ -1,0 +1,59 @@
+"""Finds a run's Parquet parts, and names any that cannot be read."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from lookback.core.errors import LookbackError
+from lookback.core.tables import SCHEMAS
+
+
+class Part(NamedTuple):
+    path: Path
+    rows: int
+
+
+def find_parts(folder: Path, table: str, finished: bool) -> list[Part]:
+    """A table's parts, oldest first. Each one's footer is checked."""
+    paths = sorted(path for path in (folder / table).glob("*.parquet") if not path.name.startswith("."))
+    if finished and not paths:
+        raise LookbackError(f"{folder / table} is missing or has no Parquet parts. Restore it from a copy.")
+    parts = []
+    for path in paths:
+        with _opened(path, table) as file:
+            parts.append(Part(path, file.metadata.num_rows))
+    return parts
+
+
+def read_parts(parts: list[Part], table: str) -> pa.Table:
+    pieces = []
+    for part in parts:
+        with _opened(part.path, table) as file:
+            pieces.append(file.read())
+    return pa.concat_tables(pieces, promote_options="permissive") if pieces else SCHEMAS[table].empty_table()
+
+
+def require_readable(parts: list[Part], table: str) -> None:
+    """Decode every page, which finds the damage that a footer does not show."""
+    for part in parts:
+        with _opened(part.path, table) as file:
+            for batch in file.iter_batches():
+                batch.validate(full=True)
+
+
+@contextlib.contextmanager
+def _opened(path: Path, table: str) -> Iterator[pq.ParquetFile]:
+    try:
+        with path.open("rb") as source, pq.ParquetFile(source, page_checksum_verification=True) as file:
+            if missing := sorted(set(SCHEMAS[table].names) - set(file.schema.names)):
+                raise ValueError(f"it has no column {missing[0]}")
+            yield file
+    except PermissionError:
+        raise LookbackError(f"Cannot read {path}: permission denied. Ask its owner for access.") from None
+    except (pa.ArrowException, OSError, ValueError) as error:
+        cause = ascii(str(error).partition("\n")[0].rstrip(". "))[1:-1]
+        raise LookbackError(f"{path} is damaged ({cause}). Restore it from a copy.") from None

@@ -1,0 +1,41 @@
+"""Numbers and names as people read them."""
+
+UNKNOWN = "n/a"
+
+_SPANS = (("d", 86_400), ("h", 3600), ("min", 60), ("s", 1))
+
+
+def printable(text: str, longest: int | None = None) -> str:
+    r"""Spell out control characters, and shorten the middle, since names often differ only at one end.
+
+    >>> printable("a\x1b[2Jb"), printable("camera-north-12", 9)
+    ('a\\x1b[2Jb', 'came…h-12')
+    """
+    text = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+    if longest is None or len(text) <= longest:
+        return text
+    return f"{text[: longest // 2]}…{text[-((longest - 1) // 2) :]}"
+
+
+def percent(share: float | None) -> str:
+    return UNKNOWN if share is None else f"{share:.1%}"
+
+
+def duration(seconds: float | None) -> str:
+    """
+    >>> duration(0), duration(0.25), duration(90), duration(86_400 * 365)
+    ('0 s', '250 ms', '1.5 min', '365 d')
+    """
+    if seconds is None:
+        return UNKNOWN
+    unit, span = time_unit(seconds)
+    return f"{float(f'{seconds / span:.3g}'):g} {unit}"
+
+
+def time_unit(seconds: float) -> tuple[str, float]:
+    """The largest unit that fits into `seconds`, and its length."""
+    return next(((unit, span) for unit, span in _SPANS if seconds >= span), ("ms", 0.001) if seconds else ("s", 1))
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
