@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from lookback import _offline_commands
+from lookback import _offline_commands, _sweep_command
 from lookback._process import collect_garbage_seldom, set_up_logging, stop_on_signals
 from lookback.core.config import PRESETS, load_settings, parse_value
 from lookback.core.errors import LookbackError, StoppedError
@@ -177,6 +177,7 @@ def broker(
 
 
 app.add_typer(_offline_commands.commands)
+app.add_typer(_sweep_command.commands)
 
 
 def main() -> None:

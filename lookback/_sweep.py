@@ -1,0 +1,113 @@
+"""Runs a grid into a sweep folder. It only ever adds runs: none is deleted."""
+
+import contextlib
+import json
+import logging
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from lookback._grid import Grid
+from lookback._sweep_jobs import Job, make_jobs, request_hash
+from lookback._sweep_pool import run_jobs
+from lookback._sweep_progress import show_progress
+from lookback.analysis.sweep import FORMAT, SWEEP_FILE, Sweep, read_cells, read_result, result_file, run_folder
+from lookback.core.errors import LookbackError
+from lookback.core.run_file import RUN_FILE
+
+logger = logging.getLogger(__name__)
+
+_LOCK = ".sweep.lock"
+
+
+def run_sweep(grid: Grid, chosen: Grid, folder: Path, workers: int | None, stop: threading.Event) -> Sweep:
+    """Run the cells of `chosen`, a part of `grid`, that the folder does not hold yet."""
+    if workers is not None and workers < 1:
+        raise LookbackError(f"jobs is {workers}. Give 1 or more, or leave it out to use every core.")
+    jobs = make_jobs(chosen, stop)
+    with _locked(folder):
+        _write(folder / SWEEP_FILE, {"format": FORMAT, "cells": _listing(grid, jobs, folder)})
+        to_run = [job for job in jobs if not _is_done(folder, job.name)]
+        for job in to_run:
+            result_file(folder, job.name).unlink(missing_ok=True)
+        workers = min(len(to_run), workers or max(1, _cores() // max(job.settings.threads for job in jobs)))
+        logger.info("%d runs, of which %d are done; %d workers", len(jobs), len(jobs) - len(to_run), workers)
+        with show_progress(len(jobs) - len(to_run), len(jobs)) as report:
+
+            def record(job: Job, result: dict[str, Any]) -> None:
+                _write(result_file(folder, job.name), result)
+                report(str(job), result["error"])
+
+            run_jobs(to_run, folder, workers, stop, record)
+        return Sweep(folder)
+
+
+def _listing(grid: Grid, jobs: Sequence[Job], folder: Path) -> list[dict[str, Any]]:
+    """The jobs, and what earlier calls finished in the rest of the grid, in the grid's order."""
+    cells = [
+        {"name": job.name, "values": job.values, "seed": job.settings.seed, "request": request_hash(job.settings)}
+        for job in jobs
+    ]
+    places = {json.dumps(values): place for place, values in enumerate(grid.combinations())}
+    taken = {(json.dumps(cell["values"]), cell["seed"]) for cell in cells}
+    for cell in read_cells(folder) if Sweep.is_sweep(folder) else ():
+        key = json.dumps(cell["values"])
+        if key in places and (key, cell["seed"]) not in taken and _still_stands(grid, cell, folder):
+            cells.append(cell)
+    return sorted(cells, key=lambda cell: (places[json.dumps(cell["values"])], cell["seed"]))
+
+
+def _still_stands(grid: Grid, cell: dict[str, Any], folder: Path) -> bool:
+    with contextlib.suppress(LookbackError):  # Its plug-in may be gone.
+        unchanged: bool = request_hash(grid.settings(cell["values"], cell["seed"])) == cell["request"]
+        return unchanged and _is_done(folder, cell["name"])
+    return False
+
+
+def _is_done(folder: Path, name: str) -> bool:
+    summary, _ = read_result(folder, name)
+    return bool(summary) and (run_folder(folder, name) / RUN_FILE).exists()
+
+
+@contextlib.contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            ours = Sweep.is_sweep(folder) or (folder / _LOCK).exists()
+            if not ours and any(not path.name.startswith(".") for path in folder.iterdir()):
+                raise LookbackError(f"{folder} has other files in it. Give --out a new or empty folder.")
+            stack.enter_context(FileLock(folder / _LOCK, timeout=0))
+        except Timeout:
+            raise LookbackError(
+                f"Another sweep is running in {folder}. Wait for it to end, or give this one another --out."
+            ) from None
+        except OSError as error:
+            raise LookbackError(
+                f"Cannot write to {folder}: {error.strerror}. Give --out a folder that you may write."
+            ) from None
+        yield
+
+
+def _write(path: Path, content: dict[str, Any]) -> None:
+    """Replace the file in one step, so that a reader never sees half of it."""
+    draft = path.with_name(f".{path.name}")
+    try:
+        path.parent.mkdir(exist_ok=True)
+        with draft.open("w", encoding="utf-8") as file:
+            json.dump(content, file, indent=2)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        raise LookbackError(
+            f"Cannot write {path}: {error.strerror}. Put that right and run the sweep again; finished runs are kept."
+        ) from None
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,72 @@
+"""Turns a grid into checked jobs, each named after all that affects its results."""
+
+import re
+import threading
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from lookback._grid import Grid
+from lookback.analysis.sweep import as_text
+from lookback.core.errors import LookbackError, StoppedError
+from lookback.core.identity import identity_hash, replay_identity
+from lookback.core.plugins import parse_spec
+from lookback.core.settings import Settings
+from lookback.learner.strategies import make_strategy
+from lookback.producers.dataset import Dataset
+from lookback.producers.delays import Delays
+from lookback.producers.plan import make_plan
+from lookback.producers.sources import load_dataset
+
+DATASETS_HELD = 4
+
+
+class Job(NamedTuple):
+    name: str
+    values: dict[str, Any]
+    settings: Settings
+
+    def __str__(self) -> str:
+        return _describe(self.values | {"seed": self.settings.seed})
+
+
+def run_name(settings: Settings, dataset: Dataset) -> str:
+    """Changed data or plug-in code gives a new name, so the cell runs again and nothing need be deleted."""
+    strategy = re.sub(r"[^\w-]", "_", parse_spec(settings.strategy, {}).name.rpartition(":")[2])
+    return f"{strategy}-seed{settings.seed}-{identity_hash(replay_identity(settings, dataset.fingerprint))}"
+
+
+def request_hash(settings: Settings) -> str:
+    """Tells cells apart as `run_name` does, but by the data's place, so that no data need be read."""
+    return identity_hash(replay_identity(settings, settings.data))
+
+
+def make_jobs(grid: Grid, stop: threading.Event) -> list[Job]:
+    """Check every cell as far as can be done without running it.
+
+    Jobs come seed by seed, so that a sweep stopped early has whole pairs to compare.
+    """
+    load = lru_cache(DATASETS_HELD)(load_dataset)
+    jobs: dict[str, Job] = {}
+    for values in grid.combinations():
+        if stop.is_set():
+            raise StoppedError
+        try:
+            per_seed = [grid.settings(values, seed) for seed in grid.seeds]
+            make_strategy(per_seed[0])
+            dataset = load(per_seed[0].data)
+            Delays(per_seed[0], make_plan(dataset, per_seed[0]).ticks)
+        except LookbackError as error:
+            raise LookbackError(f"In the cell with {_describe(values)}: {error}" if values else str(error)) from None
+        for settings in per_seed:
+            job = Job(run_name(settings, dataset), values, settings)
+            if (twin := jobs.setdefault(job.name, job)) is not job:
+                raise LookbackError(
+                    f"The cells with {_describe(twin.values)} and with {_describe(values)} would be the same run. "
+                    "Remove one from the grid."
+                )
+    return sorted(jobs.values(), key=lambda job: job.settings.seed)
+
+
+def _describe(values: Mapping[str, Any]) -> str:
+    return " ".join(f"{name}={as_text(value)}" for name, value in values.items())

@@ -1,0 +1,68 @@
+"""What a sweep prints when it ends."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from lookback.analysis.sweep import Sweep, as_text
+
+_MEASURES = ("online_accuracy", "final_accuracy", "blind_accuracy")
+_FAILURES_SHOWN = 5
+
+
+def describe(sweep: Sweep) -> str:
+    counts = Counter(cell.status for cell in sweep.cells)
+    lines = [*_means(sweep), *_differences(sweep)] if counts["done"] else []
+    failed = [cell for cell in sweep.cells if cell.error]
+    for cell in failed[:_FAILURES_SHOWN]:
+        values = " ".join(f"{name}={as_text(value)}" for name, value in (cell.values | {"seed": cell.seed}).items())
+        lines.append(f"Failed: {values}: {cell.error}")
+    lines.append(
+        f"{counts['done']} done, {counts['failed']} failed, {counts['pending']} pending. Results are in {sweep.path}"
+    )
+    if counts["done"] < len(sweep.cells):
+        lines.append("Run the same command again to go on.")
+    return "\n".join(lines)
+
+
+def _means(sweep: Sweep) -> Iterator[str]:
+    per_measure = [sweep.means(measure).to_pylist() for measure in _MEASURES]
+    rows = [
+        [
+            *(as_text(means[0][axis]) for axis in sweep.axes),
+            str(means[0]["runs"]),
+            *(_percent(row["mean"]) + (f" ± {_percent(row['sd'])}" if row["sd"] is not None else "") for row in means),
+        ]
+        for means in zip(*per_measure, strict=True)
+    ]
+    yield "Accuracy in percent: mean ± standard deviation over seeds"
+    yield from _columns([*sweep.axes, "runs", "online", "final holdout", "blind"], rows, len(sweep.axes))
+
+
+def _differences(sweep: Sweep) -> Iterator[str]:
+    if not sweep.axes:
+        return
+    axis = "strategy" if "strategy" in sweep.axes else sweep.axes[-1]
+    paired = sweep.paired("online_accuracy", axis).to_pylist()
+    rows = [
+        [
+            *(as_text(row[name]) for name in sweep.axes),
+            str(row["pairs"]),
+            _percent(row["difference"], "+"),
+            "-" if row["low"] is None else f"{_percent(row['low'], '+')} to {_percent(row['high'], '+')}",
+        ]
+        for row in paired
+    ]
+    yield f"Online accuracy less that of {axis} {paired[0]['baseline']}, in points, paired by seed"
+    yield from _columns([*sweep.axes, "pairs", "difference", "95% interval"], rows, len(sweep.axes))
+
+
+def _percent(share: float | None, sign: str = "") -> str:
+    return "-" if share is None else f"{100 * share:{sign}.2f}"
+
+
+def _columns(header: Sequence[str], rows: Sequence[Sequence[str]], left_aligned: int) -> Iterator[str]:
+    """Never wrapped or cut to a terminal's width, since a log must keep every value whole."""
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    for row in (header, *rows):
+        yield "  ".join(f"{text:{'<' if at < left_aligned else '>'}{widths[at]}}" for at, text in enumerate(row))
+    yield ""

@@ -1,0 +1,69 @@
+"""A sweep's worker process. It runs job after job, so each data set is loaded and decoded once."""
+
+import contextlib
+import os
+import queue
+import sys
+import threading
+import traceback
+from functools import lru_cache
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+from lookback._learning import learn
+from lookback._process import collect_garbage_seldom, set_up_logging, stop_on_signals
+from lookback._sweep_jobs import DATASETS_HELD, run_name
+from lookback.analysis.run import Run
+from lookback.core.errors import LookbackError
+from lookback.core.settings import Settings
+from lookback.learner.pixels import PixelCache
+from lookback.producers.sources import load_dataset
+
+_CACHE_BYTES = 512 << 20
+_POLL_S = 0.1
+
+_load = lru_cache(DATASETS_HELD)(load_dataset)
+
+
+def serve(sweep: Connection) -> None:
+    """Answer each job with its result. On a stop, or if the sweep is gone, save and leave without an answer."""
+    stop, cache = stop_on_signals(), PixelCache(_CACHE_BYTES)
+    jobs: queue.SimpleQueue[tuple[Settings, Path]] = queue.SimpleQueue()
+
+    def listen() -> None:
+        with contextlib.suppress(EOFError, OSError):
+            while True:
+                jobs.put(sweep.recv())
+        stop.set()
+
+    threading.Thread(target=listen, daemon=True).start()
+    while not stop.is_set():
+        try:
+            settings, folder = jobs.get(timeout=_POLL_S)
+        except queue.Empty:
+            continue
+        if result := _attempt(settings, folder, stop, cache):
+            with contextlib.suppress(OSError):
+                sweep.send(result)
+
+
+def _attempt(settings: Settings, folder: Path, stop: threading.Event, cache: PixelCache) -> dict[str, Any] | None:
+    try:
+        dataset = _load(settings.data)
+        if run_name(settings, dataset) != folder.name:
+            raise LookbackError("Its data or plug-in code changed after the sweep began. Run the sweep again.")
+        run = Run(learn(settings.model_copy(update={"out": folder}), stop, dataset=dataset, cache=cache))
+        return {"summary": run.summary(), "error": None} if run.finished else None
+    except LookbackError as error:
+        return {"summary": {}, "error": str(error)}
+    except Exception as error:
+        return {"summary": {}, "error": f"{type(error).__name__}: {error}", "traceback": traceback.format_exc()}
+
+
+if __name__ == "__main__":
+    collect_garbage_seldom()
+    set_up_logging("warning", "worker")
+    serve(Connection(int(sys.argv[1])))
+    sys.stdout.flush()
+    os._exit(0)  # All is saved, and an orderly exit would spend a second on torch's objects.
