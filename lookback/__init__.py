@@ -1,1 +1,49 @@
-"""Lookback keeps an image classifier learning when its labels arrive late."""
+"""Lookback keeps an image classifier learning when its labels arrive late.
+
+These names are the public API. Each is imported when first used, so that `import lookback` loads no torch.
+"""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from lookback._api import open_run, open_sweep, run, sweep
+    from lookback.analysis.run import Run
+    from lookback.analysis.sweep import Sweep
+    from lookback.core.errors import LookbackError
+    from lookback.learner.strategy import Candidates, Strategy
+    from lookback.producers.delays import DelayModel, TrueLabel
+
+__all__ = [
+    "Candidates",
+    "DelayModel",
+    "LookbackError",
+    "Run",
+    "Strategy",
+    "Sweep",
+    "TrueLabel",
+    "open_run",
+    "open_sweep",
+    "run",
+    "sweep",
+]
+
+_MODULES = {
+    "Candidates": "learner.strategy",
+    "DelayModel": "producers.delays",
+    "LookbackError": "core.errors",
+    "Run": "analysis.run",
+    "Strategy": "learner.strategy",
+    "Sweep": "analysis.sweep",
+    "TrueLabel": "producers.delays",
+}
+
+if not TYPE_CHECKING:  # Hidden from type checkers, which would otherwise accept any misspelled name.
+
+    def __getattr__(name):
+        if name not in __all__:
+            raise AttributeError(f"module 'lookback' has no attribute {name!r}")
+        return getattr(_import_module(f"lookback.{_MODULES.get(name, '_api')}"), name)
+
+    def __dir__():
+        return __all__
