@@ -60,8 +60,8 @@ class Database:
         actual = "truth" if self.has_truth else "label"
         connection.execute(f"CREATE TEMP VIEW scored AS SELECT *, {actual} AS actual FROM joined")
 
-    def rows(self, query: str) -> list[dict[str, Any]]:
-        result = self._connection.execute(query)
+    def rows(self, query: str, *parameters: object) -> list[dict[str, Any]]:
+        result = self._connection.execute(query, parameters)
         names = [column[0] for column in result.description]
         return [dict(zip(names, row, strict=True)) for row in result.fetchall()]
 

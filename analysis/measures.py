@@ -77,3 +77,12 @@ def windows(size: int, by_source: bool = False) -> str:
             {_accuracy("blind", "actual")} AS blind_accuracy
         FROM scored GROUP BY ALL ORDER BY {key} start
     """
+
+
+PAST_TASKS = """
+WITH tasks AS (SELECT task, min(tick) AS tick FROM scored WHERE task IS NOT NULL GROUP BY task),
+streamed AS (SELECT ticks.tick, task FROM (SELECT DISTINCT tick FROM selections) ticks ASOF JOIN tasks USING (tick))
+SELECT streamed.task, count(*) AS chosen, count(*) FILTER (truth.task < streamed.task) AS past, past / chosen AS share
+FROM selections JOIN truth USING (id) JOIN streamed USING (tick) GROUP BY 1 ORDER BY 1
+"""
+"""Of the examples that updates chose while each task was streamed, those that came from an earlier task."""

@@ -1,5 +1,8 @@
 """Numbers and names as people read them."""
 
+import re
+from collections.abc import Sequence
+
 UNKNOWN = "n/a"
 
 _SPANS = (("d", 86_400), ("h", 3600), ("min", 60), ("s", 1))
@@ -39,3 +42,19 @@ def time_unit(seconds: float) -> tuple[str, float]:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def slugs(names: Sequence[str]) -> list[str]:
+    """A distinct file name for each, safe on any system.
+
+    >>> slugs(["delay-paper:p=0.4", "../a", "A"])
+    ['delay-paper-p-0.4', 'a', 'a-2']
+    """
+    found: list[str] = []
+    for name in names:
+        slug = stem = re.sub(r"[^a-z0-9._]+", "-", name.lower())[-120:].strip("-.") or "unnamed"
+        copies = 1
+        while slug in found:
+            slug = f"{stem}-{(copies := copies + 1)}"
+        found.append(slug)
+    return found

@@ -28,3 +28,28 @@ def summary(
         typer.echo(json.dumps(Run(run).summary(), indent=2))
     else:
         print_summary(run)
+
+
+@commands.command()
+def report(
+    runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="A run folder, several, or a sweep folder.")],
+    out: Annotated[Path, typer.Option(metavar="FILE.html", help="The page to write.")] = Path("report.html"),
+    export: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Also write figures as PNG and SVG, and tables as CSV, Markdown and LaTeX."),
+    ] = None,
+    where: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SETTING=VALUE[,VALUE]", help="Keep only these runs of a sweep. May be repeated."),
+    ] = None,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="VALUE", help="What a sweep's differences are taken from. Default: the first.")
+    ] = None,
+) -> None:
+    """Write one self-contained page about a run, several runs or a sweep."""
+    from lookback.analysis.report import write_report
+    from lookback.analysis.text import printable
+
+    for line in write_report(runs, out, export, where or (), baseline):
+        typer.echo(printable(line))
+    typer.echo(printable(f"The report is in {out}" + (f", and its figures and tables in {export}" if export else "")))

@@ -1,0 +1,101 @@
+"""What a report holds, apart from how it is written out. Every string here is plain text, never markup."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from matplotlib.axes import Axes
+
+from lookback.analysis.text import UNKNOWN, duration, percent, printable
+
+Kind = Literal["text", "count", "share", "difference", "seconds"]
+
+_FORMATS: dict[Kind, Callable[[Any], str]] = {
+    "text": lambda value: printable(str(value), 400),
+    "count": lambda value: f"{value:,.0f}",
+    "share": percent,
+    "difference": lambda value: f"{value * 100:+.2f}",
+    "seconds": duration,
+}
+
+
+class Column(NamedTuple):
+    key: str
+    """Its key in each row, and its heading in CSV."""
+    title: str
+    kind: Kind = "text"
+
+    def show(self, row: dict[str, Any]) -> str:
+        value = row.get(self.key)
+        return UNKNOWN if value is None else _FORMATS[self.kind](value)
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    """The stem of its exported files."""
+    caption: str
+    columns: Sequence[Column]
+    rows: Sequence[dict[str, Any]]
+    shown: int = 30
+    """The most rows on the page; 0 leaves the table to the export, which always has every row."""
+
+
+@dataclass(frozen=True)
+class Chart:
+    name: str
+    """The stem of its exported files."""
+    caption: str
+    draw: Callable[[Axes], None]
+    inches: tuple[float, float] = (9, 3.4)
+
+
+Item = str | Table | Chart
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    items: Sequence[Item]
+
+
+@dataclass(frozen=True)
+class Page:
+    title: str
+    answer: Sequence[str]
+    sections: Sequence[Section]
+    warnings: Sequence[str] = ()
+    headlines: Sequence[tuple[str, str]] = ()
+    """Large figures under the answer: a name and its value."""
+    folded: dict[str, "Page"] = field(default_factory=dict)
+    """Whole pages inside this one, by the folder that they export to."""
+
+    def items(self) -> Iterator[Item]:
+        return (item for section in self.sections for item in section.items)
+
+
+MEASURES = {
+    column.key: column
+    for column in (
+        Column("images", "Images", "count"),
+        Column("labeled", "Labeled", "count"),
+        Column("updates", "Updates", "count"),
+        Column("online_accuracy", "Online", "share"),
+        Column("observed_accuracy", "Observed", "share"),
+        Column("blind_accuracy", "Blind", "share"),
+        Column("balanced_accuracy", "Balanced", "share"),
+        Column("final_accuracy", "Final holdout", "share"),
+        Column("seen_average", "Seen", "share"),
+        Column("all_average", "All", "share"),
+        Column("anytime_average", "Anytime", "share"),
+        Column("forgetting", "Forgetting", "share"),
+        Column("task_aware_accuracy", "Task-aware", "share"),
+        Column("mean_delay_s", "Mean delay", "seconds"),
+        Column("past_task_share", "On past tasks", "share"),
+    )
+}
+
+
+def known_measures(rows: Sequence[dict[str, Any]], keys: str) -> list[Column]:
+    """The columns for those of the space-separated `keys` that some row has a value for."""
+    return [MEASURES[key] for key in keys.split() if any(row.get(key) is not None for row in rows)]

@@ -1,0 +1,123 @@
+"""The page of one run."""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from lookback.analysis import accuracy_sections, flow_sections
+from lookback.analysis.curves import Curve, read_curve
+from lookback.analysis.database import open_database
+from lookback.analysis.holdout import read_evaluations
+from lookback.analysis.page import MEASURES, Column, Page, Section, Table
+from lookback.analysis.run import Run
+from lookback.analysis.summary import summarize
+from lookback.analysis.text import counted, duration, percent
+from lookback.core.times import SECOND, parse_duration
+
+_MAIN_SETTINGS = ("data", "order", "delay", "strategy", "budget", "seed")
+_LIVE_SETTINGS = ("strategy", "budget", "tick", "wait")
+
+
+class RunReport(NamedTuple):
+    page: Page
+    summary: dict[str, Any]
+    curve: Curve
+
+
+def report_run(run: Run, title: str) -> RunReport:
+    finished, settings = run.finished, flat_settings(run.settings)
+    tick_s = parse_duration(settings.get("tick", "100ms"), 0) / SECOND
+    with open_database(run.path, finished) as database:
+        summary, curve, evaluations = summarize(database, finished), read_curve(database), read_evaluations(database)
+        parts = {
+            "Accuracy over time": accuracy_sections.accuracy(database, curve, evaluations),
+            "Holdout": accuracy_sections.holdout(summary, evaluations),
+            "Classes": accuracy_sections.classes(database, summary),
+            "Sources": accuracy_sections.sources(database, summary, curve),
+            "Label delays": flow_sections.delays(database),
+            "The pool": flow_sections.pool(database, tick_s),
+            "Updates spent on past tasks": flow_sections.past_tasks(curve),
+            "Where every input ended": flow_sections.inputs(database, summary),
+            "Settings": _reference(summary, settings),
+        }
+        sections = [Section(name, items) for name, found in parts.items() if (items := list(found))]
+    page = Page(title, list(_answer(summary)), sections, list(_warnings(summary, settings)), _headlines(summary))
+    return RunReport(page, summary, curve)
+
+
+def flat_settings(settings: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
+    """Each setting that has a value, by its dotted name, as text."""
+    flat = {}
+    for key, value in settings.items():
+        if isinstance(value, Mapping):
+            flat |= flat_settings(value, f"{prefix}{key}.")
+        elif value is not None:
+            flat[prefix + key] = value if isinstance(value, str) else json.dumps(value)
+    return flat
+
+
+def stream_accuracy(summary: dict[str, Any]) -> float | None:
+    """Online accuracy, or in a live run the observed accuracy."""
+    share: float | None = summary["observed_accuracy" if summary["online_accuracy"] is None else "online_accuracy"]
+    return share
+
+
+def _answer(summary: dict[str, Any]) -> Iterator[str]:
+    accuracy, images = stream_accuracy(summary), counted(summary["images"], "image")
+    if accuracy is None:
+        yield (
+            f"{images} predicted, and no label to score them by."
+            if summary["images"]
+            else "No image has been predicted."
+        )
+        return
+    if summary["online_accuracy"] is None:
+        images = f"the {counted(summary['labeled'], 'labeled image')}"
+    yield (
+        f"The model predicted {percent(accuracy)} of {images} correctly on arrival. "
+        f"Answering with the newest label would have scored {percent(summary['blind_accuracy'])}."
+    )
+    if summary["final_accuracy"] is not None:
+        updates = counted(summary["updates"], "update")
+        yield f"After {updates} it scores {percent(summary['final_accuracy'])} on the holdout set."
+    if summary["labeled"]:
+        share = percent(summary["labeled"] / summary["images"])
+        yield f"Labels came for {share} of the images, after {duration(summary['mean_delay_s'])} on average."
+
+
+def _warnings(summary: dict[str, Any], settings: dict[str, str]) -> Iterator[str]:
+    if settings.get("live") == "true":
+        yield "This is a live run. Its figures cover only the images whose labels have come."
+    elif not summary["finished"]:
+        yield "This run is not finished, so its figures cover part of the stream. Running it again resumes it."
+    if len(summary["per_class"]) == 1:
+        yield "Only one class occurs, so accuracy says little."
+    elif (accuracy := stream_accuracy(summary)) is not None and accuracy <= summary["blind_accuracy"]:
+        yield "The model did no better than the blind baseline, which never looks at an image."
+    if summary["rejected"]:
+        yield f"Rejected: {counted(summary['rejected'], 'input')}. The reasons are under “Where every input ended”."
+    if summary["refused_updates"]:
+        yield f"Undone: {counted(summary['refused_updates'], 'update')}, as the loss or weights were not finite."
+
+
+def _headlines(summary: dict[str, Any]) -> list[tuple[str, str]]:
+    return [
+        (
+            "Observed accuracy" if summary["online_accuracy"] is None else "Online accuracy",
+            percent(stream_accuracy(summary)),
+        ),
+        ("Blind baseline", percent(summary["blind_accuracy"])),
+        ("Balanced accuracy", percent(summary["balanced_accuracy"])),
+        ("Final holdout", percent(summary["final_accuracy"])),
+        ("Updates", f"{summary['updates']:,}"),
+    ]
+
+
+def _reference(summary: dict[str, Any], settings: dict[str, str]) -> Iterator[Table]:
+    main = _LIVE_SETTINGS if settings.get("live") == "true" else _MAIN_SETTINGS
+    names = [name for name in main if name in settings]
+    names += [name for name in settings if name not in main and not name.startswith("kafka.")]
+    rows = [{"setting": name, "value": settings[name]} for name in names]
+    columns = [Column("setting", "Setting"), Column("value", "Value")]
+    yield Table("settings", "The main settings; run.json has them all.", columns, rows, shown=len(main))
+    yield Table("summary", "The summary.", [MEASURES[key] for key in MEASURES if key in summary], [summary], shown=0)
