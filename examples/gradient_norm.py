@@ -48,4 +48,5 @@ def gradient_norms(pool: lookback.Candidates, places: NDArray[np.int64]) -> NDAr
     features = torch.nn.Sequential(*body)(pool.inputs(places))
     errors = head(features).softmax(dim=1)
     errors[torch.arange(len(places)), torch.from_numpy(pool.labels[places])] -= 1
-    return (errors.norm(dim=1) * (features.square().sum(dim=1) + 1).sqrt()).numpy()
+    norms: torch.Tensor = errors.norm(dim=1) * (features.square().sum(dim=1) + 1).sqrt()
+    return norms.numpy()
