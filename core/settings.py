@@ -4,6 +4,7 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
+from platformdirs import user_cache_path
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr, field_validator, model_validator
 
 from lookback.core.times import SECOND, parse_duration, parse_rate
@@ -128,6 +129,10 @@ class KafkaSettings(_Section):
     """How long a silent join worker keeps its partitions."""
     state: Path | None = None
     """Where join workers and the injector keep local copies of their state. Default: the user's cache."""
+
+    @property
+    def state_folder(self) -> Path:
+        return self.state or user_cache_path("lookback") / "state"
 
     @field_validator("properties", mode="before")
     @classmethod

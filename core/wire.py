@@ -40,10 +40,12 @@ class Incoming(NamedTuple):
     value: bytes | None
     headers: Mapping[str, bytes | None]
     timestamp_ms: int
+    rerouted_from: str = ""
 
     @property
     def origin(self) -> str:
-        return f"{self.topic}:{self.partition}:{self.offset}"
+        """Where the record was first written."""
+        return self.rerouted_from or f"{self.topic}:{self.partition}:{self.offset}"
 
 
 _VERSION = ("format", FORMAT)
@@ -61,7 +63,7 @@ def read_image(record: Incoming) -> Image:
         raise BadRecordError("too_large", f"The file has {len(data):,} bytes; the limit is {MAX_IMAGE_BYTES:,}.")
     source = record.headers.get("source")
     time = _time(record.headers.get("time"), record)
-    return Image(id_, time, data, source.decode(errors="replace") if source else None, record.origin)
+    return Image(id_, time, data, source[:MAX_ID_BYTES].decode(errors="replace") if source else None, record.origin)
 
 
 def write_label(label: Label) -> Outgoing:
@@ -146,7 +148,21 @@ def read_set_aside(record: Incoming) -> SetAside:
     if not all(isinstance(fields.get(name), str) for name in ("kind", "stage", "reason", "detail", "origin")):
         raise BadRecordError("malformed", "This record on the topic of rejections is not one of Lookback's.")
     time = None if fields.get("time") is None else _time(fields["time"], record)
-    return SetAside(**{name: fields.get(name) for name in SetAside._fields} | {"time": time})
+    return SetAside(
+        fields.get("id"), fields["kind"], fields["stage"], fields["reason"], fields["detail"], time, fields["origin"]
+    )
+
+
+def write_rerouted(event: Image | Label) -> Outgoing:
+    """An input on its way to the worker that owns its id. It keeps its time and its origin."""
+    kind, record = ("image", write_image(event)) if isinstance(event, Image) else ("label", write_label(event))
+    record.headers.extend([("kind", kind), ("origin", event.origin)])
+    return record
+
+
+def read_rerouted(record: Incoming) -> Image | Label:
+    original = record._replace(rerouted_from=(record.headers.get("origin") or b"").decode(errors="replace"))
+    return read_image(original) if record.headers.get("kind") == b"image" else read_label(original)
 
 
 def set_aside(record: Incoming, kind: Literal["image", "label"], stage: str, error: BadRecordError) -> SetAside:

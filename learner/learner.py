@@ -187,7 +187,7 @@ class Learner:
         """Record, once each, what other stages set aside."""
         entries = self._ledger.find(n.id for n in notices if n.id and (n.reason, n.kind) == (EXPIRED, "image"))
         for notice in notices:
-            if notice.stage == STAGE or not self._ledger.is_new(notice, now):
+            if not self._ledger.is_new(notice, now):
                 continue
             if notice.reason == REPEATED:
                 self.metrics.counts["repeated"] += 1

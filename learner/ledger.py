@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import orjson
 
-from lookback.core.events import SetAside
+from lookback.core.events import EXPIRED, SetAside
 
 _SCHEMA = (
     """CREATE TABLE IF NOT EXISTS images (
@@ -77,7 +77,8 @@ class Ledger:
 
     def is_new(self, notice: SetAside, now: int) -> bool:
         """Whether this notice comes for the first time. It will not be new again."""
-        key = orjson.dumps([notice.id, notice.kind, notice.reason, notice.time, notice.origin])
+        origin = "" if notice.reason == EXPIRED else notice.origin  # Any copy of a record may be the one to expire.
+        key = orjson.dumps([notice.id, notice.kind, notice.reason, notice.time, origin])
         return bool(self._database.execute("INSERT OR IGNORE INTO notices VALUES (?, ?)", (key, now)).rowcount)
 
     def write(self) -> None:

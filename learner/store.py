@@ -114,10 +114,10 @@ def open_run(folder: Path, settings: Settings, identity: Identity, data: dict[st
     """Open the folder for this run, creating it if need be. Refuse a folder that holds anything else."""
     with _explained(folder):
         folder.mkdir(parents=True, exist_ok=True)
-    _stored_run(folder, settings, identity)  # Refuse before anything is touched.
+    stored_run(folder, settings, identity)  # Refuse before anything is touched.
     with open_store(folder) as store:
         now = times.format_time(times.now())
-        run = _stored_run(folder, settings, identity) or {
+        run = stored_run(folder, settings, identity) or {
             "started": now,
             "finished": False,
             "data": data,
@@ -138,9 +138,10 @@ def open_run(folder: Path, settings: Settings, identity: Identity, data: dict[st
         yield store
 
 
-def _stored_run(folder: Path, settings: Settings, identity: Identity) -> dict[str, Any] | None:
+def stored_run(folder: Path, settings: Settings, identity: Identity) -> dict[str, Any] | None:
+    """What `run.json` says, if the folder holds this run. None if it is free. Touches nothing."""
     if not (folder / RUN_FILE).exists():
-        if not (folder / CHECKPOINT).exists() and any(not path.name.startswith(".") for path in folder.iterdir()):
+        if not (folder / CHECKPOINT).exists() and any(folder.glob("[!.]*")):
             raise LookbackError(f"{folder} has other files in it. Give --out a new or empty folder.")
         return None
     run = read_run_file(folder)

@@ -1,16 +1,21 @@
 """What a strategy is, and what it may look at."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from torch import Tensor, nn
 
 from lookback.core.times import SECOND
-from lookback.learner.model import Model
 from lookback.learner.pool import Pool
+
+if TYPE_CHECKING:  # So that a strategy's name and parameters can be checked without torch.
+    from torch import Tensor, nn
+
+    from lookback.learner.model import Model
 
 Places = Sequence[int] | NDArray[np.integer]
 

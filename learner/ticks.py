@@ -78,5 +78,5 @@ class ReplayTicks:
         return self._reach[partition] > min(self._reach.values())
 
     @property
-    def all_ended(self) -> bool:
-        return min(self._reach.values()) == FOREVER
+    def is_over(self) -> bool:
+        return not self._open and min(self._reach.values()) == FOREVER

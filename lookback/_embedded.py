@@ -46,7 +46,7 @@ class EmbeddedLink:
         return tick
 
     def ending(self) -> list[SetAside] | None:
-        return list(self._notices) if self._ticks.all_ended else None
+        return list(self._notices) if self._ticks.is_over else None
 
     def send(self, outcome: Outcome) -> None:
         """Nobody listens: the tables are the record."""

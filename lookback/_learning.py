@@ -14,7 +14,7 @@ from lookback.core.identity import run_path, settings_identity
 from lookback.core.settings import Settings
 from lookback.learner.loop import Link, Loop
 from lookback.learner.pixels import PixelCache
-from lookback.learner.store import open_run
+from lookback.learner.store import open_run, stored_run
 from lookback.learner.strategies import make_strategy
 from lookback.producers.dataset import Dataset
 from lookback.producers.plan import Plan, make_plan
@@ -44,15 +44,18 @@ def learn(
     identity = plan.manifest.identity if plan else settings_identity(settings)
 
     with contextlib.ExitStack() as stack:
-        store = stack.enter_context(open_run(folder, settings, identity, _describe_data(plan)))
         _announce(settings, plan, budget_factor)
+        stored = stored_run(folder, settings, identity)
+        link: Link | None = embedded
+        if not link and not (stored and stored["finished"]):  # First, so that a refused run leaves no folder.
+            link = stack.enter_context(_kafka_link(settings, plan, stop))
+        store = stack.enter_context(open_run(folder, settings, identity, _describe_data(plan)))
         loop = Loop(settings, store, cache)
-        if loop.finished:
+        if loop.finished or not link:
             logger.info("The run in %s is already finished. Give another --out to run it again.", folder)
         else:
             if loop.next_tick:
                 logger.info("Resuming %s after %s images", folder, f"{loop.totals()['images']:,}")
-            link: Link = embedded or stack.enter_context(_kafka_link(settings, plan, stop))
             total = len(plan.stream) if plan else None
             report = stack.enter_context(show_progress(loop.totals, total)) if progress else lambda: None
             loop.run(link, stop, Scorer(plan, settings.tasks.evaluations) if plan else None, report)
@@ -82,13 +85,13 @@ def _describe_data(plan: Plan | None) -> dict[str, Any] | None:
 
 def _announce(settings: Settings, plan: Plan | None, budget_factor: int) -> None:
     logger.info(
-        "Strategy %s; model: one hidden layer of %d units, Adam at %g; budget: %g updates of %d examples per %s tick",
+        "Strategy %s; model: one hidden layer of %d units, Adam at %g; budget: %g per %s tick, batches of %d",
         settings.strategy,
         settings.model.hidden,
         settings.model.learning_rate,
         settings.updates_per_tick * budget_factor,
-        settings.batch,
         settings.tick,
+        settings.batch,
     )
     if plan:
         images = f"{len(plan.stream):,}"

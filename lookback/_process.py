@@ -6,6 +6,11 @@ import signal
 import sys
 import threading
 
+SUPERVISED = "_LOOKBACK_SUPERVISED"
+"""A variable that `lookback run` sets for its stages. It prints the summary for them, and must tell a stage
+that was stopped from one that is done."""
+STOPPED_EARLY = 75
+
 
 class _StandardError(logging.Handler):
     """Looks the stream up for each line, since a progress bar replaces it to keep lines above the bar."""

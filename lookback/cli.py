@@ -1,7 +1,9 @@
 """The command line. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import contextlib
 import gc
 import inspect
+import os
 import sys
 import threading
 from collections.abc import Callable
@@ -11,9 +13,11 @@ from typing import Annotated, Any
 import typer
 
 from lookback import _offline_commands, _sweep_command
-from lookback._process import collect_garbage_seldom, set_up_logging, stop_on_signals
+from lookback._process import STOPPED_EARLY, SUPERVISED, collect_garbage_seldom, set_up_logging, stop_on_signals
 from lookback.core.config import PRESETS, load_settings, parse_value
 from lookback.core.errors import LookbackError, StoppedError
+from lookback.core.identity import run_path
+from lookback.core.run_file import RUN_FILE
 from lookback.core.settings import Settings
 
 app = typer.Typer(
@@ -90,7 +94,11 @@ def _with_settings(stage: Stage) -> Stage:
         flags = {key: value for key, value in locals().items() if key in Settings.model_fields and value is not None}
         settings = load_settings(dict(map(_assignment, assignments or ())) | flags, config)
         set_up_logging(settings.log_level, stage.__name__)
-        stage(settings, stop_on_signals())
+        stop = stop_on_signals()
+        with contextlib.suppress(StoppedError):
+            stage(settings, stop)
+        if stop.is_set() and SUPERVISED in os.environ:
+            raise typer.Exit(STOPPED_EARLY)
 
     app.command(stage.__name__, help=inspect.getdoc(stage))(command)
     return stage
@@ -114,9 +122,13 @@ def run(settings: Settings, stop: threading.Event) -> None:
     if settings.broker:
         from lookback._supervisor import supervise
 
-        supervise(settings, stop)
+        if status := supervise(settings, stop):
+            raise typer.Exit(status)
     else:
-        _learn_and_summarize(settings, stop)
+        from lookback import _learning
+
+        _learning.learn(settings, stop, progress=True)
+    _close(settings)
 
 
 @_with_settings
@@ -143,16 +155,22 @@ def join(settings: Settings, stop: threading.Event) -> None:
     run_worker(_on_cluster(settings), stop)
 
 
-def _learn_and_summarize(settings: Settings, stop: threading.Event) -> None:
-    from lookback import _learning
-
-    _offline_commands.print_summary(_learning.learn(settings, stop, progress=True))
-
-
 @_with_settings
 def learn(settings: Settings, stop: threading.Event) -> None:
     """Predict, learn from the labels that come, and write the run folder."""
-    _learn_and_summarize(_on_cluster(settings), stop)
+    from lookback.core.cluster import Cluster
+
+    Cluster(_on_cluster(settings), stop)  # A wrong address should not wait for torch and the data to load.
+    from lookback import _learning
+
+    _learning.learn(settings, stop, progress=True)
+    if SUPERVISED not in os.environ:
+        _close(settings)
+
+
+def _close(settings: Settings) -> None:
+    if ((folder := run_path(settings)) / RUN_FILE).exists():
+        _offline_commands.print_summary(folder)
 
 
 def _on_cluster(settings: Settings) -> Settings:
@@ -173,7 +191,8 @@ def broker(
     from lookback._broker import serve
 
     set_up_logging("info", "broker")
-    serve(out, port, stop_on_signals())
+    with contextlib.suppress(StoppedError):
+        serve(out, port, stop_on_signals())
 
 
 app.add_typer(_offline_commands.commands)
@@ -187,7 +206,5 @@ def main() -> None:
     except LookbackError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
-    except StoppedError:
-        pass
     finally:
         gc.freeze()  # Else Python spends a second of its exit walking torch's objects.

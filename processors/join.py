@@ -32,7 +32,8 @@ class Case:
     data: bytes | None = None
     """The image's bytes, kept until they have been sent with a label."""
     waiting: dict[LabelKey, Seen] = field(default_factory=dict)
-    sent: dict[LabelKey, Seen] = field(default_factory=dict)
+    sent: dict[LabelKey, str] = field(default_factory=dict)
+    """The labels that have been passed on, with their origins."""
 
 
 class Horizon(NamedTuple):
@@ -50,19 +51,17 @@ class Join:
 
     def on_image(self, case: Case, image: Image, now: int | None = None) -> list[Output]:
         if case.image is None:
-            case.image = Seen(self._since(image.time, now), image.time, image.origin)
-        if case.data is None and case.image.origin == image.origin:
-            case.data = image.data
+            case.image, case.data = Seen(self._since(image.time, now), image.time, image.origin), image.data
         return self._settle(image.id, case)
 
     def on_label(self, case: Case, label: Label, now: int | None = None) -> list[Output]:
         key = (label.time, label.label)
-        known = case.sent.get(key) or case.waiting.get(key)
-        if known is None:
+        first_origin = case.waiting[key].origin if key in case.waiting else case.sent.get(key)
+        if first_origin is None:
             case.waiting[key] = Seen(self._since(label.time, now), label.time, label.origin)
         outputs = self._settle(label.id, case)
         # The same record again is a redelivery, and so is any repeat in a replay.
-        if known and known.origin != label.origin and now is not None:
+        if first_origin not in (None, label.origin) and now is not None:
             detail = "The same label, with the same time, was sent before."
             outputs.append(SetAside(label.id, "label", "join", REPEATED, detail, label.time, label.origin))
         return outputs
@@ -77,10 +76,7 @@ class Join:
             if not _has_class(case):
                 detail = "No label came within the wait."
                 outputs.append(SetAside(id_, "image", "join", EXPIRED, detail, case.image.time, case.image.origin))
-            case.image = None
-        if case.image is None:
-            case.data = None
-            case.sent = {key: seen for key, seen in case.sent.items() if seen.since >= horizon.images}
+            case.image, case.data, case.sent = None, None, {}
         return outputs
 
     def horizon(self, read_until: int) -> Horizon:
@@ -114,7 +110,7 @@ class Join:
                 continue
             data = case.data if label is not None and not _has_class(case) else None
             outputs.append(Labeled(id_, case.image.time, time, label, data or b""))
-            case.sent[key] = Seen(case.image.since, time, seen.origin)
+            case.sent[key] = seen.origin
         if case.sent and _has_class(case):
             case.data = None
         return outputs

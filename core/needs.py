@@ -1,0 +1,42 @@
+"""The topics and permissions that a run needs."""
+
+from lookback.core.kafka_config import MAX_MESSAGE_BYTES
+from lookback.core.settings import Group, Settings, Topic
+from lookback.core.times import SECOND
+
+DEFAULT_PARTITIONS = 4
+INPUTS: tuple[Topic, ...] = ("images", "labels")
+OWN: tuple[Topic, ...] = ("labeled", "predictions", "rejected", "rerouted", "changelog")
+
+_SPARE_RETENTION = 14 * 86_400 * SECOND
+_WITH_IMAGES = ("images", "labeled", "rerouted", "changelog")
+
+
+def needed_topics(settings: Settings) -> tuple[Topic, ...]:
+    return (*INPUTS, *OWN) if settings.live else (*INPUTS, "truth", *OWN)
+
+
+def topic_config(settings: Settings, topic: Topic) -> dict[str, str]:
+    config = {"max.message.bytes": str(MAX_MESSAGE_BYTES)} if topic in _WITH_IMAGES else {}
+    if topic == "changelog":
+        # Compaction skips the active segment, which by default may grow to 1 GiB.
+        return config | {"cleanup.policy": "compact", "segment.bytes": str(128 << 20)}
+    retention = settings.kafka.retention
+    span = settings.duration(retention) if retention else settings.duration(settings.wait) + _SPARE_RETENTION
+    return config | {"cleanup.policy": "delete", "retention.ms": str(span // 1000)}
+
+
+def describe_needs(settings: Settings) -> str:
+    lines = ["Ask the cluster's administrator for these topics and permissions:"]
+    for topic in needed_topics(settings):
+        if settings.live and topic in INPUTS:
+            lines.append(f"  topic {settings.topic(topic)}: Describe, Read; any number of partitions")
+        else:
+            config = ", ".join(f"{key}={value}" for key, value in topic_config(settings, topic).items())
+            count = settings.partitions or DEFAULT_PARTITIONS
+            lines.append(f"  topic {settings.topic(topic)}: Describe, Read, Write; {count} partitions; {config}")
+    groups: list[Group] = ["join", "learner"]
+    groups += [] if settings.live else ["injector"]
+    groups += ["start"] if settings.kafka.start == "latest" else []
+    lines += [f"  group {settings.group(group)}: Describe, Read" for group in groups]
+    return "\n".join([*lines, "With Create on those topics, Lookback makes them itself."])

@@ -1,0 +1,87 @@
+"""Writes to Kafka, and says for certain when the broker has it all."""
+
+import time
+from collections.abc import Callable
+
+from confluent_kafka import KafkaError, KafkaException, Message, Producer
+
+from lookback.core.cluster import Cluster, Partition, recreated
+from lookback.core.errors import LookbackError
+from lookback.core.kafka_config import MAX_MESSAGE_BYTES
+from lookback.core.wire import Outgoing
+
+BY_KEY = -1
+
+_TUNING = {"linger.ms": 5, "queue.buffering.max.kbytes": 64 << 10}
+_REQUIRED = {
+    "enable.idempotence": True,
+    "enable.gapless.guarantee": True,  # No mark may be stored after a record before it has failed.
+    "message.timeout.ms": 0,
+    "partitioner": "murmur2_random",  # As Java and aiokafka do. librdkafka's own default differs.
+}
+_GONE = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC, KafkaError._UNKNOWN_PARTITION)
+
+
+class Sender:
+    def __init__(self, cluster: Cluster) -> None:
+        self.last_offsets: dict[Partition, int] = {}
+        """Where the latest acknowledged record that was sent with `track` lies."""
+        self._cluster = cluster
+        self._failure: tuple[KafkaError, str] | None = None
+        self._producer = cluster.client(Producer, _TUNING, _REQUIRED)
+
+    def send(self, topic: str, record: Outgoing, partition: int = BY_KEY, track: bool = False) -> None:
+        """Queue a record. Blocks while the queue is full."""
+        done: Callable[[KafkaError | None, Message], None] = self._track if track else self._check
+        started = 0.0
+        while True:
+            try:
+                self._producer.produce(topic, record.value, record.key, partition, done, headers=record.headers)
+                return
+            except BufferError:
+                started = started or time.monotonic()
+                self._wait(started, self._producer.poll)
+            except KafkaException as error:
+                self._producer.poll(0)
+                raise self._explain(*(self._failure or (error.args[0], topic))) from None
+
+    def poll(self) -> None:
+        """Take in acknowledgements without waiting, which frees the queue."""
+        self._wait(time.monotonic(), lambda _: self._producer.poll(0))
+
+    def flush(self) -> None:
+        """Return once every record sent is acknowledged. An empty queue alone does not show that."""
+        started = time.monotonic()
+        while self._wait(started, self._producer.flush):
+            pass
+
+    def _wait(self, started: float, wait: Callable[[float], int]) -> int:
+        try:
+            left = wait(0.5)
+        except (KafkaException, SystemError):
+            if not self._failure:
+                raise
+        if self._failure:
+            raise self._explain(*self._failure)
+        if left:
+            self._cluster.keep_waiting(started, "records are not yet acknowledged")
+        return left
+
+    def _check(self, error: KafkaError | None, message: Message) -> None:
+        if error and not self._failure:
+            self._failure = error, message.topic() or ""
+
+    def _track(self, error: KafkaError | None, message: Message) -> None:
+        self._check(error, message)
+        self.last_offsets[message.topic() or "", message.partition() or 0] = message.offset() or 0
+
+    def _explain(self, error: KafkaError, topic: str) -> Exception:
+        self._cluster.raise_if_denied(error)
+        if error.code() in _GONE:
+            return recreated(topic)
+        if error.code() == KafkaError.MSG_SIZE_TOO_LARGE:
+            return LookbackError(
+                f"A record is too large for the topic {topic}. Set its max.message.bytes to {MAX_MESSAGE_BYTES} "
+                "and start again; nothing is lost."
+            )
+        return KafkaException(error)

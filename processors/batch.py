@@ -1,0 +1,55 @@
+"""One batch of the join's work, and the order in which it is made safe."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from lookback.core import wire
+from lookback.core.events import Labeled
+from lookback.core.sender import Sender
+from lookback.core.topics import Topics
+from lookback.processors.facts import Facts, changes, from_facts, to_facts
+from lookback.processors.join import Case, Output
+from lookback.processors.table import Table
+
+
+class Batch:
+    def __init__(self, table: Table, sender: Sender, topics: Topics, partition_of: dict[str, int]) -> None:
+        """Load the cases of the ids in `partition_of`."""
+        self._table, self._sender, self._topics, self._partition_of = table, sender, topics, partition_of
+        self._before: dict[str, Facts] = dict(zip(partition_of, table.get(list(partition_of)), strict=True))
+        self.cases: dict[str, Case] = {id_: from_facts(facts) for id_, facts in self._before.items()}
+
+    def send(self, outputs: Iterable[Output]) -> None:
+        for output in outputs:
+            if isinstance(output, Labeled):
+                record = wire.write_labeled(output)
+                self._sender.send(self._topics["labeled"].name, record, self._partition_of[output.id])
+            else:
+                self._sender.send(self._topics["rejected"].name, wire.write_set_aside(output))
+
+    def complete(self) -> None:
+        """The safe order. A crash between two steps repeats work, and loses none.
+
+        1. The output is acknowledged. Stored first, a pair could count as sent and never be.
+        2. The changelog is acknowledged.
+        3. The local table is written.
+        4. Only then may the caller commit the input.
+        """
+        self._sender.flush()
+        self._table.write(self._log_changes())
+
+    def _log_changes(self) -> dict[int, int]:
+        """Write the changelog, queue the table's changes, and return the table's new changelog offsets."""
+        changelog = self._topics["changelog"].name
+        written: Counter[int] = Counter()
+        for id_, case in self.cases.items():
+            partition, before, after = self._partition_of[id_], self._before[id_], to_facts(case)
+            if records := changes(id_, before, after):
+                for record in records:
+                    self._sender.send(changelog, record, partition, track=True)
+                written[partition] += len(records)
+                self._table.put(partition, id_, before, after)
+        self._sender.flush()
+        # If another worker wrote in between, the offset stays behind, so that the next restore reads its facts.
+        ends = {partition: self._sender.last_offsets[changelog, partition] + 1 for partition in written}
+        return {p: end for p, end in ends.items() if end == self._table.next_offset(p) + written[p]}

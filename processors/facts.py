@@ -1,0 +1,57 @@
+"""A case as a set of facts, each under a key of its own in the changelog.
+
+Nothing fences the late write of a worker that was paused past its session. Facts are only ever added or
+removed whole, so such a write can bring back a true fact, but never overwrite a newer one.
+"""
+
+from typing import Any
+
+import msgpack
+
+from lookback.core.wire import FORMAT, Outgoing
+from lookback.processors.join import Case, Seen
+
+IMAGE, WAITING, SENT = "image", "waiting", "sent"
+
+Facts = dict[tuple[Any, ...], tuple[Any, ...]]
+"""A key starts with the kind of fact, and a value with the time at which its wait began."""
+
+
+def to_facts(case: Case) -> Facts:
+    facts: Facts = {}
+    if case.image:
+        for key, origin in case.sent.items():
+            facts[SENT, *key] = (*case.image, origin)
+        if case.data is not None:
+            facts[IMAGE,] = (*case.image, case.data)
+    for key, seen in case.waiting.items():
+        facts[WAITING, *key] = tuple(seen)
+    return facts
+
+
+def from_facts(facts: Facts) -> Case:
+    case = Case()
+    for key, value in facts.items():
+        seen = Seen(*value[:3])
+        if key[0] == WAITING:
+            case.waiting[key[1:]] = seen
+            continue
+        case.image = case.image or seen
+        if key[0] == IMAGE:
+            case.data = value[3]
+        else:
+            case.sent[key[1:]] = value[3]
+    return case
+
+
+def changes(id_: str, before: Facts, after: Facts) -> list[Outgoing]:
+    """The changelog records from one set of facts to another. New facts go first, in case the rest is cut off."""
+    added = [(key, msgpack.packb(value)) for key, value in after.items() if key not in before]
+    removed = [(key, None) for key in before if key not in after]
+    return [Outgoing(msgpack.packb((id_, *key)), value, [("format", FORMAT)]) for key, value in (*added, *removed)]
+
+
+def read_change(key: bytes, value: bytes | None) -> tuple[str, tuple[Any, ...], tuple[Any, ...] | None]:
+    """The id, the fact's key, and its value or None if it was removed."""
+    whole = msgpack.unpackb(key, use_list=False)
+    return whole[0], whole[1:], None if value is None else msgpack.unpackb(value, use_list=False)

@@ -1,0 +1,54 @@
+"""Brings the local table up to date with the changelog, a batch at a time."""
+
+from collections import defaultdict
+
+from lookback.core import wire
+from lookback.core.cluster import Cluster, TopicInfo
+from lookback.core.errors import LookbackError
+from lookback.core.reader import Reader
+from lookback.processors.facts import read_change
+from lookback.processors.table import Table
+
+
+class Restore:
+    def __init__(self, cluster: Cluster, changelog: TopicInfo, table: Table, partitions: set[int]) -> None:
+        self._table = table
+        table.forget_sweeps()
+        starts = {(changelog.name, number): table.next_offset(number) for number in partitions}
+        if starts:
+            cluster.require_readable(starts)
+        ends = cluster.end_offsets(list(starts)) if starts else {}
+        self._ends = {partition: end for partition, end in ends.items() if end > starts[partition]}
+        self.records = sum(end - starts[partition] for partition, end in self._ends.items())
+        """At most this many are to be read."""
+        self._reader = Reader(cluster, "join", {p: starts[p] for p in self._ends}) if self._ends else None
+
+    @property
+    def done(self) -> bool:
+        return self._reader is None
+
+    def step(self) -> None:
+        assert self._reader
+        by_id = defaultdict(list)
+        for record in self._reader.poll(0.1, most=5000):
+            if record.headers.get("format") != wire.FORMAT:
+                raise LookbackError(f"{record.origin} is not in a format that this Lookback reads. Upgrade Lookback.")
+            id_, key, value = read_change(record.key or b"", record.value)
+            by_id[id_].append((record.partition, key, value))
+        for (id_, changes), before in zip(by_id.items(), self._table.get(list(by_id)), strict=True):
+            after = dict(before)
+            for _, key, value in changes:
+                if value is None:
+                    after.pop(key, None)
+                else:
+                    after[key] = value
+            # A fact may have come back with another time, so index all anew.
+            self._table.put(changes[0][0], id_, (), after)
+        self._table.write({number: offset for (_, number), offset in self._reader.positions.items()})
+        if self._reader.has_reached(self._ends):
+            self.close()
+
+    def close(self) -> None:
+        if self._reader:
+            self._reader.close()
+            self._reader = None

@@ -1,0 +1,183 @@
+"""A join worker's time with one assignment of partitions: restores them, then applies the rule to each fetch."""
+
+import json
+import logging
+import time
+from typing import Literal, NamedTuple
+
+from aiokafka.partitioner import murmur2
+
+from lookback.core import times, wire
+from lookback.core.cluster import Cluster, Committed, Partition, recreated
+from lookback.core.errors import BadRecordError
+from lookback.core.events import Image, Label, Mark
+from lookback.core.marks import read_mark, unmarked
+from lookback.core.sender import Sender
+from lookback.core.topics import Topics
+from lookback.processors.batch import Batch
+from lookback.processors.join import Horizon, Join
+from lookback.processors.restore import Restore
+from lookback.processors.table import Table
+
+logger = logging.getLogger(__name__)
+
+_EXPIRED_PER_BATCH = 2000
+_RESTORE_SLICE_S = 0.5
+
+
+class Fetch(NamedTuple):
+    """What was read from one partition. Transactions leave gaps, so `end` may lie past the last record."""
+
+    start: int
+    end: int
+    records: list[wire.Incoming]
+
+
+class Note(NamedTuple):
+    """Stored beside each committed offset.
+
+    A mark is true only of the offset at which it was read, and unlike the changelog a commit is fenced.
+    """
+
+    changelog_id: str
+    mark: Mark | None
+
+    def write(self) -> str:
+        return json.dumps({"format": 1, "changelog": self.changelog_id, "mark": self.mark})
+
+    @classmethod
+    def read(cls, text: str) -> "Note | None":
+        """None if the offset was set by another tool."""
+        fields = json.loads(text) if text.startswith("{") else None
+        return cls(fields["changelog"], Mark(*fields["mark"]) if fields["mark"] else None) if fields else None
+
+
+class Session:
+    def __init__(
+        self, cluster: Cluster, topics: Topics, table: Table, sender: Sender, run: str | None, assigned: list[Partition]
+    ) -> None:
+        """`run` is the replay's hash, or None in a live run."""
+        self._cluster, self._topics, self._table, self._sender, self._run = cluster, topics, table, sender, run
+        self._rule = Join(cluster.settings.duration(cluster.settings.wait))
+        self._owned = {number for topic, number in assigned if topic == topics["rerouted"].name}
+        self._marks: dict[Partition, Mark] = {}
+        self._passed: dict[int, Mark] = {}
+        self._swept_until: int | None = None
+        # Offsets first: the changelog, read after them, then has every fact that they cover.
+        self._positions = self._load_positions(assigned)
+        self._restore = Restore(cluster, topics["changelog"], table, self._owned)
+        self._started = time.monotonic()
+
+    @property
+    def positions(self) -> dict[Partition, int]:
+        """Where to read next. Nothing is wanted until the table is restored."""
+        return dict(self._positions) if self._restore.done else {}
+
+    def to_commit(self) -> dict[Partition, Committed]:
+        changelog_id = self._topics["changelog"].id
+        return {p: Committed(at, Note(changelog_id, self._marks.get(p)).write()) for p, at in self._positions.items()}
+
+    def close(self) -> None:
+        self._restore.close()
+
+    def process(self, fetches: dict[Partition, Fetch], read_until: int | None) -> None:
+        """Join what was fetched, and expire what is due. `read_until` is a live run's progress."""
+        if not self._restore.done:
+            self._restore_a_while()
+            return
+        positions, marks = dict(self._positions), dict(self._marks)
+        events: list[Image | Label] = []
+        for partition, fetch in fetches.items():
+            if fetch.start == positions[partition]:  # Else it was asked for before the last one was done.
+                if (fetch.records[0].offset if fetch.records else fetch.end) != fetch.start:
+                    self._cluster.require_readable({partition: fetch.start})  # Or a transaction's gap.
+                events += filter(None, (self._read(record, marks) for record in fetch.records))
+                positions[partition] = max(fetch.start, fetch.end)
+        self._join(events)
+        if self._run:
+            self._follow_marks(self._run, marks)
+        elif read_until is not None and read_until != self._swept_until:
+            self._swept_until = read_until
+            for number in self._owned:
+                self._expire(number, self._rule.horizon(read_until))
+        self._positions, self._marks = positions, marks
+
+    def _load_positions(self, assigned: list[Partition]) -> dict[Partition, int]:
+        committed = self._cluster.committed(self._cluster.settings.group("join"), assigned)
+        for partition, found in committed.items():
+            note = Note.read(found.note)
+            if note and note.changelog_id != self._topics["changelog"].id:
+                raise recreated(self._topics["changelog"].name)
+            if note and note.mark:
+                self._marks[partition] = note.mark
+        positions = {partition: found.offset for partition, found in committed.items()}
+        if new := [partition for partition in assigned if partition not in committed]:
+            positions |= self._cluster.first_offsets(new)
+        if inputs := [partition for partition in new if partition[0] != self._topics["rerouted"].name]:
+            positions |= self._cluster.starting_offsets(inputs)
+        self._cluster.require_readable(positions)
+        return positions
+
+    def _restore_a_while(self) -> None:
+        """In slices, so that a rebalance or a stop need not wait for the end."""
+        until = time.monotonic() + _RESTORE_SLICE_S
+        while not self._restore.done and time.monotonic() < until:
+            self._restore.step()
+        if self._restore.done:
+            seconds = time.monotonic() - self._started
+            logger.info("Restored %s changelog records in %.1f s", f"{self._restore.records:,}", seconds)
+
+    def _read(self, record: wire.Incoming, marks: dict[Partition, Mark]) -> Image | Label | None:
+        """The record's event, or None if it is a mark, a repeat behind one, or bad."""
+        kind: Literal["image", "label"] = "image" if record.topic == self._topics["images"].name else "label"
+        partition = record.topic, record.partition
+        try:
+            if record.topic == self._topics["rerouted"].name:
+                return wire.read_rerouted(record)
+            if mark := read_mark(record, self._run):
+                marks[partition] = max(mark, marks.get(partition, mark), key=lambda mark: mark.reach)
+                return None
+            if self._run and partition not in marks:
+                raise unmarked(record.topic)
+            event = wire.read_image(record) if kind == "image" else wire.read_label(record)
+        except BadRecordError as error:
+            if kind == "label":  # The learner reports bad images.
+                notice = wire.set_aside(record, kind, "join", error)
+                self._sender.send(self._topics["rejected"].name, wire.write_set_aside(notice))
+            return None
+        return None if self._run and event.time < marks[partition].reach else event
+
+    def _join(self, events: list[Image | Label]) -> None:
+        count = self._topics["changelog"].partition_count
+        homes = {id_: (murmur2(id_.encode()) & 0x7FFFFFFF) % count for id_ in {event.id for event in events}}
+        batch = self._batch({id_: home for id_, home in homes.items() if home in self._owned})
+        now = None if self._run else times.now()
+        for event in events:
+            if (case := batch.cases.get(event.id)) is None:
+                self._sender.send(self._topics["rerouted"].name, wire.write_rerouted(event), homes[event.id])
+            elif isinstance(event, Image):
+                batch.send(self._rule.on_image(case, event, now))
+            else:
+                batch.send(self._rule.on_label(case, event, now))
+        batch.complete()
+
+    def _follow_marks(self, run: str, marks: dict[Partition, Mark]) -> None:
+        for number in self._owned:
+            images, labels = (marks.get((self._topics[topic].name, number)) for topic in ("images", "labels"))
+            if images and labels:
+                mark, horizon = self._rule.replay_progress(images, labels)
+                if mark != self._passed.get(number):
+                    self._expire(number, horizon)
+                    self._sender.send(self._topics["labeled"].name, wire.write_mark(mark, run), number)
+                    self._passed[number] = mark
+        self._sender.flush()
+
+    def _expire(self, number: int, horizon: Horizon) -> None:
+        while ids := self._table.take_due(number, horizon, _EXPIRED_PER_BATCH):
+            batch = self._batch(dict.fromkeys(ids, number))
+            for id_, case in batch.cases.items():
+                batch.send(self._rule.expire(id_, case, horizon))
+            batch.complete()
+
+    def _batch(self, partition_of: dict[str, int]) -> Batch:
+        return Batch(self._table, self._sender, self._topics, partition_of)

@@ -1,0 +1,90 @@
+"""The producer stage: sends the plan's images, and their truth for the injector."""
+
+import logging
+import threading
+
+from lookback.core import times, wire
+from lookback.core.cluster import Cluster, Partition, TopicInfo
+from lookback.core.events import Mark
+from lookback.core.marks import await_manifest, read_mark
+from lookback.core.reader import Reader
+from lookback.core.sender import Sender
+from lookback.core.settings import Settings
+from lookback.core.topics import prepare_topics
+from lookback.producers.delays import Delays
+from lookback.producers.pace import Pace
+from lookback.producers.plan import Batch, Plan, make_plan
+from lookback.producers.sources import load_dataset
+
+logger = logging.getLogger(__name__)
+
+
+def run_producer(settings: Settings, stop: threading.Event) -> None:
+    """Send until the data ends or `stop` is set. A replay goes on from its last marks."""
+    plan = make_plan(load_dataset(settings.data), settings)
+    if not settings.live:
+        Delays(settings, plan.ticks)  # A mistake must show before the topics are tied to these settings.
+    cluster = Cluster(settings, stop)
+    topics = prepare_topics(cluster, "truth")
+    outputs = [topics["images"], topics["truth"]]
+    marked = [] if settings.live else [partition for topic in outputs for partition in topic.partitions]
+    sender, run = Sender(cluster), plan.manifest.hash
+
+    first_tick = 0 if settings.live else _open(cluster, sender, plan, outputs)
+    if first_tick >= plan.tick_count:
+        logger.info("The replay on %s is already complete", topics["images"].name)
+        return
+    logger.info("Sending %s images to %s", f"{len(plan.stream) - plan.bounds[first_tick]:,}", topics["images"].name)
+    pace = Pace(settings.tick_length, settings.speed or (1 if settings.live else None))
+    for batch in plan.batches(first_tick):
+        if stop.wait(pace.wait_s(batch.tick)):
+            break
+        _send(sender, settings, batch)
+        mark = wire.write_mark(batch.mark, run)
+        for topic, number in marked:
+            sender.send(topic, mark, number)
+        sender.poll()
+    sender.flush()
+    logger.info("Stopped" if stop.is_set() else "All images are sent")
+
+
+def _send(sender: Sender, settings: Settings, batch: Batch) -> None:
+    images, truth = batch.images, batch.truth
+    if settings.live:
+        now = times.now()
+        images, truth = [i._replace(time=now) for i in images], [t._replace(time=now) for t in truth]
+    images_topic, truth_topic = settings.topic("images"), settings.topic("truth")
+    for image in images:
+        sender.send(images_topic, wire.write_image(image))
+    for label in truth:
+        sender.send(truth_topic, wire.write_label(label))
+    for notice in batch.set_aside:
+        sender.send(settings.topic("rejected"), wire.write_set_aside(notice))
+        sender.flush()  # That topic has no marks, so it must not fall behind those that do.
+
+
+def _open(cluster: Cluster, sender: Sender, plan: Plan, topics: list[TopicInfo]) -> int:
+    """Open each partition that is still empty, and return the first tick that some partition may lack."""
+    ends = cluster.end_offsets([partition for topic in topics for partition in topic.partitions])
+    for topic in topics:
+        if any(ends[partition] for partition in topic.partitions):
+            await_manifest(cluster, "injector", topic, plan.manifest.identity)
+    opening = wire.write_mark(Mark(plan.ticks.origin), plan.manifest.hash, plan.manifest)
+    for (name, number), end in ends.items():
+        if not end:
+            sender.send(name, opening, number)
+    sender.flush()
+    return plan.ticks.at(min(_last_marks(cluster, plan, ends).values())) if all(ends.values()) else 0
+
+
+def _last_marks(cluster: Cluster, plan: Plan, ends: dict[Partition, int]) -> dict[Partition, int]:
+    """Marks are at most a batch apart. Where crashes have left a longer tail, starting over is still safe."""
+    reach = dict.fromkeys(ends, plan.ticks.origin)
+    tail = 4 * cluster.settings.batch + 100
+    with Reader(cluster, "injector", {partition: max(end - tail, 0) for partition, end in ends.items()}) as reader:
+        while not reader.has_reached(ends) and not cluster.stop.is_set():
+            for record in reader.poll(0.2):
+                if record.headers.get("run") and (mark := read_mark(record, plan.manifest.hash)):
+                    partition = record.topic, record.partition
+                    reach[partition] = max(reach[partition], mark.time)
+    return reach
