@@ -109,7 +109,7 @@ def _confusion(database: Database, names: list[str], many: bool) -> Chart:
     other, unanswered = len(names), len(names) + 1
     places: dict[str | None, int] = {name: place for place, name in enumerate(names)}
     counts = np.zeros((len(names), len(names) + 2))
-    for pair in database.rows(f"FROM ({_PAIRS}) WHERE list_contains($1, actual)", names):
+    for pair in database.rows(f"FROM ({_PAIRS}) WHERE list_contains($1::class_name[], actual)", names):
         answer = unanswered if pair["predicted"] is None else places.get(pair["predicted"], other)
         counts[places[pair["actual"]], answer] += pair["images"]
     kept = [place for place in range(len(names) + 2) if place < other or counts[:, place].any()]
@@ -124,7 +124,7 @@ def _confusion(database: Database, names: list[str], many: bool) -> Chart:
     )
     scope = f"the {len(names)} classes with the most mistakes" if many else "each class"
     side = min(3.2 + 0.25 * len(names), 7.5)
-    return Chart("confusion-matrix", f"The confusion matrix: how {scope} got predicted.", draw, (side + 1.5, side))
+    return Chart("confusion-matrix", f"The confusion matrix: the answers given for {scope}.", draw, (side + 1.5, side))
 
 
 def sources(database: Database, summary: dict[str, Any], curve: Curve) -> Iterator[Item]:
@@ -146,7 +146,8 @@ def sources(database: Database, summary: dict[str, Any], curve: Curve) -> Iterat
             1, round(measures.WINDOW * summary["images"] / found[busiest[-1]]["images"] / curve.window)
         )
         windows = database.rows(
-            f"FROM ({measures.windows(size, True)}) WHERE list_contains($1, source) ORDER BY start", busiest
+            f"FROM ({measures.windows(size, True)}) WHERE list_contains($1::source_name[], source) ORDER BY start",
+            busiest,
         )
         lines = []
         for name, pen in drawing.pens(busiest).items():

@@ -70,7 +70,7 @@ def over_time(axes: Axes, lines: Sequence[Line], y_title: str, y_in_seconds: boo
     axes.set(xlabel=f"Event time since the start ({x_unit})", ylabel=f"{y_title} ({y_unit})" if y_unit else y_title)
     axes.margins(x=0.01)
     axes.set_xlim(left=0)
-    axes.set_ylim(0, max(axes.get_ylim()[1], 1))
+    axes.set_ylim(0, 1.08 * max(_largest(line.y) for line in lines) / y_span or 1)
     axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,.10g}"))
     axes.grid(axis="y")
     drawing.legend(axes)

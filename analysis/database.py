@@ -3,7 +3,8 @@
 Beside a view for each table there is `scored`, which nearly every measure reads. It has one row per image:
 
     position    its place in the stream, from 0
-    tick, source, predicted, blind, model_version    as in `predictions`
+    tick, predicted, blind, model_version            as in `predictions`
+    source                                           likewise, but empty if none was given
     truth, task                                      as in `truth`
     label, delay_s                                   of the label that stands, if one does
     expired     whether it waited in vain
@@ -14,6 +15,7 @@ It starts from `predictions`, so a row that is published just before its predict
 
 import contextlib
 import glob
+import os
 import tempfile
 from collections.abc import Iterator
 from itertools import accumulate
@@ -27,20 +29,43 @@ from lookback.analysis.parts import Part, find_parts, require_readable
 from lookback.core.errors import LookbackError
 from lookback.core.tables import SCHEMAS
 
-_MEMORY_LIMIT = "1GB"
+_MEMORY_LIMIT = "1300MB"
 _MOST_THREADS = 4  # Each needs its own share of the memory limit.
 
+# Ten million rows fit in memory, and join much faster, with names as enums and ids as 64-bit hashes.
+# Among that many ids, the chance that any two share a hash is 3 in a million.
+# Left to itself, DuckDB may build its hash table from the wide side of a join.
 _JOINED = """
+CREATE TYPE class_name AS ENUM (
+    SELECT DISTINCT coalesce(name, '') FROM (
+        SELECT DISTINCT predicted FROM predictions UNION ALL SELECT DISTINCT blind FROM predictions
+        UNION ALL SELECT DISTINCT label FROM labels UNION ALL SELECT DISTINCT label FROM truth UNION ALL SELECT ''
+    ) AS names(name) ORDER BY 1
+);
+CREATE TYPE source_name AS ENUM (
+    SELECT DISTINCT source FROM predictions WHERE source IS NOT NULL UNION SELECT '' ORDER BY 1
+);
+SET disabled_optimizers = 'join_order,build_side_probe_side';
 CREATE TEMP TABLE joined AS
-WITH revised AS (SELECT id, max(revision) AS revision FROM labels WHERE revision > 0 GROUP BY id),
-standing AS (
-    SELECT id, label, delay_s FROM labels LEFT JOIN revised USING (id)
-    WHERE labels.revision = coalesce(revised.revision, 0)
+WITH images AS (
+    SELECT hash(id) AS key, position, tick, coalesce(source, '')::source_name AS source, model_version,
+        predicted::class_name AS predicted, blind::class_name AS blind
+    FROM numbered
+), truths AS (
+    SELECT hash(id) AS key, label::class_name AS truth, task::INT AS task FROM truth
+), revised AS (
+    SELECT hash(id) AS key, max(revision) AS highest FROM labels WHERE revision > 0 GROUP BY key
+), standing AS (
+    SELECT key, label, delay_s
+    FROM (SELECT hash(id) AS key, label::class_name AS label, delay_s, revision FROM labels)
+    LEFT JOIN revised USING (key) WHERE revision = coalesce(highest, 0)
+), gone AS (
+    SELECT DISTINCT hash(id) AS key FROM expired WHERE kind = 'image'
 )
-SELECT position, tick, source, predicted, blind, model_version, truth.label AS truth, task::INT AS task,
-    standing.label, delay_s, gone.id IS NOT NULL AS expired
-FROM numbered LEFT JOIN truth USING (id) LEFT JOIN standing USING (id)
-LEFT JOIN (SELECT DISTINCT id FROM expired WHERE kind = 'image') gone USING (id)
+SELECT position, tick, source, model_version, predicted, blind, truth, task, label, delay_s,
+    gone.key IS NOT NULL AS expired
+FROM images LEFT JOIN truths USING (key) LEFT JOIN standing USING (key) LEFT JOIN gone USING (key);
+RESET disabled_optimizers;
 """
 
 
@@ -70,22 +95,28 @@ class Database:
         return only
 
     def arrow(self, query: str) -> pa.Table:
-        return pa.table(self._connection.sql(query))
+        table = pa.table(self._connection.sql(query))
+        plain = [
+            field.with_type(pa.string()) if pa.types.is_dictionary(field.type) else field for field in table.schema
+        ]
+        return table.cast(pa.schema(plain))
 
 
 @contextlib.contextmanager
 def open_database(folder: Path, finished: bool) -> Iterator[Database]:
     parts = {table: find_parts(folder, table, finished) for table in SCHEMAS}
-    with tempfile.TemporaryDirectory(prefix="lookback-") as spill, duckdb.connect(config=_config(spill)) as connection:
-        connection.execute("SET enable_progress_bar = false")
-        (threads,) = connection.execute("SELECT current_setting('threads')").fetchall()[0]
-        connection.execute(f"SET threads = {min(threads, _MOST_THREADS)}")
+    with tempfile.TemporaryDirectory(prefix="lookback-") as scratch, _connect(Path(scratch, "spill")) as connection:
+        # DuckDB takes every path as a pattern, and not every name can be escaped. So it reads through a link.
+        (link := Path(scratch, "run")).symlink_to(folder.absolute())
+        linked = {
+            table: [Part(link / table / part.path.name, part.rows) for part in found] for table, found in parts.items()
+        }
         try:
-            yield Database(connection, parts)
+            yield Database(connection, linked)
         except duckdb.OutOfMemoryException as error:
             raise LookbackError(
-                f"Reading {folder} needs more temporary space than {Path(spill).parent} has. "
-                "Set TMPDIR to a folder on a larger disk."
+                f"Reading {folder} ran out of memory, or of temporary space in {Path(scratch).parent}. "
+                "Free some, or set TMPDIR to a folder on a larger disk."
             ) from error
         except (duckdb.Error, UnicodeDecodeError):
             # DuckDB does not always say which file it was reading. If all are sound, the mistake is ours.
@@ -94,18 +125,22 @@ def open_database(folder: Path, finished: bool) -> Iterator[Database]:
             raise
 
 
-def _config(spill: str) -> dict[str, Any]:
-    return {
-        "memory_limit": _MEMORY_LIMIT,
-        "temp_directory": spill,
-        "preserve_insertion_order": False,
-        "autoinstall_known_extensions": False,
-    }
+def _connect(spill: Path) -> duckdb.DuckDBPyConnection:
+    connection = duckdb.connect(
+        config={
+            "memory_limit": _MEMORY_LIMIT,
+            "temp_directory": str(spill),
+            "threads": min(os.cpu_count() or 1, _MOST_THREADS),
+            "preserve_insertion_order": False,
+            "autoinstall_known_extensions": False,
+        }
+    )
+    return connection.execute("SET enable_progress_bar = false")
 
 
 def _scan(parts: list[Part], options: str = "") -> str:
-    # DuckDB takes every path as a pattern, and would take a folder named `label=cat` as a column.
-    paths = ", ".join(_quoted(glob.escape(str(part.path.absolute()))) for part in parts)
+    # DuckDB guesses a table's size from the first file, so empty parts are left out.
+    paths = ", ".join(_quoted(glob.escape(str(part.path))) for part in [part for part in parts if part.rows] or parts)
     return f"read_parquet([{paths}], hive_partitioning = false{options})"
 
 

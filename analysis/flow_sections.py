@@ -112,8 +112,10 @@ def past_tasks(curve: Curve) -> Iterator[Item]:
 
 
 def inputs(database: Database, summary: dict[str, Any]) -> Iterator[Item]:
-    rows = [{"input": kind, "end": end, "count": count} for kind, end, count in _ends(database, summary)]
-    caption = "Where every input ended. An example is a labeled image, on its way to an update."
+    rows: list[dict[str, Any]] = [
+        {"input": kind, "end": end, "count": count} for kind, end, count in _ends(database, summary)
+    ]
+    caption = "An example is a labeled image, on its way to an update."
     if drawn := [row for row in rows if row["count"]]:
         draw = partial(
             charts.bars,
@@ -147,7 +149,7 @@ def _ends(database: Database, summary: dict[str, Any]) -> list[tuple[str, str, i
         ("Examples", "still in the pool", found["pooled"]),
         (
             "Examples",
-            "other, as after the last image",
+            "labeled too late to learn, or other",
             max(labeled - found["trained"] - summary["evicted"] - found["pooled"], 0),
         ),
     ]

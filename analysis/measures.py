@@ -1,4 +1,7 @@
-"""The measures of the stream, each as a query over `scored`. A missing prediction counts as wrong."""
+"""The measures of the stream, each as a query over `scored`. A missing prediction counts as wrong.
+
+Means are taken over decimals, whose sum is the same in any order, so that equal runs get equal summaries.
+"""
 
 import math
 
@@ -6,32 +9,31 @@ WINDOW = 128
 """Images in a window of accuracy, as in the paper."""
 
 _MOST_WINDOWS = 1000
-_SOURCE = "coalesce(source, '') AS source"
 
 
 def _accuracy(answer: str, against: str) -> str:
-    return f"avg(({answer} IS NOT DISTINCT FROM {against})::INT) FILTER ({against} IS NOT NULL)"
+    return f"count(nullif({answer} = {against}, false)) / nullif(count({against}), 0)"
 
 
 def totals(by_source: bool = False) -> str:
     """Counts and accuracies: one row, or one for each source."""
-    source = f"{_SOURCE}," if by_source else ""
+    source = "source," if by_source else ""
     return f"""
         SELECT {source} count(*) AS images, count(label) AS labeled,
             count(*) FILTER (label IS NULL AND NOT expired) AS waiting,
             {_accuracy("predicted", "truth")} AS online_accuracy,
             {_accuracy("predicted", "label")} AS observed_accuracy,
             {_accuracy("blind", "actual")} AS blind_accuracy,
-            avg(delay_s) FILTER (label IS NOT NULL) AS mean_delay_s
+            avg(delay_s::DECIMAL(18, 6)) FILTER (label IS NOT NULL) AS mean_delay_s
         FROM scored {"GROUP BY 1 ORDER BY 1" if by_source else ""}
     """
 
 
 def balanced_accuracy(by_source: bool = False) -> str:
     """The mean recall of the classes that occur."""
-    source, key = (f"{_SOURCE},", "source,") if by_source else ("", "")
+    source = "source," if by_source else ""
     return f"""
-        SELECT {key} avg(recall) AS balanced_accuracy FROM (
+        SELECT {source} avg(recall::DECIMAL(18, 17)) AS balanced_accuracy FROM (
             SELECT {source} actual, {_accuracy("predicted", "actual")} AS recall
             FROM scored WHERE actual IS NOT NULL GROUP BY ALL
         ) GROUP BY ALL
@@ -40,20 +42,20 @@ def balanced_accuracy(by_source: bool = False) -> str:
 
 def per_class(by_source: bool = False) -> str:
     """Precision and recall, among the images whose class is known."""
-    source, key = (f"{_SOURCE},", "source,") if by_source else ("", "")
+    source = "source," if by_source else ""
     return f"""
         WITH pairs AS (
             SELECT {source} actual, predicted, count(*) AS n FROM scored WHERE actual IS NOT NULL GROUP BY ALL
         ), shown AS (
-            SELECT {key} actual AS label, sum(n) AS images, sum(n) FILTER (actual = predicted) AS correct
+            SELECT {source} actual AS label, sum(n) AS images, sum(n) FILTER (actual = predicted) AS correct
             FROM pairs GROUP BY ALL
         ), answered AS (
-            SELECT {key} predicted AS label, sum(n) AS predicted FROM pairs WHERE predicted IS NOT NULL GROUP BY ALL
+            SELECT {source} predicted AS label, sum(n) AS predicted FROM pairs WHERE predicted IS NOT NULL GROUP BY ALL
         )
-        SELECT {key} label, coalesce(images, 0)::BIGINT AS images, coalesce(predicted, 0)::BIGINT AS predicted,
+        SELECT {source} label, coalesce(images, 0)::BIGINT AS images, coalesce(predicted, 0)::BIGINT AS predicted,
             coalesce(correct, 0)::BIGINT AS correct, coalesce(correct, 0) / predicted AS precision,
             coalesce(correct, 0) / images AS recall
-        FROM shown FULL JOIN answered USING ({key} label) ORDER BY {key} try_cast(label AS BIGINT), label
+        FROM shown FULL JOIN answered USING ({source} label) ORDER BY {source} try_cast(label::TEXT AS BIGINT), label
     """
 
 
@@ -68,14 +70,14 @@ def window_size(images: int) -> int:
 
 def windows(size: int, by_source: bool = False) -> str:
     """Accuracy in consecutive windows of the stream. Sources share the stream's windows, so their curves line up."""
-    source, key = (f"{_SOURCE},", "source,") if by_source else ("", "")
+    source = "source," if by_source else ""
     return f"""
         SELECT {source} position // {size} * {size} AS start, count(*) AS images, count(label) AS labeled,
             max(tick) AS tick, max(model_version) AS updates,
             {_accuracy("predicted", "actual")} AS accuracy,
             {_accuracy("predicted", "label")} AS observed_accuracy,
             {_accuracy("blind", "actual")} AS blind_accuracy
-        FROM scored GROUP BY ALL ORDER BY {key} start
+        FROM scored GROUP BY ALL ORDER BY {source} start
     """
 
 

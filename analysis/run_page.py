@@ -47,7 +47,7 @@ def report_run(run: Run, title: str) -> RunReport:
 
 def flat_settings(settings: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
     """Each setting that has a value, by its dotted name, as text."""
-    flat = {}
+    flat: dict[str, str] = {}
     for key, value in settings.items():
         if isinstance(value, Mapping):
             flat |= flat_settings(value, f"{prefix}{key}.")

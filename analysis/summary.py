@@ -31,7 +31,7 @@ def summarize(database: Database, finished: bool) -> dict[str, Any]:
 
 
 def _by_source(database: Database) -> dict[str, dict[str, Any]]:
-    if not database.rows("SELECT 1 FROM scored WHERE source IS NOT NULL LIMIT 1"):
+    if not database.rows("SELECT 1 FROM scored WHERE source <> '' LIMIT 1"):
         return {}
     balanced = {row["source"]: row["balanced_accuracy"] for row in database.rows(measures.balanced_accuracy(True))}
     sources = {row.pop("source"): row for row in database.rows(measures.totals(True))}

@@ -22,7 +22,7 @@ def select(folder: Path, conditions: Sequence[str]) -> Selection:
     """Keep the cells that have, for each setting named, one of the values named."""
     sweep = Sweep(folder)
     every = {axis: list(dict.fromkeys(as_text(cell.values[axis]) for cell in sweep.cells)) for axis in sweep.axes}
-    listed = next((cell["values"] for cell in read_cells(folder)), {})
+    listed: dict[str, object] = next((cell["values"] for cell in read_cells(folder)), {})
     fixed = {axis: as_text(value) for axis, value in listed.items() if axis not in every}
     seeds = list(dict.fromkeys(str(cell.seed) for cell in sweep.cells))
     choices = every | {axis: [value] for axis, value in fixed.items()} | {"seed": seeds}

@@ -105,7 +105,7 @@ class _SweepPage:
         if not self._axis or len(self._names) < 2 or not self._done:
             return
         yield "Runs with one seed are compared pair by pair. An interval that leaves out zero is unlikely to be chance."
-        columns = [*self._axis_columns(), Column("baseline", "Less"), Column("pairs", "Pairs", "count")]
+        columns = [*self._axis_columns(), Column("baseline", "Baseline"), Column("pairs", "Pairs", "count")]
         columns += [
             Column(key, title, "difference")
             for key, title in (("difference", "Points"), ("low", "95% from"), ("high", "to"))
@@ -114,7 +114,7 @@ class _SweepPage:
             rows = self._with_text_axes(self._sweep.paired(measure, self._axis, self._baseline).to_pylist())
             if any(row["pairs"] for row in rows):
                 stem = f"paired-{measure.replace('_', '-')}"
-                yield Table(stem, f"Differences in {name}, in percentage points.", columns, rows, _MOST_ROWS)
+                yield Table(stem, f"Difference from the baseline in {name}, in points.", columns, rows, _MOST_ROWS)
 
     def _failures(self) -> Iterator[Item]:
         if failed := [cell for cell in self._sweep.cells if cell.status == "failed"]:
@@ -147,7 +147,10 @@ class _SweepPage:
         for panel in list(self._panels)[:_MOST_ANSWERS]:
             rows = [row for row in means if self._panel(row) == panel and row["mean"] is not None]
             if rows:
-                verdict = self._verdict(panel, sorted(rows, key=lambda row: -row["mean"]))
+                rows.sort(key=lambda row: -row["mean"])
+                verdict = self._verdict(panel, rows)
+                if (blind := rows[0].get("blind_accuracy")) is not None and blind >= rows[0]["mean"]:
+                    verdict += f" Nothing here beats the blind baseline's {percent(blind)}."
                 yield f"{title}: {verdict}" if (title := self._title(panel)) else verdict
         if len(self._panels) > _MOST_ANSWERS:
             yield f"The table has {counted(len(self._panels) - _MOST_ANSWERS, 'more combination')}."

@@ -1,0 +1,112 @@
+"""Time `lookback report` on a made-up run of ten million predictions, beside a plain DuckDB scan of the same files.
+
+The run is a hard one: ids are 32 random hex digits, and it has 1,000 classes, 5,000 sources and corrected labels.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import duckdb
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from lookback.core.run_file import write_run_file
+from lookback.core.settings import Settings
+from lookback.core.tables import SCHEMAS
+
+BATCH, CLASSES, SOURCES, TASKS = 32, 1000, 5000, 10
+PART = 64_000
+"""Images per part: about what a fast learner writes between two checkpoints."""
+
+_IMAGES = f"""
+CREATE OR REPLACE TABLE images AS
+SELECT i, md5(i::TEXT) AS id, i // {BATCH} AS tick, to_timestamp(tick / 10) AS time, i * {TASKS} // $total AS task,
+    'class-' || task * {CLASSES // TASKS} + hash(i, 1) % {CLASSES // TASKS} AS label,
+    'class-' || hash(i, 2) % {CLASSES} AS wrong, hash(i, 3) % 1000 / 1000 AS luck,
+    exp(hash(i, 4) % 1000 / 200 + hash(i, 5) % 1000 / 200) AS delay_s, i * {TASKS} % $total / $total AS progress
+FROM range($start, $stop) AS numbers(i)
+"""
+_TABLES = {
+    "predictions": f"""
+        SELECT id, tick, time, 'camera-' || hash(i, 6) % {SOURCES},
+            if(luck < 0.3 + 0.6 * progress ** 0.3, label, wrong), luck, tick, wrong FROM images""",
+    "truth": "SELECT id, label, task FROM images",
+    "labels": """
+        SELECT id, tick, time, if(i % 100 = 1, wrong, label), delay_s, luck, 0 FROM images WHERE i % 50 > 0
+        UNION ALL SELECT id, tick, time, label, delay_s, luck, 1 FROM images WHERE i % 100 = 1""",
+    "expired": "SELECT id, 'image', time FROM images WHERE i % 100 = 0",
+    "updates": f"SELECT tick, tick + 1, luck, 4096, delay_s, {BATCH}, {BATCH} FROM images WHERE i % {BATCH} = 0",
+    "metrics": f"""
+        SELECT tick, time, 320, 314, luck, delay_s, 10, 1.0, 4064, delay_s, 0, 0, 0
+        FROM images WHERE i % {BATCH * 10} = 0""",
+}
+_HOLDOUT = f"""
+SELECT (ended + 1) * $total // {TASKS * BATCH} - 1, label // {CLASSES // TASKS} AS task, 'class-' || label,
+    if(task > ended, 0, 45 - 3 * (ended - task)), 50, 47, ended, true
+FROM range({TASKS}) AS ends(ended), range({CLASSES}) AS labels(label)
+"""
+_SCAN = """
+import duckdb, sys
+duckdb.sql("SET enable_progress_bar = false")
+for table in ("predictions", "truth", "labels"):
+    duckdb.read_parquet(f"{sys.argv[1]}/{table}/*.parquet").aggregate("max(hash(COLUMNS(*)))").fetchall()
+"""
+
+
+def synthesize(folder: Path, predictions: int) -> None:
+    def write(table: str, number: int, rows: pa.Table) -> None:
+        (folder / table).mkdir(parents=True, exist_ok=True)
+        rows = rows.rename_columns(SCHEMAS[table].names).cast(SCHEMAS[table])
+        pq.write_table(rows, folder / table / f"part-{number:08d}.parquet", compression="zstd")
+
+    for table, schema in SCHEMAS.items():
+        write(table, 0, schema.empty_table())
+    with duckdb.connect() as database:
+        for number, start in enumerate(range(0, predictions, PART), 1):
+            database.execute(_IMAGES, {"start": start, "stop": min(start + PART, predictions), "total": predictions})
+            for table, query in _TABLES.items():
+                write(table, number, pa.table(database.sql(query)))
+        write("holdout", 1, pa.table(database.sql(_HOLDOUT, params={"total": predictions})))
+    write_run_file(folder, {"finished": True, "settings": Settings(data="made up", order="tasks").without_secrets()})
+
+
+def measure(name: str, *arguments: str | Path) -> float:
+    """Run Python in a process of its own, print what it took, and return the seconds."""
+    started = time.perf_counter()
+    with subprocess.Popen([sys.executable, *arguments], stdout=subprocess.DEVNULL) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    seconds = time.perf_counter() - started
+    if status:
+        sys.exit(f"{name} failed.")
+    peak_mb = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+    print(f"{name:<18}{seconds:6.1f} s {usage.ru_utime + usage.ru_stime:6.1f} s of CPU {peak_mb:7,.0f} MB at most")
+    return seconds
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--predictions", type=int, default=10_000_000)
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the run and its report here, and reuse the run")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = options.keep or Path(scratch)
+        run, page = folder / f"run-{options.predictions}", folder / "report.html"
+        if not (run / "run.json").exists():
+            with ProcessPoolExecutor(1) as apart:  # A child's peak memory starts from its parent's.
+                apart.submit(synthesize, run, options.predictions).result()
+        parquet_mb = sum(part.stat().st_size for part in run.glob("*/*.parquet")) / 1e6
+        print(f"{options.predictions:,} predictions, {parquet_mb:,.0f} MB of Parquet, {os.cpu_count()} cores")
+        scan_s = measure("DuckDB scan", "-c", _SCAN, run)
+        measure("lookback summary", "-m", "lookback", "summary", run)
+        report_s = measure("lookback report", "-m", "lookback", "report", run, "--out", page)
+        print(f"The report took {report_s / scan_s:.1f} times the scan, and is {page.stat().st_size / 1e6:.2f} MB.")
+
+
+if __name__ == "__main__":
+    main()
