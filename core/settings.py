@@ -211,6 +211,11 @@ class Settings(_Section):
     output: OutputSettings = OutputSettings()
     kafka: KafkaSettings = KafkaSettings()
 
+    @field_validator("data", mode="before")
+    @classmethod
+    def _path_as_text(cls, data: Any) -> Any:
+        return str(data) if isinstance(data, Path) else data
+
     @field_validator("tick")
     @classmethod
     def _has_unit(cls, tick: str) -> str:

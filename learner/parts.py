@@ -34,6 +34,7 @@ def publish(folder: Path, names: Iterable[str]) -> None:
         if (staged := staged_path(folder, name)).exists():
             (folder / name).parent.mkdir(exist_ok=True)
             staged.replace(folder / name)
+            sync_folder((folder / name).parent)
 
 
 def discard_staged(folder: Path) -> None:

@@ -17,6 +17,7 @@ from lookback.core.errors import LookbackError
 from lookback.core.identity import LIVE_CHANGES, Identity, require_same
 from lookback.core.run_file import FORMAT, RUN_FILE, read_run_file, require_known_format, write_run_file
 from lookback.core.settings import Settings
+from lookback.core.tables import SCHEMAS
 from lookback.learner import parts
 from lookback.learner.ledger import Ledger
 
@@ -24,7 +25,8 @@ CHECKPOINT = "checkpoint.sqlite"
 _LIBRARIES = ("lookback-stream", "torch", "numpy", "pillow", "pyarrow", "confluent-kafka", "faust-streaming")
 _SCHEMA = (
     "CREATE TABLE IF NOT EXISTS checkpoint (id INTEGER PRIMARY KEY, number INTEGER, state TEXT, arrays BLOB)",
-    "CREATE TABLE IF NOT EXISTS parts (name TEXT PRIMARY KEY, checkpoint INTEGER, rows INTEGER)",
+    "CREATE TABLE IF NOT EXISTS parts (name TEXT PRIMARY KEY, rows INTEGER)",
+    "CREATE TABLE IF NOT EXISTS merged_parts (name TEXT PRIMARY KEY)",
 )
 
 
@@ -57,18 +59,25 @@ class Store:
 
         self.ledger.write()
         self.database.execute("INSERT OR REPLACE INTO checkpoint VALUES (1, ?, ?, ?)", (number, *state))
-        self.database.executemany(
-            "INSERT INTO parts VALUES (?, ?, ?)",
-            [(name, number, len(table)) for name, table in named.items()],
-        )
-        self.database.commit()
+        self.replace_parts([], {name: len(table) for name, table in named.items()})
         self._number = number
 
         parts.publish(self.folder, named)
 
+    def listed_parts(self) -> dict[str, int]:
+        """The committed parts in order, with their numbers of rows."""
+        return dict(self.database.execute("SELECT name, rows FROM parts ORDER BY name"))
+
+    def replace_parts(self, old: list[str], new: dict[str, int]) -> None:
+        """Commit the open transaction with this change to the list of parts."""
+        self.database.executemany("DELETE FROM parts WHERE name = ?", zip(old))
+        self.database.executemany("INSERT INTO merged_parts VALUES (?)", zip(old))
+        self.database.executemany("INSERT INTO parts VALUES (?, ?)", new.items())
+        self.database.commit()
+
     def recover(self) -> None:
         """Finish what a crash interrupted, and check that the tables are as the checkpoint says."""
-        listed = {name for (name,) in self.database.execute("SELECT name FROM parts")}
+        listed = set(self.listed_parts())
         found = {str(path.relative_to(self.folder)) for path in self.folder.glob("*/part-*.parquet")}
         missing = sorted(name for name in listed - found if not parts.staged_path(self.folder, name).exists())
         if missing:
@@ -76,12 +85,18 @@ class Store:
                 f"{self.folder / missing[0]} is missing, and the checkpoint counts on it. "
                 "Restore it from a copy, or start a new run with another --out."
             )
-        if not self._number and any(not name.endswith(parts.part_name("", 0)) for name in found):
+        merged = [name for (name,) in self.database.execute("SELECT name FROM merged_parts")]
+        if unknown := sorted(found - listed - {*merged, *(parts.part_name(table, 0) for table in SCHEMAS)}):
             raise LookbackError(
-                f"{self.folder} has results, but its {CHECKPOINT} is missing or empty, so the run cannot go on. "
-                "Restore that file from a copy, or start a new run with another --out."
+                f"{self.folder / unknown[0]} is not known to {CHECKPOINT}, which must be missing or older than the "
+                "tables. Restore both from one copy, or start a new run with another --out."
             )
+        # Merged parts go before their replacements come: a reader may then miss rows, but never sees one twice.
+        for name in merged:
+            (self.folder / name).unlink(missing_ok=True)
         parts.publish(self.folder, listed - found)
+        self.database.execute("DELETE FROM merged_parts")
+        self.database.commit()
         parts.discard_staged(self.folder)
         parts.create_tables(self.folder)
 

@@ -195,6 +195,15 @@ def broker(
         serve(out, port, stop_on_signals())
 
 
+@app.command()
+def compact(run: Annotated[Path, typer.Argument(help="The folder of a stopped run.")]) -> None:
+    """Merge a run's small Parquet parts. The run can go on afterwards."""
+    from lookback.learner import compaction
+
+    before, after = compaction.compact(run)
+    typer.echo(f"{run}: {before:,} parts are now {after:,}.")
+
+
 app.add_typer(_offline_commands.commands)
 app.add_typer(_sweep_command.commands)
 

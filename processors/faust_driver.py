@@ -115,10 +115,10 @@ class _Thread(driver.AIOKafkaConsumerThread):
         """Whether the group took them. It refuses those of a worker that has lost its partitions."""
         if assignment is not self._assignment():
             return False
+        # confluent-kafka reads a note back as a C string, past its end unless it closes with a NUL as its own do.
+        noted = {TopicPartition(*p): OffsetAndMetadata(offset, note + "\0") for p, (offset, note) in offsets.items()}
         try:
-            await self._ensure_consumer().commit(
-                {TopicPartition(*p): OffsetAndMetadata(*c) for p, c in offsets.items()}
-            )
+            await self._ensure_consumer().commit(noted)
         except AuthenticationFailedError:
             raise
         except KafkaError as error:
@@ -153,7 +153,7 @@ class Member:
         """Whether we have any partition. None until the group has let us in."""
         self._handled = handled = asyncio.Event()
         handled.set()
-        self._app = app = faust.App(
+        app: Any = faust.App(
             settings.group("join"),
             broker=[f"kafka://{server}" for server in str(settings.broker).split(",")],
             datadir=folder,
@@ -168,6 +168,7 @@ class Member:
             stream_recovery_delay=0,
             stream_wait_empty=False,
         )
+        self._app = app
         app.boot_strategy.enable_kafka_producer = False
 
         class Consumer(driver.Consumer):
@@ -189,13 +190,9 @@ class Member:
 
         app.transport.Consumer = Consumer
 
-        @app.on_partitions_assigned.connect
         async def note_assignment(app: Any, assigned: set[Any], **_: Any) -> None:
             self.assigned = bool(assigned)
 
-        inputs = app.topic(*(settings.topic(topic) for topic in ("images", "labels", "rerouted")), acks=False)
-
-        @app.agent(inputs)
         async def join(stream: Any) -> None:
             events: AsyncIterable[Any] = stream.events()
             async for event in events:
@@ -207,6 +204,9 @@ class Member:
                 else:
                     handled.set()
 
+        app.on_partitions_assigned.connect(note_assignment)
+        app.agent(app.topic(*(settings.topic(topic) for topic in ("images", "labels", "rerouted")), acks=False))(join)
+
     def start(self) -> None:
         def ended(task: asyncio.Task[None]) -> None:
             self.failure = self.failure or (None if task.cancelled() else task.exception())
@@ -216,12 +216,11 @@ class Member:
 
     def check(self) -> None:
         """Raise whatever has stopped the agent or Faust."""
-        app: Any = self._app
-        if self.failure or app.crashed or app.should_stop:
-            raise self.failure or app.crash_reason or RuntimeError("Faust has stopped")
+        if self.failure or self._app.crashed or self._app.should_stop:
+            raise self.failure or self._app.crash_reason or RuntimeError("Faust has stopped")
 
     async def commit(self, assignment: Any, offsets: dict[Partition, Committed]) -> bool:
-        thread: Any = self._app.consumer._thread  # type: ignore[attr-defined]
+        thread = self._app.consumer._thread
         return bool(await thread.call_thread(thread.commit_offsets, assignment, offsets))
 
 
