@@ -1,0 +1,25 @@
+FROM python:3.11-slim
+
+# PyTorch's CPU wheels spare 5 GB. Pass an empty TORCH_INDEX to take the ordinary ones.
+ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
+ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=ignore PYTHONUNBUFFERED=1
+WORKDIR /src
+
+# Libraries first, so that a change to Lookback does not install them again.
+COPY constraints.txt .
+RUN pip install --constraint constraints.txt ${TORCH_INDEX:+--index-url $TORCH_INDEX} torch torchvision
+COPY pyproject.toml .
+RUN python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['dependencies'], sep='\n')" \
+        > /tmp/requirements.txt \
+    && pip install --constraint constraints.txt --requirement /tmp/requirements.txt
+
+COPY . .
+RUN pip install --no-deps . \
+    && install --mode 755 docker/as-owner /usr/local/bin \
+    && useradd --uid 1000 --create-home lookback \
+    && install --directory --mode 1777 /runs /cache
+
+ENV XDG_CACHE_HOME=/cache
+WORKDIR /
+USER lookback
+ENTRYPOINT ["lookback"]

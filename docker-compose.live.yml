@@ -1,0 +1,23 @@
+# A live run: only Kafka, the join and the learner, for your own producers on 127.0.0.1:9092.
+#   docker compose -f docker-compose.yml -f docker-compose.live.yml up
+
+x-live: &live
+  environment:
+    LOOKBACK_LIVE: "true"
+    LOOKBACK_NAME: ${LOOKBACK_NAME:-live}
+    LOOKBACK_OUT: /runs/${LOOKBACK_NAME:-live}
+  restart: unless-stopped
+
+services:
+  kafka:
+    restart: unless-stopped
+  producer:
+    <<: *live
+    profiles: [simulate]
+  injector:
+    <<: *live
+    profiles: [simulate]
+  join:
+    <<: *live
+  learner:
+    <<: *live

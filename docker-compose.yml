@@ -1,0 +1,95 @@
+# `docker compose up` replays the bundled sample and leaves the run in ./runs/lookback.
+# docs/compose.md says how to change the settings, use your own data, or go live.
+
+x-stage: &stage
+  build:
+    context: .
+    args:
+      TORCH_INDEX: ${TORCH_INDEX-https://download.pytorch.org/whl/cpu}
+  env_file:
+    - path: .env
+      required: false
+  environment:
+    LOOKBACK_BROKER: kafka:19092
+    LOOKBACK_NAME: ${LOOKBACK_NAME:-lookback}
+    LOOKBACK_OUT: /runs/${LOOKBACK_NAME:-lookback}
+    LOOKBACK_KAFKA__CONNECT_TIMEOUT: 5m
+    # Taken from your shell if it sets them. Any other setting can go in .env.
+    LOOKBACK_PRESET:
+    LOOKBACK_DATA:
+    LOOKBACK_ORDER:
+    LOOKBACK_DELAY:
+    LOOKBACK_STRATEGY:
+    LOOKBACK_BUDGET:
+    LOOKBACK_SEED:
+    LOOKBACK_SPEED:
+    LOOKBACK_PARTITIONS:
+  depends_on:
+    kafka:
+      condition: service_healthy
+  restart: on-failure:5
+  stop_grace_period: 30s
+
+services:
+  kafka:
+    image: apache/kafka:4.3.1
+    ports:
+      - 127.0.0.1:${KAFKA_PORT:-9092}:9092
+    environment:
+      # The image drops all of its defaults once any setting is given.
+      KAFKA_NODE_ID: 1
+      KAFKA_PROCESS_ROLES: broker,controller
+      KAFKA_LISTENERS: STAGES://:19092,HOST://:9092,CONTROLLER://localhost:9093
+      KAFKA_ADVERTISED_LISTENERS: STAGES://kafka:19092,HOST://127.0.0.1:${KAFKA_PORT:-9092}
+      KAFKA_LISTENER_SECURITY_PROTOCOL_MAP: STAGES:PLAINTEXT,HOST:PLAINTEXT,CONTROLLER:PLAINTEXT
+      KAFKA_INTER_BROKER_LISTENER_NAME: STAGES
+      KAFKA_CONTROLLER_LISTENER_NAMES: CONTROLLER
+      KAFKA_CONTROLLER_QUORUM_VOTERS: 1@localhost:9093
+      KAFKA_LOG_DIRS: /var/lib/kafka/data
+      KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: 1
+      KAFKA_OFFSETS_TOPIC_NUM_PARTITIONS: 1
+      KAFKA_OFFSETS_RETENTION_MINUTES: 525600
+      KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR: 1
+      KAFKA_TRANSACTION_STATE_LOG_MIN_ISR: 1
+      KAFKA_GROUP_INITIAL_REBALANCE_DELAY_MS: 0
+      # For a topic that a client makes by writing to it before Lookback has started.
+      KAFKA_NUM_PARTITIONS: 4
+      KAFKA_LOG_RETENTION_HOURS: 672
+      KAFKA_MESSAGE_MAX_BYTES: 22020096
+    healthcheck:
+      # Kafka opens this port only once it can serve. Its own tools would start a JVM for every check.
+      test: ["CMD", "bash", "-c", "exec 3<>/dev/tcp/localhost/19092"]
+      interval: 2s
+      timeout: 5s
+      retries: 5
+      start_period: 2m
+    volumes:
+      - kafka:/var/lib/kafka/data
+    restart: on-failure:5
+
+  producer:
+    <<: *stage
+    command: produce
+    volumes:
+      - ${DATA_DIR:-./producers/sample}:/data:ro
+
+  injector:
+    <<: *stage
+    command: inject
+
+  join:
+    <<: *stage
+    command: join
+
+  learner:
+    <<: *stage
+    # It starts as root only to become the owner of ./runs.
+    user: root
+    entrypoint: [as-owner, /runs, lookback]
+    command: learn
+    volumes:
+      - ./runs:/runs
+      - ${DATA_DIR:-./producers/sample}:/data:ro
+
+volumes:
+  kafka:
