@@ -110,6 +110,8 @@ def _answer(rows: Sequence[dict[str, Any]]) -> Iterator[str]:
     (best, leader), *others = sorted(scored, key=lambda pair: -pair[0])
     rest = ", ".join(f"{name} has {percent(share)}" for share, name in others[:3])
     yield f"{leader} is the most accurate on arrival, at {percent(best)}{'; ' if rest else ''}{rest}."
+    if all(share <= row["blind_accuracy"] for row in rows if (share := stream_accuracy(row)) is not None):
+        yield "None of them beats the blind baseline, which never looks at an image."
     if held := [row for row in rows if row["final_accuracy"] is not None]:
         row = max(held, key=lambda row: row["final_accuracy"])
         yield f"On the holdout set {row['run']} ends highest, at {percent(row['final_accuracy'])}."

@@ -119,5 +119,5 @@ def _reference(summary: dict[str, Any], settings: dict[str, str]) -> Iterator[Ta
     names += [name for name in settings if name not in main and not name.startswith("kafka.")]
     rows = [{"setting": name, "value": settings[name]} for name in names]
     columns = [Column("setting", "Setting"), Column("value", "Value")]
-    yield Table("settings", "The main settings; run.json has them all.", columns, rows, shown=len(main))
+    yield Table("settings", "The main settings come first.", columns, rows, shown=len(main))
     yield Table("summary", "The summary.", [MEASURES[key] for key in MEASURES if key in summary], [summary], shown=0)
