@@ -5,7 +5,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --constraint constraints.txt
 STAGES := analysis core learner processors producers
 
-.PHONY: setup demo test lint format compose-test constraints
+.PHONY: setup demo test lint format chaos compose-test constraints
 
 setup: .venv/.installed
 
@@ -39,8 +39,12 @@ build/tree:
 	@rm -rf $@ && mkdir -p $@/lookback
 	@ln -s $(addprefix ../../../,$(wildcard lookback/*.py) $(STAGES)) $@/lookback
 
+SEED ?= 1
+chaos: setup
+	$(BIN)/python -m tests.chaos --seed $(SEED)
+
 compose-test:
-	TORCH_INDEX=$(TORCH_INDEX) sh tests/compose-test.sh
+	sh tests/compose-test.sh
 
 constraints: setup
 	$(BIN)/uv pip compile --quiet --upgrade --universal --python-version 3.11 --extra dev --no-header --no-annotate \

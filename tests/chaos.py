@@ -1,0 +1,254 @@
+"""Seeded faults on real Kafka, checked by the auditor: `make chaos`, or `python -m tests.chaos --help`.
+
+The seed fixes which faults come in which order and after which pause. Where in its work each one catches a
+stage is up to the machine.
+"""
+
+import argparse
+import json
+import random
+import shutil
+import signal
+import sys
+import tempfile
+import threading
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+from confluent_kafka import Producer
+
+from lookback._broker import Broker, free_port
+from tests.audit import Sent, audit, differences, poll_folder, read_topic
+from tests.stages import Stages, running, three_brokers
+from tests.support import picture, rows, run_embedded, write_idx
+
+SESSION_S = 4
+PAUSE_S = (0.2, 2.0)
+KAFKA = {"kafka.session_timeout": f"{SESSION_S}s", "kafka.connect_timeout": "5m"}
+
+
+def say(text):
+    print(time.strftime("%H:%M:%S"), text, flush=True)
+
+
+class Faults:
+    def __init__(self, stages, broker, seed):
+        self.stages, self.broker, self.rng = stages, broker, random.Random(seed)
+        self.kills = 0
+
+    def strike(self, kills):
+        """Random kills, with each of the larger faults at its place among them."""
+        larger = [self.grow, self.pause_a_worker, self.kill_the_broker, self.wipe_a_disk, self.shrink]
+        places = {round(kills * (step + 0.5) / len(larger)): fault for step, fault in enumerate(larger)}
+        assert len(places) == len(larger)
+        turns = []
+        while self.kills < kills:
+            if fault := places.pop(self.kills, None):
+                say(f"after {self.kills} kills: {fault.__name__.replace('_', ' ')}")
+                fault()
+            time.sleep(self.rng.uniform(*PAUSE_S))
+            turns = [stage for stage in turns if stage in self.stages.processes]
+            turns = turns or self.rng.sample(sorted(self.stages.processes), len(self.stages.processes))
+            stage = turns.pop()
+            assert self.stages.kill(stage), f"{stage} had ended before its kill:\n{self.stages.log(stage)}"
+            self.kills += 1
+            self.stages.start(stage)
+        assert not places
+
+    def grow(self):
+        self.stages.start("join#2", "join#3")
+        for stage in ("join#2", "join#3"):
+            self.stages.await_log(stage, "Joining partitions")
+
+    def shrink(self):
+        self.stages.kill("join#2")
+        self.stages.kill("join#3")
+
+    def pause_a_worker(self):
+        def rebalances():
+            return sum(self.stages.log(stage).count("Joining partitions") for stage in ("join#2", "join#3"))
+
+        time.sleep(3)  # For all three to be at work.
+        self.stages.processes["join"].send_signal(signal.SIGSTOP)
+        before = rebalances()
+        time.sleep(SESSION_S + 1)
+        self.stages.await_(lambda: rebalances() > before, "the others to take over")
+        time.sleep(1)
+        self.stages.processes["join"].send_signal(signal.SIGCONT)
+        time.sleep(2)  # For it to write what it still believes.
+
+    def kill_the_broker(self):
+        self.broker.process.kill()
+        self.broker.process.wait()
+        time.sleep(2)
+        self.broker.start()
+        self.broker.wait_until_ready(threading.Event())
+
+    def wipe_a_disk(self):
+        self.stages.kill("join")
+        shutil.rmtree(self.stages.disk("join"))
+        self.stages.start("join")
+
+
+@contextmanager
+def polled(folder):
+    """Reads the run folder throughout, and fails at the end if it ever met a broken file or a doubled row."""
+    done, results = threading.Event(), []
+
+    def poll():
+        while not done.wait(0.5):
+            try:
+                results.append(poll_folder(folder))
+            except Exception as error:
+                results.append(error)
+
+    thread = threading.Thread(target=poll)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+    assert results
+    assert not any(results), [result for result in results if result]
+    say(f"{len(results)} reads of the run folder met no broken file and no doubled row")
+
+
+class Client(threading.Thread):
+    """An outside producer with librdkafka's own partitioner. Every other label goes by way of the injector."""
+
+    def __init__(self, stages, per_s=100):
+        super().__init__(daemon=True)
+        self.sent, self.errors, self.done = {}, [], threading.Event()
+        self._name, self._per_s = stages.name, per_s
+        self._producer = Producer({"bootstrap.servers": stages.address, "enable.idempotence": True, "log_level": 0})
+
+    def run(self):
+        lag = 3 * self._per_s
+        while not self.done.wait(1 / self._per_s):
+            number = len(self.sent)
+            self.sent[str(number)] = Sent(picture(number, number % 6), str(number % 6))
+            self._send("images", number, self.sent[str(number)].data)
+            if number >= lag:
+                self._label(number - lag)
+        for number in range(max(len(self.sent) - lag, 0), len(self.sent)):
+            self._label(number)
+        self.errors.append(self._producer.flush(120))
+
+    def _label(self, number):
+        self._send("truth" if number % 2 else "labels", number, json.dumps({"label": number % 6}))
+
+    def _send(self, topic, number, value):
+        self._producer.produce(
+            f"{self._name}.{topic}", value, str(number), on_delivery=lambda e, _: self.errors.append(e)
+        )
+        self._producer.poll(0)
+
+
+@contextmanager
+def live_stream(stages):
+    """A live run under load. On leaving, the stream ends, the run catches up, and the auditor looks."""
+    client = Client(stages)
+    with stages, polled(stages.out):
+        stages.start("learn", "join", "inject")
+        stages.await_log("inject", "Delaying labels")
+        client.start()
+        try:
+            stages.await_rows("labels", 1)
+            yield
+        finally:
+            client.done.set()
+            client.join()
+        assert not any(client.errors)
+        try:
+            stages.await_rows("labels", len(client.sent))
+            stages.stop(*stages.processes)
+        finally:
+            findings = audit(client.sent, stages.address, stages.name, stages.out)
+            say(f"{len(client.sent):,} images audited: {dict(findings) or 'nothing missing, doubled or mislabeled'}")
+        assert not findings
+
+
+def replay(folder, seed, kills):
+    """A replay under faults must end with the rows and weights of an undisturbed one."""
+    ticks = 300 + 14 * kills
+    pixels, labels = write_idx(folder / "data", train=16 * ticks, test=120)
+    sent = {
+        f"train-{row:06d}": Sent(b"P5\n8 8\n255\n" + image.tobytes(), str(label))
+        for row, (image, label) in enumerate(zip(pixels, labels, strict=True))
+    }
+    # The wait is short enough for some labels to come too late, and the pool small enough to overflow.
+    same = {"data": folder / "data", "order": "tasks", "batch": 16, "delay": "lognormal:median=3s,sigma=1"}
+    same |= {"wait": "15s", "budget": 0.5, "pool.size": 256, "output.selections": True, "seed": seed}
+    run_embedded(folder / "undisturbed", **same)
+
+    with (
+        running(Broker(folder / "broker", free_port())) as (broker,),
+        Stages(broker.address, folder, speed=0.5, **same, **KAFKA) as stages,
+        polled(stages.out),
+    ):
+        stages.start("produce", "inject", "join", "learn")
+        stages.await_rows("labels", 1)
+        faults = Faults(stages, broker, seed)
+        faults.strike(kills)
+        say(f"{faults.kills} kills dealt, with {len(rows(stages.out, 'predictions')):,} images predicted so far")
+        stages.kill("produce")
+        del stages.settings["speed"]
+        stages.start("produce")
+        for stage in stages.processes:
+            assert stages.wait(stage) == 0, stages.log(stage)
+        findings, differing = (
+            audit(sent, broker.address, stages.name, stages.out),
+            differences(folder / "undisturbed", stages.out),
+        )
+    say(f"{len(sent):,} images audited: {dict(findings) or 'nothing missing, doubled or mislabeled'}")
+    say(f"differences from the undisturbed run: {differing or 'none'}")
+    assert not findings
+    assert not differing
+    assert rows(stages.out, "expired")
+
+
+def live(folder, seed, kills):
+    """A live stream under the same faults must lose and double nothing, and predict while the join is down."""
+    with running(Broker(folder / "broker", free_port())) as (broker,):
+        stages = Stages(broker.address, folder, live=True, delay="uniform:low=0s,high=3s", **KAFKA)
+        with live_stream(stages):
+            Faults(stages, broker, seed).strike(kills)
+            stages.kill("join")
+            sent = len(read_topic(broker.address, f"{stages.name}.images"))
+            stages.await_rows("predictions", sent + 100)
+            say("images sent after the join went down were predicted")
+            stages.start("join")
+
+
+def cluster(folder, seed, kills):
+    """Of three brokers one is killed for good. No stage may even notice enough to die."""
+    with running(*three_brokers(folder)) as brokers:
+        address = ",".join(broker.address for broker in brokers)
+        stages = Stages(address, folder, live=True, delay="fixed:1s", kafka__replication=3, kafka__connect_timeout="5m")
+        with live_stream(stages):
+            lost = random.Random(seed).choice(brokers)
+            lost.process.kill()
+            say(f"killed the broker at {lost.address}")
+            stages.await_rows("labels", len(rows(stages.out, "labels")) + 1500)
+
+
+def main():
+    scenarios = {scenario.__name__: scenario for scenario in (replay, live, cluster)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("scenario", nargs="*", help=f"any of {', '.join(scenarios)}; default: all")
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--kills", type=int, default=100)
+    args = parser.parse_args()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    for name in args.scenario or scenarios:
+        folder = Path(tempfile.mkdtemp(prefix=f"lookback-chaos-{name}-"))
+        say(f"== {name}, seed {args.seed}; on failure its logs stay in {folder}")
+        scenarios[name](folder, args.seed, args.kills)
+        shutil.rmtree(folder)
+    say("passed")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,54 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from lookback._broker import Broker, free_port
+from lookback._kafka_jars import find_jars, find_java
+from lookback.core.errors import LookbackError
+from tests.stages import Stages, running
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+pytest.register_assert_rewrite("tests.chaos")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "kafka_installed" in item.fixturenames:
+            item.add_marker(pytest.mark.kafka)
+
+
+@pytest.fixture(scope="session")
+def kafka_installed():
+    try:
+        find_java()
+        find_jars()
+    except LookbackError as error:
+        if os.environ.get("CI"):
+            raise
+        pytest.skip(f"Tests on real Kafka are skipped. {error}")
+
+
+@pytest.fixture(scope="session")
+def broker(kafka_installed, tmp_path_factory):
+    """The address of a real broker that all tests share, each under a name of its own."""
+    with running(Broker(tmp_path_factory.mktemp("broker"), free_port())) as (started,):
+        yield started.address
+
+
+@pytest.fixture
+def stages_with(broker, tmp_path):
+    """Makes the processes of a run, and kills what is left of them when the test ends."""
+    made = []
+
+    def make(**values):
+        made.append(Stages(broker, tmp_path / f"stages-{len(made)}", **values))
+        return made[-1]
+
+    yield make
+    for stages in made:
+        stages.close()
+        stages.print_logs()  # Shown only if the test failed.

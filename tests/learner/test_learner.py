@@ -1,0 +1,184 @@
+"""The learner's rule, tick by tick."""
+
+import math
+import sqlite3
+
+import pytest
+
+from lookback.core.events import Image, Labeled, SetAside
+from lookback.core.tables import SCHEMAS
+from lookback.core.times import Ticks
+from lookback.learner.learner import Learner
+from lookback.learner.ledger import Ledger
+from lookback.learner.packing import pack, unpack
+from lookback.learner.pixels import PixelCache
+from lookback.learner.pool import unpack_examples
+from lookback.learner.ticks import Tick
+from tests.support import picture, settings_of
+
+TICK = 100_000
+
+
+class Bench:
+    def __init__(self, **values):
+        self.settings, self.ledger, self.index = settings_of(**values), Ledger(sqlite3.connect(":memory:")), 0
+        self.learner = Learner(self.settings, Ticks(0, TICK), self.ledger, PixelCache())
+
+    def tick(self, images=(), labeled=(), notices=(), learn=True):
+        tick = Tick(self.index, self.index * TICK, list(images), list(labeled), list(notices), learn)
+        predictions = list(self.learner.predict(tick).predictions())
+        self.learner.learn(tick)
+        self.ledger.write()  # So that each tick reads its entries back from the database.
+        self.index += 1
+        return predictions
+
+    def table(self, name, *columns):
+        places = [SCHEMAS[name].names.index(column) for column in columns]
+        return [tuple(row[place] for place in places) for row in self.learner.rows[name]]
+
+    def count(self, name):
+        return (self.learner.metrics.totals + self.learner.metrics.counts)[name]
+
+    def held(self, where):
+        examples = unpack_examples(self.learner.state_dict()["trainer"][where])
+        return {example.id: self.learner.model.classes[example.output] for example in examples}
+
+
+def image(n):
+    return Image(str(n), 0, picture(n))
+
+
+def pair(n, label, time=1, first=True):
+    return Labeled(str(n), 0, time, label, picture(n) if first else b"")
+
+
+def test_an_image_is_predicted_before_its_label_is_used():
+    bench = Bench()
+    (first,) = bench.tick([image(0)], [pair(0, "cat")])
+    (second,) = bench.tick([image(1)])
+    assert (first.top, first.model_version, second.top[0][0], second.model_version) == ([], 0, "cat", 1)
+    assert bench.table("predictions", "predicted", "blind") == [(None, None), ("cat", "cat")]
+
+
+def test_the_loss_is_that_of_the_prediction_made_on_arrival():
+    bench = Bench(model__learning_rate=0.1)
+    bench.tick([image(0), image(1), image(2)], [pair(0, "cat"), pair(1, "dog")])
+    (prediction,) = bench.tick([image(3)])
+    bench.tick(labeled=[pair(2, "cat")])
+    bench.tick(labeled=[pair(3, "dog", time=3 * TICK)])
+    loss = -math.log(dict(prediction.top)["dog"])
+    assert bench.table("labels", "id", "delay_s", "loss")[-1] == ("3", 0.3, pytest.approx(loss, abs=1e-5))
+
+
+def test_a_repeated_image_is_counted_and_other_bytes_are_a_conflict():
+    bench = Bench()
+    assert len(bench.tick([image(0), image(0)])) == 1
+    assert bench.tick([image(0), image(0)._replace(data=picture(9))]) == []
+    assert (bench.count("repeated"), bench.table("rejected", "id", "reason")) == (2, [("0", "conflict")])
+
+
+def test_a_bad_image_and_its_label_are_rejected_and_the_rest_goes_on():
+    bench = Bench()
+    predictions = bench.tick(
+        [image(0)._replace(data=b"junk"), image(1)], [pair(0, "cat"), pair(1, "dog"), pair(2, "eel")]
+    )
+    bench.tick(labeled=[pair(0, "cat")])
+    assert ([p.id for p in predictions], bench.learner.model.classes) == (["1"], ["dog"])
+    assert bench.table("rejected", "id", "reason") == [
+        ("0", "undecodable"),
+        ("0", "image_rejected"),
+        ("2", "unknown_image"),
+    ]
+
+
+def test_a_correction_and_a_withdrawal_reach_the_pool_and_the_reservoir():
+    bench = Bench(budget=0)
+    bench.tick([image(0), image(1)], [pair(0, "cat"), pair(1, "cat")])
+    bench.tick(labeled=[pair(0, "dog", 2, first=False), pair(1, None, 2, first=False)])
+    assert bench.held("pool") == bench.held("reservoir") == {"0": "dog"}
+    assert bench.table("labels", "id", "label", "revision") == [
+        ("0", "cat", 0),
+        ("1", "cat", 0),
+        ("0", "dog", 1),
+        ("1", None, 1),
+    ]
+
+
+def test_a_correction_in_the_same_tick_is_the_one_learned():
+    bench = Bench(budget=0)
+    bench.tick([image(0)], [pair(0, "dog", 2, first=False), pair(0, "cat", 1)])
+    assert bench.held("pool") == bench.held("reservoir") == {"0": "dog"}
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(("labels", "stands"), [((("cat", 1), ("dog", 2)), "dog"), ((("cat", 1), ("dog", 1)), "cat")])
+def test_the_latest_label_stands_and_of_a_tie_the_smaller(labels, stands, order):
+    bench = Bench(budget=0)
+    bench.tick([image(0)])
+    for n, (label, time) in enumerate(labels[::order] * 2):  # The second time round, each is a redelivery.
+        bench.tick(labeled=[pair(0, label, time, first=n % 2 == 0)])
+    assert bench.held("pool") == {"0": stands}
+    assert bench.table("labels", "label")[-1] == (stands,)
+    assert len(bench.table("labels")) + len(bench.table("rejected")) == 2
+
+
+def test_the_same_class_at_a_later_time_is_a_repeat():
+    bench = Bench()
+    bench.tick([image(0)], [pair(0, "cat")])
+    bench.tick(labeled=[pair(0, "cat", 2, first=False)])
+    assert (len(bench.table("labels")), bench.count("repeated")) == (1, 1)
+
+
+def test_labels_after_the_last_image_are_recorded_not_learned():
+    bench = Bench()
+    bench.tick([image(0)])
+    bench.tick(labeled=[pair(0, "cat")], learn=False)
+    assert (len(bench.table("labels")), bench.learner.model.version) == (1, 0)
+
+
+def test_a_full_pool_counts_what_it_evicts():
+    bench = Bench(batch=2, pool__size=3, strategy="er")
+    bench.tick(map(image, range(9)), [pair(n, "cat") for n in range(9)])
+    assert (list(bench.held("pool")), bench.count("evicted")) == (["6", "7", "8"], 4)
+
+
+def test_a_notice_counts_once_however_often_it_comes():
+    bench = Bench()
+    notices = [
+        SetAside("0", "image", "join", "expired", "", 0),
+        SetAside("x", "label", "join", "malformed", "", None, "t:0:1"),
+    ]
+    bench.tick([image(0)], notices=notices)
+    bench.tick(notices=notices)
+    assert (bench.table("expired", "id"), bench.table("rejected", "origin")) == ([("0",)], [("t:0:1",)])
+
+
+def test_classes_beyond_the_first_outputs_survive_a_restart_up_to_the_limit():
+    bench, restored = Bench(model__max_classes=30), Bench(model__max_classes=30)
+    for n in range(31):
+        bench.tick([image(n)], [pair(n, f"class {n}")])
+    assert bench.table("rejected", "id", "reason") == [("30", "too_many_classes")]
+    restored.learner.load_state_dict(unpack(*pack(bench.learner.state_dict())))
+    restored.index = bench.index
+    for n in (40, 41):
+        assert bench.tick([image(n)], [pair(n, "class 29")]) == restored.tick([image(n)], [pair(n, "class 29")])
+    assert len(restored.learner.model.classes) == 30
+
+
+def test_an_update_that_is_not_finite_is_refused_and_the_last_good_model_stays():
+    bench = Bench(model__learning_rate=1e30)
+    bench.tick([image(0), image(1)])
+    before = pack(bench.learner.model.state_dict() | {"classes": []})
+    bench.tick(labeled=[pair(0, "cat"), pair(1, "dog")])
+    after = pack(bench.learner.model.state_dict() | {"classes": []})
+    assert repr(unpack(*after)) == repr(unpack(*before))
+    assert (bench.count("refused_updates"), bench.table("updates")) == (1, [])
+    assert math.isfinite(bench.tick([image(2)])[0].top[0][1])
+
+
+def test_pruning_forgets_settled_images_and_keeps_those_that_wait():
+    bench = Bench()
+    bench.tick([image(0), image(1), image(2)], [pair(0, "cat")])
+    bench.tick(labeled=[pair(1, "cat")])
+    bench.ledger.prune(before=TICK)
+    assert bench.ledger.find("012").keys() == {"1", "2"}

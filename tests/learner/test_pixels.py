@@ -1,0 +1,98 @@
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from lookback.core.errors import BadRecordError
+from lookback.core.events import digest
+from lookback.learner.pixels import Decoder, PixelCache, Shape, choose_shape
+from tests.support import encoded
+
+RED = Image.new("RGB", (60, 40), (200, 30, 30))
+
+
+def decoded(data, shape=(4, 4, 3)):
+    return np.frombuffer(Decoder(Shape(*shape), PixelCache()).pixels(data, digest(data)), np.uint8).reshape(shape)
+
+
+@pytest.mark.parametrize(
+    ("data", "color"),
+    [
+        *((encoded(RED, kind), (200, 30, 30)) for kind in ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "PPM", "GIF")),
+        (encoded(RED.convert("CMYK"), "JPEG"), (200, 30, 30)),
+        (encoded(RED.quantize()), (200, 30, 30)),
+        (encoded(Image.new("RGBA", (9, 9), (0, 0, 0, 0))), (255, 255, 255)),
+        (encoded(np.full((9, 9), 0x4000, np.uint16)), (64, 64, 64)),
+        (encoded(Image.new("1", (9, 9), 1)), (255, 255, 255)),
+    ],
+    ids=lambda value: "" if isinstance(value, bytes) else None,
+)
+def test_an_image_comes_out_as_a_person_sees_it(data, color):
+    assert np.abs(decoded(data).astype(int) - color).max() <= 4
+
+
+def test_exif_rotation_is_applied():
+    left_bright = np.zeros((64, 64), np.uint8)
+    left_bright[:, :32] = 255
+    (exif := Image.Exif())[0x0112] = 6
+    pixels = decoded(encoded(left_bright, "JPEG", exif=exif), (8, 8, 1))
+    assert pixels[0].min() > 240 > 15 > pixels[-1].max()
+
+
+@pytest.mark.parametrize("shape", [(3, 5, 1), (3, 5, 3)])
+def test_the_shortcut_for_raw_pixels_agrees_with_a_full_decode(shape):
+    pixels = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+    assert np.array_equal(decoded(encoded(pixels.squeeze(), "PPM"), shape), pixels)
+    assert np.array_equal(decoded(encoded(pixels.squeeze()), shape), pixels)
+
+
+def test_the_first_image_sets_what_the_settings_leave_open():
+    small = encoded(np.zeros((28, 20), np.uint8))
+    assert choose_shape(small, None, None) == (28, 20, 1)
+    assert choose_shape(small, 16, True) == (16, 16, 3)
+    assert choose_shape(encoded(RED.resize((800, 600)), "JPEG"), None, None) == (32, 32, 3)
+
+
+def claiming(side):
+    data, header = encoded(RED), b"IHDR" + struct.pack(">2I5B", side, side, 8, 2, 0, 0, 0)
+    return data[:12] + header + struct.pack(">I", zlib.crc32(header)) + data[33:]
+
+
+@pytest.mark.parametrize(
+    ("data", "reason"),
+    [
+        (b"", "undecodable"),
+        (b"<html>", "undecodable"),
+        (encoded(Image.effect_noise((64, 64), 50), "JPEG")[:900], "undecodable"),
+        (b"P6\n4 4\n255\nshort", "undecodable"),
+        (claiming(9000), "too_large"),
+        (claiming(40_000), "too_large"),
+    ],
+    ids=range(6),
+)
+def test_a_bad_file_has_a_reason(data, reason):
+    with pytest.raises(BadRecordError) as error:
+        decoded(data)
+    assert error.value.reason == reason
+
+
+def test_no_damage_gets_past_as_another_kind_of_error():
+    rng, outcomes = np.random.default_rng(0), set()
+    for kind in ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "PPM", "GIF") * 60:
+        data = np.frombuffer(encoded(RED, kind), np.uint8).copy()
+        data[rng.integers(min(len(data), 200), size=3)] = rng.integers(256, size=3)
+        try:
+            outcomes.add(decoded(data.tobytes()).shape)
+        except BadRecordError as error:
+            outcomes.add(error.reason)
+    assert {(4, 4, 3), "undecodable"} <= outcomes
+
+
+def test_the_cache_drops_its_oldest_when_full():
+    cache, shape = PixelCache(max_bytes=10_000), Shape(1, 800, 1)
+    for n in range(100):
+        cache.put(shape, n, bytes(800))
+    assert [n for n in range(100) if cache.get(shape, n)][-5:] == [95, 96, 97, 98, 99]
+    assert sum(bool(cache.get(shape, n)) for n in range(100)) <= 10

@@ -1,0 +1,83 @@
+"""The rule by hand, one documented outcome at a time."""
+
+from lookback.core.events import Image, Label, Labeled, Mark
+from lookback.core.times import FOREVER
+from lookback.processors.join import Case, Horizon, Join
+
+JOIN = Join(wait=10)
+IMAGE = Image("a", 100, b"pixels", origin="images:0:0")
+
+
+def label(time, text, offset=0):
+    return Label("a", time, text, origin=f"labels:0:{offset}")
+
+
+def reasons(outputs):
+    return [(output.kind, output.reason) for output in outputs]
+
+
+def test_a_label_before_its_image_waits_and_takes_effect_with_the_image():
+    case = Case()
+    assert JOIN.on_label(case, label(95, "cat")) == []
+    (pair,) = JOIN.on_image(case, IMAGE)
+    assert (pair, pair.time) == (Labeled("a", 100, 95, "cat", b"pixels"), 100)
+
+
+def test_the_bytes_go_with_the_first_class_and_are_then_dropped():
+    case = Case()
+    JOIN.on_image(case, IMAGE)
+    sent = [
+        JOIN.on_label(case, label(time, text)) for time, text in ((101, None), (102, "cat"), (103, "dog"), (104, None))
+    ]
+    assert [(pair.label, pair.data) for (pair,) in sent] == [(None, b""), ("cat", b"pixels"), ("dog", b""), (None, b"")]
+    assert case.data is None
+
+
+def test_the_first_image_under_an_id_stands():
+    case = Case()
+    JOIN.on_image(case, IMAGE)
+    assert JOIN.on_image(case, IMAGE._replace(time=105, data=b"other")) == []
+    assert JOIN.on_label(case, label(101, "cat")) == [Labeled("a", 100, 101, "cat", b"pixels")]
+
+
+def test_a_label_sent_twice_is_counted_and_one_read_twice_is_not():
+    case = Case()
+    JOIN.on_image(case, IMAGE, now=100)
+    JOIN.on_label(case, label(101, "cat"), now=101)
+    assert JOIN.on_label(case, label(101, "cat"), now=102) == []
+    assert reasons(JOIN.on_label(case, label(101, "cat", offset=1), now=102)) == [("label", "repeated")]
+
+
+def test_times_join_up_to_the_wait_and_no_further():
+    outcomes = []
+    for time in (89, 90, 110, 111):
+        case = Case()
+        JOIN.on_image(case, IMAGE)
+        outcomes += [isinstance(output, Labeled) for output in JOIN.on_label(case, label(time, "cat"))]
+    assert outcomes == [False, True, True, False]
+
+
+def test_an_image_expires_only_past_the_wait_and_only_if_unlabeled():
+    waiting, labeled = Case(), Case()
+    JOIN.on_image(waiting, IMAGE)
+    JOIN.on_image(labeled, IMAGE)
+    JOIN.on_label(labeled, label(101, "cat"))
+    assert JOIN.expire("a", waiting, JOIN.horizon(110)) == []
+    assert reasons(JOIN.expire("a", waiting, JOIN.horizon(111))) == [("image", "expired")]
+    assert JOIN.expire("a", labeled, JOIN.horizon(111)) == []
+    assert waiting == labeled == Case()
+
+
+def test_live_records_wait_from_when_they_are_read_whatever_their_date():
+    old, future = Case(), Case()
+    JOIN.on_image(old, IMAGE, now=1000)
+    JOIN.on_image(future, IMAGE._replace(time=10**15), now=1000)
+    assert JOIN.expire("a", old, JOIN.horizon(1010)) == JOIN.expire("a", future, JOIN.horizon(1020)) == []
+    assert JOIN.expire("a", old, JOIN.horizon(1011))
+    assert JOIN.expire("a", future, JOIN.horizon(1021))
+
+
+def test_a_replay_goes_by_its_slower_input():
+    assert JOIN.replay_progress(Mark(500), Mark(120)) == (Mark(120), Horizon(110, 110))
+    assert JOIN.replay_progress(Mark(500, True), Mark(900)) == (Mark(900), Horizon(490, 490))
+    assert JOIN.replay_progress(Mark(500, True), Mark(500, True)) == (Mark(500, True), Horizon(490, FOREVER))

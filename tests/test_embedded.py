@@ -1,0 +1,73 @@
+"""The whole pipeline in one process."""
+
+import json
+from collections import Counter
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from lookback import open_run
+from tests.audit import differences, weights
+from tests.support import picture, rows, run_embedded, write_idx
+
+
+def test_the_demo_learns_and_accounts_for_every_image(tmp_path):
+    summary = open_run(run_embedded(tmp_path)).summary()
+    assert (summary["images"], summary["labeled"], summary["rejected"]) == (5500, 5500, 0)
+    assert summary["final_accuracy"] > 0.7
+    assert summary["online_accuracy"] > 0.5 > 0.15 > summary["blind_accuracy"]
+    run = json.loads((tmp_path / "run.json").read_text())
+    assert (run["format"], run["finished"], run["settings"]["strategy"]) == (1, True, "edr")
+    assert run["versions"].keys() >= {"torch", "lookback-stream"}
+
+
+def test_when_labels_outrun_the_budget_edr_beats_er(tmp_path):
+    values = {"preset": "paper", "batch": 8, "delay": "paper:p=0.4,d=30", "budget": 0.25}
+    edr, er = (open_run(run_embedded(tmp_path / s, strategy=s, **values)).summary() for s in ("edr", "er"))
+    assert edr["updates"] == er["updates"] == 172
+    assert edr["online_accuracy"] > er["online_accuracy"] + 0.15
+
+
+def test_pacing_changes_nothing_and_the_seed_does(tmp_path):
+    fast, paced = (run_embedded(tmp_path / str(speed), limit=320, delay="fixed:2", speed=speed) for speed in (None, 5))
+    assert differences(fast, paced) == []
+    assert "weights" in differences(fast, run_embedded(tmp_path / "other", limit=320, delay="fixed:2", seed=1))
+
+
+def test_neither_late_truth_nor_the_holdout_set_reaches_the_model(tmp_path):
+    write_idx(tmp_path / "a", train=160, test=30)
+    write_idx(tmp_path / "b", train=160)
+    labels = tmp_path / "b/train-labels-idx1-ubyte"
+    labels.write_bytes(labels.read_bytes()[:-40] + bytes(40))  # Those of the last five ticks come too late to learn.
+    a, b = (
+        run_embedded(tmp_path / f"run-{n}", data=tmp_path / n, order="recorded", batch=8, delay="fixed:5") for n in "ab"
+    )
+    assert rows(a, "truth") != rows(b, "truth")
+    assert (rows(a, "predictions"), weights(a)) == (rows(b, "predictions"), weights(b))
+
+
+def test_labels_a_week_late_are_recorded_and_those_that_never_come_still_wait(tmp_path):
+    summary = open_run(run_embedded(tmp_path, limit=400, delay="fixed:7d,never=0.5")).summary()
+    assert (summary["updates"], summary["expired"], summary["labeled"] + summary["waiting"]) == (0, 0, 400)
+    assert 150 < summary["waiting"] < 250
+    assert {row["delay_s"] for row in rows(tmp_path, "labels")} == {7 * 86_400}
+
+
+def test_the_holdout_set_is_scored_five_times_a_task(tmp_path):
+    scored = rows(run_embedded(tmp_path, preset="paper", limit=1500, batch=16), "holdout")
+    assert Counter((row["current_task"], row["task_end"]) for row in scored) == {
+        (task, end): 10 if end else 40 for task in range(5) for end in (False, True)
+    }
+    assert all(row["correct"] <= row["task_aware_correct"] <= row["total"] == 100 for row in scored)
+    assert all(row["correct"] == 0 for row in scored if row["task"] > row["current_task"])
+
+
+def test_an_undecodable_image_is_rejected_and_the_stream_goes_on(tmp_path):
+    images = [b"not an image", *map(picture, range(9))]
+    pq.write_table(pa.table({"image": images, "label": ["a", "b"] * 5}), tmp_path / "train.parquet")
+    out = run_embedded(tmp_path / "run", data=tmp_path, order="recorded", batch=2, delay="none")
+    assert len(rows(out, "predictions")) == len(rows(out, "labels")) == 9
+    assert [(row["id"], row["reason"]) for row in rows(out, "rejected")] == [
+        ("train-000000", "undecodable"),
+        ("train-000000", "image_rejected"),
+    ]
