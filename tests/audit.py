@@ -37,7 +37,7 @@ def read_topic(address, topic):
 
 
 def audit(sent, address, name, folder):
-    """Counts of each kind of fault; empty if there is none. A label may be missing only if it is on record as expired."""
+    """Counts of each kind of fault; empty if there is none. Only a label on record as expired may be missing."""
     found = Counter()
 
     def count(what, wrong):

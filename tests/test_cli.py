@@ -70,7 +70,7 @@ def test_a_terminal_gets_a_progress_bar(tmp_path):
     process = subprocess.Popen(line, cwd=tmp_path, stdout=theirs, stderr=theirs, env=clean_environment(TERM="xterm"))
     os.close(theirs)
     shown = b""
-    with suppress(OSError), open(ours, "rb", buffering=0) as terminal:
+    with suppress(OSError), os.fdopen(ours, "rb", buffering=0) as terminal:
         while chunk := terminal.read(4096):
             shown += chunk
     assert process.wait() == 0

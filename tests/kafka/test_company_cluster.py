@@ -43,7 +43,7 @@ def make_certificates(folder):
 def company(kafka_installed, tmp_path_factory):
     make_certificates(folder := tmp_path_factory.mktemp("company"))
     plain, tls, sasl, controller = (f"127.0.0.1:{free_port()}" for _ in range(4))
-    login = "org.apache.kafka.common.security"
+    login, guest = "org.apache.kafka.common.security", f'user_guest="{SECRET}"'
     properties = {
         "listeners": f"PLAINTEXT://{plain},SSL://{tls},SASL_SSL://{sasl},CONTROLLER://{controller}",
         "controller.quorum.voters": f"1@{controller}",
@@ -53,7 +53,7 @@ def company(kafka_installed, tmp_path_factory):
         "ssl.truststore.location": folder / "ca.pem",
         "listener.name.ssl.ssl.client.auth": "required",
         "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-512",
-        "listener.name.sasl_ssl.plain.sasl.jaas.config": f'{login}.plain.PlainLoginModule required user_guest="{SECRET}";',
+        "listener.name.sasl_ssl.plain.sasl.jaas.config": f"{login}.plain.PlainLoginModule required {guest};",
         "listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config": f"{login}.scram.ScramLoginModule required;",
         "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
         "super.users": "User:ANONYMOUS;User:CN=client;User:owner",
