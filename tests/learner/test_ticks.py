@@ -1,5 +1,3 @@
-
-
 from lookback.core.events import Image, Labeled, Mark
 from lookback.core.times import Ticks
 from lookback.learner.ticks import ReplayTicks
