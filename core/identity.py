@@ -16,7 +16,7 @@ Identity = dict[str, Any]
 
 _ALWAYS_FREE = {
     "preset", "data", "speed", "out", "broker", "name", "partitions", "threads", "log_level", "kafka",
-    "output.checkpoint",
+    "output.checkpoint", "labels", "watch", "columns", "files", "serve",
 }  # fmt: skip
 _REPLAY_ONLY = {"limit", "holdout", "order", "delay", "delay_options", "tasks"}
 _DURATIONS = ("tick", "wait", "edr.half_life", "output.window")

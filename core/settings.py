@@ -5,15 +5,12 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from platformdirs import user_cache_path
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr, field_validator, model_validator
+from pydantic import AfterValidator, Field, SecretStr, TypeAdapter, field_validator, model_validator
 
+from lookback.core.file_settings import ColumnSettings, FileSettings
+from lookback.core.section import Duration, Section
+from lookback.core.serve_settings import ServeSettings
 from lookback.core.times import SECOND, parse_duration, parse_rate
-
-
-def _positive_duration(text: str) -> str:
-    if parse_duration(text, SECOND) == 0:
-        raise ValueError("must be longer than zero")
-    return text
 
 
 def _rate(text: str) -> str:
@@ -21,24 +18,12 @@ def _rate(text: str) -> str:
     return text
 
 
-Duration = Annotated[str, AfterValidator(_positive_duration)]
 KafkaName = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,200}$")]
 Topic = Literal["images", "labels", "truth", "labeled", "predictions", "rejected", "rerouted", "changelog"]
 Group = Literal["injector", "join", "learner", "start"]
 
 
-class _Section(BaseModel):
-    model_config = ConfigDict(
-        frozen=True,
-        extra="forbid",
-        coerce_numbers_to_str=True,
-        allow_inf_nan=False,
-        use_attribute_docstrings=True,
-        hide_input_in_errors=True,
-    )
-
-
-class TaskSettings(_Section):
+class TaskSettings(Section):
     size: int = Field(default=2, ge=1)
     """Classes per task under `--order tasks`."""
     classes: list[list[str]] | None = None
@@ -47,28 +32,28 @@ class TaskSettings(_Section):
     """Evenly spaced holdout evaluations per task."""
 
 
-class EdrSettings(_Section):
+class EdrSettings(Section):
     half_life: Duration = "69.3147"
     """The age at which an example's weight has halved. The default is the paper's k = 0.01 per tick."""
     utility: Literal["loss", "margin"] = "loss"
     """What makes an example useful: the loss of its prediction, or how narrow or wrong its margin was."""
 
 
-class PoolSettings(_Section):
+class PoolSettings(Section):
     size: int = Field(default=4096, ge=1)
     """Labeled examples that may wait for an update."""
     keep: bool = True
     """Whether examples not chosen in the tick of their label stay for later ticks."""
 
 
-class ReservoirSettings(_Section):
+class ReservoirSettings(Section):
     size: int = Field(default=128, ge=0)
     """Past examples kept for replay."""
     offer: Literal["strategy", "labeled", "trained"] = "strategy"
     """Which examples are offered: all labeled ones, those trained on, or as the strategy prefers."""
 
 
-class ModelSettings(_Section):
+class ModelSettings(Section):
     hidden: int = Field(default=64, ge=1, le=65_536)
     """ReLU units in the hidden layer."""
     outputs: int = Field(default=10, ge=2, le=10_000)
@@ -83,7 +68,7 @@ class ModelSettings(_Section):
     """Whether the model sees color. Default: as the first image is."""
 
 
-class OutputSettings(_Section):
+class OutputSettings(Section):
     selections: bool = False
     """Also write the `selections` table: what each update chose."""
     window: Duration = "10"
@@ -92,7 +77,7 @@ class OutputSettings(_Section):
     """Wall-clock time between checkpoints. Rows appear in the run folder at each."""
 
 
-class KafkaSettings(_Section):
+class KafkaSettings(Section):
     protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
     """How every stage connects."""
     ca_file: Path | None = None
@@ -155,11 +140,15 @@ class KafkaSettings(_Section):
         return self
 
 
-class Settings(_Section):
+class Settings(Section):
     preset: str | None = None
     """A named set of settings, which all other sources override."""
     data: str = Field(default="sample", min_length=1)
     """The images to replay: `sample`, `mnist`, `fashion-mnist`, `cifar10`, or a folder."""
+    labels: Path | None = None
+    """A label file, joined to the images by id."""
+    watch: bool = False
+    """Keep reading `data` and `labels` as they change. This makes the run live."""
     limit: int | None = Field(default=None, ge=1)
     """Replay only this many images, drawn at random."""
     holdout: float = Field(default=0, ge=0, lt=1)
@@ -203,6 +192,8 @@ class Settings(_Section):
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     """The least serious message that is logged."""
 
+    columns: ColumnSettings = ColumnSettings()
+    files: FileSettings = FileSettings()
     tasks: TaskSettings = TaskSettings()
     edr: EdrSettings = EdrSettings()
     pool: PoolSettings = PoolSettings()
@@ -210,6 +201,13 @@ class Settings(_Section):
     model: ModelSettings = ModelSettings()
     output: OutputSettings = OutputSettings()
     kafka: KafkaSettings = KafkaSettings()
+    serve: ServeSettings = ServeSettings()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _watching_is_live(cls, given: Any) -> Any:
+        watch = isinstance(given, dict) and TypeAdapter(bool).validate_python(given.get("watch", False))
+        return given | {"live": True} if watch else given
 
     @field_validator("data", mode="before")
     @classmethod
@@ -254,7 +252,7 @@ class Settings(_Section):
         return self.kafka.groups.get(group, f"{self.name}.{group}")
 
     def without_secrets(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude={"kafka": set(SECRETS)})
+        return self.model_dump(mode="json", exclude={"kafka": set(SECRETS), "serve": {"token"}})
 
 
 SECRETS = ("password", "key_password", "properties", "join_properties")

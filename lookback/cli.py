@@ -44,6 +44,10 @@ def _with_settings(stage: Stage) -> Stage:
             str | None,
             _option("Stream", "NAME|DIR", "sample (default), mnist, fashion-mnist, cifar10, or a folder."),
         ] = None,
+        labels: Annotated[Path | None, _option("Stream", "FILE", "A label file, joined to the images by id.")] = None,
+        watch: Annotated[
+            bool | None, _option("Stream", None, "Keep reading --data and --labels as they change.", "--watch")
+        ] = None,
         order: Annotated[str | None, _option("Stream", "ORDER", "shuffled (default), tasks or recorded.")] = None,
         delay: Annotated[
             str | None,
