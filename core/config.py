@@ -12,14 +12,14 @@ from pydantic_core import ErrorDetails
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
 from lookback.core.errors import LookbackError
-from lookback.core.settings import Settings
+from lookback.core.settings import PAPER_HALF_LIFE, Settings
 
 _PAPER: dict[str, Any] = {
     "order": "tasks",
     "batch": 32,
     "delay": "paper:p=0.4,d=100",
     "budget": "1",
-    "edr": {"half_life": "69.3147", "utility": "loss"},
+    "edr": {"half_life": PAPER_HALF_LIFE, "utility": "loss"},
     "pool": {"size": 4096},
     "reservoir": {"size": 128},
     "model": {"hidden": 64, "outputs": 10, "learning_rate": 0.001},

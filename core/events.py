@@ -11,6 +11,7 @@ from xxhash import xxh3_64_intdigest
 from lookback.core.times import FOREVER
 
 MAX_IMAGE_BYTES = 20 << 20
+MAX_IMAGE_PIXELS = 64_000_000
 MAX_ID_BYTES = 1024
 MAX_LABEL_LENGTH = 256
 

@@ -1,6 +1,9 @@
 """How the user's own files are read."""
 
-from pydantic import Field
+from typing import Literal
+from zoneinfo import ZoneInfo
+
+from pydantic import Field, field_validator
 
 from lookback.core.section import Section
 
@@ -11,9 +14,30 @@ class ColumnSettings(Section):
     label: str | None = None
     """The column that holds the class. Default: found by its usual names."""
     time: str | None = None
-    """The column that holds the label's time. Default: found by its usual names."""
+    """The column that holds the label's time, or `none`. Default: found by its usual names."""
+    image: str | None = None
+    """A manifest's column of paths or bytes. Default: found by its usual names."""
+    image_time: str | None = None
+    """A manifest's column for the image's time, or `none`. Default: found by its usual names."""
+    source: str | None = None
+    """A manifest's column for the camera, or `none`. Default: found by its usual names."""
 
 
 class FileSettings(Section):
     shrink: int | None = Field(default=None, ge=8, le=8192)
     """Shrink each image at its source, to at most this many pixels a side. Default: send the file as it is."""
+    dates: Literal["day-first", "month-first"] | None = None
+    """How to read a date such as 01/02/2025. Default: as the other dates in its column show."""
+    timezone: str = "UTC"
+    """The zone of times that state none, as in `Europe/Paris`."""
+    sheet: str | None = None
+    """The sheet of a workbook to read. Default: the one that has the columns."""
+
+    @field_validator("timezone")
+    @classmethod
+    def _is_known(cls, name: str) -> str:
+        try:
+            ZoneInfo(name)
+        except (KeyError, ValueError, OSError):
+            raise ValueError("must name a time zone, as in Europe/Paris or UTC") from None
+        return name

@@ -29,7 +29,7 @@ def settings_identity(settings: Settings) -> Identity:
     """The settings that affect results, spelled one way: `60s` and `1m` are the same run."""
     skipped = _ALWAYS_FREE | (_REPLAY_ONLY if settings.live else set())
     values = flatten(settings.without_secrets())
-    values |= {name: f"{settings.seconds(values[name]):.15g}s" for name in _DURATIONS}
+    values |= {name: f"{settings.seconds(values[name]):.15g}s" for name in _DURATIONS if values[name] != "auto"}
     values["budget"] = f"{float(settings.updates_per_tick):.15g}"
     for name in ("delay", "strategy"):
         spec = parse_spec(values[name], getattr(settings, f"{name}_options"))

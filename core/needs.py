@@ -39,4 +39,5 @@ def describe_needs(settings: Settings) -> str:
     groups += [] if settings.live else ["injector"]
     groups += ["start"] if settings.kafka.start == "latest" else []
     lines += [f"  group {settings.group(group)}: Describe, Read" for group in groups]
+    lines += ["`lookback serve` also needs Write on the topics of images and labels."] if settings.live else []
     return "\n".join([*lines, "With Create on those topics, Lookback makes them itself."])

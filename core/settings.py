@@ -1,11 +1,12 @@
 """Every setting, with its default and meaning. Validated once, frozen, and passed down."""
 
+from collections.abc import Callable
 from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from platformdirs import user_cache_path
-from pydantic import AfterValidator, Field, SecretStr, TypeAdapter, field_validator, model_validator
+from pydantic import AfterValidator, Field, SecretStr, TypeAdapter, WrapValidator, field_validator, model_validator
 
 from lookback.core.file_settings import ColumnSettings, FileSettings
 from lookback.core.section import Duration, Section
@@ -17,6 +18,13 @@ def _rate(text: str) -> str:
     parse_rate(text, SECOND)
     return text
 
+
+def _or_auto(value: Any, check: Callable[[Any], str]) -> str:
+    return "auto" if value == "auto" else check(value)
+
+
+PAPER_HALF_LIFE = "69.3147"
+"""In ticks: the paper's k = 0.01."""
 
 KafkaName = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,200}$")]
 Topic = Literal["images", "labels", "truth", "labeled", "predictions", "rejected", "rerouted", "changelog"]
@@ -33,8 +41,8 @@ class TaskSettings(Section):
 
 
 class EdrSettings(Section):
-    half_life: Duration = "69.3147"
-    """The age at which an example's weight has halved. The default is the paper's k = 0.01 per tick."""
+    half_life: Annotated[Duration, WrapValidator(_or_auto)] = "auto"
+    """The age at which an example's weight has halved. `auto` follows the delays observed."""
     utility: Literal["loss", "margin"] = "loss"
     """What makes an example useful: the loss of its prediction, or how narrow or wrong its margin was."""
 

@@ -43,6 +43,7 @@ SCHEMAS: dict[str, pa.Schema] = {
         mean_age_s=(_REAL, "Mean age of the chosen examples' images, in seconds"),
         chosen=(_INT, "Examples taken from the pool"),
         replayed=(_INT, "Examples drawn from the reservoir"),
+        half_life_s=(_REAL, "The half-life with which they were chosen, in seconds; null if the strategy has none"),
     ),
     "metrics": _table(
         "window of ticks in which anything happened",

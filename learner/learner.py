@@ -24,6 +24,7 @@ from lookback.learner.trainer import Trainer
 
 STAGE = "learner"
 _TOP = 5
+_LABELS_AT_ONCE = 8192
 
 
 @dataclass
@@ -115,10 +116,16 @@ class Learner:
         self.metrics.counts["images"] += len(inputs)
 
     def _take_labels(self, tick: Tick) -> None:
-        entries = self._ledger.find(pair.id for pair in tick.labeled)
+        """Some at a time, so that a burst's predictions and pixels are never all in memory."""
         files = {pair.id: pair.data for pair in tick.labeled if pair.data}
+        pairs = sorted(tick.labeled, key=_oldest_image_first)
+        for start in range(0, len(pairs), _LABELS_AT_ONCE):
+            self._take_some(tick, pairs[start : start + _LABELS_AT_ONCE], files)
+
+    def _take_some(self, tick: Tick, pairs: list[Labeled], files: dict[str, bytes]) -> None:
+        entries = self._ledger.find(pair.id for pair in pairs)
         fresh: dict[str, Example] = {}
-        for pair in sorted(tick.labeled, key=_oldest_image_first):
+        for pair in pairs:
             try:
                 entry = entries.get(pair.id)
                 if entry is None:
@@ -131,7 +138,7 @@ class Learner:
                 self._reject(pair, error)
         self._ledger.put(entries)
         if tick.learn:
-            self._trainer.add(list(fresh.values()))
+            self._trainer.add(list(fresh.values()), tick)
 
     def _take_label(
         self, tick: Tick, pair: Labeled, entry: Entry, file: bytes | None, fresh: dict[str, Example]

@@ -7,8 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lookback.core.plugins import build, parse_spec
-from lookback.core.settings import Settings
+from lookback.core.settings import PAPER_HALF_LIFE, Settings
 from lookback.learner.strategy import Candidates, Places, Strategy
+
+AUTO_MEAN_DELAYS = 1.0
+"""The automatic half-life, in mean delays. It is never shorter than the paper's. docs/learning.md compares others."""
 
 _TINY = 1e-30  # A utility of zero keeps a finite score, so that such examples still rank by age.
 
@@ -48,9 +51,12 @@ class EdrTop(Strategy):
 
     offers = "labeled"
 
-    def __init__(self, half_life_s: float, utility: str) -> None:
-        self._decay_per_s = math.log(2) / half_life_s
+    def __init__(self, shortest_s: float, mean_delays: float, utility: str) -> None:
+        self._shortest_s, self._mean_delays = shortest_s, mean_delays
         self._utility = utility
+
+    def half_life_s(self, pool: Candidates) -> float:
+        return max(self._shortest_s, self._mean_delays * pool.mean_delay_s)
 
     def select(self, pool: Candidates, n: int) -> Places:
         return _highest(self._log_weights(pool), n)
@@ -61,7 +67,7 @@ class EdrTop(Strategy):
     def _log_weights(self, pool: Candidates) -> NDArray[np.float64]:
         """Equation 1 in log space, where delays of days do not underflow."""
         utility = pool.losses if self._utility == "loss" else (1 - pool.margins) / 2
-        return np.log(np.maximum(utility, _TINY)) - self._decay_per_s * pool.ages_s
+        return np.log(np.maximum(utility, _TINY)) - math.log(2) / self.half_life_s(pool) * pool.ages_s
 
 
 class Edr(EdrTop):
@@ -73,7 +79,9 @@ class Edr(EdrTop):
 
 
 def built_in_strategies(settings: Settings) -> dict[str, Callable[[], Strategy]]:
-    edr = (settings.seconds(settings.edr.half_life), settings.edr.utility)
+    given = settings.edr.half_life
+    shortest, mean_delays = (PAPER_HALF_LIFE, AUTO_MEAN_DELAYS) if given == "auto" else (given, 0.0)
+    edr = (settings.seconds(shortest), mean_delays, settings.edr.utility)
     return {
         "edr": lambda: Edr(*edr),
         "edr-top": lambda: EdrTop(*edr),

@@ -30,6 +30,8 @@ class Candidates:
     _now: int
     rng: np.random.Generator
     """Seeded and checkpointed. Use no other randomness."""
+    mean_delay_s: float = 0.0
+    """How old the images of recent labels were when those came, on average."""
 
     def __len__(self) -> int:
         return len(self._pool)
@@ -88,6 +90,10 @@ class Strategy:
     def evict(self, pool: Candidates, n: int) -> Places:
         """The places of exactly `n` distinct examples to drop from a full pool: by default, the first come."""
         return np.arange(n)
+
+    def half_life_s(self, pool: Candidates) -> float | None:
+        """The age at which an example's weight has halved, if there is one. It is recorded with each update."""
+        return None
 
     def state_dict(self) -> dict[str, Any]:
         """What to checkpoint: JSON values, NumPy arrays and tensors, in lists and dicts with text keys."""

@@ -12,6 +12,7 @@ from lookback.core.errors import LookbackError
 from lookback.core.settings import Settings
 from lookback.core.times import SECOND
 from lookback.learner.budget import Budget
+from lookback.learner.mean_delay import MeanDelay
 from lookback.learner.metrics import Metrics
 from lookback.learner.model import Model
 from lookback.learner.pool import Example, Pool
@@ -23,6 +24,9 @@ from lookback.learner.ticks import Tick
 
 logger = logging.getLogger(__name__)
 
+_MOST_OVERFLOW = 8192
+"""A tick's updates choose before a full pool evicts, but a burst may overfill it by no more than this."""
+
 
 class Trainer:
     def __init__(self, settings: Settings, model: Model, rows: Rows, metrics: Metrics) -> None:
@@ -32,6 +36,7 @@ class Trainer:
         self._rng = np.random.default_rng([settings.seed, *b"strategy"])
         self._reservoir = Reservoir(settings.reservoir.size, np.random.default_rng([settings.seed, *b"reservoir"]))
         self._unlabeled: list[bytes] = []
+        self._delay = MeanDelay()
         self._refusing = False
         self.pool = Pool()
         self.budget = Budget(settings.updates_per_tick * self._strategy.budget_factor, settings.carry_over)
@@ -40,10 +45,12 @@ class Trainer:
         """Note the newest images, which a strategy may look at."""
         self._unlabeled = [*self._unlabeled, *inputs][-self._settings.batch :]
 
-    def add(self, examples: Sequence[Example]) -> None:
+    def add(self, examples: Sequence[Example], tick: Tick) -> None:
         self.pool.add(examples)
+        self._delay.observe([max(tick.time - example.time, 0) / SECOND for example in examples])
         if examples and self._offers == "labeled":
             self._reservoir.offer(examples)
+        self._shrink_pool(self._settings.pool.size + _MOST_OVERFLOW, tick)
 
     def correct(self, id_: str, output: int | None, loss: float, margin: float) -> None:
         """Change a held example's class, or with None drop it. A corrected example joins the pool anew."""
@@ -60,7 +67,10 @@ class Trainer:
                 break
             self.budget.spend()
             self._update(tick)
-        excess = len(self.pool) - (self._settings.pool.size if self._settings.pool.keep else 0)
+        self._shrink_pool(self._settings.pool.size if self._settings.pool.keep else 0, tick)
+
+    def _shrink_pool(self, size: int, tick: Tick) -> None:
+        excess = len(self.pool) - size
         if excess > 0:
             self.pool.take(self._checked("evict", self._strategy.evict(self._candidates(tick), excess), excess, excess))
             self._metrics.counts["evicted"] += excess
@@ -68,7 +78,9 @@ class Trainer:
     def _update(self, tick: Tick) -> None:
         pool_size = len(self.pool)
         n = min(self._settings.batch, pool_size)
-        chosen = self.pool.take(self._checked("select", self._strategy.select(self._candidates(tick), n), 1, n))
+        candidates = self._candidates(tick)
+        half_life_s = self._strategy.half_life_s(candidates)
+        chosen = self.pool.take(self._checked("select", self._strategy.select(candidates, n), 1, n))
         batch = chosen + self._reservoir.draw(len(chosen))
         loss = self._model.update([example.input for example in batch], [example.output for example in batch])
         if loss is None:
@@ -84,7 +96,7 @@ class Trainer:
         )
         self._metrics.counts["updates"] += 1
         self._rows["updates"].append(
-            (tick.index, version, loss, pool_size, fmean(ages_s), len(chosen), len(batch) - len(chosen))
+            (tick.index, version, loss, pool_size, fmean(ages_s), len(chosen), len(batch) - len(chosen), half_life_s)
         )
         if self._settings.output.selections:
             self._rows["selections"] += [
@@ -104,7 +116,7 @@ class Trainer:
         self._refusing = True
 
     def _candidates(self, tick: Tick) -> Candidates:
-        return Candidates(self.pool, self._model, self._unlabeled, tick.time, self._rng)
+        return Candidates(self.pool, self._model, self._unlabeled, tick.time, self._rng, self._delay.seconds)
 
     def _checked(self, method: str, answer: Places, least: int, most: int) -> NDArray[np.integer]:
         places = np.asarray(answer)
@@ -126,6 +138,7 @@ class Trainer:
             "pool": self.pool.state_dict(),
             "reservoir": self._reservoir.state_dict(),
             "budget": self.budget.state_dict(),
+            "delay": self._delay.state_dict(),
             "rng": self._rng.bit_generator.state,
             "unlabeled": [np.frombuffer(pixels, np.uint8) for pixels in self._unlabeled],
             "strategy": {type(self._strategy).__name__: self._strategy.state_dict()},
@@ -135,6 +148,7 @@ class Trainer:
         self.pool.load_state_dict(state["pool"])
         self._reservoir.load_state_dict(state["reservoir"])
         self.budget.load_state_dict(state["budget"])
+        self._delay = MeanDelay(**state.get("delay", {}))
         self._rng.bit_generator.state = state["rng"]
         self._unlabeled = [pixels.tobytes() for pixels in state["unlabeled"]]
         if (name := type(self._strategy).__name__) in state["strategy"]:  # A live run may change its strategy.

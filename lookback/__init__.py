@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from lookback._api import open_run, open_sweep, run, sweep
+    from lookback._client import Client, Prediction, ServerError
     from lookback.analysis.run import Run
     from lookback.analysis.sweep import Sweep
     from lookback.core.errors import LookbackError
@@ -16,9 +17,12 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Candidates",
+    "Client",
     "DelayModel",
     "LookbackError",
+    "Prediction",
     "Run",
+    "ServerError",
     "Strategy",
     "Sweep",
     "TrueLabel",
@@ -30,9 +34,12 @@ __all__ = [
 
 _MODULES = {
     "Candidates": "learner.strategy",
+    "Client": "_client",
     "DelayModel": "producers.delays",
     "LookbackError": "core.errors",
+    "Prediction": "_client",
     "Run": "analysis.run",
+    "ServerError": "_client",
     "Strategy": "learner.strategy",
     "Sweep": "analysis.sweep",
     "TrueLabel": "producers.delays",

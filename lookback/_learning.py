@@ -39,7 +39,7 @@ def learn(
         raise LookbackError("A live run reads Kafka. Add --broker HOST:PORT, or --broker local.")
     folder = run_path(settings)
     budget_factor = make_strategy(settings).budget_factor
-    plan = None if settings.live else make_plan(dataset or load_dataset(settings.data), settings)
+    plan = None if settings.live else make_plan(dataset or load_dataset(settings), settings)
     embedded = EmbeddedLink(settings, plan) if plan and not settings.broker else None
     identity = plan.manifest.identity if plan else settings_identity(settings)
 

@@ -68,7 +68,7 @@ def _check(settings: Settings) -> Identity:
     make_strategy(settings)
     if settings.live:
         return settings_identity(settings)
-    plan = make_plan(load_dataset(settings.data), settings)
+    plan = make_plan(load_dataset(settings), settings)
     Delays(settings, plan.ticks)
     return plan.manifest.identity
 

@@ -3,7 +3,6 @@
 import re
 import threading
 from collections.abc import Mapping
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 from lookback._grid import Grid
@@ -16,7 +15,7 @@ from lookback.learner.strategies import make_strategy
 from lookback.producers.dataset import Dataset
 from lookback.producers.delays import Delays
 from lookback.producers.plan import make_plan
-from lookback.producers.sources import load_dataset
+from lookback.producers.sources import DatasetCache
 
 DATASETS_HELD = 4
 
@@ -46,7 +45,7 @@ def make_jobs(grid: Grid, stop: threading.Event) -> list[Job]:
 
     Jobs come seed by seed, so that a sweep stopped early has whole pairs to compare.
     """
-    load = lru_cache(DATASETS_HELD)(load_dataset)
+    datasets = DatasetCache(DATASETS_HELD)
     jobs: dict[str, Job] = {}
     for values in grid.combinations():
         if stop.is_set():
@@ -54,7 +53,7 @@ def make_jobs(grid: Grid, stop: threading.Event) -> list[Job]:
         try:
             per_seed = [grid.settings(values, seed) for seed in grid.seeds]
             make_strategy(per_seed[0])
-            dataset = load(per_seed[0].data)
+            dataset = datasets.load(per_seed[0])
             Delays(per_seed[0], make_plan(dataset, per_seed[0]).ticks)
         except LookbackError as error:
             raise LookbackError(f"In the cell with {_describe(values)}: {error}" if values else str(error)) from None

@@ -6,7 +6,6 @@ import queue
 import sys
 import threading
 import traceback
-from functools import lru_cache
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -18,12 +17,12 @@ from lookback.analysis.run import Run
 from lookback.core.errors import LookbackError
 from lookback.core.settings import Settings
 from lookback.learner.pixels import PixelCache
-from lookback.producers.sources import load_dataset
+from lookback.producers.sources import DatasetCache
 
 _CACHE_BYTES = 512 << 20
 _POLL_S = 0.1
 
-_load = lru_cache(DATASETS_HELD)(load_dataset)
+_datasets = DatasetCache(DATASETS_HELD)
 
 
 def serve(sweep: Connection) -> None:
@@ -50,7 +49,7 @@ def serve(sweep: Connection) -> None:
 
 def _attempt(settings: Settings, folder: Path, stop: threading.Event, cache: PixelCache) -> dict[str, Any] | None:
     try:
-        dataset = _load(settings.data)
+        dataset = _datasets.load(settings)
         if run_name(settings, dataset) != folder.name:
             raise LookbackError("Its data or plug-in code changed after the sweep began. Run the sweep again.")
         run = Run(learn(settings.model_copy(update={"out": folder}), stop, dataset=dataset, cache=cache))

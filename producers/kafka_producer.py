@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 
 def run_producer(settings: Settings, stop: threading.Event) -> None:
     """Send until the data ends or `stop` is set. A replay goes on from its last marks."""
-    plan = make_plan(load_dataset(settings.data), settings)
+    plan = make_plan(load_dataset(settings), settings)
     if not settings.live:
         Delays(settings, plan.ticks)  # A mistake must show before the topics are tied to these settings.
     cluster = Cluster(settings, stop)

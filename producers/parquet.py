@@ -58,7 +58,7 @@ def _read_shard(path: Path) -> tuple[list[bytes], list[str | None], list[str]]:
         raise LookbackError(
             f"The column {image!r} of {path} holds no image bytes. Save the data set with its images embedded."
         )
-    declared = _declared_classes(file.schema_arrow, label)
+    declared = declared_classes(file.schema_arrow, label)
     cells = table[label].to_pylist()
     try:
         names = {cell: _name(cell, declared) for cell in set(cells)}
@@ -77,7 +77,7 @@ def _column(path: Path, schema: pa.Schema, usual: tuple[str, ...]) -> str:
     raise LookbackError(f"{path} has the columns {', '.join(schema.names)}. Name one of them {usual[0]!r}.")
 
 
-def _declared_classes(schema: pa.Schema, column: str) -> list[str]:
+def declared_classes(schema: pa.Schema, column: str) -> list[str]:
     info = json.loads((schema.metadata or {}).get(b"huggingface", b"{}")).get("info", {})
     return [str(name).strip() for name in info.get("features", {}).get(column, {}).get("names", [])]
 

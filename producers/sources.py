@@ -9,6 +9,7 @@ import numpy as np
 from platformdirs import user_cache_path
 
 from lookback.core.errors import LookbackError
+from lookback.core.settings import Settings
 from lookback.producers.dataset import Dataset, Split, as_files
 from lookback.producers.idx import holds_idx, read_idx_folder
 from lookback.producers.parquet import holds_parquet, read_parquet_folder
@@ -22,7 +23,8 @@ _TORCHVISION = {"mnist": "MNIST", "fashion-mnist": "FashionMNIST", "cifar10": "C
 _SILENCE_S = 5
 
 
-def load_dataset(data: str) -> Dataset:
+def load_dataset(settings: Settings) -> Dataset:
+    data = settings.data
     if data == "sample":
         return read_idx_folder(Path(__file__).with_name("sample"), _FASHION)
     dataset = _by_name(data) if data in _TORCHVISION else _from_folder(Path(data).expanduser())
@@ -79,3 +81,18 @@ def _download(name: str, cache: Path, train: bool) -> Any:
         ) from None
     finally:
         socket.setdefaulttimeout(before)
+
+
+class DatasetCache:
+    """Keeps the last few data sets, for many runs in one process."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._held: dict[object, Dataset] = {}
+
+    def load(self, settings: Settings) -> Dataset:
+        key = (settings.data, settings.labels, settings.columns, settings.files)
+        self._held[key] = dataset = self._held.pop(key, None) or load_dataset(settings)
+        if len(self._held) > self._size:
+            del self._held[next(iter(self._held))]
+        return dataset

@@ -19,7 +19,7 @@ from lookback._broker import free_port
 from lookback.core.errors import LookbackError
 from lookback.producers import sources
 from lookback.producers.sources import load_dataset
-from tests.support import picture, write_idx
+from tests.support import picture, settings_of, write_idx
 
 
 def names(dataset):
@@ -37,7 +37,7 @@ def test_the_sample_ships_small_and_with_its_licence():
     folder = Path(sources.__file__).with_name("sample")
     assert sum(path.stat().st_size for path in folder.iterdir()) <= 3_000_000
     assert "Zalando" in (folder / "LICENSE").read_text()
-    dataset = load_dataset("sample")
+    dataset = load_dataset(settings_of(data="sample"))
     assert (len(dataset.train), len(dataset.test), dataset.classes[dataset.train.labels[0]]) == (
         5500,
         1000,
@@ -47,13 +47,13 @@ def test_the_sample_ships_small_and_with_its_licence():
 
 def test_idx_images_are_files_with_the_same_pixels_zipped_or_not(tmp_path):
     pixels, _ = write_idx(tmp_path, train=8, test=2, classes=3)
-    plain = load_dataset(str(tmp_path))
+    plain = load_dataset(settings_of(data=tmp_path))
     assert np.array_equal(Image.open(io.BytesIO(plain.train.images[5])), pixels[5])
     assert names(plain) == list("01201201")
     for path in list(tmp_path.iterdir()):
         path.with_name(path.name.replace("-idx", ".idx") + ".gz").write_bytes(gzip.compress(path.read_bytes()))
         path.unlink()
-    assert load_dataset(str(tmp_path)).fingerprint == plain.fingerprint
+    assert load_dataset(settings_of(data=tmp_path)).fingerprint == plain.fingerprint
 
 
 @pytest.mark.parametrize(
@@ -71,12 +71,12 @@ def test_a_damaged_idx_folder_is_explained(tmp_path, name, change, words):
     path = tmp_path / name
     path.write_bytes(change(path.read_bytes())) if change else path.unlink()
     with pytest.raises(LookbackError, match=words):
-        load_dataset(str(tmp_path))
+        load_dataset(settings_of(data=tmp_path))
 
 
 def test_parquet_takes_class_names_from_its_metadata(tmp_path):
     write_parquet(tmp_path / "train.parquet", [2, 0, -1, None], ["cat", "unused", "dog"])
-    dataset = load_dataset(str(tmp_path))
+    dataset = load_dataset(settings_of(data=tmp_path))
     assert (dataset.classes, names(dataset), dataset.test) == (["cat", "dog"], ["dog", "cat", None, None], None)
     assert dataset.train.images[1] == picture(1)
 
@@ -85,7 +85,7 @@ def test_parquet_may_be_sharded_and_have_text_labels(tmp_path):
     write_parquet(tmp_path / "train-00000-of-00002.parquet", ["007"], columns=("img", "Label"))
     write_parquet(tmp_path / "train-00001-of-00002.parquet", ["7"], columns=("img", "Label"))
     write_parquet(tmp_path / "test-00000-of-00001.parquet", ["7"], columns=("img", "Label"))
-    dataset = load_dataset(str(tmp_path))
+    dataset = load_dataset(settings_of(data=tmp_path))
     assert (names(dataset), len(set(dataset.train.ids)), len(dataset.test)) == (["007", "7"], 2, 1)
 
 
@@ -104,7 +104,7 @@ def test_parquet_may_be_sharded_and_have_text_labels(tmp_path):
 def test_an_unusable_parquet_folder_is_explained(tmp_path, write, words):
     write(tmp_path / "train.parquet")
     with pytest.raises(LookbackError, match=words):
-        load_dataset(str(tmp_path))
+        load_dataset(settings_of(data=tmp_path))
 
 
 @pytest.fixture
@@ -132,11 +132,11 @@ def test_idx_data_by_name_is_downloaded_once(mirror, monkeypatch, name, kind, fi
     monkeypatch.setattr(f"torchvision.datasets.{kind}.resources", resources)
     monkeypatch.setattr(f"torchvision.datasets.{kind}.mirrors", [f"http://127.0.0.1:{free_port()}/"])
     with pytest.raises(LookbackError, match=f"Cannot download {name}.*give --data their folder"):
-        load_dataset(name)
+        load_dataset(settings_of(data=name))
     monkeypatch.setattr(f"torchvision.datasets.{kind}.mirrors", [address])
-    assert names(load_dataset(name))[0] == first
+    assert names(load_dataset(settings_of(data=name)))[0] == first
     monkeypatch.setattr(f"torchvision.datasets.{kind}.mirrors", [])
-    assert len(load_dataset(name).test) == 3
+    assert len(load_dataset(settings_of(data=name)).test) == 3
 
 
 def test_cifar10_by_name_keeps_its_colors(mirror, monkeypatch):
@@ -158,6 +158,6 @@ def test_cifar10_by_name_keeps_its_colors(mirror, monkeypatch):
     }
     for attribute, value in patched.items():
         monkeypatch.setattr(f"torchvision.datasets.CIFAR10.{attribute}", value)
-    dataset = load_dataset("cifar10")
+    dataset = load_dataset(settings_of(data="cifar10"))
     assert names(dataset) == ["car"]
     assert Image.open(io.BytesIO(dataset.train.images[0])).getcolors() == [(1024, (255, 0, 0))]

@@ -1,0 +1,185 @@
+"""A client of `lookback serve`."""
+
+import http.client
+import json
+import os
+import time as clock
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any, Self
+from urllib.parse import quote, urlencode, urlsplit
+
+from lookback.core.errors import LookbackError
+
+_LABELS_PER_REQUEST = 5000
+_LONGEST_PAUSE_S = 5
+
+
+@dataclass(frozen=True)
+class Prediction:
+    id: str
+    label: str | None
+    """None before any class is known."""
+    confidence: float | None
+    top: dict[str, float]
+    """The likeliest classes with their probabilities, best first."""
+    model_version: int
+    time: datetime
+
+
+class ServerError(LookbackError):
+    """A request failed. `status` is the HTTP status, or None if no answer came; `reason` is a fixed word."""
+
+    def __init__(self, message: str, status: int | None = None, reason: str = "unreachable") -> None:
+        super().__init__(message)
+        self.status, self.reason = status, reason
+
+
+class Client:
+    """Sends images and labels, and reads predictions. It keeps one connection, so give each thread its own.
+
+    A request that gets 503 or no answer is tried `retries` more times. Ids and times are fixed before the first
+    try, so nothing counts twice.
+    """
+
+    def __init__(
+        self, url: str = "http://127.0.0.1:8000", *, token: str | None = None, timeout: float = 30, retries: int = 3
+    ) -> None:
+        try:
+            parts = urlsplit(url)
+            kind = {"http": http.client.HTTPConnection, "https": http.client.HTTPSConnection}[parts.scheme]
+            self._connection = kind(parts.netloc)
+        except (KeyError, ValueError, http.client.InvalidURL):
+            raise LookbackError(f"{url!r} is not a server's address. Write it as http://127.0.0.1:8000.") from None
+        self._url, self._prefix, self._timeout, self._retries = url, parts.path.rstrip("/"), timeout, retries
+        self._headers = {"Authorization": f"Bearer {token.strip()}"} if token else {}
+        self._last_time = datetime.now(UTC)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def send_image(
+        self,
+        image: bytes | str | os.PathLike[str],
+        id: str | None = None,
+        *,
+        time: datetime | None = None,
+        source: str | None = None,
+    ) -> str:
+        """Send an image file, or its bytes. Returns its id once the broker has it."""
+        return str(self._post_image(image, id, time, source, 0)["id"])
+
+    def predict(
+        self,
+        image: bytes | str | os.PathLike[str],
+        id: str | None = None,
+        *,
+        time: datetime | None = None,
+        source: str | None = None,
+        wait: float = 10,
+    ) -> Prediction:
+        """Send an image, and wait up to `wait` seconds for its prediction."""
+        state = self._post_image(image, id, time, source, wait)
+        if prediction := _prediction(state):
+            return prediction
+        raise ServerError(
+            f"The broker has {state['id']}, but no prediction came within {wait:g} s. Check that the learner runs, "
+            "and ask for it later with prediction().",
+            202,
+            "pending",
+        )
+
+    def prediction(self, id: str, *, wait: float = 0) -> Prediction | None:
+        """An image's prediction, or None if there is none after `wait` seconds."""
+        try:
+            return _prediction(self._request(f"/predictions/{quote(id, safe='')}?wait={wait}", None, "", wait))
+        except ServerError as error:
+            if error.reason == "unknown_image":
+                return None
+            raise
+
+    def send_label(self, id: str, label: str | int | None, *, time: datetime | None = None) -> None:
+        """Label an image, or with None withdraw its label. Returns once the broker has it."""
+        self.send_labels({id: label}, time=time)
+
+    def send_labels(self, labels: Mapping[str, str | int | None], *, time: datetime | None = None) -> None:
+        """Send any number of labels, by their images' ids."""
+        when = self._time(time)
+        listed = [{"id": id_, "label": label, "time": when} for id_, label in labels.items()]
+        for start in range(0, len(listed), _LABELS_PER_REQUEST):
+            body = json.dumps(listed[start : start + _LABELS_PER_REQUEST], ensure_ascii=False, default=_plain)
+            self._request("/labels", body.encode(), "application/json", 0)
+
+    def _post_image(
+        self,
+        image: bytes | str | os.PathLike[str],
+        id_: str | None,
+        time: datetime | None,
+        source: str | None,
+        wait_s: float,
+    ) -> Any:
+        data = Path(image).read_bytes() if isinstance(image, str | os.PathLike) else image
+        query = {"id": uuid.uuid4().hex if id_ is None else id_, "time": self._time(time), "wait": wait_s}
+        query |= {"source": source} if source else {}
+        return self._request(f"/images?{urlencode(query)}", data, "application/octet-stream", wait_s)
+
+    def _time(self, given: datetime | None) -> str:
+        """A time with no zone is local. Our own times rise, so that of two labels the one sent later stands."""
+        if given is None:
+            given = self._last_time = max(datetime.now(UTC), self._last_time + timedelta(microseconds=1))
+        return given.astimezone(UTC).isoformat()
+
+    def _request(self, path: str, body: bytes | None, kind: str, wait_s: float) -> Any:
+        for attempt in range(self._retries):
+            try:
+                return self._try(path, body, kind, wait_s)
+            except ServerError as error:
+                if error.status not in (None, 502, 503, 504):
+                    raise
+            clock.sleep(min(0.25 * 2**attempt, _LONGEST_PAUSE_S))
+        return self._try(path, body, kind, wait_s)
+
+    def _try(self, path: str, body: bytes | None, kind: str, wait_s: float) -> Any:
+        connection, headers = self._connection, self._headers | ({"Content-Type": kind} if kind else {})
+        try:
+            connection.timeout = self._timeout + max(wait_s, 0)
+            if connection.sock:
+                connection.sock.settimeout(connection.timeout)
+            connection.request("GET" if body is None else "POST", self._prefix + path, body, headers)
+            response = connection.getresponse()
+            text = response.read()
+        except (OSError, http.client.HTTPException) as error:
+            connection.close()
+            raise ServerError(f"No answer from {self._url}: {error}. Check that `lookback serve` runs there.") from None
+        try:
+            answer = json.loads(text)
+            if response.status < 300:
+                return answer
+            message, reason = answer["error"], answer["reason"]
+        except (ValueError, KeyError, TypeError):
+            message, reason = f"{self._url} answered {response.status}, and not as Lookback does.", "unexpected"
+        raise ServerError(message, response.status, reason)
+
+
+def _prediction(state: Any) -> Prediction | None:
+    if not (found := state["prediction"]):
+        return None
+    top = {one["label"]: one["probability"] for one in found["top"]}
+    time = datetime.fromisoformat(found["time"])
+    return Prediction(state["id"], found["label"], found["confidence"], top, found["model_version"], time)
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's and torch's scalars, which is how many have their classes."""
+    if hasattr(value, "item"):
+        return value.item()
+    raise LookbackError(f"A label is text, a whole number or None, not {value!r:.60}.")

@@ -1,0 +1,131 @@
+"""The flags that every stage takes, and how they become settings."""
+
+import contextlib
+import inspect
+import os
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from lookback._process import STOPPED_EARLY, SUPERVISED, set_up_logging, stop_on_signals
+from lookback.core.config import PRESETS, load_settings, parse_value
+from lookback.core.errors import LookbackError, StoppedError
+from lookback.core.settings import Settings
+
+Stage = Callable[[Settings, threading.Event], None]
+_IN_SECTIONS = {
+    "id_column": "columns.id",
+    "label_column": "columns.label",
+    "time_column": "columns.time",
+    "shrink": "files.shrink",
+}
+_SECRET_WORDS = ("password", "secret", "token", "jaas", "key.pem")
+
+
+def _option(panel: str, metavar: str | None, text: str, *names: str) -> Any:
+    return typer.Option(*names, help=text, metavar=metavar, rich_help_panel=panel, show_default=False)
+
+
+def with_settings(stage: Stage) -> Callable[..., None]:
+    """The command that runs a stage with the settings that its flags give."""
+
+    def command(
+        data: Annotated[
+            str | None,
+            _option(
+                "Stream",
+                "NAME|PATH",
+                "sample (default), mnist, fashion-mnist, cifar10, a folder of photos, class folders, "
+                "a manifest, or file.py:function.",
+            ),
+        ] = None,
+        labels: Annotated[
+            Path | None, _option("Your files", "FILE", "A label file, joined to the images by id.")
+        ] = None,
+        watch: Annotated[
+            bool | None, _option("Your files", None, "Keep reading --data and --labels as they change.", "--watch")
+        ] = None,
+        id_column: Annotated[
+            str | None, _option("Your files", "NAME", "The column that names the image. Default: a usual name.")
+        ] = None,
+        label_column: Annotated[str | None, _option("Your files", "NAME", "The column that holds the class.")] = None,
+        time_column: Annotated[str | None, _option("Your files", "NAME", "The column that holds the time.")] = None,
+        shrink: Annotated[
+            int | None, _option("Your files", "PIXELS", "Shrink each photo at its source, to at most this side.")
+        ] = None,
+        order: Annotated[str | None, _option("Stream", "ORDER", "shuffled (default), tasks or recorded.")] = None,
+        delay: Annotated[
+            str | None,
+            _option(
+                "Stream",
+                "MODEL",
+                "none, fixed:100, uniform:low=1s,high=9s, exponential:mean=2s (default), "
+                "lognormal:median=2h,sigma=1, burst:every=1h, paper:p=0.4,d=100, queue:p=0.4,d=100, "
+                "or recorded, the labels' own times. "
+                "Add never=0.1 to lose a tenth of the labels.",
+            ),
+        ] = None,
+        limit: Annotated[int | None, _option("Stream", "N", "Replay only this many images.")] = None,
+        holdout: Annotated[
+            float | None, _option("Stream", "SHARE", "The share to set aside, if the data has no test split.")
+        ] = None,
+        speed: Annotated[
+            float | None, _option("Stream", "X", "Pace a replay at X times real time. Default: full speed.")
+        ] = None,
+        live: Annotated[
+            bool | None, _option("Stream", None, "Follow the wall clock and outside producers.", "--live")
+        ] = None,
+        strategy: Annotated[
+            str | None,
+            _option("Learning", "NAME", "edr (default), edr-top, er, er-2b, rer, freshest, or file.py:Class."),
+        ] = None,
+        budget: Annotated[
+            str | None, _option("Learning", "RATE", "Updates per tick (default 1) or per time (20/s).")
+        ] = None,
+        batch: Annotated[int | None, _option("Learning", "N", "Images per tick and per update. Default: 32.")] = None,
+        seed: Annotated[int | None, _option("Learning", "N", "Fixes all randomness. Default: 0.")] = None,
+        broker: Annotated[
+            str | None, _option("Kafka", "local|HOST:PORT", "The cluster; local starts a private one.")
+        ] = None,
+        name: Annotated[
+            str | None, _option("Kafka", "PREFIX", "The prefix of topics and groups. Default: lookback.")
+        ] = None,
+        partitions: Annotated[int | None, _option("Kafka", "N", "Partitions of each new topic. Default: 4.")] = None,
+        out: Annotated[
+            Path | None,
+            _option("Settings", "DIR", "The run folder; running again resumes it. Default: under runs."),
+        ] = None,
+        preset: Annotated[str | None, _option("Settings", "NAME", f"One of: {', '.join(PRESETS)}.")] = None,
+        config: Annotated[Path | None, _option("Settings", "FILE", "A TOML file of settings.")] = None,
+        assignments: Annotated[
+            list[str] | None, _option("Settings", "KEY=VALUE", "Any setting, as in pool.size=512.", "--set")
+        ] = None,
+    ) -> None:
+        given = {name: value for name, value in locals().items() if value is not None}
+        flags = {name: value for name, value in given.items() if name in Settings.model_fields}
+        flags |= {key: given[name] for name, key in _IN_SECTIONS.items() if name in given}
+        settings = load_settings(dict(map(_assignment, assignments or ())) | flags, config)
+        set_up_logging(settings.log_level, stage.__name__)
+        stop = stop_on_signals()
+        with contextlib.suppress(StoppedError):
+            stage(settings, stop)
+        if stop.is_set() and SUPERVISED in os.environ:
+            raise typer.Exit(STOPPED_EARLY)
+
+    command.__name__, command.__doc__ = stage.__name__, inspect.getdoc(stage)
+    return command
+
+
+def _assignment(text: str) -> tuple[str, Any]:
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not equals:
+        raise LookbackError(f"--set takes KEY=VALUE, as in --set pool.size=512, not {text!r}.")
+    if key.startswith("kafka.") and any(word in key for word in _SECRET_WORDS):
+        raise LookbackError(
+            f"Other users can read a command line, so {key} is not accepted there. "
+            "Put it in the --config file, or in a variable such as LOOKBACK_KAFKA__PASSWORD."
+        )
+    return key, parse_value(value)

@@ -1,0 +1,119 @@
+"""Reads a column of times as people and spreadsheets write them, and refuses what could be read two ways."""
+
+import contextlib
+import re
+from collections.abc import Sequence
+from datetime import UTC, date, datetime, timedelta, tzinfo
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from dateutil import parser, tz
+
+from lookback.core.errors import LookbackError
+from lookback.core.file_settings import FileSettings
+from lookback.producers.cells import plain
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_EXCEL_EPOCH = datetime(1899, 12, 30)
+_YEAR_LAST = re.compile(r"(?<![\d:./-])(\d\d?)([./-]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?![\d:])")
+_YEAR_FIRST = re.compile(r"^(\d{4})([./:-]) ?(\d\d?)\2 ?(\d\d?)(?!\d)")  # EXIF writes colons.
+_NUMBER = re.compile(r"\d+([.,]\d+)?")
+_YEARS = range(1971, 2200)
+
+
+def read_times(cells: Sequence[tuple[str, Any]], files: FileSettings) -> list[int | None]:
+    """The time in each (place, cell), or None for an empty cell. Raises `LookbackError`.
+
+    One day above 12 settles the order of day and month for the whole column:
+
+    >>> first, second = read_times([("row 1", "12/03/2025"), ("row 2", "13/03/2025")], FileSettings())
+    >>> (second - first) // 1_000_000
+    86400
+    """
+    values = [(place, plain(cell, place)) for place, cell in cells]
+    day_first = files.dates == "day-first" if files.dates else _is_day_first(values)
+    zone = UTC if files.timezone == "UTC" else ZoneInfo(files.timezone)
+    times: list[int | None] = []
+    for place, value in values:
+        try:
+            times.append(None if value is None else _microseconds(_moment(value, day_first), zone))
+        except (ValueError, OverflowError) as error:
+            why = "" if isinstance(error, parser.ParserError) else f" ({error})"
+            raise LookbackError(
+                f"{place}: cannot read the time {value!r:.60}{why}. Write it as 2025-01-31 09:30:00, "
+                "or name another column of times, or `none`, with --time-column."
+            ) from None
+    return times
+
+
+def _is_day_first(values: Sequence[tuple[str, Any]]) -> bool:
+    seen: dict[str, str] = {}
+    for place, value in values:
+        if isinstance(value, str) and (match := _YEAR_LAST.search(value)) and int(match[1]) != int(match[3]):
+            kind = "day" if int(match[1]) > 12 else "month" if int(match[3]) > 12 else "either"
+            seen.setdefault(kind, f"{value!r} ({place})")
+    if "day" in seen and "month" in seen:
+        raise LookbackError(
+            f"The day comes first in {seen['day']} and the month in {seen['month']}. Write all dates as 2025-01-31."
+        )
+    if seen.keys() == {"either"}:
+        raise LookbackError(
+            f"The date {seen['either']} is ambiguous: its day or its month could come first. "
+            "Add --set files.dates=day-first or --set files.dates=month-first."
+        )
+    return "day" in seen
+
+
+def _microseconds(moment: datetime, zone: tzinfo) -> int:
+    if moment.year not in _YEARS:
+        raise ValueError(f"that is in the year {moment.year}")
+    if moment.tzinfo is None:
+        moment = moment.replace(tzinfo=zone)
+    return (moment - _EPOCH) // timedelta(microseconds=1)
+
+
+def _moment(value: Any, day_first: bool) -> datetime:
+    if isinstance(value, datetime):
+        return value
+    if isinstance(value, date):
+        return datetime(value.year, value.month, value.day)
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        raise ValueError("it has no date")
+    text = " ".join(str(value).split())
+    if _NUMBER.fullmatch(text):
+        return _from_number(text.replace(",", "."))
+    with contextlib.suppress(ValueError):
+        return datetime.fromisoformat(text)
+    if match := _YEAR_FIRST.match(text):
+        text = f"{match[1]}-{match[3]:0>2}-{match[4]:0>2}{text[match.end() :]}"
+    elif match := _YEAR_LAST.search(text):
+        if match[2] == "-" and len(match[4]) == 2:
+            raise ValueError("its year could come first or last")
+        day, month = (match[1], match[3]) if day_first else (match[3], match[1])
+        year = match[4] if len(match[4]) == 4 else f"20{match[4]}"
+        text = f"{text[: match.start()]}{date(int(year), int(month), int(day))}{text[match.end() :]}"
+    text = re.sub(r"\s*(GMT|UTC)(?=[+-]\d)", " ", text)  # dateutil would turn the sign of GMT+1 round.
+    # dateutil fills in what is missing, which shows when it is given two different fillings.
+    one, other = (parser.parse(text, default=datetime(2000 + 4 * n, 2 * n + 1, n + 1), tzinfos=_zone) for n in (0, 1))
+    if one != other:
+        raise ValueError("it lacks a day, a month or a year")
+    return one
+
+
+def _zone(name: str | None, offset_s: int | None) -> tzinfo | None:
+    if name and offset_s is None:
+        raise ValueError(f"{name} is not one offset everywhere; write the offset, as in +01:00")
+    return None if offset_s is None else tz.tzoffset(None, offset_s)
+
+
+def _from_number(text: str) -> datetime:
+    """Within the years that photos have, each way to count time has a range of its own."""
+    if re.fullmatch(r"(19|20)\d{6}(\d{6})?", text):
+        return datetime.strptime(text.ljust(14, "0"), "%Y%m%d%H%M%S")
+    number = float(text)
+    if 30_000 <= number < 70_000:
+        return _EXCEL_EPOCH + timedelta(milliseconds=round(number * 86_400_000))
+    for per_second in (1, 10**3, 10**6, 10**9):
+        if 3e8 <= number / per_second < 5e9:
+            return _EPOCH + timedelta(seconds=number / per_second)
+    raise ValueError("it is neither a Unix time nor a spreadsheet's day number")

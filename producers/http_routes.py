@@ -1,0 +1,173 @@
+"""The routes of the HTTP intake. docs/http.md is the contract."""
+
+import asyncio
+import contextlib
+import logging
+import uuid
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+import orjson
+from aiohttp import web
+
+from lookback.core import times, wire
+from lookback.core.errors import BadRecordError, LookbackError
+from lookback.core.events import Image, Label, digest
+from lookback.core.file_settings import ColumnSettings
+from lookback.core.settings import Settings
+from lookback.producers.http_bodies import Bodies
+from lookback.producers.http_errors import RefusedError
+from lookback.producers.http_guard import guard, reply
+from lookback.producers.http_link import Link
+from lookback.producers.http_messages import MAX_LABELS, ImageQuery, NewLabel, WaitQuery, checked, parse_json
+from lookback.producers.http_openapi import describe
+from lookback.producers.image_index import ImageIndex, Known
+from lookback.producers.studio_store import Changes, StudioStore
+from lookback.producers.studio_webhooks import read_export, read_webhook
+
+logger = logging.getLogger(__name__)
+
+Prepare = Callable[[bytes], bytes]
+"""From a file to the bytes to send. Raises `BadRecordError` for one that the learner would reject."""
+StudioReader = Callable[[object, ColumnSettings, int], tuple[Changes, list[str]]]
+
+_DECODERS = 2
+_LISTED = 5
+
+
+class Intake:
+    def __init__(self, settings: Settings, link: Link, index: ImageIndex, studio: StudioStore, prepare: Prepare) -> None:
+        self._settings, self._link, self._index, self._studio, self._prepare = settings, link, index, studio, prepare
+        self._bodies = Bodies(settings.serve.max_bytes)
+        self._decoders = ThreadPoolExecutor(_DECODERS)
+        self._sending_outbox = asyncio.Lock()
+        self._last_time = 0
+
+    def application(self) -> web.Application:
+        application = web.Application(middlewares=[guard(self._settings.serve)])
+        application.add_routes(
+            [
+                web.post("/images", self._post_image),
+                web.get("/predictions/{id:.+}", self._get_prediction),
+                web.post("/labels", self._post_labels),
+                web.post("/label-studio/webhook", self._post_webhook),
+                web.post("/label-studio/export", self._post_export),
+                web.get("/health", self._get_health),
+                web.get("/openapi.json", self._get_description),
+            ]
+        )
+        return application
+
+    async def catch_up(self) -> None:
+        """Send Label Studio's labels that an outage held back, or whose image has come since."""
+        self._studio.rematch(times.now())
+        with contextlib.suppress(RefusedError):
+            await self._send_outbox()
+
+    async def _post_image(self, request: web.Request) -> web.Response:
+        id_, wait_s = await self._take_image(request)
+        return self._state(id_, await self._index.outcome(id_, wait_s) if wait_s else None)
+
+    async def _take_image(self, request: web.Request) -> tuple[str, float]:
+        async with self._bodies.holding(request) as body:
+            query = checked(ImageQuery, {**body.fields, **request.query}, "The request")
+            try:
+                data = await asyncio.get_running_loop().run_in_executor(self._decoders, self._prepare, body.data)
+            except BadRecordError as error:
+                name = query.id or body.file_name or "The body"
+                status, remedy = (413, "Shrink it.") if error.reason == "too_large" else (422, "Send the whole file.")
+                logger.info("Rejected %r: %s", name, error)
+                raise RefusedError(status, error.reason, f"{name} is rejected. {error} {remedy}") from None
+            id_, hashed = query.id or uuid.uuid4().hex, digest(data)
+            if query.id and (known := self._index.find(id_)) and known.digest not in (None, hashed):
+                raise RefusedError(409, "conflict", f"{id_} came before, with other bytes. Give each image its own id.")
+            image = Image(id_, self._time(query.time), data, query.source)
+            await self._link.send("images", [wire.write_image(image)])
+        self._index.add(id_, hashed)
+        return id_, query.wait
+
+    async def _get_prediction(self, request: web.Request) -> web.Response:
+        id_, query = request.match_info["id"], checked(WaitQuery, dict(request.query), "The request")
+        if not (known := await self._index.outcome(id_, query.wait)):
+            raise RefusedError(404, "unknown_image", f"No image {id_} is known here. Check the id, or add ?wait=5.")
+        return self._state(id_, known)
+
+    def _state(self, id_: str, known: Known | None) -> web.Response:
+        if known and known.prediction:
+            return reply({"id": id_, "prediction": orjson.Fragment(known.prediction)})
+        if known and known.reason:
+            raise RefusedError(422, known.reason, f"The learner rejected {id_}. {known.detail}")
+        return reply({"id": id_, "prediction": None}, 202)
+
+    async def _post_labels(self, request: web.Request) -> web.Response:
+        async with self._bodies.holding(request) as body:
+            given = parse_json(body.data)
+            listed = given if isinstance(given, list) else [given]
+            if len(listed) > MAX_LABELS:
+                raise RefusedError(413, "too_large", f"A request takes {MAX_LABELS:,} labels. Send them in parts.")
+            labels = [checked(NewLabel, one, f"Label {number}") for number, one in enumerate(listed, 1)]
+            records = [wire.write_label(Label(one.id, self._time(one.time), one.label)) for one in labels]
+            await self._link.send("labels", records)
+        return reply({"accepted": len(records)})
+
+    async def _post_webhook(self, request: web.Request) -> web.Response:
+        return await self._take_annotations(request, read_webhook)
+
+    async def _post_export(self, request: web.Request) -> web.Response:
+        return await self._take_annotations(request, read_export)
+
+    async def _take_annotations(self, request: web.Request, read: StudioReader) -> web.Response:
+        async with self._bodies.holding(request) as body:
+            try:
+                changes, problems = read(parse_json(body.data), self._settings.columns, times.now())
+            except LookbackError as error:
+                raise RefusedError(400, "malformed", str(error)) from None
+            applied = self._studio.apply(changes, times.now())
+        problems += [
+            f"{name} may be any of {', '.join(ids[:_LISTED])}. Give its task an image_id."
+            for name, ids in applied.ambiguous.items()
+        ]
+        if applied.unmatched:
+            logger.warning("No image is known yet for %s. The labels wait.", _some(applied.unmatched, ", "))
+        if applied.unknown:
+            logger.warning("Deleted annotations that never came here: %s", _some(applied.unknown, ", "))
+        await self._send_outbox()
+        if problems:
+            raise RefusedError(422, "unusable_annotation", f"{_some(problems, ' ')} Any others were taken.")
+        counts = {"annotations": len(changes.annotations), "deleted": len(changes.deleted)}
+        return reply(counts | {"unmatched": applied.unmatched, "unknown": applied.unknown})
+
+    async def _send_outbox(self) -> None:
+        """One sender at a time, or a label goes twice. Whoever waits their turn does not wait out an outage."""
+        if not self._studio.outbox(1):
+            return
+        try:
+            async with asyncio.timeout(self._settings.seconds(self._settings.serve.timeout)) as limit:
+                async with self._sending_outbox:
+                    limit.reschedule(None)
+                    while labels := self._studio.outbox(MAX_LABELS):
+                        await self._link.send("labels", [wire.write_label(label) for label in labels])
+                        self._studio.mark_sent(labels)
+        except (TimeoutError, RefusedError):
+            detail = "Kafka has not confirmed the labels. They are stored here, and will be sent when it answers."
+            raise RefusedError(503, "broker_unavailable", detail) from None
+
+    async def _get_health(self, _: web.Request) -> web.Response:
+        if not self._link.is_up:
+            raise RefusedError(503, "broker_unavailable", "Kafka does not answer. Start it, or check --broker.")
+        return reply({"ready": True})
+
+    async def _get_description(self, _: web.Request) -> web.Response:
+        return reply(describe(self._settings.serve))
+
+    def _time(self, given: str | None) -> int:
+        """No two records get the same time from us, so that of two labels the one sent later stands."""
+        if given:
+            return times.parse_time(given)
+        self._last_time = max(times.now(), self._last_time + 1)
+        return self._last_time
+
+
+def _some(items: list[str], separator: str) -> str:
+    more = f" ({len(items) - _LISTED:,} more)" if len(items) > _LISTED else ""
+    return separator.join(items[:_LISTED]) + more

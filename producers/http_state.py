@@ -1,0 +1,41 @@
+"""The SQLite files in which the HTTP intake keeps what must outlast it."""
+
+import contextlib
+import sqlite3
+from collections.abc import Iterator
+from pathlib import Path
+
+from lookback.core.errors import LookbackError
+
+FORMAT = 1
+
+
+@contextlib.contextmanager
+def open_state(path: Path, schema: str, durable: bool) -> Iterator[sqlite3.Connection]:
+    """Any commit survives a kill. A durable one survives a power cut too."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with contextlib.closing(sqlite3.connect(path, timeout=0)) as database:
+            database.execute("PRAGMA locking_mode = EXCLUSIVE")
+            (version,) = database.execute("PRAGMA user_version").fetchone()
+            if version > FORMAT:
+                raise LookbackError(
+                    f"{path} is in format {version}, and this Lookback reads up to format {FORMAT}. Upgrade Lookback."
+                )
+            database.execute("PRAGMA journal_mode = WAL")
+            database.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+            database.executescript(f"BEGIN; {schema}; PRAGMA user_version = {FORMAT}; COMMIT")
+            yield database
+    except sqlite3.DatabaseError as error:
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if code == sqlite3.SQLITE_BUSY:
+            raise LookbackError(
+                f"Another `lookback serve` is using {path.parent}. Stop it, or give this one another --out."
+            ) from None
+        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+            raise LookbackError(f"A file in {path.parent} is damaged: {error}. Restore it from a copy.") from None
+        if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY):
+            raise LookbackError(f"Cannot write to {path.parent}: {error}. Check the disk, or --out.") from None
+        raise
+    except (PermissionError, NotADirectoryError, FileExistsError) as error:
+        raise LookbackError(f"Cannot write to {path.parent}: {error.strerror}. Give another --out.") from None

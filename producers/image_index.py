@@ -1,0 +1,147 @@
+"""The images that the HTTP intake has accepted or seen predicted, whatever their source, and what became of each."""
+
+import asyncio
+import contextlib
+import re
+import sqlite3
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from lookback.core import times, wire
+from lookback.core.cluster import Partition, TopicInfo
+from lookback.core.errors import BadRecordError
+
+SCHEMA = """
+CREATE TABLE IF NOT EXISTS images (
+    id TEXT NOT NULL UNIQUE, file TEXT NOT NULL, seen INTEGER NOT NULL,
+    digest INTEGER, prediction BLOB, reason TEXT, detail TEXT
+);
+CREATE INDEX IF NOT EXISTS images_by_file ON images (file);
+CREATE TABLE IF NOT EXISTS offsets (topic_id TEXT, partition INTEGER, next INTEGER, PRIMARY KEY (topic_id, partition))
+"""
+
+
+class Known(NamedTuple):
+    digest: int | None
+    """Of the bytes, if the image came through this intake."""
+    prediction: bytes | None
+    """As on the topic."""
+    reason: str | None
+    """Why the learner rejected it."""
+    detail: str | None
+
+
+def file_key(name: str) -> str:
+    """A file's name as Label Studio stores an upload, which ids are looked up by.
+
+    >>> file_key("cam 1/Café (2).jpg")
+    'café_2.jpg'
+    """
+    file = unicodedata.normalize("NFC", name.replace("\\", "/").rpartition("/")[2])
+    return re.sub(r"[^-\w.]", "", file.strip().replace(" ", "_")).casefold()
+
+
+class ImageIndex:
+    def __init__(self, database: sqlite3.Connection, keep: int) -> None:
+        """An image is forgotten `keep` microseconds after it came."""
+        self.on_images: Callable[[Iterable[str]], None] = lambda _: None
+        """Called with ids that may be new."""
+        self._database, self._keep = database, keep
+        self._topic_ids: dict[str, str] = {}
+        self._waiting: dict[str, set[asyncio.Event]] = {}
+
+    def find(self, id_: str) -> Known | None:
+        row = self._database.execute("SELECT digest, prediction, reason, detail FROM images WHERE id = ?", [id_])
+        return Known(*found) if (found := row.fetchone()) else None
+
+    def with_file_name(self, name: str) -> list[str]:
+        return [id_ for (id_,) in self._database.execute("SELECT id FROM images WHERE file = ?", [file_key(name)])]
+
+    def add(self, id_: str, digest: int) -> None:
+        with self._database:
+            self._database.execute(
+                "INSERT INTO images (id, file, seen, digest) VALUES (?, ?, ?, ?) "
+                "ON CONFLICT (id) DO UPDATE SET digest = coalesce(digest, excluded.digest)",
+                [id_, file_key(id_), times.now(), digest],
+            )
+        self.on_images([id_])
+
+    async def outcome(self, id_: str, wait_s: float) -> Known | None:
+        """What is known of an image, once the learner has spoken or the time is up."""
+        known = self.find(id_)
+        if not wait_s or (known and (known.prediction or known.reason)):
+            return known
+        spoken = asyncio.Event()
+        self._waiting.setdefault(id_, set()).add(spoken)
+        try:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(wait_s):
+                    await spoken.wait()
+        finally:
+            self._waiting[id_].remove(spoken)
+            if not self._waiting[id_]:
+                del self._waiting[id_]
+        return self.find(id_)
+
+    def wake(self, ids: Iterable[str] | None = None) -> None:
+        """End the waits for these images, or for all."""
+        for id_ in self._waiting if ids is None else ids:
+            for spoken in self._waiting.get(id_, ()):
+                spoken.set()
+
+    def resume(self, topics: Sequence[TopicInfo], first: dict[Partition, int]) -> dict[Partition, int]:
+        """Where to read from. What was learned from other topics, such as a wiped broker's, is dropped."""
+        self._topic_ids = {topic.name: topic.id for topic in topics}
+        stored = {(id_, number): next_ for id_, number, next_ in self._database.execute("SELECT * FROM offsets")}
+        if {id_ for id_, _ in stored} - set(self._topic_ids.values()):
+            self._database.executescript("BEGIN; DELETE FROM images; DELETE FROM offsets; COMMIT")
+        offsets = {p: max(offset, stored.get((self._topic_ids[p[0]], p[1]), 0)) for p, offset in first.items()}
+        with self._database:
+            self._save(offsets)
+        return offsets
+
+    def take(self, records: Sequence[wire.Incoming], predictions_topic: str) -> None:
+        """Note predictions and rejections. The first prediction of an id stands."""
+        if not records:
+            return
+        now = times.now()
+        rows = []
+        for record in records:
+            if record.topic != predictions_topic:
+                if rejection := _rejection(record):
+                    rows.append((rejection[0], file_key(rejection[0]), now, None, *rejection[1:]))
+            elif record.key and record.value:
+                id_ = record.key.decode(errors="replace")
+                rows.append((id_, file_key(id_), now, record.value, None, None))
+        with self._database:
+            self._database.executemany(
+                "INSERT INTO images (id, file, seen, prediction, reason, detail) VALUES (?, ?, ?, ?, ?, ?) "
+                "ON CONFLICT (id) DO UPDATE SET prediction = excluded.prediction, reason = excluded.reason, "
+                "detail = excluded.detail WHERE prediction IS NULL",
+                rows,
+            )
+            self._save({(record.topic, record.partition): record.offset + 1 for record in records})
+            # Rows are in order of arrival, so the oldest need no index of their own.
+            self._database.execute(
+                "DELETE FROM images WHERE rowid IN (SELECT rowid FROM images ORDER BY rowid LIMIT ?) AND seen < ?",
+                [2 * len(records), now - self._keep],
+            )
+        ids = [row[0] for row in rows]
+        self.wake(ids)
+        self.on_images(ids)
+
+    def _save(self, offsets: dict[Partition, int]) -> None:
+        rows = [(self._topic_ids[topic], number, offset) for (topic, number), offset in offsets.items()]
+        self._database.executemany("REPLACE INTO offsets VALUES (?, ?, ?)", rows)
+
+
+def _rejection(record: wire.Incoming) -> tuple[str, str, str] | None:
+    """The id, reason and detail, if this notice says that an image will get no prediction."""
+    try:
+        notice = wire.read_set_aside(record)
+    except BadRecordError:
+        return None
+    if isinstance(notice.id, str) and (notice.kind, notice.stage) == ("image", "learner"):
+        return None if notice.reason == "conflict" else (notice.id, notice.reason, notice.detail)
+    return None

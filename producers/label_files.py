@@ -1,0 +1,82 @@
+"""Reads a label file: a table of names, classes and times, or one of Label Studio's exports."""
+
+import json
+import logging
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from lookback.core.errors import BadRecordError, LookbackError
+from lookback.core.file_settings import ColumnSettings
+from lookback.core.settings import Settings
+from lookback.producers import label_studio
+from lookback.producers.cells import as_class, as_name
+from lookback.producers.columns import FILE_NAMES, ID_NAMES, LABEL_NAMES, LABEL_TIME_NAMES, TIME_NAMES, Column, choose
+from lookback.producers.dates import read_times
+from lookback.producers.table_files import Table, read_table
+
+logger = logging.getLogger(__name__)
+
+
+class LabelRow(NamedTuple):
+    name: str
+    """The image, as the file names it."""
+    label: str | None
+    """None where the cell is empty."""
+    time: int | None
+    place: str
+    """Where the row lies, as in "labels.csv, row 7"."""
+
+
+def read_labels(path: Path, settings: Settings) -> list[LabelRow]:
+    """Every row, in the file's order. Raises `LookbackError` for a file that cannot be read safely."""
+    wanted = _wanted(settings.columns)
+    table = read_table(path.expanduser(), wanted, settings.files.sheet)
+    if not table.header:
+        return []
+    if (exported := _from_label_studio(path, table, settings.columns)) is not None:
+        return exported
+
+    chosen = choose(path.name, table.header, wanted)
+    logger.debug("%s: columns %s", path.name, chosen)
+    rows, times = [], []
+    for place, cells in table.records:
+        name, label = as_name(cells.get(chosen["name"]), place), as_class(cells.get(chosen["label"]), place)
+        if name is None and label is not None:
+            raise LookbackError(
+                f"{place} has the label {label!r} but nothing under {chosen['name']!r}. "
+                "Name its image, or delete the row."
+            )
+        if name is not None:
+            rows.append(LabelRow(name, label, None, place))
+            times.append((place, cells.get(chosen["time"]) if "time" in chosen else None))
+    return [row._replace(time=time) for row, time in zip(rows, read_times(times, settings.files), strict=True)]
+
+
+def _wanted(columns: ColumnSettings) -> dict[str, Column]:
+    names = (*FILE_NAMES, *ID_NAMES, "name")
+    return {
+        "name": Column("the image's name", names, columns.id, "--id-column", required=True),
+        "label": Column("the label", LABEL_NAMES, columns.label, "--label-column", required=True),
+        "time": Column("the label's time", (*LABEL_TIME_NAMES, *TIME_NAMES), columns.time, "--time-column"),
+    }
+
+
+def _from_label_studio(path: Path, table: Table, columns: ColumnSettings) -> list[LabelRow] | None:
+    """None if the table is no export. One with named columns is read as any other table."""
+    found: Iterable[label_studio.StudioLabel]
+    try:
+        if "data" in table.header and {"annotations", "completions"} & set(table.header):
+            found = label_studio.labels_from_json([cells for _, cells in table.records])
+        elif label_studio.is_csv_export(table.header) and not (columns.id or columns.label):
+            rows = ({name: _as_text(cells.get(name)) for name in table.header} for _, cells in table.records)
+            found = label_studio.labels_from_csv(rows)
+        else:
+            return None
+    except BadRecordError as error:
+        raise LookbackError(f"{path.name}: {error}") from None
+    return [LabelRow(one.name, one.label, one.time, f"{path.name}, {one.place}") for one in found]
+
+
+def _as_text(cell: Any) -> str:
+    return "" if cell is None else json.dumps(cell) if isinstance(cell, dict | list) else str(cell)

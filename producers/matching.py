@@ -1,0 +1,83 @@
+"""Finds the image that a label names."""
+
+import unicodedata
+from collections.abc import Callable
+from posixpath import splitext
+
+from lookback.core.errors import BadRecordError
+
+_MOST_SHOWN = 3
+
+
+class Matcher:
+    """A name is an id, the end of one id, or a longer path that ends in an id.
+
+    Letter case and a missing extension are forgiven only where the name as written fits nothing.
+
+    >>> matcher = Matcher()
+    >>> matcher.add("north/007.jpg")
+    >>> {matcher.match(name) for name in ("007.jpg", "007", "007.JPG", "C:\\\\photos\\\\north\\\\007.jpg")}
+    {'north/007.jpg'}
+    """
+
+    def __init__(self) -> None:
+        self._ids: set[str] = set()
+        self._indexes = (
+            _Index(str, str),
+            _Index(str.casefold, str.casefold),
+            _Index(lambda path: splitext(path)[0].casefold(), str.casefold),
+        )
+
+    def add(self, id: str) -> None:
+        if id not in self._ids:
+            self._ids.add(id)
+            path = _plain(id)
+            for index in self._indexes:
+                index.add(path, id)
+
+    def match(self, name: str) -> str:
+        """The id. Raises `BadRecordError` with the reason "unmatched" or "ambiguous"."""
+        if name in self._ids:
+            return name
+        path = _plain(name)
+        for index in self._indexes:
+            found = index.find(path)
+            if len(found) == 1:
+                return found[0]
+            if found:
+                shown = ", ".join(found[:_MOST_SHOWN]) + (" and more" if len(found) > _MOST_SHOWN else "")
+                raise BadRecordError("ambiguous", f"{name!r} could be any of {shown}. Give its path under the folder.")
+        raise BadRecordError("unmatched", f"No image is named {name!r}.")
+
+
+class _Index:
+    """Ids by their whole path and by each shorter end of it, under one way of spelling."""
+
+    def __init__(self, spell_id: Callable[[str], str], spell_name: Callable[[str], str]) -> None:
+        self._spell_id, self._spell_name = spell_id, spell_name
+        self._whole: dict[str, tuple[str, ...]] = {}
+        self._ends: dict[str, tuple[str, ...]] = {}
+
+    def add(self, path: str, id_: str) -> None:
+        for place, end in enumerate(_ends(self._spell_id(path))):
+            table = self._ends if place else self._whole
+            table[end] = (*table.get(end, ())[:_MOST_SHOWN], id_)
+
+    def find(self, path: str) -> tuple[str, ...]:
+        whole, *ends = _ends(self._spell_name(path))
+        if found := self._whole.get(whole) or self._ends.get(whole):
+            return found
+        for end in ends:
+            if found := self._whole.get(end):
+                return found + self._ends.get(end, ())  # The folder that was dropped may be another one's.
+        return ()
+
+
+def _plain(name: str) -> str:
+    parts = unicodedata.normalize("NFC", name.strip()).replace("\\", "/").split("/")
+    return "/".join(part for part in parts if part not in ("", "."))
+
+
+def _ends(path: str) -> list[str]:
+    parts = path.split("/")
+    return ["/".join(parts[start:]) for start in range(len(parts))]

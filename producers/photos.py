@@ -1,0 +1,129 @@
+"""Photo files: which files count, their ids, the limits on them, and shrinking at the source."""
+
+import contextlib
+import io
+import struct
+import unicodedata
+import warnings
+from collections.abc import Iterator
+from pathlib import Path, PurePath
+
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from lookback.core.errors import BadRecordError
+from lookback.core.events import MAX_IMAGE_BYTES, MAX_IMAGE_PIXELS
+
+MAX_SHRUNK_FROM_BYTES = 200 << 20
+
+_FORMATS = ("JPEG", "PNG", "PPM", "WEBP", "TIFF", "BMP", "GIF")
+_SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm"}
+_UNREADABLE_SUFFIXES = {".heic", ".heif", ".avif"}  # Photos all the same: better rejected by name than passed over.
+_SYSTEM_FOLDERS = {"__macosx", "@eadir", "$recycle.bin", "#recycle", "system volume information"}
+
+# Our own limit is lower, and is checked before anything is decoded.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
+
+def is_hidden(name: str) -> bool:
+    """Whether a file or folder is the system's own."""
+    return name.startswith(".") or name.lower() in _SYSTEM_FOLDERS
+
+
+def is_photo(relative: PurePath) -> bool:
+    """Whether a path under the folder names a photo.
+
+    >>> [is_photo(PurePath(name)) for name in ("a/1.JPG", "Thumbs.db", "a/._1.jpg", ".thumbnails/1.jpg")]
+    [True, False, False, False]
+    """
+    suffix = relative.suffix.lower()
+    return (suffix in _SUFFIXES or suffix in _UNREADABLE_SUFFIXES) and not any(map(is_hidden, relative.parts))
+
+
+def photo_id(relative: PurePath) -> str:
+    """The path under the folder, spelled alike on every system. Bytes that are not text become escapes."""
+    return unicodedata.normalize("NFC", relative.as_posix().encode(errors="backslashreplace").decode())
+
+
+def read_photo(path: Path, shrink: int | None) -> bytes:
+    """The bytes to send for a file. Raises `BadRecordError`. Only shrinking looks beyond the header."""
+    data = read_file(path, shrink)
+    if shrink:
+        return shrunk(data, shrink)
+    check(data)
+    return data
+
+
+def read_file(path: Path, shrink: int | None) -> bytes:
+    """A file as it is, unless it is over the limit on bytes. Raises `BadRecordError`."""
+    try:
+        if path.exists() and not path.is_file():
+            raise BadRecordError("unreadable", "This is not a plain file.")
+        require_size(path.stat().st_size, shrink)
+        return path.read_bytes()
+    except OSError as error:
+        raise BadRecordError("unreadable", f"The file cannot be read: {error.strerror}.") from None
+
+
+def require_size(size: int, shrink: int | None) -> None:
+    limit = MAX_SHRUNK_FROM_BYTES if shrink else MAX_IMAGE_BYTES
+    if size > limit:
+        remedy = "" if shrink else " Shrink it at its source, with --shrink."
+        raise BadRecordError("too_large", f"The file has {size:,} bytes; the limit is {limit:,}.{remedy}")
+
+
+def check(data: bytes) -> None:
+    """Refuse, by its header alone, what is no image or has too many pixels. Raises `BadRecordError`."""
+    with _opened(data):
+        pass
+
+
+def shrunk(data: bytes, side: int) -> bytes:
+    """An upright copy with at most `side` pixels a side, or the same file if it fits. Raises `BadRecordError`."""
+    with _opened(data) as image:
+        if max(image.size) <= side and len(data) <= MAX_IMAGE_BYTES:
+            return data
+        lossy = image.format in ("JPEG", "MPO")
+        image.draft(None, (side, side))
+        ImageOps.exif_transpose(image, in_place=True)
+        small = _resized(image, side)
+        kind = "JPEG" if lossy else "PNG" if small.mode in ("L", "LA", "RGB", "RGBA", "I;16") else "TIFF"
+        options = {"quality": 90} if lossy else {}
+        small.info = {}
+        small.save(file := io.BytesIO(), kind, icc_profile=image.info.get("icc_profile"), **options)
+    if (size := len(result := file.getvalue())) > MAX_IMAGE_BYTES:
+        raise BadRecordError(
+            "too_large", f"Shrunk, the file has {size:,} bytes; the limit is {MAX_IMAGE_BYTES:,}. Lower --shrink."
+        )
+    return result
+
+
+def _resized(image: Image.Image, side: int) -> Image.Image:
+    """Depth, transparency and inks are kept, so that the learner makes the same of the copy as of the original."""
+    if image.mode.startswith("I;16"):
+        return _resized(image.convert("I"), side).convert("I;16")
+    if image.mode in ("1", "L", "LA"):
+        mode = "LA" if image.has_transparency_data else "L"
+    elif image.mode in ("P", "PA", "RGB"):
+        mode = "RGBA" if image.has_transparency_data else "RGB"
+    else:
+        mode = image.mode
+    scale = min(side / max(image.size), 1)
+    size = max(1, round(image.width * scale)), max(1, round(image.height * scale))
+    return (image if mode == image.mode else image.convert(mode)).resize(size, Image.Resampling.BILINEAR)
+
+
+@contextlib.contextmanager
+def _opened(data: bytes) -> Iterator[Image.Image]:
+    too_large = BadRecordError("too_large", f"The image has more than {MAX_IMAGE_PIXELS:,} pixels.")
+    try:
+        with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
+            if image.width * image.height > MAX_IMAGE_PIXELS:
+                raise too_large
+            yield image
+    except Image.DecompressionBombError:
+        raise too_large from None
+    except UnidentifiedImageError:
+        problem = f"is not an image in {', '.join(_FORMATS)}" if data else "is empty"
+        raise BadRecordError("undecodable", f"The file {problem}.") from None
+    except (OSError, ValueError, SyntaxError, EOFError, TypeError, IndexError, struct.error) as error:
+        raise BadRecordError("undecodable", f"The image is damaged: {error}.") from None

@@ -1,0 +1,177 @@
+"""What Label Studio has said, and the labels that follow from it.
+
+A deletion names only annotation ids, and a webhook is tried only once. So each annotation is stored before
+anything is sent, and a label stays in the outbox until the broker has it.
+"""
+
+import sqlite3
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from lookback.core.events import Label
+from lookback.producers.image_index import file_key
+
+SCHEMA = """
+CREATE TABLE IF NOT EXISTS annotations (
+    id TEXT PRIMARY KEY, task TEXT, name TEXT NOT NULL, label TEXT, time INTEGER NOT NULL,
+    file TEXT NOT NULL, image TEXT, matched INTEGER NOT NULL
+);
+CREATE INDEX IF NOT EXISTS annotations_by_image ON annotations (image);
+CREATE INDEX IF NOT EXISTS annotations_by_task ON annotations (task);
+CREATE INDEX IF NOT EXISTS annotations_unmatched ON annotations (file) WHERE NOT matched;
+CREATE TABLE IF NOT EXISTS deleted (id TEXT PRIMARY KEY, time INTEGER NOT NULL);
+CREATE TABLE IF NOT EXISTS labels (image TEXT PRIMARY KEY, label TEXT, time INTEGER NOT NULL, sent INTEGER NOT NULL);
+CREATE INDEX IF NOT EXISTS outbox ON labels (image) WHERE NOT sent
+"""
+
+
+class Annotation(NamedTuple):
+    id: str
+    task: str | None
+    name: str
+    label: str | None
+    time: int
+
+
+class Changes(NamedTuple):
+    """What one webhook or export says."""
+
+    annotations: Sequence[Annotation] = ()
+    deleted: Sequence[str] = ()
+    whole_tasks: Sequence[tuple[str, int]] = ()
+    """Tasks that had no other annotations than these, each with the time as of which that holds."""
+
+
+class Applied(NamedTuple):
+    unmatched: list[str]
+    """Names that fit no image yet."""
+    ambiguous: dict[str, list[str]]
+    unknown: list[str]
+    """Deleted annotations that were never heard of."""
+
+
+def match(name: str, ids: Sequence[str]) -> list[str]:
+    """Of the ids that share a name's `file_key`, those that fit it best: one path must end with the other.
+
+    >>> match("photos/a/1.jpg", ["1.jpg", "a/1.jpg", "b/1.jpg"]), match("my_cat.jpg", ["a/my cat.jpg"])
+    (['a/1.jpg'], ['a/my cat.jpg'])
+    >>> match("1.jpg", ["a/1.jpg", "b/1.jpg"]), match("c/1.jpg", ["a/1.jpg"])
+    (['a/1.jpg', 'b/1.jpg'], [])
+    """
+
+    def path(text: str) -> str:
+        return "/" + unicodedata.normalize("NFC", text.replace("\\", "/"))
+
+    if name in ids:
+        return [name]
+    if within := [id_ for id_ in ids if path(name).endswith(path(id_))]:
+        return [max(within, key=len)]
+    if path(name).count("/") > 1:
+        return [id_ for id_ in ids if path(id_).endswith(path(name))]
+    # A bare name may be an upload's, which has lost its spaces and brackets.
+    return list(ids) if "." in name else []
+
+
+class StudioStore:
+    def __init__(self, database: sqlite3.Connection, with_file_name: Callable[[str], list[str]]) -> None:
+        self._database, self._with_file_name = database, with_file_name
+        self._unmatched = {file for (file,) in database.execute("SELECT file FROM annotations WHERE NOT matched")}
+        self._retry = set(self._unmatched)
+
+    def apply(self, changes: Changes, now: int) -> Applied:
+        """Store the changes, and put the labels that follow in the outbox. A repeat changes nothing."""
+        applied, touched = Applied([], {}, []), set[str | None]()
+        listed = {annotation.id for annotation in changes.annotations}
+        with self._database:
+            gone = [(id_, now) for id_ in changes.deleted]
+            for task, as_of in changes.whole_tasks:
+                older = self._database.execute("SELECT id FROM annotations WHERE task = ? AND time <= ?", [task, as_of])
+                gone += [(id_, as_of) for (id_,) in older if id_ not in listed]
+            for id_, time in gone:
+                touched.add(self._delete(id_, time, applied))
+            for annotation in changes.annotations:
+                touched.add(self._put(annotation, applied))
+            self._settle(touched, now)
+        return applied
+
+    def notice(self, ids: Iterable[str]) -> None:
+        """Hear of images that an unmatched annotation may have meant."""
+        if self._unmatched:
+            self._retry |= self._unmatched.intersection(map(file_key, ids))
+
+    def rematch(self, now: int) -> None:
+        files, self._retry = self._retry, set()
+        touched = set[str | None]()
+        with self._database:
+            for file in files:
+                self._unmatched.discard(file)
+                rows = self._database.execute("SELECT id, name FROM annotations WHERE file = ? AND NOT matched", [file])
+                for id_, name in rows.fetchall():
+                    if len(fits := match(name, self._with_file_name(name))) == 1:
+                        self._database.execute(
+                            "UPDATE annotations SET image = ?, matched = 1 WHERE id = ?", [*fits, id_]
+                        )
+                        touched.update(fits)
+                    else:
+                        self._unmatched.add(file)
+            self._settle(touched, now)
+
+    def outbox(self, most: int) -> list[Label]:
+        rows = self._database.execute("SELECT image, time, label FROM labels WHERE NOT sent LIMIT ?", [most])
+        return [Label(*row) for row in rows]
+
+    def mark_sent(self, labels: Iterable[Label]) -> None:
+        with self._database:
+            self._database.executemany(
+                "UPDATE labels SET sent = 1 WHERE image = ? AND time = ?", [(one.id, one.time) for one in labels]
+            )
+
+    def _delete(self, id_: str, time: int, applied: Applied) -> str | None:
+        row = self._database.execute("SELECT image, time FROM annotations WHERE id = ?", [id_]).fetchone()
+        if row:
+            self._database.execute("DELETE FROM annotations WHERE id = ?", [id_])
+            self._database.execute("REPLACE INTO deleted VALUES (?, ?)", [id_, max(time, row[1])])
+        elif self._database.execute("INSERT OR IGNORE INTO deleted VALUES (?, ?)", [id_, time]).rowcount:
+            applied.unknown.append(id_)
+        return row[0] if row else None
+
+    def _put(self, new: Annotation, applied: Applied) -> str | None:
+        """Webhooks may overtake each other, and an export may be old: an earlier version changes nothing."""
+        if self._database.execute("SELECT 1 FROM deleted WHERE id = ? AND time >= ?", [new.id, new.time]).fetchone():
+            return None
+        old = self._database.execute("SELECT time, name, image, matched FROM annotations WHERE id = ?", [new.id])
+        time, name, image, matched = old.fetchone() or (new.time, None, None, False)
+        if time > new.time:
+            return None
+        if not (matched and name == new.name):  # Once matched, it stays so, though a namesake may come.
+            fits = match(new.name, self._with_file_name(new.name))
+            image, matched = (None if len(fits) > 1 else fits[0] if fits else new.name), len(fits) == 1
+            if len(fits) > 1:
+                applied.ambiguous[new.name] = fits
+            elif not fits:
+                applied.unmatched.append(new.name)
+            if not matched:
+                self._unmatched.add(file_key(new.name))
+        self._database.execute(
+            "REPLACE INTO annotations VALUES (?, ?, ?, ?, ?, ?, ?, ?)", [*new, file_key(new.name), image, matched]
+        )
+        return image
+
+    def _settle(self, images: set[str | None], now: int) -> None:
+        """The learner lets the latest label stand, so an older annotation that takes over is dated anew."""
+        for image in images - {None}:
+            standing = self._database.execute(
+                "SELECT label, time FROM annotations WHERE image = ? AND label IS NOT NULL "
+                "ORDER BY time DESC, length(id) DESC, id DESC LIMIT 1",
+                [image],
+            ).fetchone()
+            last = self._database.execute("SELECT label, time FROM labels WHERE image = ?", [image]).fetchone()
+            label = standing[0] if standing else None
+            if standing and (not last or standing[1] > last[1]):
+                time = standing[1]
+            elif last and last[0] != label:
+                time = max(now, last[1] + 1)
+            else:
+                continue
+            self._database.execute("REPLACE INTO labels VALUES (?, ?, ?, 0)", [image, label, time])

@@ -1,0 +1,76 @@
+"""Turns the body of a Label Studio webhook, or a JSON export, into changes to its annotations."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from lookback.core.errors import LookbackError
+from lookback.core.events import MAX_ID_BYTES
+from lookback.core.file_settings import ColumnSettings
+from lookback.producers.label_studio import annotations_of, changed_at, chosen_class, image_name, objects
+from lookback.producers.studio_store import Annotation, Changes
+
+_WRITES = ("ANNOTATION_CREATED", "ANNOTATION_UPDATED", "ANNOTATIONS_CREATED")
+_DELETES = ("ANNOTATIONS_DELETED", "ANNOTATION_DELETED")
+
+Pair = tuple[Mapping[str, Any], Mapping[str, Any]]
+
+
+def read_webhook(body: object, columns: ColumnSettings, now: int) -> tuple[Changes, list[str]]:
+    """The changes, and a message for each annotation that cannot be used. Other actions change nothing."""
+    if not isinstance(body, dict) or not isinstance(action := body.get("action"), str):
+        raise LookbackError('This is not a webhook of Label Studio: it has no "action". Other labels go to /labels.')
+    if action not in (*_WRITES, *_DELETES):
+        return Changes(), []
+    given = body.get("annotations", body.get("annotation"))
+    if given is None or (action in _WRITES and "task" not in body):
+        raise LookbackError(
+            f'This {action} lacks its annotation or task. Turn on "Send payload" in the settings of the webhook.'
+        )
+    annotations = _listed(given, "The annotations")
+    if action in _DELETES:
+        return Changes(deleted=[_id(annotation) for annotation in annotations]), []
+    tasks = _listed(body["task"], "The tasks")
+    if len(tasks) != len(annotations):
+        raise LookbackError(f"This {action} has {len(annotations)} annotations and {len(tasks)} tasks, not one each.")
+    found, problems = _read(zip(annotations, tasks, strict=True), columns, now)
+    return Changes(found), problems
+
+
+def read_export(body: object, columns: ColumnSettings, now: int) -> tuple[Changes, list[str]]:
+    """As `read_webhook`. An annotation that its task no longer lists has been deleted."""
+    pairs: list[Pair] = []
+    whole = []
+    for task in objects(body, "A JSON export"):
+        if "data" not in task:
+            raise LookbackError('A task has no "data". Export as JSON, not as JSON-MIN.')
+        place = f"task {task.get('id', '?')}"
+        pairs += [(annotation, task) for annotation in annotations_of(task, place)]
+        if "id" in task and "annotations" in task and (as_of := changed_at(task, place)):
+            whole.append((str(task["id"]), as_of))
+    found, problems = _read(pairs, columns, now)
+    return Changes(found, whole_tasks=whole), problems
+
+
+def _read(pairs: Iterable[Pair], columns: ColumnSettings, now: int) -> tuple[list[Annotation], list[str]]:
+    found, problems = [], []
+    for annotation, task in pairs:
+        place = f"task {task.get('id', '?')}, annotation {annotation.get('id', '?')}"
+        try:
+            name = image_name(task.get("data"), place, columns)
+            if len(name.encode()) > MAX_ID_BYTES:
+                raise LookbackError(f"The image of {place} has too long a name. Give the task an image_id.")
+            label, time = chosen_class(annotation, place, columns), changed_at(annotation, place) or now
+            found.append(Annotation(_id(annotation), str(task["id"]) if "id" in task else None, name, label, time))
+        except LookbackError as error:
+            problems.append(str(error))
+    return found, problems
+
+
+def _listed(value: object, what: str) -> list[dict[str, Any]]:
+    return objects([value] if isinstance(value, dict) else value, what)
+
+
+def _id(annotation: Mapping[str, Any]) -> str:
+    if not isinstance(id_ := annotation.get("id"), str | int):
+        raise LookbackError('An annotation has no "id". Send what Label Studio wrote, unchanged.')
+    return str(id_)
