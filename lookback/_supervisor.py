@@ -20,6 +20,7 @@ from lookback.core.identity import Identity, run_path, settings_identity
 from lookback.core.marks import await_manifest
 from lookback.core.settings import Settings
 from lookback.core.topics import prepare_topics
+from lookback.learner.parts import part_name
 from lookback.learner.store import stored_run
 from lookback.learner.strategies import make_strategy
 from lookback.producers.delays import Delays
@@ -126,7 +127,7 @@ class _Stage:
         self.process = _children.spawn([sys.executable, "-P", "-m", "lookback", self.name], env=self._environment)
 
     def _labels_written(self) -> int:
-        return len(list(self._folder.glob("labels/*.parquet")))
+        return sum(path != self._folder / part_name("labels", 0) for path in self._folder.glob("labels/*.parquet"))
 
 
 def _watch(stages: list[_Stage], broker: Broker | None, stop: threading.Event) -> int:
