@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from lookback.core.errors import BadRecordError, LookbackError
+from lookback.core.errors import LookbackError
 from lookback.core.file_settings import ColumnSettings
 from lookback.core.settings import Settings
 from lookback.producers import label_studio
@@ -26,6 +26,8 @@ class LabelRow(NamedTuple):
     time: int | None
     place: str
     """Where the row lies, as in "labels.csv, row 7"."""
+    from_studio: bool = False
+    """For `Matcher.match`: Label Studio respells the names of uploads."""
 
 
 def read_labels(path: Path, settings: Settings) -> list[LabelRow]:
@@ -63,19 +65,19 @@ def _wanted(columns: ColumnSettings) -> dict[str, Column]:
 
 
 def _from_label_studio(path: Path, table: Table, columns: ColumnSettings) -> list[LabelRow] | None:
-    """None if the table is no export. One with named columns is read as any other table."""
+    """None if the table is no export."""
     found: Iterable[label_studio.StudioLabel]
     try:
         if "data" in table.header and {"annotations", "completions"} & set(table.header):
-            found = label_studio.labels_from_json([cells for _, cells in table.records])
-        elif label_studio.is_csv_export(table.header) and not (columns.id or columns.label):
+            found = label_studio.labels_from_json([cells for _, cells in table.records], columns)
+        elif label_studio.is_csv_export(table.header):
             rows = ({name: _as_text(cells.get(name)) for name in table.header} for _, cells in table.records)
-            found = label_studio.labels_from_csv(rows)
+            found = label_studio.labels_from_csv(rows, columns)
         else:
             return None
-    except BadRecordError as error:
-        raise LookbackError(f"{path.name}: {error}") from None
-    return [LabelRow(one.name, one.label, one.time, f"{path.name}, {one.place}") for one in found]
+    except LookbackError as error:
+        raise LookbackError(str(error) if path.name in str(error) else f"{path.name}: {error}") from None
+    return [LabelRow(one.name, one.label, one.time, f"{path.name}, {one.place}", from_studio=True) for one in found]
 
 
 def _as_text(cell: Any) -> str:

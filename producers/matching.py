@@ -1,8 +1,10 @@
 """Finds the image that a label names."""
 
+import re
 import unicodedata
 from collections.abc import Callable
 from posixpath import splitext
+from urllib.parse import unquote
 
 from lookback.core.errors import BadRecordError
 
@@ -22,25 +24,25 @@ class Matcher:
 
     def __init__(self) -> None:
         self._ids: set[str] = set()
+        self._in_order: list[str] = []
         self._indexes = (
-            _Index(str, str),
-            _Index(str.casefold, str.casefold),
-            _Index(lambda path: splitext(path)[0].casefold(), str.casefold),
+            _Index(self._in_order, str, str),
+            _Index(self._in_order, str.casefold, str.casefold),
+            _Index(self._in_order, lambda path: splitext(path)[0].casefold(), str.casefold),
         )
+        self._uploads = _Index(self._in_order, _as_uploaded, str.casefold)
 
     def add(self, id: str) -> None:
         if id not in self._ids:
             self._ids.add(id)
-            path = _plain(id)
-            for index in self._indexes:
-                index.add(path, id)
+            self._in_order.append(id)
 
-    def match(self, name: str) -> str:
+    def match(self, name: str, from_studio: bool = False) -> str:
         """The id. Raises `BadRecordError` with the reason "unmatched" or "ambiguous"."""
         if name in self._ids:
             return name
-        path = _plain(name)
-        for index in self._indexes:
+        path = _plain(unquote(name) if "://" in name else name)
+        for index in (*self._indexes, self._uploads) if from_studio else self._indexes:
             found = index.find(path)
             if len(found) == 1:
                 return found[0]
@@ -51,19 +53,21 @@ class Matcher:
 
 
 class _Index:
-    """Ids by their whole path and by each shorter end of it, under one way of spelling."""
+    """Ids by their whole path and by each shorter end of it, under one way of spelling. Built when first asked."""
 
-    def __init__(self, spell_id: Callable[[str], str], spell_name: Callable[[str], str]) -> None:
+    def __init__(self, ids: list[str], spell_id: Callable[[str], str], spell_name: Callable[[str], str]) -> None:
+        self._ids, self._indexed = ids, 0
         self._spell_id, self._spell_name = spell_id, spell_name
         self._whole: dict[str, tuple[str, ...]] = {}
         self._ends: dict[str, tuple[str, ...]] = {}
 
-    def add(self, path: str, id_: str) -> None:
-        for place, end in enumerate(_ends(self._spell_id(path))):
-            table = self._ends if place else self._whole
-            table[end] = (*table.get(end, ())[:_MOST_SHOWN], id_)
-
     def find(self, path: str) -> tuple[str, ...]:
+        for id_ in self._ids[self._indexed :]:
+            for place, end in enumerate(_ends(self._spell_id(_plain(id_)))):
+                table = self._ends if place else self._whole
+                table[end] = (*table.get(end, ())[:_MOST_SHOWN], id_)
+        self._indexed = len(self._ids)
+
         whole, *ends = _ends(self._spell_name(path))
         if found := self._whole.get(whole) or self._ends.get(whole):
             return found
@@ -76,6 +80,14 @@ class _Index:
 def _plain(name: str) -> str:
     parts = unicodedata.normalize("NFC", name.strip()).replace("\\", "/").split("/")
     return "/".join(part for part in parts if part not in ("", "."))
+
+
+def _as_uploaded(path: str) -> str:
+    """
+    >>> _as_uploaded("cam/Café (2).jpg")
+    'cam/café_2.jpg'
+    """
+    return re.sub(r"[^-\w./]", "", path.replace(" ", "_")).casefold()
 
 
 def _ends(path: str) -> list[str]:
