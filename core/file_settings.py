@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import Field, field_validator
 
-from lookback.core.section import Section
+from lookback.core.section import Duration, Section
 
 
 class ColumnSettings(Section):
@@ -32,6 +32,10 @@ class FileSettings(Section):
     """The zone of times that state none, as in `Europe/Paris`."""
     sheet: str | None = None
     """The sheet of a workbook to read. Default: the one that has the columns."""
+    settle: Duration = "1s"
+    """A watched file is read once it has not changed for this long."""
+    patience: Duration = "10s"
+    """The same, for a watched file that looks unfinished."""
 
     @field_validator("timezone")
     @classmethod
