@@ -10,11 +10,11 @@ from aiohttp import web
 from lookback.core.errors import LookbackError
 from lookback.core.identity import run_path
 from lookback.core.settings import Settings
-from lookback.producers import image_index, studio_store
-from lookback.producers.http_guard import require_token_off_loopback
-from lookback.producers.http_link import Link
-from lookback.producers.http_routes import Intake, Prepare
-from lookback.producers.http_state import open_state
+from lookback.producers.intake import image_index, studio_store
+from lookback.producers.intake.guard import require_token_off_loopback
+from lookback.producers.intake.link import Link
+from lookback.producers.intake.routes import Intake, Prepare
+from lookback.producers.intake.state import open_state
 
 logger = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from lookback.core.events import Label
-from lookback.producers.image_index import file_key
+from lookback.producers.intake.image_index import file_key
 
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS annotations (

@@ -15,15 +15,15 @@ from lookback.core.errors import BadRecordError, LookbackError
 from lookback.core.events import Image, Label, digest
 from lookback.core.file_settings import ColumnSettings
 from lookback.core.settings import Settings
-from lookback.producers.http_bodies import Bodies
-from lookback.producers.http_errors import RefusedError
-from lookback.producers.http_guard import guard, reply
-from lookback.producers.http_link import Link
-from lookback.producers.http_messages import MAX_LABELS, ImageQuery, NewLabel, WaitQuery, checked, parse_json
-from lookback.producers.http_openapi import describe
-from lookback.producers.image_index import ImageIndex, Known
-from lookback.producers.studio_store import Changes, StudioStore
-from lookback.producers.studio_webhooks import read_export, read_webhook
+from lookback.producers.intake.bodies import Bodies
+from lookback.producers.intake.errors import RefusedError
+from lookback.producers.intake.guard import guard, reply
+from lookback.producers.intake.image_index import ImageIndex, Known
+from lookback.producers.intake.link import Link
+from lookback.producers.intake.messages import MAX_LABELS, ImageQuery, NewLabel, WaitQuery, checked, parse_json
+from lookback.producers.intake.openapi import describe
+from lookback.producers.intake.studio_store import Changes, StudioStore
+from lookback.producers.intake.studio_webhooks import read_export, read_webhook
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +36,9 @@ _LISTED = 5
 
 
 class Intake:
-    def __init__(self, settings: Settings, link: Link, index: ImageIndex, studio: StudioStore, prepare: Prepare) -> None:
+    def __init__(
+        self, settings: Settings, link: Link, index: ImageIndex, studio: StudioStore, prepare: Prepare
+    ) -> None:
         self._settings, self._link, self._index, self._studio, self._prepare = settings, link, index, studio, prepare
         self._bodies = Bodies(settings.serve.max_bytes)
         self._decoders = ThreadPoolExecutor(_DECODERS)

@@ -14,8 +14,8 @@ from lookback.core.reader import Reader
 from lookback.core.settings import Settings, Topic
 from lookback.core.topics import Topics, prepare_topics
 from lookback.core.wire import Outgoing
-from lookback.producers.http_errors import RefusedError, broker_down
-from lookback.producers.image_index import ImageIndex
+from lookback.producers.intake.errors import RefusedError, broker_down
+from lookback.producers.intake.image_index import ImageIndex
 
 logger = logging.getLogger(__name__)
 
@@ -64,7 +64,9 @@ class Link:
         with Reader(cluster, "learner", index.resume(followed, first), watch=followed) as reader:
             self._connected.set()
             logger.info("Connected to Kafka at %s", self._settings.broker)
-            helpers = asyncio.gather(asyncio.to_thread(self._take_acknowledgements), asyncio.to_thread(self._probe, cluster))
+            helpers = asyncio.gather(
+                asyncio.to_thread(self._take_acknowledgements), asyncio.to_thread(self._probe, cluster)
+            )
             try:
                 while not self._stop.is_set() and not helpers.done():
                     index.take(await asyncio.to_thread(reader.poll, 0.2), topics["predictions"].name)

@@ -129,7 +129,9 @@ def checked(model: type[M], given: object, what: str) -> M:
         "missing": "is missing",
         "extra_forbidden": f"is not one of {', '.join(model.model_fields)}",
     }.get(first["type"], first["msg"].removeprefix("Value error, ").removeprefix("Input "))
-    raise BadRecordError({"id": "bad_id", "time": "bad_time"}.get(field, "malformed"), f"{what}: {field!r:.60} {problem}.")
+    raise BadRecordError(
+        {"id": "bad_id", "time": "bad_time"}.get(field, "malformed"), f"{what}: {field!r:.60} {problem}."
+    )
 
 
 def parse_json(data: bytes) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic.json_schema import models_json_schema
 
 from lookback.core.serve_settings import ServeSettings
-from lookback.producers import http_messages as messages
+from lookback.producers.intake import messages
 
 Json = dict[str, Any]
 

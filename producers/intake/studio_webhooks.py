@@ -6,8 +6,8 @@ from typing import Any
 from lookback.core.errors import LookbackError
 from lookback.core.events import MAX_ID_BYTES
 from lookback.core.file_settings import ColumnSettings
+from lookback.producers.intake.studio_store import Annotation, Changes
 from lookback.producers.label_studio import annotations_of, changed_at, chosen_class, image_name, objects
-from lookback.producers.studio_store import Annotation, Changes
 
 _WRITES = ("ANNOTATION_CREATED", "ANNOTATION_UPDATED", "ANNOTATIONS_CREATED")
 _DELETES = ("ANNOTATIONS_DELETED", "ANNOTATION_DELETED")

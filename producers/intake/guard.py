@@ -11,7 +11,7 @@ from aiohttp.typedefs import Handler, Middleware
 
 from lookback.core.errors import BadRecordError, LookbackError
 from lookback.core.serve_settings import ServeSettings
-from lookback.producers.http_errors import RefusedError
+from lookback.producers.intake.errors import RefusedError
 
 logger = logging.getLogger(__name__)
 

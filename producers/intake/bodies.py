@@ -8,7 +8,7 @@ from typing import NamedTuple
 from aiohttp import BodyPartReader, web
 from aiohttp.http import HttpProcessingError
 
-from lookback.producers.http_errors import RefusedError
+from lookback.producers.intake.errors import RefusedError
 
 MOST_HELD_BYTES = 256 << 20
 _UPLOAD_S = 120
