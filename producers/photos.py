@@ -77,6 +77,13 @@ def check(data: bytes) -> None:
         pass
 
 
+def require_whole(data: bytes) -> None:
+    """As `check`, but by decoding, which also shows a file that is cut off. Raises `BadRecordError`."""
+    with _opened(data) as image:
+        image.draft(None, (1, 1))
+        image.load()
+
+
 def shrunk(data: bytes, side: int) -> bytes:
     """An upright copy with at most `side` pixels a side, or the same file if it fits. Raises `BadRecordError`."""
     with _opened(data) as image:
