@@ -75,10 +75,15 @@ def run_path(settings: Settings) -> Path:
     """The run folder. By default the same command finds the same folder, and another command another."""
     if settings.out:
         return settings.out
+    data = Path(settings.data).resolve() if Path(settings.data).exists() else Path(settings.data)
+    if settings.watch and settings.broker in (None, "local"):  # Else the run is its topics, whoever writes to them.
+        tag = identity_hash({"data": str(data), "broker": settings.broker})[:6]
+        return Path("runs", re.sub(r"[^\w.-]", "_", f"{data.name}-watched-{tag}"))
     if settings.live:
         return Path("runs", f"{settings.name}-live")
-    data = Path(settings.data).resolve() if Path(settings.data).exists() else Path(settings.data)
     place = [settings.broker, settings.name, settings.partitions] if settings.broker else []
-    tag = identity_hash(settings_identity(settings) | {"data": str(data), "place": place})[:6]
+    files = settings.model_dump(mode="json", include={"columns", "files"}, exclude_defaults=True)
+    files |= {"labels": str(settings.labels.resolve())} if settings.labels else {}
+    tag = identity_hash(settings_identity(settings) | files | {"data": str(data), "place": place})[:6]
     strategy = parse_spec(settings.strategy, {}).name.rpartition(":")[2]
     return Path("runs", re.sub(r"[^\w.-]", "_", f"{data.name}-{strategy}-{tag}"))

@@ -13,7 +13,7 @@ from confluent_kafka.admin import OffsetSpec
 
 from lookback.core import times, wire
 from lookback.core.cluster import Cluster, Partition, listed_offsets, recreated
-from lookback.core.errors import BadRecordError
+from lookback.core.errors import BadRecordError, LookbackError
 from lookback.core.events import Image, Labeled, Mark, SetAside
 from lookback.core.manifest import Manifest
 from lookback.core.marks import await_manifest, read_mark, unmarked
@@ -74,6 +74,8 @@ class _KafkaLink:
         self._backlogs: dict[Partition, _Backlog] = {}
 
     def _open_reader(self, position: dict[str, Any]) -> None:
+        if position.get("embedded"):
+            raise LookbackError("This run was started without Kafka. Drop --broker, or give this run another --out.")
         stored = position.get("topics", {})
         offsets: dict[Partition, int] = {}
         for role, topic in zip(("images", "labeled", "rejected"), self._inputs, strict=True):

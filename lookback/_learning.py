@@ -9,6 +9,7 @@ from typing import Any
 from lookback._embedded import EmbeddedLink
 from lookback._progress import show_progress
 from lookback._scorer import Scorer
+from lookback._watched import WatchedLink
 from lookback.core.errors import LookbackError
 from lookback.core.identity import run_path, settings_identity
 from lookback.core.settings import Settings
@@ -19,6 +20,7 @@ from lookback.learner.strategies import make_strategy
 from lookback.producers.dataset import Dataset
 from lookback.producers.plan import Plan, make_plan
 from lookback.producers.sources import load_dataset
+from lookback.producers.watcher import watched_folder
 
 logger = logging.getLogger(__name__)
 
@@ -35,8 +37,10 @@ def learn(
 
     Without a broker this is the whole pipeline. Many runs in one process may share `dataset` and `cache`.
     """
-    if settings.live and not settings.broker:
-        raise LookbackError("A live run reads Kafka. Add --broker HOST:PORT, or --broker local.")
+    if settings.watch and not settings.broker:
+        watched_folder(settings)
+    elif settings.live and not settings.broker:
+        raise LookbackError("A live run needs a source. Add --watch for a folder, or --broker HOST:PORT or local.")
     folder = run_path(settings)
     budget_factor = make_strategy(settings).budget_factor
     plan = None if settings.live else make_plan(dataset or load_dataset(settings), settings)
@@ -45,12 +49,16 @@ def learn(
 
     with contextlib.ExitStack() as stack:
         _announce(settings, plan, budget_factor)
+        for warning in plan.warnings if plan and not dataset else ():  # Whoever shares a data set has said them.
+            logger.warning("%s", warning)
         stored = stored_run(folder, settings, identity)
         link: Link | None = embedded
-        if not link and not (stored and stored["finished"]):  # First, so that a refused run leaves no folder.
+        if settings.broker and not (stored and stored["finished"]):  # First, so that a refused run leaves no folder.
             link = stack.enter_context(_kafka_link(settings, plan, stop))
         store = stack.enter_context(open_run(folder, settings, identity, _describe_data(plan)))
-        loop = Loop(settings, store, cache)
+        loop = Loop(settings, store, cache, plan.ticks.origin) if plan else Loop(settings, store, cache)
+        if settings.watch and not settings.broker:
+            link = stack.enter_context(contextlib.closing(WatchedLink(settings, store.database)))
         if loop.finished or not link:
             logger.info("The run in %s is already finished. Give another --out to run it again.", folder)
         else:

@@ -26,6 +26,7 @@ from lookback.learner.strategies import make_strategy
 from lookback.producers.delays import Delays
 from lookback.producers.plan import make_plan
 from lookback.producers.sources import load_dataset
+from lookback.producers.watcher import watched_folder
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +35,7 @@ _HEALTHY_AFTER_S = 300
 _USER_ERROR = 2
 
 
-def supervise(settings: Settings, stop: threading.Event) -> int:
+def supervise(settings: Settings, stop: threading.Event, also: tuple[str, ...] = ()) -> int:
     """Run the stages until the learner ends or `stop` is set. Returns the exit status."""
     folder = run_path(settings)
     identity = _check(settings)
@@ -52,7 +53,8 @@ def supervise(settings: Settings, stop: threading.Event) -> int:
             settings = settings.model_copy(update={"broker": broker.address, "kafka": kafka})
         _check_topics(settings, identity, stop)
         names = ["learn", "join"] if settings.live else ["learn", "join", "inject", "produce"]
-        stages = [_Stage(name, settings, folder) for name in names]
+        names += ["produce"] if settings.watch else []
+        stages = [_Stage(name, settings, folder) for name in (*names, *also)]
         stack.callback(lambda: _children.end([stage.process for stage in stages]))
         status = _watch(stages, broker, stop)
         stored = stored_run(folder, settings, identity)
@@ -67,6 +69,8 @@ def supervise(settings: Settings, stop: threading.Event) -> int:
 def _check(settings: Settings) -> Identity:
     """Find the user's mistakes once and at once, before four processes each find them."""
     make_strategy(settings)
+    if settings.watch:
+        watched_folder(settings)
     if settings.live:
         return settings_identity(settings)
     plan = make_plan(load_dataset(settings), settings)
@@ -97,7 +101,7 @@ class _Stage:
     def __init__(self, name: str, settings: Settings, folder: Path) -> None:
         self.name = name
         self._folder = folder
-        quiet = name != "learn" and settings.log_level == "info"
+        quiet = name not in ("learn", "serve") and not (name == "produce" and settings.watch) and settings.log_level == "info"
         # The broker has answered once, so a stage that starts during an outage waits it out.
         kafka = settings.kafka.model_copy(update={"connect_timeout": "3650d"})
         own = {"out": folder, "kafka": kafka, "log_level": "warning" if quiet else settings.log_level}

@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from lookback import _offline_commands, _sweep_command
+from lookback import _offline_commands, _serve_command, _sweep_command
 from lookback._flags import with_settings
 from lookback._process import SUPERVISED, collect_garbage_seldom, set_up_logging, stop_on_signals
 from lookback.core.errors import LookbackError, StoppedError
@@ -46,10 +46,11 @@ def run(settings: Settings, stop: threading.Event) -> None:
 @app.command()
 @with_settings
 def produce(settings: Settings, stop: threading.Event) -> None:
-    """Send a data set's images, and its true labels for the injector."""
+    """Send a data set's images, and its true labels for the injector. With --watch, send files as they come."""
     from lookback.producers.kafka_producer import run_producer
+    from lookback.producers.kafka_watcher import run_watcher
 
-    run_producer(_on_cluster(settings), stop)
+    (run_watcher if settings.watch else run_producer)(_on_cluster(settings), stop)
 
 
 @app.command()
@@ -120,6 +121,7 @@ def compact(run: Annotated[Path, typer.Argument(help="The folder of a stopped ru
     typer.echo(f"{run}: {before:,} parts are now {after:,}.")
 
 
+app.add_typer(_serve_command.commands)
 app.add_typer(_offline_commands.commands)
 app.add_typer(_sweep_command.commands)
 

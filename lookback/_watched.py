@@ -1,0 +1,74 @@
+"""A live run with no Kafka: the watcher and the join, called in the learner's own process."""
+
+import sqlite3
+import time
+from collections.abc import Callable
+from typing import Any
+
+from lookback.core import times
+from lookback.core.errors import LookbackError
+from lookback.core.events import Image, Labeled, SetAside
+from lookback.core.settings import Settings
+from lookback.learner.learner import Outcome
+from lookback.learner.ticks import Tick
+from lookback.processors.disk_join import DiskJoin
+from lookback.processors.join import Output
+from lookback.producers.watcher import Watcher
+
+_LONGEST_NAP_S = 0.1
+_MOST_BYTES_A_TICK = 32 << 20
+
+
+class WatchedLink:
+    """The watcher and the join keep their state in the checkpoint's database, and all that they give out goes
+    into the very next tick. So one commit covers every stage, and a crash neither loses nor repeats anything.
+    """
+
+    def __init__(self, settings: Settings, database: sqlite3.Connection, clock: Callable[[], int] = times.now) -> None:
+        self._now = clock
+        self._join = DiskJoin(settings.duration(settings.wait), database)
+        self._watcher = Watcher(settings, database, clock)
+
+    def close(self) -> None:
+        self._watcher.close()
+
+    def open(self, ticks: times.Ticks, next_tick: int, position: dict[str, Any]) -> None:
+        if "topics" in position:
+            raise LookbackError("This run was started on Kafka. Add its --broker, or give this run another --out.")
+        self._ticks, self._next_tick = ticks, next_tick
+
+    def next(self, wake: int | None) -> Tick | None:
+        now = self._now()
+        index = self._ticks.at(now) - 1
+        if index < self._next_tick:
+            time.sleep(min((self._ticks.start(self._next_tick + 1) - now) / times.SECOND, _LONGEST_NAP_S))
+            return None
+        self._next_tick = index + 1
+        tick, size = Tick(index, now), 0
+        for event in self._watcher.events(until=now + min(self._ticks.length, times.SECOND)):
+            if isinstance(event, Image):
+                tick.images.append(event)
+                size += len(event.data)
+            size += _add(tick, [event] if isinstance(event, SetAside) else self._join.join(event, now))
+            if size > _MOST_BYTES_A_TICK:
+                break
+        _add(tick, self._join.expire(now))
+        tick.time = self._now()
+        return tick if tick.images or tick.labeled or tick.notices or (wake is not None and wake <= index) else None
+
+    def ending(self) -> None:
+        """A live run has no end."""
+
+    def send(self, outcome: Outcome) -> None:
+        """Nobody listens: the tables are the record."""
+
+    def position(self) -> dict[str, Any]:
+        return {"embedded": True}
+
+
+def _add(tick: Tick, outputs: list[Output]) -> int:
+    """Returns the bytes added."""
+    pairs = [output for output in outputs if isinstance(output, Labeled)]
+    tick.labeled += pairs
+    tick.notices += [output for output in outputs if isinstance(output, SetAside)]
+    return sum(len(pair.data) for pair in pairs)

@@ -1,0 +1,40 @@
+"""`lookback produce --watch`: sends a watched folder and label file to Kafka."""
+
+import contextlib
+import threading
+
+from lookback.core import times, wire
+from lookback.core.cluster import Cluster
+from lookback.core.events import Image, Label
+from lookback.core.identity import run_path
+from lookback.core.sender import Sender
+from lookback.core.settings import Settings
+from lookback.core.topics import prepare_topics
+from lookback.producers.state_files import open_state
+from lookback.producers.watcher import Watcher, watched_folder
+
+_ROUND = times.SECOND // 4
+_NAP_S = 0.1
+
+
+def run_watcher(settings: Settings, stop: threading.Event) -> None:
+    """What has been sent is committed only once the broker has it. After a crash, one round may be sent again."""
+    watched_folder(settings)
+    cluster = Cluster(settings, stop)
+    topics, sender = prepare_topics(cluster), Sender(cluster)
+    # Named after the topic, so that new topics get every file anew.
+    state = run_path(settings) / ".watch" / f"{topics['images'].id.encode().hex()}.sqlite"
+    with open_state(state, "", durable=True) as database, contextlib.closing(Watcher(settings, database)) as watcher:
+        while not stop.is_set():
+            until = times.now() + _ROUND
+            for event in watcher.events(until):
+                if isinstance(event, Image):
+                    sender.send(topics["images"].name, wire.write_image(event))
+                elif isinstance(event, Label):
+                    sender.send(topics["labels"].name, wire.write_label(event))
+                else:
+                    sender.send(topics["rejected"].name, wire.write_set_aside(event))
+            sender.flush()
+            database.commit()
+            if times.now() < until:
+                stop.wait(_NAP_S)

@@ -1,0 +1,120 @@
+"""Finds the photo files of a folder that may be new or changed.
+
+The system's notifications make that cheap and prompt. Network drives and some container mounts give none,
+so the folder is also swept from time to time.
+"""
+
+import itertools
+import logging
+import os
+import time
+from collections.abc import Generator, Iterator
+from pathlib import Path, PurePath
+
+import watchfiles
+
+from lookback.producers.photos import is_hidden, is_photo
+
+logger = logging.getLogger(__name__)
+
+_SHORTEST_REST_S = 5
+_REST_PER_SWEEP = 50
+"""Sweeps take a fixed share of the time, however large the folder grows."""
+_FILES_PER_SLICE = 2000
+
+
+class FolderChanges:
+    """Paths are relative to the folder, with forward slashes."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._notifications: Generator[set[tuple[watchfiles.Change, str]], None, None] | None = None
+        self._inode: int | None = None
+        self._sweep: Iterator[str] | None = None
+        self._swept_s = self._next_sweep = 0.0
+        self._warned: set[str] = set()
+
+    def close(self) -> None:
+        if self._notifications:
+            self._notifications.close()
+        self._notifications = None
+
+    def everything(self) -> Iterator[str]:
+        """Every photo. Any that comes from now on is in `changed`."""
+        started = time.monotonic()
+        self._listen()
+        yield from self._walk("", set())
+        self._rest(time.monotonic() - started)
+
+    def changed(self) -> Iterator[str]:
+        """What was notified since the last call, and a slice of any sweep that is due."""
+        yield from self._notified()
+        started = time.monotonic()
+        if not self._sweep and started >= self._next_sweep:
+            self._listen()
+            self._sweep, self._swept_s = self._walk("", set()), 0
+        if self._sweep:
+            yield from (found := list(itertools.islice(self._sweep, _FILES_PER_SLICE)))
+            self._swept_s += time.monotonic() - started
+            if len(found) < _FILES_PER_SLICE:
+                self._rest(self._swept_s)
+
+    def _rest(self, swept_s: float) -> None:
+        self._sweep, self._next_sweep = None, time.monotonic() + max(_SHORTEST_REST_S, _REST_PER_SWEEP * swept_s)
+
+    def _listen(self) -> None:
+        """Ask for notifications, and again if they have failed or the folder was replaced."""
+        try:
+            inode = self._folder.stat().st_ino
+        except OSError:
+            return  # The sweep says so.
+        if not self._notifications or inode != self._inode:
+            self.close()
+            self._inode = inode
+            self._notifications = watchfiles.watch(
+                self._folder, watch_filter=None, debounce=1, step=1, rust_timeout=1, yield_on_timeout=True,
+                force_polling=False, ignore_permission_denied=True,
+            )  # fmt: skip
+            self._receive()  # They start with the first request.
+
+    def _receive(self) -> set[tuple[watchfiles.Change, str]]:
+        try:
+            return next(self._notifications, set()) if self._notifications else set()
+        except (OSError, RuntimeError) as error:
+            self._warn("notifications", f"Notifications of new files have failed ({error}). Sweeps will find them.")
+            self.close()
+            return set()
+
+    def _notified(self) -> Iterator[str]:
+        for change, name in self._receive():
+            if change == watchfiles.Change.deleted or not (path := Path(name)).is_relative_to(self._folder):
+                continue
+            relative = path.relative_to(self._folder)
+            if is_photo(relative) and not os.path.isdir(path):  # noqa: PTH112 - Path.is_dir can raise.
+                yield relative.as_posix()
+            elif change == watchfiles.Change.added and not any(map(is_hidden, relative.parts)) and os.path.isdir(path):  # noqa: PTH112
+                yield from self._walk(f"{relative.as_posix()}/", set())
+
+    def _walk(self, under: str, above: set[tuple[int, int]]) -> Iterator[str]:
+        """Links are followed, but not round a loop."""
+        folder = self._folder / under
+        try:
+            status = folder.stat()
+            if (place := (status.st_dev, status.st_ino)) in above:
+                return
+            with os.scandir(folder) as entries:
+                for entry in entries:
+                    if is_hidden(entry.name):
+                        continue
+                    if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():  # noqa: PTH112
+                        yield from self._walk(f"{under}{entry.name}/", above | {place})
+                    elif is_photo(PurePath(entry.name)):
+                        yield under + entry.name
+            self._warned.discard(f"/{under}")
+        except OSError as error:
+            self._warn(f"/{under}", f"Cannot read {folder}: {error.strerror}. Waiting for it.")
+
+    def _warn(self, subject: str, message: str) -> None:
+        if subject not in self._warned:
+            self._warned.add(subject)
+            logger.warning("%s", message)

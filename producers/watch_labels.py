@@ -1,0 +1,167 @@
+"""Turns a watched label file into labels: whatever it says that differs from what has been sent."""
+
+import logging
+import sqlite3
+import time
+from collections import deque
+from pathlib import Path
+from typing import NamedTuple
+
+from lookback.core.errors import BadRecordError, LookbackError
+from lookback.core.events import EXPIRED, Label, SetAside
+from lookback.core.settings import Settings
+from lookback.producers.label_files import LabelRow, read_labels
+from lookback.producers.watch_photos import Stamp, WatchedPhotos
+
+logger = logging.getLogger(__name__)
+
+_SCHEMA = (
+    "CREATE TABLE IF NOT EXISTS watched_labels (id TEXT PRIMARY KEY, name TEXT, label TEXT, time INT) WITHOUT ROWID",
+    "CREATE TABLE IF NOT EXISTS watched_problems (name TEXT, reason TEXT, PRIMARY KEY (name, reason)) WITHOUT ROWID",
+)
+_REST_PER_MATCHING = 20
+"""New photos have the file matched again, in a fixed share of the time however long it is."""
+_LINES = (".csv", ".tsv", ".txt")
+
+
+class _Sent(NamedTuple):
+    name: str
+    label: str | None
+    time: int
+
+
+class WatchedLabels:
+    """What it has given out is written to the database, for the caller to commit once that is safe.
+
+    A label is given out after its photo. Without `photos`, names are taken to be ids.
+    """
+
+    def __init__(
+        self, path: Path, settings: Settings, database: sqlite3.Connection, photos: WatchedPhotos | None
+    ) -> None:
+        self._path, self._settings, self._database, self._photos = path, settings, database, photos
+        for statement in _SCHEMA:
+            database.execute(statement)
+        self._sent = {id_: _Sent(*rest) for id_, *rest in database.execute("SELECT * FROM watched_labels")}
+        self._listed: set[tuple[str, str]] = set(database.execute("SELECT * FROM watched_problems"))
+        self._rows: list[LabelRow] = []
+        self._due: dict[str, LabelRow] = {}
+        self._ready: deque[str | tuple[LabelRow, BadRecordError]] = deque()
+        self._seen: tuple[str, int] | None = None
+        """The file's stamp, and since when it has had it."""
+        self._read = self._complaint = ""
+        self._matched_version, self._next_matching = -1, 0
+
+    def look(self, now: int) -> None:
+        version = 0 if self._photos is None else self._photos.version
+        if self._reread(now) or (version != self._matched_version and now >= self._next_matching):
+            started = time.monotonic_ns()
+            self._match()
+            self._matched_version = version
+            self._next_matching = now + _REST_PER_MATCHING * (time.monotonic_ns() - started) // 1000
+
+    def on_photo(self, id_: str) -> None:
+        if id_ in self._due:
+            self._ready.appendleft(id_)
+
+    def is_ready(self) -> bool:
+        return bool(self._ready)
+
+    def take(self, now: int) -> Label | SetAside | None:
+        """Deal with the next row. None if that gives nothing yet."""
+        id_ = self._ready.popleft()
+        if not isinstance(id_, str):
+            return self._list(*id_)
+        if (row := self._due.get(id_)) is None:
+            return None
+        image_time: int | None = now
+        if self._photos is not None:
+            if (taken := self._photos.taken(id_)) is None:
+                return None
+            image_time = taken.time
+        if image_time is None:
+            return self._list(row, BadRecordError("image_rejected", "This label's image was rejected."))
+
+        del self._due[id_]
+        # The latest label stands, so a correction must be later even if the clock has been set back.
+        moment = max(now, self._sent[id_].time + 1) if id_ in self._sent else now
+        self._sent[id_] = sent = _Sent(row.name, row.label, moment)
+        self._database.execute("REPLACE INTO watched_labels VALUES (?, ?, ?, ?)", [id_, *sent])
+        if moment - image_time > self._settings.duration(self._settings.wait):
+            detail = f"{row.place}: the label came after the wait of {self._settings.wait} was over."
+            return SetAside(id_, "label", "producer", EXPIRED, detail, moment)
+        return Label(id_, moment, row.label)
+
+    def _reread(self, now: int) -> bool:
+        """Whether there are new rows. Until the file can be read whole, those read last stay."""
+        try:
+            stamp = Stamp.of(self._path)
+            if self._seen is None or self._seen[0] != stamp.text:
+                self._seen = stamp.text, now if self._seen else min(stamp.changed, now)
+            if stamp.text == self._read or not self._has_settled(now - self._seen[1]):
+                return False
+            self._read = stamp.text
+            rows = read_labels(self._path, self._settings)
+            if Stamp.of(self._path) != stamp:
+                return False
+        except OSError as error:
+            self._read = ""
+            self._complain(f"Cannot read {self._path}: {error.strerror}. Waiting for it.")
+            return False
+        except LookbackError as error:
+            self._complain(f"{error} Waiting for {self._path.name} to be saved again; the labels read so far stand.")
+            return False
+        logger.info("Read %s: %s rows", self._path, f"{len(rows):,}")
+        self._rows, self._complaint = sorted(rows, key=lambda row: row.time or 0), ""
+        return True
+
+    def _has_settled(self, still: int) -> bool:
+        """A last line with no end may be half a label, and `ca` would become a class for good."""
+        files = self._settings.files
+        if still < self._settings.duration(files.settle):
+            return False
+        with self._path.open("rb") as file:
+            file.seek(max(file.seek(0, 2) - 1, 0))
+            ended = file.read() in b"\r\n" or self._path.suffix.lower() not in _LINES
+        if not ended and still < self._settings.duration(files.patience):
+            self._complain(f"The last line of {self._path} has no end. Waiting {files.patience} in case more follows.")
+            return False
+        return True
+
+    def _complain(self, message: str) -> None:
+        if message != self._complaint:
+            self._complaint = message
+            logger.warning("%s", message)
+
+    def _match(self) -> None:
+        """Work out which labels are due. Of several rows for an image, the last stands."""
+        standing: dict[str, LabelRow] = {}
+        self._ready.clear()
+        given_to = {(sent.name, sent.label): id_ for id_, sent in self._sent.items() if sent.name != id_}
+        for row in self._rows:
+            earlier = given_to.get((row.name, row.label))
+            try:
+                id_ = row.name if self._photos is None else self._photos.matcher.match(row.name, row.from_studio)
+            except BadRecordError as error:
+                if earlier:
+                    standing[earlier] = row
+                    error = BadRecordError(error.reason, f"{error} Until then its label stays with {earlier}.")
+                if row.label is not None and (row.name, error.reason) not in self._listed:
+                    self._ready.append((row, error))
+                continue
+            if earlier not in (None, id_):  # A photo has come that the name fits better.
+                standing.setdefault(str(earlier), row._replace(label=None))
+            standing[id_] = row
+        self._due = {
+            id_: row
+            for id_, row in standing.items()
+            if row.label != (sent.label if (sent := self._sent.get(id_)) else None)
+        }
+        self._ready.extend(self._due)
+
+    def _list(self, row: LabelRow, error: BadRecordError) -> SetAside | None:
+        if (key := (row.name, error.reason)) in self._listed:
+            return None
+        self._listed.add(key)
+        self._database.execute("INSERT INTO watched_problems VALUES (?, ?)", key)
+        return SetAside(row.name, "label", "producer", error.reason, f"{row.place}: {error}")

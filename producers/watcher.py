@@ -1,0 +1,86 @@
+"""`--watch`: a folder of photos and a label file, as one stream of events."""
+
+import logging
+import sqlite3
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from lookback.core import times
+from lookback.core.errors import LookbackError
+from lookback.core.events import Image, Label, SetAside
+from lookback.core.settings import Settings
+from lookback.producers.watch_labels import WatchedLabels
+from lookback.producers.watch_photos import WatchedPhotos
+
+logger = logging.getLogger(__name__)
+
+_MOST_LOGGED = 20
+_LOG_SPAN = 60 * times.SECOND
+
+
+def watched_folder(settings: Settings) -> Path | None:
+    """None if only labels are watched, for images that reach Kafka another way."""
+    if settings.data == "sample":
+        if settings.labels and settings.broker:
+            return None
+        raise LookbackError("--watch needs a folder of photos. Name it with --data, and its label file with --labels.")
+    folder = Path(settings.data).expanduser()
+    if not folder.is_dir():
+        problem = f"{folder} is a file" if folder.exists() else f"There is no folder {folder}"
+        raise LookbackError(f"{problem}. With --watch, give --data a folder for photos. It may be empty at first.")
+    return folder.resolve()
+
+
+class Watcher:
+    """Each event is noted in the database as it is given out. Commit once all of them are safely passed on."""
+
+    def __init__(self, settings: Settings, database: sqlite3.Connection, clock: Callable[[], int] = times.now) -> None:
+        folder, labels = watched_folder(settings), settings.labels
+        self._clock = clock
+        self._photos = WatchedPhotos(folder, settings, database, clock()) if folder else None
+        self._labels = WatchedLabels(labels.expanduser(), settings, database, self._photos) if labels else None
+        self._logged, self._logged_since = 0, 0
+        if self._photos is not None:
+            logger.info("Watching %s, where %s photos are new or changed", folder, f"{len(self._photos):,}")
+        if not labels:
+            logger.warning(
+                "There is no --labels file to watch, so these photos are learned only if labels come on Kafka."
+            )
+
+    def close(self) -> None:
+        if self._photos is not None:
+            self._photos.close()
+
+    def events(self, until: int) -> Iterator[Image | Label | SetAside]:
+        """What is ready, for as long as the clock is before `until`. The caller may stop after any event."""
+        photos, labels, started = self._photos, self._labels, self._clock()
+        if photos is not None:
+            photos.look(started)
+        if labels:
+            labels.look(started)
+        until += self._clock() - started
+        labels_turn = True
+        while (now := self._clock()) < until:
+            event: Image | Label | SetAside | None
+            photo_ready = photos is not None and photos.is_ready(now)
+            if labels and labels.is_ready() and (labels_turn or not photo_ready):
+                event, labels_turn = labels.take(now), False  # In turns, so that a burst of either holds up neither.
+            elif photos is not None and photo_ready:
+                event, labels_turn = photos.take(now), True
+                if labels and event and event.id:
+                    labels.on_photo(event.id)
+            else:
+                return
+            if isinstance(event, SetAside):
+                self._log(event, now)
+            if event:
+                yield event
+
+    def _log(self, notice: SetAside, now: int) -> None:
+        if now - self._logged_since > _LOG_SPAN:
+            self._logged, self._logged_since = 0, now
+        self._logged += 1
+        if self._logged <= _MOST_LOGGED:
+            logger.warning("Set aside the %s %r (%s). %s", notice.kind, notice.id, notice.reason, notice.detail)
+        elif self._logged == _MOST_LOGGED + 1:
+            logger.warning("More are set aside. The run's `rejected` and `expired` tables list them all.")
