@@ -55,6 +55,8 @@ class Client:
         except (KeyError, ValueError, http.client.InvalidURL):
             raise LookbackError(f"{url!r} is not a server's address. Write it as http://127.0.0.1:8000.") from None
         self._url, self._prefix, self._timeout, self._retries = url, parts.path.rstrip("/"), timeout, retries
+        if token and not (token.isascii() and token.strip().isprintable()):
+            raise LookbackError("The token must be printable ASCII on one line. Copy it again.")
         self._headers = {"Authorization": f"Bearer {token.strip()}"} if token else {}
         self._last_time = datetime.now(UTC)
 
@@ -127,7 +129,14 @@ class Client:
         source: str | None,
         wait_s: float,
     ) -> Any:
-        data = Path(image).read_bytes() if isinstance(image, str | os.PathLike) else image
+        try:
+            data = Path(image).read_bytes() if isinstance(image, str | os.PathLike) else image
+        except OSError as error:
+            raise LookbackError(f"Cannot read {image!s}: {error.strerror}. Check the path.") from None
+        if not isinstance(data, bytes | bytearray | memoryview):
+            raise LookbackError(
+                f"An image is a file's path or bytes, not {type(data).__name__}. Save it as a file first."
+            )
         query = {"id": uuid.uuid4().hex if id_ is None else id_, "time": self._time(time), "wait": wait_s}
         query |= {"source": source} if source else {}
         return self._request(f"/images?{urlencode(query)}", data, "application/octet-stream", wait_s)

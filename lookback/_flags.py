@@ -123,6 +123,8 @@ def _assignment(text: str) -> tuple[str, Any]:
     key, equals, value = (part.strip() for part in text.partition("="))
     if not equals:
         raise LookbackError(f"--set takes KEY=VALUE, as in --set pool.size=512, not {text!r}.")
+    if key == "serve.token" or (key == "serve" and "token" in value):
+        raise LookbackError("Other users can read a command line. Put the token in LOOKBACK_SERVE__TOKEN, or --config.")
     if key.startswith("kafka.") and any(word in key for word in _SECRET_WORDS):
         raise LookbackError(
             f"Other users can read a command line, so {key} is not accepted there. "

@@ -5,6 +5,7 @@ import pkgutil
 import lookback
 
 PACKAGES = ["lookback", *(f"lookback.{name}" for name in ("analysis", "core", "learner", "processors", "producers"))]
+PACKAGES += ["lookback.producers.intake"]
 
 
 def test_the_examples_in_docstrings_hold():

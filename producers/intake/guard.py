@@ -9,7 +9,7 @@ import orjson
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
-from lookback.core.errors import BadRecordError, LookbackError
+from lookback.core.errors import BadRecordError
 from lookback.core.serve_settings import ServeSettings
 from lookback.producers.intake.errors import RefusedError
 
@@ -29,14 +29,6 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost" or ipaddress.ip_address(host).is_loopback
     except ValueError:
         return False
-
-
-def require_token_off_loopback(settings: ServeSettings) -> None:
-    if not settings.token and not is_loopback(settings.host):
-        raise LookbackError(
-            f"Others can reach {settings.host}, so it requires a token. Set LOOKBACK_SERVE__TOKEN, or serve.token "
-            "in the --config file, to a long random text; or drop --host to listen on loopback."
-        )
 
 
 def reply(fields: object, status: int = 200) -> web.Response:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from lookback.core import times, wire
 from lookback.core.cluster import Partition, TopicInfo
 from lookback.core.errors import BadRecordError
+from lookback.producers.matching import Matcher
 
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS images (
@@ -55,8 +56,14 @@ class ImageIndex:
         row = self._database.execute("SELECT digest, prediction, reason, detail FROM images WHERE id = ?", [id_])
         return Known(*found) if (found := row.fetchone()) else None
 
-    def with_file_name(self, name: str) -> list[str]:
-        return [id_ for (id_,) in self._database.execute("SELECT id FROM images WHERE file = ?", [file_key(name)])]
+    def match(self, name: str) -> str:
+        """The id of the image that Label Studio calls so. Raises `BadRecordError`, as `Matcher.match` does."""
+        if self.find(name):
+            return name
+        matcher = Matcher()
+        for (id_,) in self._database.execute("SELECT id FROM images WHERE file = ?", [file_key(name)]):
+            matcher.add(id_)
+        return matcher.match(name, from_studio=True)
 
     def add(self, id_: str, digest: int) -> None:
         with self._database:

@@ -76,7 +76,7 @@ def describe(settings: ServeSettings) -> Json:
         "info": {
             "title": "Lookback",
             "version": version("lookback-stream"),
-            "description": f"Images and late labels in, predictions out. A body has {settings.max_bytes:,} bytes at most.",
+            "description": f"Images and labels in, predictions out. A body has up to {settings.max_bytes:,} bytes.",
         },
         "paths": paths,
         "components": {"schemas": schemas, "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}},

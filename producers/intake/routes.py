@@ -15,6 +15,7 @@ from lookback.core.errors import BadRecordError, LookbackError
 from lookback.core.events import Image, Label, digest
 from lookback.core.file_settings import ColumnSettings
 from lookback.core.settings import Settings
+from lookback.producers import photos
 from lookback.producers.intake.bodies import Bodies
 from lookback.producers.intake.errors import RefusedError
 from lookback.producers.intake.guard import guard, reply
@@ -27,8 +28,6 @@ from lookback.producers.intake.studio_webhooks import read_export, read_webhook
 
 logger = logging.getLogger(__name__)
 
-Prepare = Callable[[bytes], bytes]
-"""From a file to the bytes to send. Raises `BadRecordError` for one that the learner would reject."""
 StudioReader = Callable[[object, ColumnSettings, int], tuple[Changes, list[str]]]
 
 _DECODERS = 2
@@ -36,10 +35,8 @@ _LISTED = 5
 
 
 class Intake:
-    def __init__(
-        self, settings: Settings, link: Link, index: ImageIndex, studio: StudioStore, prepare: Prepare
-    ) -> None:
-        self._settings, self._link, self._index, self._studio, self._prepare = settings, link, index, studio, prepare
+    def __init__(self, settings: Settings, link: Link, index: ImageIndex, studio: StudioStore) -> None:
+        self._settings, self._link, self._index, self._studio = settings, link, index, studio
         self._bodies = Bodies(settings.serve.max_bytes)
         self._decoders = ThreadPoolExecutor(_DECODERS)
         self._sending_outbox = asyncio.Lock()
@@ -88,6 +85,13 @@ class Intake:
         self._index.add(id_, hashed)
         return id_, query.wait
 
+    def _prepare(self, data: bytes) -> bytes:
+        """The bytes to send. Decoding here tells the sender at once what the learner would reject later."""
+        if (side := self._settings.files.shrink) and (small := photos.shrunk(data, side)) is not data:
+            return small
+        photos.require_whole(data)
+        return data
+
     async def _get_prediction(self, request: web.Request) -> web.Response:
         id_, query = request.match_info["id"], checked(WaitQuery, dict(request.query), "The request")
         if not (known := await self._index.outcome(id_, query.wait)):
@@ -125,10 +129,7 @@ class Intake:
             except LookbackError as error:
                 raise RefusedError(400, "malformed", str(error)) from None
             applied = self._studio.apply(changes, times.now())
-        problems += [
-            f"{name} may be any of {', '.join(ids[:_LISTED])}. Give its task an image_id."
-            for name, ids in applied.ambiguous.items()
-        ]
+        problems += applied.ambiguous
         if applied.unmatched:
             logger.warning("No image is known yet for %s. The labels wait.", _some(applied.unmatched, ", "))
         if applied.unknown:

@@ -2,19 +2,23 @@
 
 import asyncio
 import logging
+import os
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
 from lookback.core.errors import LookbackError
 from lookback.core.identity import run_path
+from lookback.core.serve_settings import ServeSettings
 from lookback.core.settings import Settings
 from lookback.producers.intake import image_index, studio_store
-from lookback.producers.intake.guard import require_token_off_loopback
+from lookback.producers.intake.guard import is_loopback
 from lookback.producers.intake.link import Link
-from lookback.producers.intake.routes import Intake, Prepare
-from lookback.producers.intake.state import open_state
+from lookback.producers.intake.routes import Intake
+from lookback.producers.state_files import open_state
 
 logger = logging.getLogger(__name__)
 
@@ -23,41 +27,40 @@ STATE = ".serve"
 _CATCH_UP_S = 0.5
 
 
-def run_server(settings: Settings, prepare: Prepare, stop: threading.Event) -> None:
-    require_token_off_loopback(settings.serve)
+def check_address(settings: ServeSettings) -> None:
+    """Refuse an address that may not or cannot be used, before anything slow starts."""
+    _listen(settings).close()
+
+
+def run_server(settings: Settings, stop: threading.Event) -> None:
     folder = run_path(settings) / STATE
+    logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
     with (
+        _listen(settings.serve) as listener,
         open_state(folder / "annotations.sqlite", studio_store.SCHEMA, durable=True) as annotations,
         open_state(folder / "images.sqlite", image_index.SCHEMA, durable=False) as images,
     ):
         index = image_index.ImageIndex(images, keep=settings.duration(settings.wait))
-        studio = studio_store.StudioStore(annotations, index.with_file_name)
-        index.on_images = studio.notice
-        unlink = threading.Event()  # Set after `stop`, once the requests under way have their answers.
-        link = Link(settings, unlink)
-        asyncio.run(_serve(settings, Intake(settings, link, index, studio, prepare), link, index, stop, unlink))
+        asyncio.run(_serve(settings, listener, index, studio_store.StudioStore(annotations, index), stop))
 
 
 async def _serve(
     settings: Settings,
-    intake: Intake,
-    link: Link,
+    listener: socket.socket,
     index: image_index.ImageIndex,
+    studio: studio_store.StudioStore,
     stop: threading.Event,
-    unlink: threading.Event,
 ) -> None:
-    host, port = settings.serve.host, settings.serve.port
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(8))  # The link keeps three busy.
+    unlink = threading.Event()  # Set after `stop`, once the requests under way have their answers.
+    link = Link(settings, unlink)
+    intake = Intake(settings, link, index, studio)
     grace_s = settings.seconds(settings.serve.timeout) + 1
     runner = web.AppRunner(intake.application(), access_log=None, auto_decompress=False, shutdown_timeout=grace_s)
     await runner.setup()
-    try:
-        await web.TCPSite(runner, host, port, backlog=1024).start()
-    except OSError as error:
-        raise LookbackError(
-            f"Cannot listen on {host}, port {port}: {error.strerror}. Choose another --host or --port."
-        ) from None
-    logger.info("Listening on http://%s:%d", f"[{host}]" if ":" in host else host, port)
+    site = web.SockSite(runner, listener, backlog=1024)
+    await site.start()
+    logger.info("Listening on %s", site.name)
     linked = asyncio.create_task(link.run(index))
     try:
         while not stop.is_set() and not (await asyncio.wait([linked], timeout=_CATCH_UP_S))[0]:
@@ -67,3 +70,24 @@ async def _serve(
         await runner.cleanup()
         unlink.set()
     await linked
+
+
+def _listen(settings: ServeSettings) -> socket.socket:
+    host, port = settings.host, settings.port
+    if not settings.token and not is_loopback(host):
+        raise LookbackError(
+            f"Others can reach {host}, so it requires a token. Set LOOKBACK_SERVE__TOKEN, or serve.token "
+            "in the --config file, to a long random text; or drop --host to listen on loopback."
+        )
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "No such address"
+        raise LookbackError(
+            f"Cannot listen on {host}, port {port}: {cause}. Choose another --host or --port."
+        ) from None
+
+
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """aiohttp logs the line of a request that it cannot parse, and that line may hold the token."""
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))

@@ -5,12 +5,12 @@ anything is sent, and a label stays in the outbox until the broker has it.
 """
 
 import sqlite3
-import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from lookback.core.errors import BadRecordError
 from lookback.core.events import Label
-from lookback.producers.intake.image_index import file_key
+from lookback.producers.intake.image_index import ImageIndex, file_key
 
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS annotations (
@@ -46,42 +46,22 @@ class Changes(NamedTuple):
 class Applied(NamedTuple):
     unmatched: list[str]
     """Names that fit no image yet."""
-    ambiguous: dict[str, list[str]]
+    ambiguous: list[str]
+    """A message for each name that fits several."""
     unknown: list[str]
     """Deleted annotations that were never heard of."""
 
 
-def match(name: str, ids: Sequence[str]) -> list[str]:
-    """Of the ids that share a name's `file_key`, those that fit it best: one path must end with the other.
-
-    >>> match("photos/a/1.jpg", ["1.jpg", "a/1.jpg", "b/1.jpg"]), match("my_cat.jpg", ["a/my cat.jpg"])
-    (['a/1.jpg'], ['a/my cat.jpg'])
-    >>> match("1.jpg", ["a/1.jpg", "b/1.jpg"]), match("c/1.jpg", ["a/1.jpg"])
-    (['a/1.jpg', 'b/1.jpg'], [])
-    """
-
-    def path(text: str) -> str:
-        return "/" + unicodedata.normalize("NFC", text.replace("\\", "/"))
-
-    if name in ids:
-        return [name]
-    if within := [id_ for id_ in ids if path(name).endswith(path(id_))]:
-        return [max(within, key=len)]
-    if path(name).count("/") > 1:
-        return [id_ for id_ in ids if path(id_).endswith(path(name))]
-    # A bare name may be an upload's, which has lost its spaces and brackets.
-    return list(ids) if "." in name else []
-
-
 class StudioStore:
-    def __init__(self, database: sqlite3.Connection, with_file_name: Callable[[str], list[str]]) -> None:
-        self._database, self._with_file_name = database, with_file_name
+    def __init__(self, database: sqlite3.Connection, index: ImageIndex) -> None:
+        self._database, self._index = database, index
+        index.on_images = self._notice
         self._unmatched = {file for (file,) in database.execute("SELECT file FROM annotations WHERE NOT matched")}
         self._retry = set(self._unmatched)
 
     def apply(self, changes: Changes, now: int) -> Applied:
         """Store the changes, and put the labels that follow in the outbox. A repeat changes nothing."""
-        applied, touched = Applied([], {}, []), set[str | None]()
+        applied, touched = Applied([], [], []), set[str | None]()
         listed = {annotation.id for annotation in changes.annotations}
         with self._database:
             gone = [(id_, now) for id_ in changes.deleted]
@@ -95,12 +75,13 @@ class StudioStore:
             self._settle(touched, now)
         return applied
 
-    def notice(self, ids: Iterable[str]) -> None:
+    def _notice(self, ids: Iterable[str]) -> None:
         """Hear of images that an unmatched annotation may have meant."""
         if self._unmatched:
             self._retry |= self._unmatched.intersection(map(file_key, ids))
 
     def rematch(self, now: int) -> None:
+        """Settle the annotations whose image has come since."""
         files, self._retry = self._retry, set()
         touched = set[str | None]()
         with self._database:
@@ -108,13 +89,13 @@ class StudioStore:
                 self._unmatched.discard(file)
                 rows = self._database.execute("SELECT id, name FROM annotations WHERE file = ? AND NOT matched", [file])
                 for id_, name in rows.fetchall():
-                    if len(fits := match(name, self._with_file_name(name))) == 1:
-                        self._database.execute(
-                            "UPDATE annotations SET image = ?, matched = 1 WHERE id = ?", [*fits, id_]
-                        )
-                        touched.update(fits)
-                    else:
+                    try:
+                        image = self._index.match(name)
+                    except BadRecordError:
                         self._unmatched.add(file)
+                        continue
+                    self._database.execute("UPDATE annotations SET image = ?, matched = 1 WHERE id = ?", [image, id_])
+                    touched.add(image)
             self._settle(touched, now)
 
     def outbox(self, most: int) -> list[Label]:
@@ -145,14 +126,16 @@ class StudioStore:
         if time > new.time:
             return None
         if not (matched and name == new.name):  # Once matched, it stays so, though a namesake may come.
-            fits = match(new.name, self._with_file_name(new.name))
-            image, matched = (None if len(fits) > 1 else fits[0] if fits else new.name), len(fits) == 1
-            if len(fits) > 1:
-                applied.ambiguous[new.name] = fits
-            elif not fits:
-                applied.unmatched.append(new.name)
-            if not matched:
+            try:
+                image, matched = self._index.match(new.name), True
+            except BadRecordError as error:
+                image, matched = None, False
                 self._unmatched.add(file_key(new.name))
+                if error.reason == "ambiguous":
+                    applied.ambiguous.append(str(error))
+                else:
+                    image = new.name  # It may be the very id of an image that is still to come.
+                    applied.unmatched.append(new.name)
         self._database.execute(
             "REPLACE INTO annotations VALUES (?, ?, ?, ?, ?, ?, ?, ?)", [*new, file_key(new.name), image, matched]
         )

@@ -1,4 +1,4 @@
-"""The SQLite files in which the HTTP intake keeps what must outlast it."""
+"""The SQLite files in which a source keeps what must outlast it."""
 
 import contextlib
 import sqlite3
@@ -30,7 +30,7 @@ def open_state(path: Path, schema: str, durable: bool) -> Iterator[sqlite3.Conne
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
         if code == sqlite3.SQLITE_BUSY:
             raise LookbackError(
-                f"Another `lookback serve` is using {path.parent}. Stop it, or give this one another --out."
+                f"Another Lookback process is using {path.parent}. Stop it, or give this one another --out."
             ) from None
         if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
             raise LookbackError(f"A file in {path.parent} is damaged: {error}. Restore it from a copy.") from None
