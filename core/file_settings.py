@@ -30,6 +30,8 @@ class FileSettings(Section):
     """How to read a date such as 01/02/2025. Default: as the other dates in its column show."""
     timezone: str = "UTC"
     """The zone of times that state none, as in `Europe/Paris`."""
+    photo_time: Literal["taken", "modified"] | None = None
+    """A photo's recorded time: from its EXIF data, or its file's. Default: EXIF if all photos have it."""
     sheet: str | None = None
     """The sheet of a workbook to read. Default: the one that has the columns."""
     settle: Duration = "1s"

@@ -100,7 +100,8 @@ def _source(module: str) -> Path:
     return Path(found.origin)
 
 
-def _load(kind: str, path: str, base: type[T]) -> Callable[..., T]:
+def load_attribute(kind: str, path: str) -> Any:
+    """What `module:name` or `file.py:name` names, or None if the module has no such thing."""
     name, _, attribute = path.rpartition(":")
     source = _source(name)
     try:
@@ -113,7 +114,12 @@ def _load(kind: str, path: str, base: type[T]) -> Callable[..., T]:
             module = importlib.import_module(name)
     except Exception as error:
         raise LookbackError(f"Importing the {kind} {path!r} failed with {error!r}. Fix {source}.") from error
-    found = getattr(module, attribute, None)
+    return getattr(module, attribute, None)
+
+
+def _load(kind: str, path: str, base: type[T]) -> Callable[..., T]:
+    name, _, attribute = path.rpartition(":")
+    found = load_attribute(kind, path)
     if not (isinstance(found, type) and issubclass(found, base)):
-        raise LookbackError(f"{source} must define {attribute} as a subclass of lookback.{base.__name__}.")
+        raise LookbackError(f"{_source(name)} must define {attribute} as a subclass of lookback.{base.__name__}.")
     return found

@@ -46,12 +46,15 @@ Observer = Callable[[int, Model, Rows], None]
 
 
 class Loop:
-    def __init__(self, settings: Settings, store: Store, cache: PixelCache | None = None) -> None:
+    def __init__(
+        self, settings: Settings, store: Store, cache: PixelCache | None = None, origin: int = REPLAY_ORIGIN
+    ) -> None:
+        """`origin` is where a replay starts."""
         torch.set_num_threads(settings.threads)
         self._settings, self._store = settings, store
         saved = store.load()
         state = unpack(*saved) if saved else {}
-        origin = state.get("origin", times.now() if settings.live else REPLAY_ORIGIN)
+        origin = state.get("origin", times.now() if settings.live else origin)
         self._ticks = times.Ticks(origin, settings.tick_length)
         self._learner = Learner(settings, self._ticks, store.ledger, cache or PixelCache())
         if state:

@@ -41,6 +41,8 @@ class EmbeddedLink:
         if tick is None:
             next(self._upstream, None)
             tick = self._ticks.close(wake)
+        if tick:
+            tick.fetch = self._plan.fetch
         while tick and self._notices and (self._notices[0].time or 0) <= tick.time:
             tick.notices.append(self._notices.popleft())
         return tick
@@ -62,12 +64,13 @@ class EmbeddedLink:
                 time.sleep(min(wait_s, _LONGEST_NAP_S))
                 yield
             self._deliver(batch.set_aside)
-            for image in batch.images:
+            images = list(map(self._plan.stand_in, batch.images))
+            for image in images:
                 self._ticks.add("images", image)
             self._ticks.add_mark("images", batch.mark)
             for truth in batch.truth:
                 self._injector.hold(truth)
-            images, released = batch.images, None
+            released = None
             while released != batch.mark.reach:
                 labels, released = self._injector.release(batch.mark.reach)
                 self._pass(images, labels, batch.mark, batch.mark if released == batch.mark.reach else Mark(released))

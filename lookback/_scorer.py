@@ -20,12 +20,13 @@ _CHUNK = 512
 class Scorer:
     def __init__(self, plan: Plan, evaluations: int) -> None:
         self._plan = plan
-        self._evaluated_in_task = {
-            start + math.ceil((end - start) * step / evaluations) - 1: task
-            for task, (start, end) in enumerate(zip([0, *plan.task_ends], plan.task_ends, strict=False))
-            for step in range(1, evaluations + 1)
-        }
+        self._evaluated_in_task: dict[int, int] = {}
+        for task, (start, end) in enumerate(zip([0, *plan.task_ends], plan.task_ends, strict=False)):
+            busy = list(dict.fromkeys(plan.tick_of_row[plan.first_row(start) : plan.first_row(end)]))
+            for step in range(1, evaluations + 1):
+                self._evaluated_in_task[busy[math.ceil(len(busy) * step / evaluations) - 1]] = task
         self._holdout: tuple[list[bytes], NDArray[np.int64]] | None = None
+        self._unusable: list[Row] = []
 
     def __call__(self, tick: int, model: Model, rows: Rows) -> None:
         if tick < self._plan.tick_count:
@@ -33,6 +34,8 @@ class Scorer:
         # Until an image has given the model its shape, a holdout image must not.
         if self._plan.holdout and tick in self._evaluated_in_task and len(model.network):
             rows["holdout"] += self._evaluate(tick, model)
+            if tick + 1 == self._plan.tick_count:  # Only then, so that a resumed run does not list them twice.
+                rows["rejected"] += self._unusable
 
     def _evaluate(self, tick: int, model: Model) -> list[Row]:
         plan, current_task = self._plan, self._evaluated_in_task[tick]
@@ -43,7 +46,7 @@ class Scorer:
             [model.log_probabilities(inputs[start : start + _CHUNK]) for start in range(0, len(inputs), _CHUNK)]
         )
         class_of_output = np.array([plan.classes.index(name) for name in model.classes], np.int64)
-        task_of_output = np.array([plan.task_of_class[label] for label in class_of_output.tolist()], np.int64)
+        task_of_output = np.array([plan.task_of_class.get(label, -1) for label in class_of_output.tolist()], np.int64)
 
         def correct(label: int, outputs: NDArray[np.intp]) -> int:
             if not len(outputs):
@@ -69,10 +72,12 @@ class Scorer:
         holdout = self._plan.holdout
         assert holdout
         inputs, usable = [], []
-        for row, data in enumerate(holdout.images):
+        for row, id_ in enumerate(holdout.ids):
             try:
+                data = holdout.images[row]
                 inputs.append(model.prepare(data, digest(data)))
                 usable.append(row)
             except BadRecordError as error:
-                logger.warning("The holdout image %s is left out of the scores. %s", holdout.ids[row], error)
+                logger.warning("The holdout image %s is left out of the scores. %s", id_, error)
+                self._unusable.append((id_, "holdout", error.reason, "image", str(error), None))
         return inputs, holdout.labels[usable]

@@ -1,5 +1,6 @@
 """Turns a grid into checked jobs, each named after all that affects its results."""
 
+import logging
 import re
 import threading
 from collections.abc import Mapping
@@ -16,6 +17,8 @@ from lookback.producers.dataset import Dataset
 from lookback.producers.delays import Delays
 from lookback.producers.plan import make_plan
 from lookback.producers.sources import DatasetCache
+
+logger = logging.getLogger(__name__)
 
 DATASETS_HELD = 4
 
@@ -37,7 +40,8 @@ def run_name(settings: Settings, dataset: Dataset) -> str:
 
 def request_hash(settings: Settings) -> str:
     """Tells cells apart as `run_name` does, but by the data's place, so that no data need be read."""
-    return identity_hash(replay_identity(settings, settings.data))
+    files = settings.model_dump(mode="json", include={"labels", "columns", "files"}, exclude_defaults=True)
+    return identity_hash(replay_identity(settings, settings.data) | files)
 
 
 def make_jobs(grid: Grid, stop: threading.Event) -> list[Job]:
@@ -47,6 +51,7 @@ def make_jobs(grid: Grid, stop: threading.Event) -> list[Job]:
     """
     datasets = DatasetCache(DATASETS_HELD)
     jobs: dict[str, Job] = {}
+    warned: set[str] = set()
     for values in grid.combinations():
         if stop.is_set():
             raise StoppedError
@@ -54,6 +59,10 @@ def make_jobs(grid: Grid, stop: threading.Event) -> list[Job]:
             per_seed = [grid.settings(values, seed) for seed in grid.seeds]
             make_strategy(per_seed[0])
             dataset = datasets.load(per_seed[0])
+            for warning in dataset.warnings:
+                if warning not in warned:
+                    warned.add(warning)
+                    logger.warning("%s", warning)
             Delays(per_seed[0], make_plan(dataset, per_seed[0]).ticks)
         except LookbackError as error:
             raise LookbackError(f"In the cell with {_describe(values)}: {error}" if values else str(error)) from None

@@ -3,21 +3,40 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple, TypeVar
 
 import numpy as np
+import orjson
 from numpy.typing import NDArray
 from xxhash import xxh3_128
 
+from lookback.core.events import SetAside
+from lookback.producers.lazy_images import LazyImages
+
 UNLABELED = -1
+
+T = TypeVar("T")
+
+
+class Change(NamedTuple):
+    """A label as it was recorded, or with None its withdrawal."""
+
+    delay: int
+    label: str | None
 
 
 @dataclass(frozen=True, eq=False)
 class Split:
     ids: Sequence[str]
-    images: Sequence[bytes]
-    """Each image as a file."""
+    images: Sequence[bytes] | LazyImages
+    """Each image as a file. The user's own are read on demand, which may raise `BadRecordError`."""
     labels: NDArray[np.int64]
     """Each image's place in `Dataset.classes`, or `UNLABELED`."""
+    times: Sequence[int] | None = None
+    """The recorded times, if the replay is to keep them."""
+    sources: Sequence[str | None] | None = None
+    history: Sequence[tuple[Change, ...]] | None = None
+    """Each image's labels in turn, under `--delay recorded`."""
 
     @classmethod
     def numbered(cls, name: str, images: Sequence[bytes], labels: NDArray[np.int64]) -> "Split":
@@ -29,7 +48,18 @@ class Split:
 
     def take(self, rows: NDArray[np.int64]) -> "Split":
         listed = rows.tolist()
-        return Split([self.ids[row] for row in listed], [self.images[row] for row in listed], self.labels[rows])
+
+        def picked(column: Sequence[T]) -> list[T]:
+            return [column[row] for row in listed]
+
+        return Split(
+            picked(self.ids),
+            self.images.take(listed) if isinstance(self.images, LazyImages) else picked(self.images),
+            self.labels[rows],
+            self.times and picked(self.times),
+            self.sources and picked(self.sources),
+            self.history and picked(self.history),
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,15 +67,25 @@ class Dataset:
     classes: Sequence[str]
     train: Split
     test: Split | None
+    set_aside: Sequence[SetAside] = ()
+    """Files and labels that cannot be used. A replay reports them in its first tick."""
+    warnings: Sequence[str] = ()
+    """What the user should hear of, once."""
 
     @cached_property
     def fingerprint(self) -> str:
-        """A hash of the content, which stays the same wherever the files are kept."""
+        """A hash of the content, which stays the same wherever and in whichever spelling the files are kept."""
         hashed = xxh3_128(repr(list(self.classes)).encode())
         for split in filter(None, (self.train, self.test)):
             hashed.update(split.labels.astype("<i8").tobytes())
-            for image in split.images:
-                hashed.update(image)
+            if isinstance(split.images, LazyImages):
+                hashed.update(b"".join(split.images.digests()))
+                hashed.update(orjson.dumps([split.ids, split.times, split.sources, split.history], default=tuple))
+            else:
+                for image in split.images:
+                    hashed.update(image)
+        for notice in self.set_aside:
+            hashed.update(orjson.dumps([notice.id, notice.kind, notice.reason]))
         return hashed.hexdigest()
 
 

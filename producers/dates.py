@@ -4,7 +4,7 @@ import contextlib
 import re
 from collections.abc import Sequence
 from datetime import UTC, date, datetime, timedelta, tzinfo
-from typing import Any
+from typing import Any, cast
 from zoneinfo import ZoneInfo
 
 from dateutil import parser, tz
@@ -21,7 +21,9 @@ _NUMBER = re.compile(r"\d+([.,]\d+)?")
 _YEARS = range(1971, 2200)
 
 
-def read_times(cells: Sequence[tuple[str, Any]], files: FileSettings) -> list[int | None]:
+def read_times(
+    cells: Sequence[tuple[str, Any]], files: FileSettings, option: str | None = "--time-column"
+) -> list[int | None]:
     """The time in each (place, cell), or None for an empty cell. Raises `LookbackError`.
 
     One day above 12 settles the order of day and month for the whole column:
@@ -39,9 +41,9 @@ def read_times(cells: Sequence[tuple[str, Any]], files: FileSettings) -> list[in
             times.append(None if value is None else _microseconds(_moment(value, day_first), zone))
         except (ValueError, OverflowError) as error:
             why = "" if isinstance(error, parser.ParserError) else f" ({error})"
+            other = f", or name another column of times, or `none`, with {option}" if option else ""
             raise LookbackError(
-                f"{place}: cannot read the time {value!r:.60}{why}. Write it as 2025-01-31 09:30:00, "
-                "or name another column of times, or `none`, with --time-column."
+                f"{place}: cannot read the time {value!r:.60}{why}. Write it as 2025-01-31 09:30:00{other}."
             ) from None
     return times
 
@@ -97,7 +99,7 @@ def _moment(value: Any, day_first: bool) -> datetime:
     one, other = (parser.parse(text, default=datetime(2000 + 4 * n, 2 * n + 1, n + 1), tzinfos=_zone) for n in (0, 1))
     if one != other:
         raise ValueError("it lacks a day, a month or a year")
-    return one
+    return cast(datetime, one)
 
 
 def _zone(name: str | None, offset_s: int | None) -> tzinfo | None:

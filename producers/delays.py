@@ -78,6 +78,10 @@ class _BuiltIn:
     def none(self) -> DelayModel:
         return self.fixed(0)
 
+    def recorded(self) -> DelayModel:
+        """The plan has given each true label its recorded time already."""
+        return self.fixed(0)
+
     def fixed(self, delay: object) -> DelayModel:
         delay_s = self._seconds(delay)
         return _Drawn(lambda label, rng: delay_s)
@@ -149,6 +153,10 @@ class _BuiltIn:
 
 
 DELAY_MODELS = tuple(name for name in vars(_BuiltIn) if not name.startswith("_"))
+
+
+def is_recorded(settings: Settings) -> bool:
+    return parse_spec(settings.delay, {}).name == "recorded"
 
 
 class Delays:

@@ -41,7 +41,7 @@ def run_injector(settings: Settings, stop: threading.Event) -> None:
     manifest = None
     if not settings.live:
         manifest = await_manifest(cluster, "injector", topics["truth"], settings_identity(settings), _SETTINGS_USED)
-        delays = Delays(settings, ticks, manifest.second_task_tick)
+        delays = Delays(settings, ticks._replace(origin=manifest.origin), manifest.second_task_tick)
     logger.info("Delaying labels from %s by %s", topics["truth"].name, settings.delay)
     _Stage(cluster, topics, delays, manifest).run()
     logger.info("Stopped" if stop.is_set() else "All labels are sent")
@@ -71,7 +71,7 @@ class _Stage:
         read_before = {partition: note["read"] for partition, note in self._notes.items()}
         commit_at = 0.0
         if self._manifest:
-            self._pass_on(Mark(REPLAY_ORIGIN), self._manifest)
+            self._pass_on(Mark(self._manifest.origin), self._manifest)
         with self._reader:
             while not stop.is_set() and self._released < times.FOREVER:
                 for record in self._reader.poll(_POLL_S):

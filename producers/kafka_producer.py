@@ -22,7 +22,10 @@ logger = logging.getLogger(__name__)
 def run_producer(settings: Settings, stop: threading.Event) -> None:
     """Send until the data ends or `stop` is set. A replay goes on from its last marks."""
     plan = make_plan(load_dataset(settings), settings)
-    if not settings.live:
+    if settings.live:  # In a replay the learner says these.
+        for warning in plan.warnings:
+            logger.warning("%s", warning)
+    else:
         Delays(settings, plan.ticks)  # A mistake must show before the topics are tied to these settings.
     cluster = Cluster(settings, stop)
     topics = prepare_topics(cluster, "truth")
@@ -34,12 +37,12 @@ def run_producer(settings: Settings, stop: threading.Event) -> None:
     if first_tick >= plan.tick_count:
         logger.info("The replay on %s is already complete", topics["images"].name)
         return
-    logger.info("Sending %s images to %s", f"{len(plan.stream) - plan.bounds[first_tick]:,}", topics["images"].name)
+    logger.info("Sending %s images to %s", f"{len(plan.stream) - plan.first_row(first_tick):,}", topics["images"].name)
     pace = Pace(settings.tick_length, settings.speed or (1 if settings.live else None))
     for batch in plan.batches(first_tick):
         if stop.wait(pace.wait_s(batch.tick)):
             break
-        _send(sender, settings, batch)
+        _send(sender, settings, batch, plan.ticks.start(batch.tick))
         mark = wire.write_mark(batch.mark, run)
         for topic, number in marked:
             sender.send(topic, mark, number)
@@ -48,11 +51,12 @@ def run_producer(settings: Settings, stop: threading.Event) -> None:
     logger.info("Stopped" if stop.is_set() else "All images are sent")
 
 
-def _send(sender: Sender, settings: Settings, batch: Batch) -> None:
+def _send(sender: Sender, settings: Settings, batch: Batch, planned: int) -> None:
     images, truth = batch.images, batch.truth
     if settings.live:
-        now = times.now()
-        images, truth = [i._replace(time=now) for i in images], [t._replace(time=now) for t in truth]
+        shift = times.now() - planned
+        images = [image._replace(time=image.time + shift) for image in images]
+        truth = [label._replace(time=label.time + shift) for label in truth]
     images_topic, truth_topic = settings.topic("images"), settings.topic("truth")
     for image in images:
         sender.send(images_topic, wire.write_image(image))
@@ -60,6 +64,7 @@ def _send(sender: Sender, settings: Settings, batch: Batch) -> None:
         sender.send(truth_topic, wire.write_label(label))
     for notice in batch.set_aside:
         sender.send(settings.topic("rejected"), wire.write_set_aside(notice))
+    if batch.set_aside:
         sender.flush()  # That topic has no marks, so it must not fall behind those that do.
 
 

@@ -95,8 +95,8 @@ def image_name(data: object, place: str, columns: ColumnSettings = _USUAL) -> st
     given = data.items() if isinstance(data, dict) else ()
     fields = {key: text for key, value in given if isinstance(value, str | int) and (text := str(value).strip())}
     for key in [columns.id] if columns.id else [*_ID_FIELDS, *_IMAGE_FIELDS]:
-        if text := fields.get(key):
-            return text if key in _ID_FIELDS else name_in_url(text)
+        if named := fields.get(key):
+            return named if key in _ID_FIELDS else name_in_url(named)
     images = [name for text in fields.values() if _IMAGE_SUFFIX.search(name := name_in_url(text))]
     if len(images) == 1 and not columns.id:
         return images[0]

@@ -2,16 +2,19 @@
 
 import contextlib
 import io
+import re
 import struct
 import unicodedata
 import warnings
 from collections.abc import Iterator
+from datetime import datetime, tzinfo
 from pathlib import Path, PurePath
 
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from lookback.core.errors import BadRecordError
 from lookback.core.events import MAX_IMAGE_BYTES, MAX_IMAGE_PIXELS
+from lookback.core.times import SECOND
 
 MAX_SHRUNK_FROM_BYTES = 200 << 20
 
@@ -44,6 +47,27 @@ def photo_id(relative: PurePath) -> str:
     return unicodedata.normalize("NFC", relative.as_posix().encode(errors="backslashreplace").decode())
 
 
+def natural_order(name: str) -> tuple[list[str | int], str]:
+    """
+    >>> sorted(["img10.jpg", "img2.jpg"], key=natural_order)
+    ['img2.jpg', 'img10.jpg']
+    """
+    return [int(part) if place % 2 else part for place, part in enumerate(re.split("([0-9]+)", name))], name
+
+
+def taken_at(data: bytes, zone: tzinfo) -> int | None:
+    """When the camera says that it took a photo, if it does. `zone` serves where it gives no offset."""
+    try:
+        with _opened(data) as image:
+            exif = image.getexif().get_ifd(ExifTags.IFD.Exif)
+        tags = ExifTags.Base.DateTimeOriginal, ExifTags.Base.SubsecTimeOriginal, ExifTags.Base.OffsetTimeOriginal
+        clock, fraction, offset = (str(exif.get(tag, "")).strip(" :\0") for tag in tags)
+        moment = datetime.fromisoformat(f"{clock.replace(':', '-', 2)}.{fraction or 0}{offset}")
+    except (BadRecordError, ValueError):
+        return None
+    return round(moment.replace(tzinfo=moment.tzinfo or zone).timestamp() * SECOND)
+
+
 def read_photo(path: Path, shrink: int | None) -> bytes:
     """The bytes to send for a file. Raises `BadRecordError`. Only shrinking looks beyond the header."""
     data = read_file(path, shrink)
@@ -62,6 +86,8 @@ def read_file(path: Path, shrink: int | None) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise BadRecordError("unreadable", f"The file cannot be read: {error.strerror}.") from None
+    except ValueError:
+        raise BadRecordError("unreadable", "No file can have this path.") from None
 
 
 def require_size(size: int, shrink: int | None) -> None:

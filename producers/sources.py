@@ -2,17 +2,24 @@
 
 import logging
 import socket
-from pathlib import Path
+from collections.abc import Callable
+from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
 from platformdirs import user_cache_path
 
 from lookback.core.errors import LookbackError
+from lookback.core.plugins import parse_spec
 from lookback.core.settings import Settings
 from lookback.producers.dataset import Dataset, Split, as_files
+from lookback.producers.delays import is_recorded
+from lookback.producers.folders import list_photos, read_folder
 from lookback.producers.idx import holds_idx, read_idx_folder
+from lookback.producers.image_tables import read_manifest
+from lookback.producers.iterables import read_iterable
 from lookback.producers.parquet import holds_parquet, read_parquet_folder
+from lookback.producers.photos import is_photo
 
 logger = logging.getLogger(__name__)
 
@@ -24,34 +31,57 @@ _SILENCE_S = 5
 
 
 def load_dataset(settings: Settings) -> Dataset:
-    data = settings.data
-    if data == "sample":
-        return read_idx_folder(Path(__file__).with_name("sample"), _FASHION)
-    dataset = _by_name(data) if data in _TORCHVISION else _from_folder(Path(data).expanduser())
-    if not dataset.classes or not len(dataset.train):
-        raise LookbackError(f"{data} has no labeled training images. Check that its files are complete.")
-    return dataset
-
-
-def _from_folder(folder: Path) -> Dataset:
-    if not folder.exists():
-        raise LookbackError(
-            f"There is no folder {folder}. Give --data a folder that exists, "
-            f"or one of: sample, {', '.join(_TORCHVISION)}."
-        )
-    if not folder.is_dir():
-        raise LookbackError(f"{folder} is a file. Give --data the folder that holds the data set.")
-    if holds_parquet(folder):
-        return read_parquet_folder(folder)
-    if holds_idx(folder):
-        return read_idx_folder(folder)
+    data, path = settings.data, Path(settings.data).expanduser()
+    if data == "sample" or data in _TORCHVISION:
+        return _ready_made(settings, lambda: _by_name(data))
+    try:
+        if path.is_dir():
+            return _from_folder(path, settings)
+        is_file = path.exists()
+    except OSError as error:
+        raise LookbackError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from None
+    if is_file:
+        if is_photo(PurePath(path.name)):
+            raise LookbackError(f"{path} is a single photo. Give --data the folder that holds the photos.")
+        return read_manifest(path, settings)
+    if (spec := parse_spec(data, {})).is_plugin:
+        return read_iterable(spec, settings)
     raise LookbackError(
-        f"{folder} holds no data set. It needs IDX files (train-images-idx3-ubyte and "
-        "train-labels-idx1-ubyte, gzipped or not) or a train.parquet in Hugging Face's layout."
+        f"There is no folder or file {path}. Give --data a folder of photos, a manifest, file.py:function, "
+        f"or one of: sample, {', '.join(_TORCHVISION)}."
     )
 
 
+def _from_folder(folder: Path, settings: Settings) -> Dataset:
+    if holds_parquet(folder):
+        return _ready_made(settings, lambda: read_parquet_folder(folder))
+    if holds_idx(folder):
+        return _ready_made(settings, lambda: read_idx_folder(folder))
+    if photos := list_photos(folder):
+        return read_folder(folder, photos, settings)
+    raise LookbackError(
+        f"{folder} holds no data set. It needs photos (JPEG, PNG, WebP, TIFF or BMP), a train.parquet in Hugging "
+        "Face's layout, or IDX files (train-images-idx3-ubyte and train-labels-idx1-ubyte, gzipped or not)."
+    )
+
+
+def _ready_made(settings: Settings, read: Callable[[], Dataset]) -> Dataset:
+    """A data set that comes with its labels, has no times, and is held in memory."""
+    unfit = {"--labels": settings.labels, "--shrink": settings.files.shrink, "--delay recorded": is_recorded(settings)}
+    if flag := next((flag for flag, given in unfit.items() if given), None):
+        raise LookbackError(
+            f"{flag} is for a folder of photos, a manifest or an iterable, and {settings.data} is a ready-made "
+            "data set. Drop it, or give --data your own images."
+        )
+    dataset = read()
+    if not dataset.classes or not len(dataset.train):
+        raise LookbackError(f"{settings.data} has no labeled training images. Check that its files are complete.")
+    return dataset
+
+
 def _by_name(name: str) -> Dataset:
+    if name == "sample":
+        return read_idx_folder(Path(__file__).with_name("sample"), _FASHION)
     cache = user_cache_path("lookback") / "data"
     if name == "cifar10":
         parts = {split: _download(name, cache, train=split == "train") for split in ("train", "test")}
@@ -91,7 +121,9 @@ class DatasetCache:
         self._held: dict[object, Dataset] = {}
 
     def load(self, settings: Settings) -> Dataset:
-        key = (settings.data, settings.labels, settings.columns, settings.files)
+        times = settings.order == "recorded", is_recorded(settings) and settings.wait
+        limit = settings.limit if parse_spec(settings.data, {}).is_plugin else None
+        key = (settings.data, settings.labels, settings.columns, settings.files, times, limit)
         self._held[key] = dataset = self._held.pop(key, None) or load_dataset(settings)
         if len(self._held) > self._size:
             del self._held[next(iter(self._held))]

@@ -17,6 +17,7 @@ EXAMPLES = {
     "uniform": "uniform:low=1s,high=9s",
     "exponential": "exponential:mean=3s",
     "lognormal": "lognormal:median=2s,sigma=1",
+    "recorded": "recorded:",
     "burst": "burst:every=1s",
     "paper": "paper:p=0.4,d=10",
     "queue": "queue:p=0.4,d=10",
@@ -40,7 +41,7 @@ def test_a_delay_depends_on_the_seed_and_the_label_alone(name):
     assert drawn == delays(EXAMPLES[name], truths[::-1])[::-1]
     assert drawn[200:] == delays(EXAMPLES[name], truths[200:])
     assert all(delay is None or delay >= 0 for delay in drawn)
-    assert (drawn == delays(EXAMPLES[name], truths, seed=1)) == (name in ("none", "fixed", "burst"))
+    assert (drawn == delays(EXAMPLES[name], truths, seed=1)) == (name in ("none", "recorded", "fixed", "burst"))
 
 
 @pytest.mark.parametrize("name", DELAY_MODELS)

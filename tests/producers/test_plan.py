@@ -56,7 +56,8 @@ def test_an_image_too_large_for_kafka_is_set_aside():
     data = dataset(3)
     data.train.images[1] = bytes(MAX_IMAGE_BYTES + 1)
     (batch,) = make_plan(data, settings_of()).batches()
-    assert (len(batch.images), [(n.id, n.reason) for n in batch.set_aside]) == (2, [("train-000001", "too_large")])
+    assert (len(batch.images), len(batch.truth)) == (2, 2)
+    assert [(n.id, n.reason) for n in batch.set_aside] == [("train-000001", r) for r in ("too_large", "image_rejected")]
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,124 @@
+"""Reads a manifest: a table with a row for each image, which gives its path or its bytes."""
+
+import base64
+import binascii
+import itertools
+import re
+from pathlib import Path, PurePath
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from lookback.core.errors import BadRecordError, LookbackError
+from lookback.core.settings import Settings
+from lookback.producers.cells import as_class, as_name, plain
+from lookback.producers.collection import Collector, Found
+from lookback.producers.columns import (
+    FILE_NAMES,
+    ID_NAMES,
+    LABEL_NAMES,
+    LABEL_TIME_NAMES,
+    NO_COLUMN,
+    TIME_NAMES,
+    Column,
+    choose,
+)
+from lookback.producers.dataset import Dataset
+from lookback.producers.dates import read_times
+from lookback.producers.delays import is_recorded
+from lookback.producers.label_files import LabelRow, read_labels
+from lookback.producers.photos import photo_id
+from lookback.producers.table_files import read_table
+
+_BYTES_NAMES = "bytes imagebytes imagedata base64 imagebase64"
+_IMAGE_TIME_NAMES = "imagetime imagetimestamp capturetime capturedat captured takenat taken datetaken"
+_SOURCE_NAMES = ("source", "camera cameraid")
+# How JPEG, PNG, WebP, TIFF, BMP and GIF files begin, once encoded.
+_BASE64 = re.compile(r"(?:data:[\w/+.-]*;base64,|(?=/9j/|iVBORw0|UklGR|SUkqA|TU0AK|Qk|R0lGOD)(?=[^.]{60}))([^.]*)")
+_ROWS_TO_LOOK_AT = 3
+
+
+def read_manifest(path: Path, settings: Settings) -> Dataset:
+    """With a label file, the manifest's own labels are not read, and `columns.id` is the label file's."""
+    rows = read_labels(settings.labels, settings) if settings.labels else []
+    wanted = _wanted(settings)
+    header, records = read_table(path, wanted, None if settings.labels else settings.files.sheet)
+    records = iter(records)
+    first = list(itertools.islice(records, _ROWS_TO_LOOK_AT))
+    with_bytes = {name for _, cells in first for name, cell in cells.items() if _holds_bytes(cell)}
+    if len(with_bytes) == 1 and not settings.columns.image:
+        wanted["image"] = wanted["image"]._replace(named=with_bytes.pop())
+    chosen = choose(path.name, header, wanted)
+    if not settings.labels and "label" not in chosen:
+        raise LookbackError(f"{path.name} has no column of labels. Name it with --label-column, or add --labels FILE.")
+
+    collector = Collector(settings)
+    ids, image_times, label_times = [], [], []
+    for number, (place, record) in enumerate(itertools.chain(first, records)):
+        cells = {role: record.get(name) for role, name in chosen.items()}
+        content, file = _content(cells["image"], path.parent, place)
+        id_ = as_name(cells.get("id"), place) or file or f"row-{number:06d}"
+        found = Found(id_, place, as_name(cells.get("source"), place), file or as_name(cells.get("file"), place))
+        if not cells.get("id") and found.path:
+            found = found._replace(id=found.path)
+        accepted = collector.add(found, content) is not None
+        if accepted:
+            ids.append(found.id)
+            image_times.append((place, cells.get("time")))
+        if "label" in cells and (accepted or not collector.has(found.id)):  # Else it is about other bytes.
+            rows.append(LabelRow(found.id, as_class(cells["label"], place), None, place))
+            label_times.append((place, cells.get("label_time")))
+
+    if settings.order == "recorded" or is_recorded(settings):
+        times = read_times(image_times, settings.files, "--set columns.image_time=NAME")
+        collector.times |= dict(zip(reversed(ids), reversed(times), strict=True))  # An id's first row counts.
+    if label_times:
+        rows = [row._replace(time=t) for row, t in zip(rows, read_times(label_times, settings.files), strict=True)]
+    return collector.finish(rows)
+
+
+def _wanted(settings: Settings) -> dict[str, Column]:
+    columns, own = settings.columns, not settings.labels
+    image_names, time_names = (*FILE_NAMES, _BYTES_NAMES), (_IMAGE_TIME_NAMES, *TIME_NAMES)
+    return {
+        "image": Column("the image", image_names, columns.image, "--set columns.image=NAME", required=True),
+        "id": Column("the image's id", ID_NAMES, columns.id if own else None, "--id-column"),
+        "file": Column("the image's file name", FILE_NAMES[:2], None, "--id-column"),
+        "label": Column("the label", LABEL_NAMES, columns.label if own else NO_COLUMN, "--label-column"),
+        "label_time": Column("the label's time", LABEL_TIME_NAMES, columns.time if own else NO_COLUMN, "--time-column"),
+        "time": Column("the image's time", time_names, columns.image_time, "--set columns.image_time=NAME"),
+        "source": Column("the camera", _SOURCE_NAMES, columns.source, "--set columns.source=NAME"),
+    }
+
+
+def _holds_bytes(cell: Any) -> bool:
+    if isinstance(cell, dict):
+        return _holds_bytes(cell.get("bytes"))
+    return isinstance(cell, bytes) or (isinstance(cell, str) and bool(_BASE64.fullmatch(cell.strip())))
+
+
+def _content(cell: Any, folder: Path, place: str) -> tuple[Path | bytes | BadRecordError, str | None]:
+    """The image, and its path as the manifest gives it. Hugging Face stores both in one cell."""
+    if isinstance(cell, dict):
+        content, file = _content(cell.get("path"), folder, place)
+        return content if cell.get("bytes") is None else _content(cell["bytes"], folder, place)[0], file
+    if isinstance(cell, bytes):
+        return cell, None
+    text = plain(cell, place)
+    if text is None:
+        return BadRecordError("unreadable", "The row has no image."), None
+    if not isinstance(text, str):
+        raise LookbackError(
+            f"{place} has {cell!r:.60} where an image's path or bytes belong. "
+            "Name the right column with --set columns.image=NAME."
+        )
+    if encoded := _BASE64.fullmatch(text):
+        try:
+            return base64.b64decode("".join(encoded[1].split()), validate=True), None
+        except (binascii.Error, ValueError) as error:
+            return BadRecordError("undecodable", f"The base64 text is damaged: {error}."), None
+    if text.startswith("file://"):
+        text = unquote(urlsplit(text).path)
+    elif "://" in text:
+        return BadRecordError("unreadable", "Lookback fetches no URL. Download the file, and give its path."), text
+    relative = PurePath(text.replace("\\", "/"))
+    return folder / relative, photo_id(relative)

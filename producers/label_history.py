@@ -1,0 +1,63 @@
+"""Settles what a label file says of each image: which rows name it, in which order, and which label stands."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from lookback.core.errors import BadRecordError, LookbackError
+from lookback.producers.dataset import Change
+from lookback.producers.label_files import LabelRow
+
+
+class Unplaced(NamedTuple):
+    row: LabelRow
+    error: BadRecordError
+
+
+def match_rows(
+    rows: Iterable[LabelRow], match: Callable[[str, bool], str]
+) -> tuple[dict[str, list[LabelRow]], list[Unplaced]]:
+    """Each image's rows in the file's order, and for each name that fits no one image its first label."""
+    by_id: dict[str, list[LabelRow]] = defaultdict(list)
+    unplaced: dict[str, Unplaced] = {}
+    for row in rows:
+        try:
+            by_id[match(row.name, row.from_studio)].append(row)
+        except BadRecordError as error:
+            if row.label is not None:
+                unplaced.setdefault(row.name, Unplaced(row, error.with_traceback(None)))
+    return by_id, list(unplaced.values())
+
+
+def in_order(rows: Sequence[LabelRow]) -> tuple[list[LabelRow], tuple[LabelRow, LabelRow] | None]:
+    """One image's rows that change its label, oldest first, and two that only their order in the file decides.
+
+    An empty label is a withdrawal if it has a time, and otherwise says nothing.
+    """
+    rows = [row for row in rows if row.label is not None or row.time is not None]
+    timed = all(row.time is not None for row in rows)
+    by_time: dict[int, LabelRow] = {}
+    clash = None
+    for row in rows:
+        moment = (row.time or 0) if timed else 0
+        if (earlier := by_time.get(moment)) and earlier.label != row.label:
+            clash = earlier, row
+        by_time[moment] = row if timed else row._replace(time=None)
+    changes: list[LabelRow] = []
+    for _, row in sorted(by_time.items()):
+        if row.label != (changes[-1].label if changes else None):
+            changes.append(row)
+    return changes, clash
+
+
+def as_delays(rows: Sequence[LabelRow], image_time: int) -> tuple[Change, ...]:
+    """Of the labels that are not later than their image, the last comes together with it."""
+    changes: dict[int, str | None] = {}
+    for row in rows:
+        if row.time is None:
+            raise LookbackError(
+                f"--delay recorded needs the time of every label, and {row.name!r} has one without ({row.place}). "
+                "Fill it in, name the column of times with --time-column, or choose another --delay."
+            )
+        changes[max(row.time - image_time, 0)] = row.label
+    return tuple(Change(delay, label) for delay, label in changes.items() if delay or label is not None)

@@ -1,0 +1,106 @@
+"""The user's images as a sequence that reads each one when it is asked for, so that none need stay in memory."""
+
+import os
+import tempfile
+import weakref
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from lookback.core.errors import BadRecordError, LookbackError
+from lookback.core.events import MAX_IMAGE_BYTES, digest
+from lookback.producers.photos import shrunk
+
+_RECENT_BYTES = 32 << 20
+
+
+class Kept(NamedTuple):
+    """Where an image lies, and what it was when the replay began."""
+
+    digest: int
+    size: int
+    where: str | int
+    """A path, or an offset in the spool."""
+
+
+class Keeper:
+    """Finds images again. Those that have no file of their own are kept in a temporary one, the spool."""
+
+    def __init__(self, shrink: int | None) -> None:
+        self.shrink = shrink
+        self._spool: int | None = None
+        self._recent: dict[Kept, bytes] = {}
+        self._recent_bytes = 0
+
+    def keep(self, data: bytes, path: Path | None) -> Kept:
+        return Kept(digest(data), len(data), str(path.absolute()) if path else self._spooled(data))
+
+    def read(self, kept: Kept) -> bytes:
+        """The bytes to send. Raises `BadRecordError` if they need shrinking and that fails."""
+        if (data := self._recent.get(kept)) is None:
+            data = self._recent[kept] = self._to_send(self._original(kept))
+            self._recent_bytes += len(data)
+            if self._recent_bytes > _RECENT_BYTES:
+                self._recent = dict(list(self._recent.items())[len(self._recent) // 2 + 1 :])
+                self._recent_bytes = sum(map(len, self._recent.values()))
+        return data
+
+    def _to_send(self, data: bytes) -> bytes:
+        try:
+            return shrunk(data, self.shrink) if self.shrink else data
+        except BadRecordError:
+            if len(data) > MAX_IMAGE_BYTES:
+                raise
+            return data  # The learner rejects it, as it would without shrinking.
+
+    def _original(self, kept: Kept) -> bytes:
+        if isinstance(kept.where, int):
+            assert self._spool is not None
+            return os.pread(self._spool, kept.size, kept.where)
+        try:
+            with Path(kept.where).open("rb") as file:
+                data = file.read(kept.size + 1)
+        except OSError as error:
+            problem = f"can no longer be read ({error.strerror})"
+        else:
+            if digest(data) == kept.digest:
+                return data
+            problem = "has changed"
+        raise LookbackError(
+            f"{kept.where} {problem}, and a replay needs its files as they were at its start. "
+            "Put it back and run again to resume, or use --watch for a folder that changes."
+        )
+
+    def _spooled(self, data: bytes) -> int:
+        try:
+            if self._spool is None:
+                self._spool, name = tempfile.mkstemp(prefix="lookback-")
+                Path(name).unlink()  # While open, so that a kill leaves nothing.
+                weakref.finalize(self, os.close, self._spool)
+            with open(self._spool, "ab", closefd=False) as file:
+                offset = file.tell()
+                file.write(data)
+        except OSError as error:
+            raise LookbackError(
+                f"Cannot keep the images in {tempfile.gettempdir()}: {error.strerror}. "
+                "Set TMPDIR to a folder on a larger disk."
+            ) from None
+        return offset
+
+
+class LazyImages:
+    def __init__(self, keeper: Keeper, kept: Sequence[Kept]) -> None:
+        self._keeper, self._kept = keeper, kept
+
+    def __len__(self) -> int:
+        return len(self._kept)
+
+    def __getitem__(self, row: int) -> bytes:
+        return self._keeper.read(self._kept[row])
+
+    def take(self, rows: list[int]) -> "LazyImages":
+        return LazyImages(self._keeper, [self._kept[row] for row in rows])
+
+    def digests(self) -> Iterator[bytes]:
+        """Stands for the bytes that would be sent, without reading them again."""
+        return (b"%d %d;" % (kept.digest, self._keeper.shrink or 0) for kept in self._kept)
