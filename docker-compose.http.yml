@@ -1,0 +1,42 @@
+# A live run that takes images and labels over HTTP, at 127.0.0.1:8000. docs/http.md has the routes.
+#   echo "LOOKBACK_SERVE__TOKEN=$(openssl rand -hex 24)" >> .env
+#   docker compose -f docker-compose.yml -f docker-compose.http.yml up
+# HTTP_ADDRESS and HTTP_PORT choose another address and port of the host.
+
+x-live: &live
+  LOOKBACK_LIVE: "true"
+  LOOKBACK_NAME: ${LOOKBACK_NAME:-http}
+  LOOKBACK_OUT: /runs/${LOOKBACK_NAME:-http}
+
+services:
+  kafka:
+    restart: unless-stopped
+  producer:
+    command: serve
+    environment:
+      <<: *live
+      # A published port does not reach the container's loopback, and any other address requires a token.
+      LOOKBACK_SERVE__HOST: 0.0.0.0
+      LOOKBACK_SERVE__PORT: 8000
+      LOOKBACK_SERVE__TOKEN: ${LOOKBACK_SERVE__TOKEN:?Set LOOKBACK_SERVE__TOKEN to a long random text}
+    ports:
+      - ${HTTP_ADDRESS:-127.0.0.1}:${HTTP_PORT:-8000}:8000
+    healthcheck:
+      test: ["CMD", "python", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/health')"]
+      interval: 10s
+      timeout: 5s
+      start_period: 1m
+    volumes:
+      - served:/runs
+    restart: unless-stopped
+  injector:
+    profiles: [simulate]
+  join:
+    environment: *live
+    restart: unless-stopped
+  learner:
+    environment: *live
+    restart: unless-stopped
+
+volumes:
+  served:  # The index of images, and Label Studio's annotations. It lasts as long as Kafka's own volume.

@@ -1,0 +1,102 @@
+"""`lookback serve` and the client, with a real broker behind them."""
+
+import json
+from datetime import UTC, datetime
+
+import numpy as np
+import pytest
+
+from lookback import Client, ServerError
+from lookback._broker import Broker, free_port
+from tests.audit import read_topic
+from tests.intake.support import IDS, STANDING, WEBHOOKS, Served
+from tests.stages import running
+from tests.support import picture, rows
+
+
+@pytest.fixture(scope="module")
+def served(broker, tmp_path_factory):
+    with Served(broker, tmp_path_factory.mktemp("serve")) as served:
+        served.start("serve", "join", "learn")
+        served.await_health()
+        yield served
+
+
+@pytest.fixture
+def client(served):
+    with Client(served.url) as client:
+        yield client
+
+
+def test_the_client_sends_images_and_labels_and_reads_predictions(served, client, tmp_path):
+    (file := tmp_path / "one.png").write_bytes(picture(1))
+    taken = datetime.now(UTC).replace(microsecond=0)
+    first = client.predict(file, time=taken, source="gate", wait=60)
+    assert first.time == taken
+    odd = ["007", "../a b/é?#%2F+.png", "two\nlines", "{id}"]
+    assert [client.send_image(picture(2), id_) for id_ in odd] == odd
+    assert [client.prediction(id_, wait=30).id for id_ in odd] == odd
+    assert client.prediction("never sent") is None
+
+    client.send_labels({first.id: "fox", "007": np.int64(3), odd[1]: "fox"})
+    client.send_label(first.id, "owl")
+    client.send_label(odd[1], None)
+    served.await_standing({first.id: "owl", "007": "3", odd[1]: None})
+    later = client.predict(picture(3))
+    assert next(iter(later.top.items())) == (later.label, later.confidence)
+    assert {"owl", "3"} <= later.top.keys()
+    assert client.prediction(first.id) == first
+    assert [row["source"] for row in rows(served.out, "predictions") if row["id"] == first.id] == ["gate"]
+
+
+def test_an_id_may_come_again_only_with_the_same_bytes(client):
+    assert client.predict(picture(4), "again", wait=60) == client.predict(picture(4), "again")
+    with pytest.raises(ServerError) as raised:
+        client.send_image(picture(5), "again")
+    assert (raised.value.status, raised.value.reason) == (409, "conflict")
+
+
+def test_images_of_other_producers_are_known_too(served, client):
+    served.send("images", [("direct", picture(6)), ("junk", b"junk")])
+    assert client.prediction("direct", wait=60).id == "direct"
+    with pytest.raises(ServerError, match="The learner rejected junk"):
+        client.prediction("junk", wait=60)
+
+
+def test_with_no_token_a_web_page_is_not_answered(served):
+    assert served.call("/labels", {"id": "a", "label": "cat"}, Origin="http://page.example")[0] == 403
+    assert served.call("/predictions/a", Host="page.example")[0] == 403
+
+
+def test_recorded_webhooks_leave_the_right_labels_across_a_kill(served, client):
+    for id_ in IDS[1:]:
+        client.send_image(picture(7), id_)
+    for body in WEBHOOKS:
+        if b"ANNOTATIONS_DELETED" in body and b'{"id": 5}' in body:
+            served.await_standing({"deleted.png": "dog"})
+            served.kill("serve")
+            served.start("serve")
+            served.await_health()
+        assert served.call("/label-studio/webhook", body)[0] == 200
+    client.send_image(picture(7), f"late/{IDS[0]}")
+    standing = {f"late/{id_}" if id_ == IDS[0] else id_: label for id_, label in STANDING.items()}
+    served.await_standing(standing | {"deleted.png": None, "cleared.png": None})
+    assert not served.standing().keys() & {"skipped.png", "untouched.png", "suggested.png"}
+
+
+def test_success_waits_for_the_broker_and_a_webhook_outlasts_an_outage(kafka_installed, tmp_path):
+    broker = Broker(tmp_path / "broker", free_port())
+    with Served(broker.address, tmp_path / "serve", serve__timeout="1s") as served:
+        served.start("serve")
+        served.await_health(503)
+        assert served.call("/label-studio/webhook", WEBHOOKS[1])[0] == 503
+        with running(broker):
+            served.await_health()
+            with Client(served.url, retries=8) as client:
+                client.send_image(picture(0), "kept")
+            assert {record.key() for record in read_topic(broker.address, served.topic("images"))} == {b"kept"}
+            label = served.await_(lambda: read_topic(broker.address, served.topic("labels")), "the label")[0]
+            assert (label.key(), json.loads(label.value())["label"]) == (b"plain.png", "cat")
+        assert served.call("/images", picture(1))[0] == 503
+        served.await_health(503)
+        served.stop("serve")
