@@ -174,7 +174,8 @@ class _ReplayLink(_KafkaLink):
                 raise unmarked(record.topic)
             elif not isinstance(event, SetAside) and not self._ticks.add(partition, event):
                 continue
-            self._backlog(partition).append(record, event)
+            # The open tick has the bytes, on disk if they are many. Only the time is needed here.
+            self._backlog(partition).append(record, event._replace(data=b"") if isinstance(event, Labeled) else event)
 
     def _let_go(self, notices: list[SetAside], closed_until: int) -> None:
         """Drop what a restart will not need again. A notice waits until its image has been seen."""

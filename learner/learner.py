@@ -86,11 +86,11 @@ class Learner:
         known = self._ledger.find(image.id for image in tick.images)
         entries, inputs = {}, []
         for image in tick.images:
-            hashed = digest(image.data)
+            hashed = digest(data := tick.fetch(image.data))
             if (first := known.get(image.id)) is None:
                 entry = known[image.id] = entries[image.id] = Entry(hashed, None, None)
                 try:
-                    inputs.append(self.model.prepare(image.data, hashed))
+                    inputs.append(self.model.prepare(data, hashed))
                     self._outcome.images.append(image)
                 except BadRecordError as error:
                     entry.settled = tick.time
@@ -131,7 +131,7 @@ class Learner:
                 if entry is None:
                     raise BadRecordError("unknown_image", "The learner has no record of this label's image.")
                 if not entry.has_seen(pair.label_time, pair.label):
-                    self._take_label(tick, pair, entry, files.get(pair.id), fresh)
+                    self._take_label(tick, pair, entry, files.get(pair.id) or tick.spilled.get(pair.id), fresh)
             except BadRecordError as error:
                 if entry:
                     entry.remember(pair.label_time, pair.label)
@@ -140,9 +140,7 @@ class Learner:
         if tick.learn:
             self._trainer.add(list(fresh.values()), tick)
 
-    def _take_label(
-        self, tick: Tick, pair: Labeled, entry: Entry, file: bytes | None, fresh: dict[str, Example]
-    ) -> None:
+    def _take_label(self, tick: Tick, pair: Labeled, entry: Entry, file: bytes, fresh: dict[str, Example]) -> None:
         """Let a label stand, unless a later one does. `fresh` gathers the tick's examples for the pool."""
         if entry.scores is None:
             raise BadRecordError("image_rejected", "This label's image was rejected.")
@@ -185,6 +183,7 @@ class Learner:
         if output is not None and tick.learn:
             if pair.image_time >= self._newest_label[0]:
                 self._newest_label = (min(pair.image_time, tick.time), pair.label)
+            file = file and tick.fetch(file)
             # Other bytes than were predicted come only with a conflict, which is already reported.
             if file and digest(file) == entry.digest and not (entry.revisions > 1 and self._trainer.holds(pair.id)):
                 pixels = self.model.prepare(file, entry.digest)

@@ -1,22 +1,14 @@
 """Turns an image file into the fixed-size pixels that the model takes."""
 
-import io
-import struct
-import warnings
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image
 
-from lookback.core.errors import BadRecordError
+from lookback.core.image_files import opened, turn_upright
 
-MAX_PIXELS = 64_000_000
-_FORMATS = ("JPEG", "PNG", "PPM", "WEBP", "TIFF", "BMP", "GIF")
 _LARGEST_DEFAULT_SIDE = 32
 _CACHE_BYTES = 64 << 20
-
-# Our own limit is lower, and is checked before anything is decoded.
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
 class Shape(NamedTuple):
@@ -58,7 +50,7 @@ class Decoder:
         pixels = self._cache.get(self.shape, digest)
         if pixels is None:
             size = (self.shape.width, self.shape.height)
-            image = _open(data, size).convert("L" if self.shape.channels == 1 else "RGB")
+            image = _as(_open(data, size), "L" if self.shape.channels == 1 else "RGB")
             pixels = (image if image.size == size else image.resize(size, Image.Resampling.BILINEAR)).tobytes()
             self._cache.put(self.shape, digest, pixels)
         return pixels
@@ -75,27 +67,25 @@ def choose_shape(first: bytes, side: int | None, color: bool | None) -> Shape:
 
 def _open(data: bytes, at_least: tuple[int, int]) -> Image.Image:
     """The image as a person sees it, in 8-bit grey or RGB. A large JPEG is shrunk while it is decoded."""
-    too_large = BadRecordError("too_large", f"The image has more than {MAX_PIXELS:,} pixels.")
-    try:
-        image = Image.open(io.BytesIO(data), formats=_FORMATS)
-        if image.width * image.height > MAX_PIXELS:
-            raise too_large
+    with opened(data) as image:
         image.draft(None, at_least)
-        ImageOps.exif_transpose(image, in_place=True)
+        turn_upright(image)
         return _eight_bit(image)
-    except Image.DecompressionBombError:
-        raise too_large from None
-    except UnidentifiedImageError:
-        problem = f"is not an image in {', '.join(_FORMATS)}" if data else "is empty"
-        raise BadRecordError("undecodable", f"The file {problem}.") from None
-    except (OSError, ValueError, SyntaxError, EOFError, TypeError, IndexError, struct.error) as error:
-        raise BadRecordError("undecodable", f"The image is damaged: {error}.") from None
 
 
 def _eight_bit(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I"):  # Pillow's own conversion clips 16-bit grey to white.
         return Image.fromarray((np.asarray(image).clip(0, 65_535) >> 8).astype(np.uint8))
+    if image.mode == "F" and (values := np.asarray(image)).max() <= 1:  # And leaves 0 to 1 black.
+        return Image.fromarray(values * 255).convert("L")
     mode = "L" if Image.getmodebase(image.mode) == "L" else "RGB"
     if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert(mode)
+        page, clear = Image.new(mode, image.size, "white"), _as(image, "RGBA")
+        page.paste(clear, mask=clear)
+        return page
+    return _as(image, mode)
+
+
+def _as(image: Image.Image, mode: str) -> Image.Image:
+    """Without the copy that `convert` makes, which for a large photo is hundreds of megabytes."""
+    return image if image.mode == mode else image.convert(mode)

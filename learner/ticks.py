@@ -1,11 +1,14 @@
 """A tick's input, and the rule that cuts a replay's partitions into ticks."""
 
 import heapq
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 
 from lookback.core.events import Image, Labeled, Mark, SetAside
 from lookback.core.times import FOREVER, Ticks
+from lookback.learner.spill import Spill
+
+_MOST_BYTES_A_TICK = 32 << 20
 
 
 @dataclass
@@ -19,6 +22,18 @@ class Tick:
     """What other stages set aside."""
     learn: bool = True
     """False after a replay's last image: labels are then recorded, not learned."""
+    spilled: Spill = field(default_factory=Spill)
+    """The files of a burst too large for memory, whose pairs in `labeled` are left without."""
+    fetch: Callable[[bytes], bytes] = bytes
+    """Gives the file for an event's `data`, which may only stand in for it so that files need not wait in memory."""
+
+
+@dataclass
+class _OpenTick:
+    images: set[Image] = field(default_factory=set)
+    labeled: dict[tuple[object, ...], Labeled] = field(default_factory=dict)
+    labeled_bytes: int = 0
+    spilled: Spill = field(default_factory=Spill)
 
 
 class ReplayTicks:
@@ -31,7 +46,7 @@ class ReplayTicks:
         self._ticks = ticks
         self._reach = dict.fromkeys(partitions, -FOREVER)
         self._images_end = FOREVER
-        self._open: dict[int, tuple[set[Image], dict[tuple[object, ...], Labeled]]] = {}
+        self._open: dict[int, _OpenTick] = {}
         self._open_order: list[int] = []
         self.next_tick = next_tick
 
@@ -47,15 +62,19 @@ class ReplayTicks:
         if time < self._reach[partition] or index < self.next_tick:
             return False
         if index not in self._open:
-            self._open[index] = set(), {}
+            self._open[index] = _OpenTick()
             heapq.heappush(self._open_order, index)
-        images, labeled = self._open[index]
+        held = self._open[index]
         if isinstance(event, Image):
-            images.add(Image(event.id, time, event.data, event.source))  # Copies differ in origin alone.
+            held.images.add(Image(event.id, time, event.data, event.source))  # Copies differ in origin alone.
         else:
             key = (event.id, event.label_time, event.label)
-            if event.data or key not in labeled:
-                labeled[key] = event
+            held.labeled_bytes += len(event.data)
+            if event.data and held.labeled_bytes > _MOST_BYTES_A_TICK:
+                held.spilled.put(event.id, event.data)
+                event = event._replace(data=b"")
+            if event.data or key not in held.labeled:
+                held.labeled[key] = event
         return True
 
     def close(self, wake: int | None) -> Tick | None:
@@ -68,8 +87,9 @@ class ReplayTicks:
         start = self._ticks.start(index)
         tick = Tick(index, start, learn=start < self._images_end)
         if index in self._open:
-            images, labeled = self._open.pop(heapq.heappop(self._open_order))
-            tick.images, tick.labeled = sorted(images, key=lambda image: image[1::-1]), list(labeled.values())
+            held = self._open.pop(heapq.heappop(self._open_order))
+            tick.images = sorted(held.images, key=lambda image: image[1::-1])
+            tick.labeled, tick.spilled = list(held.labeled.values()), held.spilled
         self.next_tick = index + 1
         return tick
 

@@ -3,7 +3,7 @@
 import logging
 import sqlite3
 import time
-from collections import deque
+from collections import defaultdict, deque
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from lookback.core.errors import BadRecordError, LookbackError
 from lookback.core.events import EXPIRED, Label, SetAside
 from lookback.core.settings import Settings
 from lookback.producers.label_files import LabelRow, read_labels
+from lookback.producers.label_history import in_order
 from lookback.producers.watch_photos import Stamp, WatchedPhotos
 
 logger = logging.getLogger(__name__)
@@ -105,14 +106,14 @@ class WatchedLabels:
             if Stamp.of(self._path) != stamp:
                 return False
         except OSError as error:
-            self._read = ""
+            self._read, self._seen = "", ("", now)
             self._complain(f"Cannot read {self._path}: {error.strerror}. Waiting for it.")
             return False
         except LookbackError as error:
             self._complain(f"{error} Waiting for {self._path.name} to be saved again; the labels read so far stand.")
             return False
         logger.info("Read %s: %s rows", self._path, f"{len(rows):,}")
-        self._rows, self._complaint = sorted(rows, key=lambda row: row.time or 0), ""
+        self._rows, self._complaint = rows, ""
         return True
 
     def _has_settled(self, still: int) -> bool:
@@ -134,28 +135,29 @@ class WatchedLabels:
             logger.warning("%s", message)
 
     def _match(self) -> None:
-        """Work out which labels are due. Of several rows for an image, the last stands."""
-        standing: dict[str, LabelRow] = {}
-        self._ready.clear()
+        """Work out which labels are due. An image that the file does not name keeps the label that it has."""
+        by_id: defaultdict[str, list[LabelRow]] = defaultdict(list)
+        misplaced: dict[str, LabelRow] = {}
         given_to = {(sent.name, sent.label): id_ for id_, sent in self._sent.items() if sent.name != id_}
+        self._ready.clear()
         for row in self._rows:
             earlier = given_to.get((row.name, row.label))
             try:
                 id_ = row.name if self._photos is None else self._photos.matcher.match(row.name, row.from_studio)
             except BadRecordError as error:
-                if earlier:
-                    standing[earlier] = row
-                    error = BadRecordError(error.reason, f"{error} Until then its label stays with {earlier}.")
                 if row.label is not None and (row.name, error.reason) not in self._listed:
-                    self._ready.append((row, error))
+                    stays = f" Until then its label stays with {earlier}." if earlier else ""
+                    self._ready.append((row, BadRecordError(error.reason, f"{error}{stays}")))
+                if earlier:
+                    by_id[earlier].append(row)
                 continue
-            if earlier not in (None, id_):  # A photo has come that the name fits better.
-                standing.setdefault(str(earlier), row._replace(label=None))
-            standing[id_] = row
+            by_id[id_].append(row)
+            if earlier and earlier != id_:  # A photo has come that the name fits better.
+                misplaced[earlier] = row._replace(label=None)
+        standing = misplaced | {id_: _standing(rows) for id_, rows in by_id.items()}
+        sent = self._sent
         self._due = {
-            id_: row
-            for id_, row in standing.items()
-            if row.label != (sent.label if (sent := self._sent.get(id_)) else None)
+            id_: row for id_, row in standing.items() if row.label != (sent[id_].label if id_ in sent else None)
         }
         self._ready.extend(self._due)
 
@@ -165,3 +167,8 @@ class WatchedLabels:
         self._listed.add(key)
         self._database.execute("INSERT INTO watched_problems VALUES (?, ?)", key)
         return SetAside(row.name, "label", "producer", error.reason, f"{row.place}: {error}")
+
+
+def _standing(rows: list[LabelRow]) -> LabelRow:
+    changes = in_order(rows)[0] if len(rows) > 1 else rows
+    return changes[-1] if changes else rows[-1]._replace(label=None)

@@ -42,10 +42,8 @@ class Watcher:
         self._logged, self._logged_since = 0, 0
         if self._photos is not None:
             logger.info("Watching %s, where %s photos are new or changed", folder, f"{len(self._photos):,}")
-        if not labels:
-            logger.warning(
-                "There is no --labels file to watch, so these photos are learned only if labels come on Kafka."
-            )
+        if not labels and not settings.broker:
+            logger.warning("Nothing will be learned: --watch takes its labels from --labels, and not from subfolders.")
 
     def close(self) -> None:
         if self._photos is not None:

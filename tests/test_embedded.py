@@ -71,3 +71,11 @@ def test_an_undecodable_image_is_rejected_and_the_stream_goes_on(tmp_path):
         ("train-000000", "undecodable"),
         ("train-000000", "image_rejected"),
     ]
+
+
+def test_a_burst_that_goes_through_the_disk_gives_the_same_run(tmp_path, monkeypatch):
+    values = {"limit": 640, "delay": "burst:every=1s"}
+    in_memory = run_embedded(tmp_path / "memory", **values)
+    monkeypatch.setattr("lookback.learner.ticks._MOST_BYTES_A_TICK", 10_000)
+    assert rows(in_memory, "updates")
+    assert differences(in_memory, run_embedded(tmp_path / "disk", **values)) == []

@@ -165,6 +165,43 @@ def test_classes_beyond_the_first_outputs_survive_a_restart_up_to_the_limit():
     assert len(restored.learner.model.classes) == 30
 
 
+def test_a_thousand_classes_come_at_any_time_and_survive_a_restart():
+    bench, restored = Bench(), Bench()
+    for start in range(0, 1001, 143):
+        numbers = range(start, start + 143)
+        bench.tick(map(image, numbers), [pair(n, f"class {n}") for n in numbers])
+    assert bench.table("rejected", "reason") == [("too_many_classes",)]
+    assert all(math.isfinite(loss) for (loss,) in bench.table("labels", "loss"))
+    restored.learner.load_state_dict(unpack(*pack(bench.learner.state_dict())))
+    restored.index = bench.index
+    assert len(set(restored.learner.model.classes)) == 1000
+    for n in (2000, 2001):
+        assert bench.tick([image(n)], [pair(n, "class 7")]) == restored.tick([image(n)], [pair(n, "class 7")])
+
+
+def test_a_burst_two_days_late_is_all_scored_and_the_pool_keeps_the_most_useful(monkeypatch):
+    monkeypatch.setattr("lookback.learner.learner._LABELS_AT_ONCE", 100)
+    monkeypatch.setattr("lookback.learner.trainer._MOST_OVERFLOW", 100)
+    bench, late = Bench(budget=0, pool__size=50), 2 * 86_400 * 10
+    bench.tick(map(image, range(1000)))
+    bench.index = late
+    bench.tick(labeled=[pair(n, str(n % 10), late * TICK) for n in range(1000)])
+    by_loss = sorted(bench.table("labels", "loss", "id"))
+    assert (len(by_loss), bench.count("evicted")) == (1000, 950)
+    assert set(bench.held("pool")) == {id_ for _, id_ in by_loss[-50:]}
+
+
+@pytest.mark.parametrize(("half_life", "at_once", "late"), [("auto", 6.93147, 86_400), ("1h", 3600, 3600)])
+def test_the_half_life_follows_the_delays_unless_it_is_set(half_life, at_once, late):
+    bench, restored = Bench(edr__half_life=half_life), Bench(edr__half_life=half_life)
+    bench.tick(map(image, range(3)), [pair(0, "cat")])
+    restored.learner.load_state_dict(unpack(*pack(bench.learner.state_dict())))
+    restored.learner._ledger, restored.index = bench.ledger, 2 * 86_400 * 10
+    restored.tick(labeled=[pair(1, "dog", restored.index * TICK)])
+    assert bench.table("updates", "half_life_s") == [(pytest.approx(at_once),)]
+    assert restored.table("updates", "half_life_s") == [(pytest.approx(late, rel=1e-3),)]
+
+
 def test_an_update_that_is_not_finite_is_refused_and_the_last_good_model_stays():
     bench = Bench(model__learning_rate=1e30)
     bench.tick([image(0), image(1)])

@@ -26,6 +26,15 @@ def decoded(data, shape=(4, 4, 3)):
         (encoded(Image.new("RGBA", (9, 9), (0, 0, 0, 0))), (255, 255, 255)),
         (encoded(np.full((9, 9), 0x4000, np.uint16)), (64, 64, 64)),
         (encoded(Image.new("1", (9, 9), 1)), (255, 255, 255)),
+        (encoded(RED, "JPEG", progressive=True), (200, 30, 30)),
+        (encoded(RED.convert("CMYK"), "TIFF"), (200, 30, 30)),
+        (encoded(RED.quantize(), "BMP"), (200, 30, 30)),
+        (encoded(RED.quantize(), transparency=0), (255, 255, 255)),
+        (encoded(Image.new("RGBA", (9, 9), (255, 0, 0, 128)), "WEBP", lossless=True), (255, 127, 127)),
+        (encoded(Image.new("LA", (9, 9), (0, 64))), (191, 191, 191)),
+        (encoded(np.full((9, 9), 0x4000, ">u2"), "TIFF"), (64, 64, 64)),
+        (encoded(np.full((9, 9), 0.25, np.float32), "TIFF"), (64, 64, 64)),
+        (encoded(RED, exif=b"Exif\0\0damaged"), (200, 30, 30)),
     ],
     ids=lambda value: "" if isinstance(value, bytes) else None,
 )
@@ -33,12 +42,16 @@ def test_an_image_comes_out_as_a_person_sees_it(data, color):
     assert np.abs(decoded(data).astype(int) - color).max() <= 4
 
 
-def test_exif_rotation_is_applied():
-    left_bright = np.zeros((64, 64), np.uint8)
-    left_bright[:, :32] = 255
-    (exif := Image.Exif())[0x0112] = 6
-    pixels = decoded(encoded(left_bright, "JPEG", exif=exif), (8, 8, 1))
-    assert pixels[0].min() > 240 > 15 > pixels[-1].max()
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF"])
+def test_exif_rotation_is_applied(kind):
+    upright = np.kron([[0, 80], [160, 240]], np.ones((32, 48))).astype(np.uint8)
+    mirrored = np.fliplr(upright)
+    stored = [upright, mirrored, np.rot90(upright, 2), np.rot90(mirrored, 2)]
+    stored += [np.rot90(mirrored), np.rot90(upright), np.rot90(mirrored, 3), np.rot90(upright, 3)]
+    for orientation, pixels in enumerate(stored, 1):
+        (exif := Image.Exif())[0x0112] = orientation
+        corners = decoded(encoded(pixels, kind, exif=exif), (8, 8, 1))[::7, ::7].ravel()
+        assert corners.tolist() == pytest.approx([0, 80, 160, 240], abs=4), orientation
 
 
 @pytest.mark.parametrize("shape", [(3, 5, 1), (3, 5, 3)])
@@ -66,11 +79,12 @@ def claiming(side):
         (b"", "undecodable"),
         (b"<html>", "undecodable"),
         (encoded(Image.effect_noise((64, 64), 50), "JPEG")[:900], "undecodable"),
+        (encoded(Image.effect_noise((64, 64), 50), "JPEG", progressive=True)[:900], "undecodable"),
         (b"P6\n4 4\n255\nshort", "undecodable"),
         (claiming(9000), "too_large"),
         (claiming(40_000), "too_large"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_bad_file_has_a_reason(data, reason):
     with pytest.raises(BadRecordError) as error:
@@ -78,6 +92,7 @@ def test_a_bad_file_has_a_reason(data, reason):
     assert error.value.reason == reason
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
 def test_no_damage_gets_past_as_another_kind_of_error():
     rng, outcomes = np.random.default_rng(0), set()
     for kind in ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "PPM", "GIF") * 60:

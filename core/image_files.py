@@ -1,0 +1,47 @@
+"""Opens an image file within the limits, for any stage that looks inside one."""
+
+import contextlib
+import io
+import struct
+import warnings
+from collections.abc import Iterator
+
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from lookback.core.errors import BadRecordError
+from lookback.core.events import MAX_IMAGE_PIXELS
+
+_FORMATS = ("JPEG", "PNG", "PPM", "WEBP", "TIFF", "BMP", "GIF")
+_JPEG_END = b"\xff\xd9"
+
+# Our own limit is lower, and is checked before anything is decoded.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")  # About damaged metadata, with no name to go by.
+
+
+@contextlib.contextmanager
+def opened(data: bytes) -> Iterator[Image.Image]:
+    """The image, with only its header read. Raises `BadRecordError`, also for damage that decoding then shows."""
+    too_large = BadRecordError("too_large", f"The image has more than {MAX_IMAGE_PIXELS:,} pixels.")
+    try:
+        with Image.open(file := io.BytesIO(data), formats=_FORMATS) as image:
+            if image.width * image.height > MAX_IMAGE_PIXELS:
+                raise too_large
+            # Decoding one takes memory for all of its pixels, even to find that it is cut off.
+            if image.info.get("progressive") and data.find(_JPEG_END, file.tell()) < 0:
+                raise EOFError("the file is cut off")
+            yield image
+    except Image.DecompressionBombError:
+        raise too_large from None
+    except UnidentifiedImageError:
+        problem = f"is not an image in {', '.join(_FORMATS)}" if data else "is empty"
+        raise BadRecordError("undecodable", f"The file {problem}.") from None
+    except (OSError, ValueError, SyntaxError, EOFError, TypeError, IndexError, struct.error) as error:
+        raise BadRecordError("undecodable", f"The image is damaged: {error}.") from None
+
+
+def turn_upright(image: Image.Image) -> None:
+    """Decode the image, and turn it as its EXIF data says. Like a viewer, pass over such data if it is damaged."""
+    image.load()
+    with contextlib.suppress(SyntaxError, struct.error):
+        ImageOps.exif_transpose(image, in_place=True)

@@ -1,0 +1,246 @@
+"""A watched folder and label file, on a clock that the tests move."""
+
+import os
+import sqlite3
+
+import numpy as np
+import pytest
+from PIL import Image as Picture
+
+from lookback.core import times
+from lookback.core.errors import LookbackError
+from lookback.core.events import MAX_IMAGE_BYTES, Image, Label
+from lookback.producers import watch_folder
+from lookback.producers.watcher import Watcher
+from tests.support import encoded, picture, settings_of, wait_for
+
+NOISE = Picture.fromarray(np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8))
+
+
+class Rig:
+    def __init__(self, folder):
+        self.photos, self.labels = folder / "photos", folder / "labels.csv"
+        self.photos.mkdir()
+        self.database, self.now, self.watcher = sqlite3.connect(":memory:"), times.now() + 100 * times.SECOND, None
+        self.events = []
+
+    def start(self, **values):
+        """Whatever was not committed is lost, as in a crash."""
+        self.close()
+        self.database.rollback()
+        settings = settings_of(**{"data": self.photos, "labels": self.labels, "watch": True} | values)
+        self.watcher = Watcher(settings, self.database, lambda: self.now)
+        return self
+
+    def close(self):
+        if self.watcher:
+            self.watcher.close()
+
+    def drop(self, name, data=None):
+        (path := self.photos / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(picture(list(os.fsencode(name))) if data is None else data)
+
+    def save(self, *rows, header="file,label", end="\n"):
+        self.labels.write_text("\n".join([header, *rows]) + end)
+        os.utime(self.labels, ns=(0, self.now * 1000))  # Two saves can share a tick of the file system's clock.
+
+    def after(self, seconds=2):
+        """What comes out now and that much later, in short."""
+        self.events = []
+        for step in (0, seconds):
+            self.now += round(step * times.SECOND)
+            self.events += self.watcher.events(times.FOREVER)
+        return [
+            e.id if isinstance(e, Image) else (e.id, e.label if isinstance(e, Label) else e.reason.upper())
+            for e in self.events
+        ]
+
+
+@pytest.fixture
+def rig(tmp_path, monkeypatch):
+    """It sweeps at every look, since notifications come at their own pace."""
+    monkeypatch.setattr(watch_folder, "_SHORTEST_REST_S", 0)
+    monkeypatch.setattr(watch_folder, "_REST_PER_SWEEP", 0)
+    yield (rig := Rig(tmp_path))
+    rig.close()
+
+
+def test_each_photo_comes_once_and_stray_files_never(rig):
+    for name in ("caméra 1/été.JPG", "Thumbs.db", "._a.png", ".cache/a.png", "a.png.part"):
+        rig.drop(name)
+    (rig.photos / "caméra 1/loop").symlink_to(rig.photos)
+    assert rig.start().after() == ["caméra 1/été.JPG"]
+    (rig.photos / "a.png.part").rename(rig.photos / "a.png")
+    os.utime(rig.photos / "caméra 1/été.JPG", (0, 0))
+    assert rig.after() == ["a.png"]
+    assert rig.after() == []
+
+
+def test_notifications_alone_find_files_and_folders_moved_in(rig, monkeypatch, tmp_path):
+    monkeypatch.setattr(watch_folder, "_SHORTEST_REST_S", 1e6)
+    rig.start()
+    rig.drop("a.png")
+    (tmp_path / "day/late").mkdir(parents=True)
+    (tmp_path / "day/late/b.png").write_bytes(picture(0))
+    (tmp_path / "day").rename(rig.photos / "day")
+    found = []
+    wait_for(lambda: found.extend(rig.after()) or len(found) == 2, "both photos", 20)
+    assert sorted(found) == ["a.png", "day/late/b.png"]
+
+
+def test_a_name_that_is_not_text_stops_nothing(rig):
+    rig.start().drop(os.fsdecode(b"caf\xe9.png"))
+    assert rig.after() == ["caf\\udce9.png"]
+    rig.drop("b.png")
+    assert rig.after() == ["b.png"]
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF", "BMP"])
+@pytest.mark.parametrize("padded", [False, True])
+def test_a_half_written_file_is_waited_for(rig, kind, padded):
+    whole = encoded(NOISE, kind)
+    rig.start().drop("a.jpg", whole[: len(whole) // 2].ljust(len(whole) if padded else 0, b"\0"))
+    assert rig.after(5) == []
+    rig.drop("a.jpg", whole)
+    os.utime(rig.photos / "a.jpg", (0, 0))
+    assert (rig.after(0.5), rig.after(0.6), rig.events[0].data) == ([], ["a.jpg"], whole)
+
+
+def test_a_file_that_stays_broken_is_rejected_by_name_and_taken_once_it_is_mended(rig, caplog):
+    rig.drop("empty.jpg", b"")
+    rig.drop("cut.jpg", encoded(NOISE, "JPEG")[:1500])
+    rig.drop("huge.jpg", b"")
+    os.truncate(rig.photos / "huge.jpg", MAX_IMAGE_BYTES + 1)
+    rig.save("cut.jpg,cat")
+    assert set(rig.start().after(0)) == {
+        ("empty.jpg", "UNDECODABLE"), ("cut.jpg", "UNDECODABLE"), ("huge.jpg", "TOO_LARGE"),
+        ("cut.jpg", "IMAGE_REJECTED"),
+    }  # fmt: skip
+    assert "'empty.jpg'" in caplog.text
+    rig.database.commit()
+    assert rig.start().after(60) == []
+    rig.drop("cut.jpg")
+    assert rig.after() == ["cut.jpg", ("cut.jpg", "cat")]
+
+
+def test_other_bytes_under_an_old_name_are_a_conflict(rig):
+    rig.drop("a.png")
+    rig.start().after()
+    rig.drop("a.png", encoded(NOISE))
+    assert (rig.after(), rig.after()) == ([("a.png", "CONFLICT")], [])
+
+
+def test_a_restart_gives_what_was_not_committed_and_what_came_meanwhile(rig):
+    rig.drop("a.png")
+    rig.save("a.png,cat")
+    rig.start().after()
+    rig.database.commit()
+    rig.drop("b.png")
+    assert rig.after() == ["b.png"]
+    rig.drop("c.png")
+    rig.save("a.png,cat", "b.png,dog")
+    assert rig.start().after() == ["b.png", ("b.png", "dog"), "c.png"]
+
+
+def test_a_folder_that_goes_away_is_waited_for(rig, caplog, tmp_path):
+    rig.drop("a.png")
+    rig.start().after()
+    rig.photos.rename(tmp_path / "away")
+    assert rig.after() == []
+    assert caplog.text.count(f"Cannot read {rig.photos}") == 1
+    (tmp_path / "away").rename(rig.photos)
+    rig.drop("b.png")
+    assert rig.after() == ["b.png"]
+
+
+def test_photos_are_shrunk_on_request(rig):
+    rig.drop("a.png", encoded(NOISE))
+    rig.start(files__shrink=16).after()
+    assert rig.events[0].data == encoded(NOISE.resize((16, 16), Picture.Resampling.BILINEAR))
+
+
+def test_only_what_a_save_changes_comes_out(rig):
+    for name in "abc":
+        rig.drop(f"{name}.png")
+    rig.start().after()
+    rig.save("a.png,cat", "b.png,dog", "c.png,")
+    assert rig.after() == [("a.png", "cat"), ("b.png", "dog")]
+    first = rig.events[0].time
+    rig.save("b; dog", "A.PNG;cat", header="\ufeffFile;Label")
+    assert rig.after() == []
+    rig.now -= 3600 * times.SECOND
+    rig.save("a.png,fox", "b.png,")
+    assert rig.after() == [("a.png", "fox"), ("b.png", None)]
+    assert rig.events[0].time > first
+    rig.save("c.png,cat", "c.png,dog", "c.png,")
+    assert rig.after() == [("c.png", "dog")]
+
+
+def test_times_order_an_images_rows_and_an_edit_needs_no_new_time(rig):
+    rig.drop("a.png")
+    rig.save("a.png,dog,2020-01-02", "a.png,cat,2020-01-01", header="file,label,time")
+    assert rig.start().after() == ["a.png", ("a.png", "dog")]
+    rig.save("a.png,fox,2020-01-02", "a.png,cat,2020-01-01", header="file,label,time")
+    assert rig.after() == [("a.png", "fox")]
+
+
+def test_a_label_file_that_is_missing_broken_or_half_saved_is_waited_for(rig, caplog):
+    rig.drop("a.png")
+    assert rig.start().after() == ["a.png"]
+    assert caplog.text.count("labels.csv: No such file or directory. Waiting") == 1
+    rig.save('a.png,"ca')
+    assert rig.after() == []
+    assert caplog.text.count("quotes do not pair up") == 1
+    rig.save("a.png,ca", end="")
+    assert rig.after(5) == []
+    rig.save("a.png,cat", end="")
+    assert rig.after(11) == [("a.png", "cat")]
+    rig.save(header="", end="")
+    assert rig.after() == []
+    rig.labels.unlink()
+    assert rig.after() == []
+    rig.save("a.png,cat")
+    assert rig.after() == []
+
+
+def test_unmatched_and_ambiguous_names_are_listed_once_and_a_late_photo_gets_its_label(rig):
+    rig.drop("north/7.png")
+    rig.drop("south/7.png")
+    rig.save("7.png,cat", "8.png,dog", "9.png,")
+    assert [e for e in rig.start().after() if len(e) == 2] == [("7.png", "AMBIGUOUS"), ("8.png", "UNMATCHED")]
+    rig.database.commit()
+    assert rig.start().after() == []
+    rig.drop("north/8.png")
+    assert rig.after() == ["north/8.png", ("north/8.png", "dog")]
+
+
+def test_a_name_that_comes_to_fit_other_photos(rig):
+    rig.drop("north/7.png")
+    rig.drop("8.png")
+    rig.save("7.png,cat", "south/8.png,dog")
+    assert {("north/7.png", "cat"), ("8.png", "dog")} < set(rig.start().after())
+    rig.drop("south/7.png")
+    rig.drop("south/8.png")
+    assert {e for e in rig.after() if len(e) == 2} == {("7.png", "AMBIGUOUS"), ("8.png", None), ("south/8.png", "dog")}
+    rig.save("7.png,fox", "south/8.png,dog")
+    assert rig.after() == []
+
+
+def test_a_label_after_the_wait_expires(rig):
+    rig.drop("a.png")
+    rig.start(wait="1d").after()
+    rig.save("a.png,cat")
+    assert rig.after(86_401) == [("a.png", "EXPIRED")]
+
+
+def test_on_kafka_a_label_file_may_be_watched_alone(rig):
+    rig.save("007,cat")
+    assert rig.start(data="sample", broker="local").after() == [("007", "cat")]
+
+
+@pytest.mark.parametrize(
+    ("data", "words"), [("sample", "needs a folder"), ("absent", "no folder"), (__file__, "a file")]
+)
+def test_watching_needs_a_folder(rig, data, words):
+    with pytest.raises(LookbackError, match=words):
+        rig.start(data=data)
