@@ -14,7 +14,8 @@ UNCALCULATED = "#UNCALCULATED!"
 """Stands for a formula whose result was not saved."""
 
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|NAME\?|(REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC|UNCALCULATED)!)")
-_PADDING = re.compile(r"^[\s\u200b\ufeff]+|[\s\u200b\ufeff]+$")
+_PADDING = re.compile(r"^[\s\0\u200b\ufeff]+|[\s\0\u200b\ufeff]+$")
+_NO_BREAK_SPACES = str.maketrans("\xa0\u202f", "  ")
 
 
 def plain(cell: Any, place: str) -> Any:
@@ -52,8 +53,12 @@ def as_class(cell: Any, place: str) -> str | None:
     value = plain(cell[0] if isinstance(cell, list) and len(cell) == 1 else cell, place)
     if value == []:
         return None
-    if isinstance(value, str) and ("\n" in value or "\r" in value):
-        raise LookbackError(f"{place} has a line break in its label {value!r:.60}. Give each image one class.")
+    if isinstance(value, str):
+        value = value.translate(_NO_BREAK_SPACES)
+        if re.search(r"[\0-\x1f]", value):
+            raise LookbackError(
+                f"{place} has a line break or control code in its label {value!r:.60}. Give each image one plain class."
+            )
     try:
         return class_name(value)
     except BadRecordError as error:

@@ -63,9 +63,6 @@ class Collector:
             return None
         return data
 
-    def has(self, id_: str) -> bool:
-        return id_ in self._images
-
     def warn(self, heading: str, line: str) -> None:
         self._warnings[heading].append(line)
 

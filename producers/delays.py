@@ -78,10 +78,6 @@ class _BuiltIn:
     def none(self) -> DelayModel:
         return self.fixed(0)
 
-    def recorded(self) -> DelayModel:
-        """The plan has given each true label its recorded time already."""
-        return self.fixed(0)
-
     def fixed(self, delay: object) -> DelayModel:
         delay_s = self._seconds(delay)
         return _Drawn(lambda label, rng: delay_s)
@@ -144,6 +140,10 @@ class _BuiltIn:
             return None if tick is None else (tick - label.tick) * self._tick_length / SECOND
 
         return _Drawn(draw)
+
+    def recorded(self) -> DelayModel:
+        """The plan has given each true label its recorded time already."""
+        return self.fixed(0)
 
     def _coin(self, tick: int) -> float:
         return self._coins.keyed(str(tick)).random()

@@ -1,17 +1,18 @@
 """Reads a manifest: a table with a row for each image, which gives its path or its bytes."""
 
 import base64
-import binascii
+import contextlib
 import itertools
 import re
+import unicodedata
 from pathlib import Path, PurePath
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from lookback.core.errors import BadRecordError, LookbackError
 from lookback.core.settings import Settings
-from lookback.producers.cells import as_class, as_name, plain
-from lookback.producers.collection import Collector, Found
+from lookback.producers.cells import as_name, plain
+from lookback.producers.collection import Found
 from lookback.producers.columns import (
     FILE_NAMES,
     ID_NAMES,
@@ -23,9 +24,7 @@ from lookback.producers.columns import (
     choose,
 )
 from lookback.producers.dataset import Dataset
-from lookback.producers.dates import read_times
-from lookback.producers.delays import is_recorded
-from lookback.producers.label_files import LabelRow, read_labels
+from lookback.producers.listings import Entry, collect
 from lookback.producers.photos import photo_id
 from lookback.producers.table_files import read_table
 
@@ -39,7 +38,6 @@ _ROWS_TO_LOOK_AT = 3
 
 def read_manifest(path: Path, settings: Settings) -> Dataset:
     """With a label file, the manifest's own labels are not read, and `columns.id` is the label file's."""
-    rows = read_labels(settings.labels, settings) if settings.labels else []
     wanted = _wanted(settings)
     header, records = read_table(path, wanted, None if settings.labels else settings.files.sheet)
     records = iter(records)
@@ -50,30 +48,19 @@ def read_manifest(path: Path, settings: Settings) -> Dataset:
     chosen = choose(path.name, header, wanted)
     if not settings.labels and "label" not in chosen:
         raise LookbackError(f"{path.name} has no column of labels. Name it with --label-column, or add --labels FILE.")
+    entries = (
+        _entry(number, place, {role: cells.get(name) for role, name in chosen.items()}, path.parent)
+        for number, (place, cells) in enumerate(itertools.chain(first, records))
+    )
+    return collect(entries, settings, has_columns=True)
 
-    collector = Collector(settings)
-    ids, image_times, label_times = [], [], []
-    for number, (place, record) in enumerate(itertools.chain(first, records)):
-        cells = {role: record.get(name) for role, name in chosen.items()}
-        content, file = _content(cells["image"], path.parent, place)
-        id_ = as_name(cells.get("id"), place) or file or f"row-{number:06d}"
-        found = Found(id_, place, as_name(cells.get("source"), place), file or as_name(cells.get("file"), place))
-        if not cells.get("id") and found.path:
-            found = found._replace(id=found.path)
-        accepted = collector.add(found, content) is not None
-        if accepted:
-            ids.append(found.id)
-            image_times.append((place, cells.get("time")))
-        if "label" in cells and (accepted or not collector.has(found.id)):  # Else it is about other bytes.
-            rows.append(LabelRow(found.id, as_class(cells["label"], place), None, place))
-            label_times.append((place, cells.get("label_time")))
 
-    if settings.order == "recorded" or is_recorded(settings):
-        times = read_times(image_times, settings.files, "--set columns.image_time=NAME")
-        collector.times |= dict(zip(reversed(ids), reversed(times), strict=True))  # An id's first row counts.
-    if label_times:
-        rows = [row._replace(time=t) for row, t in zip(rows, read_times(label_times, settings.files), strict=True)]
-    return collector.finish(rows)
+def _entry(number: int, place: str, cells: dict[str, Any], folder: Path) -> Entry:
+    content, file = _content(cells["image"], folder, place)
+    file = file or as_name(cells.get("file"), place)
+    id_ = as_name(cells.get("id"), place) or file or f"row-{number:06d}"
+    found = Found(id_, place, as_name(cells.get("source"), place), file)
+    return Entry(found, content, cells.get("label"), cells.get("time"), cells.get("label_time"))
 
 
 def _wanted(settings: Settings) -> dict[str, Column]:
@@ -114,11 +101,20 @@ def _content(cell: Any, folder: Path, place: str) -> tuple[Path | bytes | BadRec
     if encoded := _BASE64.fullmatch(text):
         try:
             return base64.b64decode("".join(encoded[1].split()), validate=True), None
-        except (binascii.Error, ValueError) as error:
+        except ValueError as error:
             return BadRecordError("undecodable", f"The base64 text is damaged: {error}."), None
     if text.startswith("file://"):
         text = unquote(urlsplit(text).path)
     elif "://" in text:
         return BadRecordError("unreadable", "Lookback fetches no URL. Download the file, and give its path."), text
     relative = PurePath(text.replace("\\", "/"))
-    return folder / relative, photo_id(relative)
+    return _on_disk(folder, relative), photo_id(relative)
+
+
+def _on_disk(folder: Path, relative: PurePath) -> Path | BadRecordError:
+    """macOS and other systems spell an accent in different ways, and a manifest may come from either."""
+    spellings = (relative, unicodedata.normalize("NFC", str(relative)), unicodedata.normalize("NFD", str(relative)))
+    with contextlib.suppress(OSError):
+        missing = BadRecordError("unreadable", "There is no such file. Paths count from the manifest's own folder.")
+        return next(filter(Path.exists, map(folder.joinpath, spellings)), missing)
+    return folder / relative

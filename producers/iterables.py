@@ -14,38 +14,28 @@ from PIL import Image
 from lookback.core.errors import LookbackError
 from lookback.core.plugins import Spec, load_attribute
 from lookback.core.settings import Settings
-from lookback.producers.cells import as_class, as_name
-from lookback.producers.collection import Collector, Found
+from lookback.producers.cells import as_name
+from lookback.producers.collection import Found
 from lookback.producers.dataset import Dataset
-from lookback.producers.dates import read_times
-from lookback.producers.label_files import LabelRow, read_labels
+from lookback.producers.listings import Entry, collect
 from lookback.producers.photos import photo_id
 
 _KEYS = ("image", "label", "id", "time", "label_time", "source")
 
 
 def read_iterable(spec: Spec, settings: Settings) -> Dataset:
-    rows = read_labels(settings.labels, settings) if settings.labels else []
-    collector = Collector(settings)
-    ids, image_times, label_times = [], [], []
-    for number, item in enumerate(_items(spec, settings.limit)):
-        place = f"item {number} of {spec.name}"
-        fields = _fields(item, place)
-        content = _content(fields["image"], place)
-        file = photo_id(content) if isinstance(content, Path) else None
-        id_ = as_name(fields.get("id"), place) or file or f"item-{number:06d}"
-        accepted = collector.add(Found(id_, place, as_name(fields.get("source"), place), file), content) is not None
-        if accepted:
-            ids.append(id_)
-            image_times.append((place, fields.get("time")))
-        if not settings.labels and (accepted or not collector.has(id_)):
-            rows.append(LabelRow(id_, as_class(fields.get("label"), place), None, place))
-            label_times.append((place, fields.get("label_time")))
-    collector.times |= dict(zip(reversed(ids), reversed(read_times(image_times, settings.files, None)), strict=True))
-    if label_times:
-        times = read_times(label_times, settings.files, None)
-        rows = [row._replace(time=time) for row, time in zip(rows, times, strict=True)]
-    return collector.finish(rows)
+    entries = (_entry(number, item, spec) for number, item in enumerate(_items(spec, settings.limit)))
+    return collect(entries, settings, has_columns=False)
+
+
+def _entry(number: int, item: Any, spec: Spec) -> Entry:
+    place = f"item {number} of {spec.name}"
+    fields = _fields(item, place)
+    content = _content(fields["image"], place)
+    file = photo_id(content) if isinstance(content, Path) else None
+    id_ = as_name(fields.get("id"), place) or file or f"item-{number:06d}"
+    found = Found(id_, place, as_name(fields.get("source"), place), file)
+    return Entry(found, content, fields.get("label"), fields.get("time"), fields.get("label_time"))
 
 
 def _items(spec: Spec, limit: int | None) -> Iterator[Any]:

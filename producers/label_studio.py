@@ -23,6 +23,7 @@ _CSV_MARKS = {"annotation_id", "annotator", "lead_time"}
 _CSV_OWN = _CSV_MARKS | {"id", "created_at", "updated_at", "agreement", "history"}
 _IMAGE_SUFFIX = re.compile(r"\.(jpe?g|png|webp|tiff?|bmp|gif|p[gp]m)$", re.IGNORECASE)
 _UPLOAD = re.compile(r"(?:^|/)upload/\d+/[0-9a-f]{8}-([^/]+)$")
+_WHOLE_NUMBER = re.compile(r"(\d+)(\.0)?")  # As pandas saves a column that has gaps.
 _USUAL = ColumnSettings()
 
 
@@ -61,7 +62,7 @@ def labels_from_json(tasks: object, columns: ColumnSettings = _USUAL) -> list[St
 
 
 def is_csv_export(columns: Sequence[str]) -> bool:
-    return {column.strip().lower() for column in columns} >= _CSV_MARKS
+    return set(map(_header, columns)) >= _CSV_MARKS
 
 
 def labels_from_csv(rows: Iterable[Mapping[str, str]], columns: ColumnSettings = _USUAL) -> list[StudioLabel]:
@@ -70,7 +71,7 @@ def labels_from_csv(rows: Iterable[Mapping[str, str]], columns: ColumnSettings =
     table = [row for row in table if any(row.values())]
     control = _choice_column(table, columns)
     # `id` is the task's number, unless the user's own field of that name has replaced it.
-    own_ids = columns.id == "id" or not all(row.get("id", "0").isdigit() for row in table)
+    own_ids = columns.id == "id" or not all(_WHOLE_NUMBER.fullmatch(row.get("id", "0")) for row in table)
     found = []
     for row in sorted(table, key=lambda row: _number(row.get("annotation_id"))):
         place = f"task {row.get('id', '?')}" + (f", annotation {n}" if (n := row.get("annotation_id")) else "")
@@ -226,7 +227,7 @@ def _is_regions(cell: str) -> bool:
 
 
 def _header(key: str) -> str:
-    usual = key.strip().lower()
+    usual = re.sub(r"[\s-]", "_", key.strip().lower())
     return usual if usual in {*_CSV_OWN, *_ID_FIELDS, "image", "choice"} else key.strip()
 
 
@@ -235,4 +236,4 @@ def _cell(value: object) -> str:
 
 
 def _number(id_: object) -> int:
-    return int(str(id_)) if str(id_).isdecimal() else 0
+    return int(match[1]) if (match := _WHOLE_NUMBER.fullmatch(str(id_))) else 0

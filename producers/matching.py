@@ -27,8 +27,8 @@ class Matcher:
         self._in_order: list[str] = []
         self._indexes = (
             _Index(self._in_order, str, str),
-            _Index(self._in_order, str.casefold, str.casefold),
-            _Index(self._in_order, lambda path: splitext(path)[0].casefold(), str.casefold),
+            _Index(self._in_order, _folded, _folded),
+            _Index(self._in_order, lambda path: _folded(splitext(path)[0]), _folded),
         )
         self._uploads = _Index(self._in_order, _as_uploaded, str.casefold)
 
@@ -80,6 +80,11 @@ class _Index:
 def _plain(name: str) -> str:
     parts = unicodedata.normalize("NFC", name.strip()).replace("\\", "/").split("/")
     return "/".join(part for part in parts if part not in ("", "."))
+
+
+def _folded(path: str) -> str:
+    """Also makes a plain space of a no-break one, which macOS puts in the names of screenshots."""
+    return unicodedata.normalize("NFKC", path).casefold()
 
 
 def _as_uploaded(path: str) -> str:

@@ -1,30 +1,23 @@
 """Photo files: which files count, their ids, the limits on them, and shrinking at the source."""
 
-import contextlib
 import io
 import re
-import struct
 import unicodedata
-import warnings
-from collections.abc import Iterator
 from datetime import datetime, tzinfo
 from pathlib import Path, PurePath
 
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image
 
 from lookback.core.errors import BadRecordError
-from lookback.core.events import MAX_IMAGE_BYTES, MAX_IMAGE_PIXELS
+from lookback.core.events import MAX_IMAGE_BYTES
+from lookback.core.image_files import opened, turn_upright
 from lookback.core.times import SECOND
 
 MAX_SHRUNK_FROM_BYTES = 200 << 20
 
-_FORMATS = ("JPEG", "PNG", "PPM", "WEBP", "TIFF", "BMP", "GIF")
 _SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm"}
 _UNREADABLE_SUFFIXES = {".heic", ".heif", ".avif"}  # Photos all the same: better rejected by name than passed over.
 _SYSTEM_FOLDERS = {"__macosx", "@eadir", "$recycle.bin", "#recycle", "system volume information"}
-
-# Our own limit is lower, and is checked before anything is decoded.
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
 def is_hidden(name: str) -> bool:
@@ -58,7 +51,7 @@ def natural_order(name: str) -> tuple[list[str | int], str]:
 def taken_at(data: bytes, zone: tzinfo) -> int | None:
     """When the camera says that it took a photo, if it does. `zone` serves where it gives no offset."""
     try:
-        with _opened(data) as image:
+        with opened(data) as image:
             exif = image.getexif().get_ifd(ExifTags.IFD.Exif)
         tags = ExifTags.Base.DateTimeOriginal, ExifTags.Base.SubsecTimeOriginal, ExifTags.Base.OffsetTimeOriginal
         clock, fraction, offset = (str(exif.get(tag, "")).strip(" :\0") for tag in tags)
@@ -99,25 +92,25 @@ def require_size(size: int, shrink: int | None) -> None:
 
 def check(data: bytes) -> None:
     """Refuse, by its header alone, what is no image or has too many pixels. Raises `BadRecordError`."""
-    with _opened(data):
+    with opened(data):
         pass
 
 
 def require_whole(data: bytes) -> None:
     """As `check`, but by decoding, which also shows a file that is cut off. Raises `BadRecordError`."""
-    with _opened(data) as image:
+    with opened(data) as image:
         image.draft(None, (1, 1))
         image.load()
 
 
 def shrunk(data: bytes, side: int) -> bytes:
     """An upright copy with at most `side` pixels a side, or the same file if it fits. Raises `BadRecordError`."""
-    with _opened(data) as image:
+    with opened(data) as image:
         if max(image.size) <= side and len(data) <= MAX_IMAGE_BYTES:
             return data
         lossy = image.format in ("JPEG", "MPO")
         image.draft(None, (side, side))
-        ImageOps.exif_transpose(image, in_place=True)
+        turn_upright(image)
         small = _resized(image, side)
         kind = "JPEG" if lossy else "PNG" if small.mode in ("L", "LA", "RGB", "RGBA", "I;16") else "TIFF"
         options = {"quality": 90} if lossy else {}
@@ -143,20 +136,3 @@ def _resized(image: Image.Image, side: int) -> Image.Image:
     scale = min(side / max(image.size), 1)
     size = max(1, round(image.width * scale)), max(1, round(image.height * scale))
     return (image if mode == image.mode else image.convert(mode)).resize(size, Image.Resampling.BILINEAR)
-
-
-@contextlib.contextmanager
-def _opened(data: bytes) -> Iterator[Image.Image]:
-    too_large = BadRecordError("too_large", f"The image has more than {MAX_IMAGE_PIXELS:,} pixels.")
-    try:
-        with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
-            if image.width * image.height > MAX_IMAGE_PIXELS:
-                raise too_large
-            yield image
-    except Image.DecompressionBombError:
-        raise too_large from None
-    except UnidentifiedImageError:
-        problem = f"is not an image in {', '.join(_FORMATS)}" if data else "is empty"
-        raise BadRecordError("undecodable", f"The file {problem}.") from None
-    except (OSError, ValueError, SyntaxError, EOFError, TypeError, IndexError, struct.error) as error:
-        raise BadRecordError("undecodable", f"The image is damaged: {error}.") from None
