@@ -47,7 +47,7 @@ class Intake:
         application.add_routes(
             [
                 web.post("/images", self._post_image),
-                web.get("/predictions/{id:.+}", self._get_prediction),
+                web.get(r"/predictions/{id:[\s\S]+}", self._get_prediction),
                 web.post("/labels", self._post_labels),
                 web.post("/label-studio/webhook", self._post_webhook),
                 web.post("/label-studio/export", self._post_export),
