@@ -101,7 +101,8 @@ class _Stage:
     def __init__(self, name: str, settings: Settings, folder: Path) -> None:
         self.name = name
         self._folder = folder
-        quiet = name not in ("learn", "serve") and not (name == "produce" and settings.watch) and settings.log_level == "info"
+        speaks = name in ("learn", "serve") or (name == "produce" and settings.watch)
+        quiet = not speaks and settings.log_level == "info"
         # The broker has answered once, so a stage that starts during an outage waits it out.
         kafka = settings.kafka.model_copy(update={"connect_timeout": "3650d"})
         own = {"out": folder, "kafka": kafka, "log_level": "warning" if quiet else settings.log_level}
