@@ -21,6 +21,7 @@ _NOT_SWEPT = {
     "seed": "Give the seeds as `seeds = 5` or `seeds = [0, 3]` at the top of the grid, or with --seeds.",
     "out": "The sweep names each run's folder, inside its own --out.",
     "live": "A sweep replays data. Remove it.",
+    "watch": "A sweep replays data. Remove it.",
     "broker": "A sweep's runs use no broker, and predict the same without one. Remove it.",
 }
 

@@ -43,7 +43,7 @@ def learn(
         raise LookbackError("A live run needs a source. Add --watch for a folder, or --broker HOST:PORT or local.")
     folder = run_path(settings)
     budget_factor = make_strategy(settings).budget_factor
-    plan = None if settings.live else make_plan(dataset or load_dataset(settings), settings)
+    plan = None if settings.live else make_plan(dataset or load_dataset(settings, stop), settings)
     embedded = EmbeddedLink(settings, plan) if plan and not settings.broker else None
     identity = plan.manifest.identity if plan else settings_identity(settings)
 

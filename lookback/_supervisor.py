@@ -38,7 +38,7 @@ _USER_ERROR = 2
 def supervise(settings: Settings, stop: threading.Event, also: tuple[str, ...] = ()) -> int:
     """Run the stages until the learner ends or `stop` is set. Returns the exit status."""
     folder = run_path(settings)
-    identity = _check(settings)
+    identity = _check(settings, stop)
     stored = stored_run(folder, settings, identity)
     if stored and stored["finished"]:
         logger.info("The run in %s is already finished. Give another --out to run it again.", folder)
@@ -66,14 +66,14 @@ def supervise(settings: Settings, stop: threading.Event, also: tuple[str, ...] =
     return status
 
 
-def _check(settings: Settings) -> Identity:
+def _check(settings: Settings, stop: threading.Event) -> Identity:
     """Find the user's mistakes once and at once, before four processes each find them."""
     make_strategy(settings)
     if settings.watch:
         watched_folder(settings)
     if settings.live:
         return settings_identity(settings)
-    plan = make_plan(load_dataset(settings), settings)
+    plan = make_plan(load_dataset(settings, stop), settings)
     Delays(settings, plan.ticks)
     return plan.manifest.identity
 

@@ -58,7 +58,7 @@ def make_jobs(grid: Grid, stop: threading.Event) -> list[Job]:
         try:
             per_seed = [grid.settings(values, seed) for seed in grid.seeds]
             make_strategy(per_seed[0])
-            dataset = datasets.load(per_seed[0])
+            dataset = datasets.load(per_seed[0], stop)
             for warning in dataset.warnings:
                 if warning not in warned:
                     warned.add(warning)

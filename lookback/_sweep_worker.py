@@ -14,7 +14,7 @@ from lookback._learning import learn
 from lookback._process import collect_garbage_seldom, set_up_logging, stop_on_signals
 from lookback._sweep_jobs import DATASETS_HELD, run_name
 from lookback.analysis.run import Run
-from lookback.core.errors import LookbackError
+from lookback.core.errors import LookbackError, StoppedError
 from lookback.core.settings import Settings
 from lookback.learner.pixels import PixelCache
 from lookback.producers.sources import DatasetCache
@@ -49,11 +49,13 @@ def serve(sweep: Connection) -> None:
 
 def _attempt(settings: Settings, folder: Path, stop: threading.Event, cache: PixelCache) -> dict[str, Any] | None:
     try:
-        dataset = _datasets.load(settings)
+        dataset = _datasets.load(settings, stop)
         if run_name(settings, dataset) != folder.name:
             raise LookbackError("Its data or plug-in code changed after the sweep began. Run the sweep again.")
         run = Run(learn(settings.model_copy(update={"out": folder}), stop, dataset=dataset, cache=cache))
         return {"summary": run.summary(), "error": None} if run.finished else None
+    except StoppedError:
+        return None
     except LookbackError as error:
         return {"summary": {}, "error": str(error)}
     except Exception as error:

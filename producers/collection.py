@@ -1,13 +1,16 @@
 """Gathers the user's own images and labels into a data set, and accounts for those that cannot be used."""
 
+import logging
+import threading
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
+from time import monotonic
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from lookback.core.errors import BadRecordError, LookbackError
+from lookback.core.errors import BadRecordError, LookbackError, StoppedError
 from lookback.core.events import MAX_ID_BYTES, SetAside
 from lookback.core.settings import Settings
 from lookback.producers import photos
@@ -18,7 +21,10 @@ from lookback.producers.label_history import as_delays, in_order, match_rows
 from lookback.producers.lazy_images import Keeper, Kept, LazyImages
 from lookback.producers.matching import Matcher
 
+logger = logging.getLogger(__name__)
+
 _MOST_LISTED = 10
+_REPORT_S = 5
 
 
 class Found(NamedTuple):
@@ -36,10 +42,11 @@ class Found(NamedTuple):
 class Collector:
     """Each image is read once here, to check its header and to hash it. Only its whereabouts are kept."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, stop: threading.Event | None) -> None:
         self.times: dict[str, int | None] = {}
         """The images' times by their ids, where the source has them."""
-        self._settings = settings
+        self._settings, self._stop = settings, stop
+        self._report_at = monotonic() + _REPORT_S
         self._keeper = Keeper(settings.files.shrink)
         self._images: dict[str, tuple[Found, Kept]] = {}
         self._ids, self._paths = Matcher(), Matcher()
@@ -49,6 +56,11 @@ class Collector:
 
     def add(self, found: Found, content: Path | bytes | BadRecordError) -> bytes | None:
         """Returns the image's bytes, or None if it is set aside. The same image again changes nothing."""
+        if self._stop and self._stop.is_set():
+            raise StoppedError
+        if monotonic() > self._report_at:
+            self._report_at = monotonic() + _REPORT_S
+            logger.info("Checked %s images so far", f"{len(self._images):,}")
         self._ids.add(found.id)
         if found.path and found.path != found.id:
             self._paths.add(found.path)
@@ -114,7 +126,10 @@ class Collector:
             raise content
         data = photos.read_file(content, self._keeper.shrink) if isinstance(content, Path) else content
         photos.require_size(len(data), self._keeper.shrink)
-        photos.check(data)
+        if photos.seems_cut_off(data):
+            photos.require_whole(data)
+        else:
+            photos.check(data)
         return data
 
     def _join(self, rows: Iterable[LabelRow]) -> dict[str, list[LabelRow]]:
@@ -131,7 +146,7 @@ class Collector:
             if clash:
                 self.warn(
                     "Images with two labels and no times to order them, where the later row stands",
-                    f"{id_}: " + ", then ".join(f"{row.label!r} ({row.place})" for row in clash),
+                    f"{id_}: " + ", then ".join(f"{row.label or ''!r} ({row.place})" for row in clash),
                 )
         return labels
 

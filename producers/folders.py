@@ -29,8 +29,7 @@ def list_photos(folder: Path) -> list[PurePath]:
     return sorted(photos, key=lambda relative: (natural_order(photo_id(relative)), relative))
 
 
-def read_folder(folder: Path, photos: Sequence[PurePath], settings: Settings) -> Dataset:
-    collector = Collector(settings)
+def read_folder(folder: Path, photos: Sequence[PurePath], settings: Settings, collector: Collector) -> Dataset:
     if settings.labels:
         rows, test_folder = read_labels(settings.labels, settings), None
     else:

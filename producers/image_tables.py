@@ -4,15 +4,15 @@ import base64
 import contextlib
 import itertools
 import re
-import unicodedata
 from pathlib import Path, PurePath
 from typing import Any
+from unicodedata import normalize
 from urllib.parse import unquote, urlsplit
 
 from lookback.core.errors import BadRecordError, LookbackError
 from lookback.core.settings import Settings
 from lookback.producers.cells import as_name, plain
-from lookback.producers.collection import Found
+from lookback.producers.collection import Collector, Found
 from lookback.producers.columns import (
     FILE_NAMES,
     ID_NAMES,
@@ -36,7 +36,7 @@ _BASE64 = re.compile(r"(?:data:[\w/+.-]*;base64,|(?=/9j/|iVBORw0|UklGR|SUkqA|TU0
 _ROWS_TO_LOOK_AT = 3
 
 
-def read_manifest(path: Path, settings: Settings) -> Dataset:
+def read_manifest(path: Path, settings: Settings, collector: Collector) -> Dataset:
     """With a label file, the manifest's own labels are not read, and `columns.id` is the label file's."""
     wanted = _wanted(settings)
     header, records = read_table(path, wanted, None if settings.labels else settings.files.sheet)
@@ -52,7 +52,7 @@ def read_manifest(path: Path, settings: Settings) -> Dataset:
         _entry(number, place, {role: cells.get(name) for role, name in chosen.items()}, path.parent)
         for number, (place, cells) in enumerate(itertools.chain(first, records))
     )
-    return collect(entries, settings, has_columns=True)
+    return collect(entries, settings, collector, has_columns=True)
 
 
 def _entry(number: int, place: str, cells: dict[str, Any], folder: Path) -> Entry:
@@ -113,8 +113,9 @@ def _content(cell: Any, folder: Path, place: str) -> tuple[Path | bytes | BadRec
 
 def _on_disk(folder: Path, relative: PurePath) -> Path | BadRecordError:
     """macOS and other systems spell an accent in different ways, and a manifest may come from either."""
-    spellings = (relative, unicodedata.normalize("NFC", str(relative)), unicodedata.normalize("NFD", str(relative)))
+    spellings = dict.fromkeys([text := str(relative), normalize("NFC", text), normalize("NFD", text)])
     with contextlib.suppress(OSError):
-        missing = BadRecordError("unreadable", "There is no such file. Paths count from the manifest's own folder.")
-        return next(filter(Path.exists, map(folder.joinpath, spellings)), missing)
+        if not (found := [folder / spelled for spelled in spellings if (folder / spelled).exists()]):
+            return BadRecordError("unreadable", "There is no such file. Paths count from the manifest's own folder.")
+        return found[0]
     return folder / relative

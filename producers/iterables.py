@@ -15,7 +15,7 @@ from lookback.core.errors import LookbackError
 from lookback.core.plugins import Spec, load_attribute
 from lookback.core.settings import Settings
 from lookback.producers.cells import as_name
-from lookback.producers.collection import Found
+from lookback.producers.collection import Collector, Found
 from lookback.producers.dataset import Dataset
 from lookback.producers.listings import Entry, collect
 from lookback.producers.photos import photo_id
@@ -23,9 +23,9 @@ from lookback.producers.photos import photo_id
 _KEYS = ("image", "label", "id", "time", "label_time", "source")
 
 
-def read_iterable(spec: Spec, settings: Settings) -> Dataset:
+def read_iterable(spec: Spec, settings: Settings, collector: Collector) -> Dataset:
     entries = (_entry(number, item, spec) for number, item in enumerate(_items(spec, settings.limit)))
-    return collect(entries, settings, has_columns=False)
+    return collect(entries, settings, collector, has_columns=False)
 
 
 def _entry(number: int, item: Any, spec: Spec) -> Entry:

@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 
 def run_producer(settings: Settings, stop: threading.Event) -> None:
     """Send until the data ends or `stop` is set. A replay goes on from its last marks."""
-    plan = make_plan(load_dataset(settings), settings)
+    plan = make_plan(load_dataset(settings, stop), settings)
     if settings.live:  # In a replay the learner says these.
         for warning in plan.warnings:
             logger.warning("%s", warning)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from itertools import dropwhile
 from typing import NamedTuple
 
 from lookback.core.errors import BadRecordError, LookbackError
@@ -32,9 +33,9 @@ def match_rows(
 def in_order(rows: Sequence[LabelRow]) -> tuple[list[LabelRow], tuple[LabelRow, LabelRow] | None]:
     """One image's rows that change its label, oldest first, and two that only their order in the file decides.
 
-    An empty label is a withdrawal if it has a time, and otherwise says nothing.
+    An empty label withdraws the one before it.
     """
-    rows = [row for row in rows if row.label is not None or row.time is not None]
+    rows = list(dropwhile(lambda row: row.label is None and row.time is None, rows))
     timed = all(row.time is not None for row in rows)
     by_time: dict[int, LabelRow] = {}
     clash = None

@@ -24,10 +24,9 @@ class Entry(NamedTuple):
     label_time: Any
 
 
-def collect(entries: Iterable[Entry], settings: Settings, has_columns: bool) -> Dataset:
+def collect(entries: Iterable[Entry], settings: Settings, collector: Collector, has_columns: bool) -> Dataset:
     """An image may be listed again with another label. A label file takes the place of the entries' own labels."""
     rows = read_labels(settings.labels, settings) if settings.labels else []
-    collector = Collector(settings)
     image_times: dict[str, tuple[str, Any]] = {}
     label_times = []
     for found, content, label, time, label_time in entries:

@@ -96,6 +96,11 @@ def check(data: bytes) -> None:
         pass
 
 
+def seems_cut_off(data: bytes) -> bool:
+    """Whether a JPEG lacks its end mark. Some cameras append data after it, so only decoding is sure."""
+    return data.startswith(b"\xff\xd8") and not data.endswith(b"\xff\xd9")
+
+
 def require_whole(data: bytes) -> None:
     """As `check`, but by decoding, which also shows a file that is cut off. Raises `BadRecordError`."""
     with opened(data) as image:

@@ -2,6 +2,7 @@
 
 import logging
 import socket
+import threading
 from collections.abc import Callable
 from pathlib import Path, PurePath
 from typing import Any
@@ -12,6 +13,7 @@ from platformdirs import user_cache_path
 from lookback.core.errors import LookbackError
 from lookback.core.plugins import parse_spec
 from lookback.core.settings import Settings
+from lookback.producers.collection import Collector
 from lookback.producers.dataset import Dataset, Split, as_files
 from lookback.producers.delays import is_recorded
 from lookback.producers.folders import list_photos, read_folder
@@ -30,35 +32,37 @@ _TORCHVISION = {"mnist": "MNIST", "fashion-mnist": "FashionMNIST", "cifar10": "C
 _SILENCE_S = 5
 
 
-def load_dataset(settings: Settings) -> Dataset:
+def load_dataset(settings: Settings, stop: threading.Event | None = None) -> Dataset:
+    """Reading many photos takes a while, and raises `StoppedError` once `stop` is set."""
+    collector = Collector(settings, stop)
     data, path = settings.data, Path(settings.data).expanduser()
     if data == "sample" or data in _TORCHVISION:
         return _ready_made(settings, lambda: _by_name(data))
     try:
         if path.is_dir():
-            return _from_folder(path, settings)
+            return _from_folder(path, settings, collector)
         is_file = path.exists()
     except OSError as error:
         raise LookbackError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from None
     if is_file:
         if is_photo(PurePath(path.name)):
             raise LookbackError(f"{path} is a single photo. Give --data the folder that holds the photos.")
-        return read_manifest(path, settings)
+        return read_manifest(path, settings, collector)
     if (spec := parse_spec(data, {})).is_plugin:
-        return read_iterable(spec, settings)
+        return read_iterable(spec, settings, collector)
     raise LookbackError(
         f"There is no folder or file {path}. Give --data a folder of photos, a manifest, file.py:function, "
         f"or one of: sample, {', '.join(_TORCHVISION)}."
     )
 
 
-def _from_folder(folder: Path, settings: Settings) -> Dataset:
+def _from_folder(folder: Path, settings: Settings, collector: Collector) -> Dataset:
     if holds_parquet(folder):
         return _ready_made(settings, lambda: read_parquet_folder(folder))
     if holds_idx(folder):
         return _ready_made(settings, lambda: read_idx_folder(folder))
     if photos := list_photos(folder):
-        return read_folder(folder, photos, settings)
+        return read_folder(folder, photos, settings, collector)
     raise LookbackError(
         f"{folder} holds no data set. It needs photos (JPEG, PNG, WebP, TIFF or BMP), a train.parquet in Hugging "
         "Face's layout, or IDX files (train-images-idx3-ubyte and train-labels-idx1-ubyte, gzipped or not)."
@@ -120,11 +124,11 @@ class DatasetCache:
         self._size = size
         self._held: dict[object, Dataset] = {}
 
-    def load(self, settings: Settings) -> Dataset:
+    def load(self, settings: Settings, stop: threading.Event) -> Dataset:
         times = settings.order == "recorded", is_recorded(settings) and settings.wait
         limit = settings.limit if parse_spec(settings.data, {}).is_plugin else None
         key = (settings.data, settings.labels, settings.columns, settings.files, times, limit)
-        self._held[key] = dataset = self._held.pop(key, None) or load_dataset(settings)
+        self._held[key] = dataset = self._held.pop(key, None) or load_dataset(settings, stop)
         if len(self._held) > self._size:
             del self._held[next(iter(self._held))]
         return dataset

@@ -1,7 +1,9 @@
 """Reads an Excel workbook's cells as the person who saved it saw them."""
 
+import functools
 import re
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +15,13 @@ from lookback.producers.cells import UNCALCULATED
 
 def read_sheets(path: Path, only: str | None) -> dict[str, list[list[Any]]]:
     """The rows of each visible sheet, or of the one named, by its title."""
-    values, formulas = _load(path, data_only=True), _load(path, data_only=False)
+    values, formulas = _load(path, data_only=True), functools.cache(lambda: _load(path, data_only=False))
     sheets = [sheet for sheet in values.worksheets if (sheet.title == only if only else sheet.sheet_state == "visible")]
     if not sheets:
         raise LookbackError(
             f"{path.name} has the sheets {', '.join(values.sheetnames)}. Name one of them in files.sheet."
         )
-    return {sheet.title: _rows(sheet, formulas[sheet.title]) for sheet in sheets}
+    return {sheet.title: _rows(sheet, formulas) for sheet in sheets}
 
 
 def _load(path: Path, data_only: bool) -> Any:
@@ -32,17 +34,23 @@ def _load(path: Path, data_only: bool) -> Any:
             ) from None
 
 
-def _rows(sheet: Any, formulas: Any) -> list[list[Any]]:
-    rows = [[_shown(cell, formulas) for cell in row] for row in sheet.iter_rows()]
+def _rows(sheet: Any, formulas: Callable[[], Any]) -> list[list[Any]]:
+    # Only stored cells are visited: `iter_rows` would make billions to reach one that is formatted in a far corner.
+    cells = {place: value for place, cell in sheet._cells.items() if (value := _shown(cell, formulas)) is not None}
     for merged in sheet.merged_cells.ranges:  # A cell that spans rows speaks for each of them.
-        for row in rows[merged.min_row : merged.max_row]:
-            row[merged.min_col - 1] = rows[merged.min_row - 1][merged.min_col - 1]
+        if (value := cells.get((merged.min_row, merged.min_col))) is not None:
+            cells |= {(row, merged.min_col): value for row in range(merged.min_row, merged.max_row + 1)}
+    rows: list[list[Any]] = []
+    for (row, column), value in sorted(cells.items()):
+        rows += [[] for _ in range(row - len(rows))]
+        rows[-1] += [*[None] * (column - 1 - len(rows[-1])), value]
     return rows
 
 
-def _shown(cell: Any, formulas: Any) -> Any:
+def _shown(cell: Any, formulas: Callable[[], Any]) -> Any:
     if cell.value is None:
-        return UNCALCULATED if cell.data_type == "n" and formulas[cell.coordinate].data_type == "f" else None
+        is_formula = cell.data_type == "n" and formulas()[cell.parent.title][cell.coordinate].data_type == "f"
+        return UNCALCULATED if is_formula else None
     if cell.data_type == "n" and re.fullmatch("00+", cell.number_format) and cell.value == int(cell.value):
         return str(int(cell.value)).zfill(len(cell.number_format))  # The number 7, shown as 007.
     return cell.value

@@ -25,10 +25,11 @@ def taken(n):
 
 @pytest.fixture(scope="module")
 def history(tmp_path_factory):
-    """Labels come two days late. Photos 0 to 4 have stories of their own, and the last four are bad."""
+    """Labels come two days late. Photos 0 to 4 have stories of their own, and five more files are bad."""
     folder = write_photos(tmp_path_factory.mktemp("history"), NAMES)
     noise = encoded(np.random.default_rng(0).integers(0, 255, (64, 64), np.uint8), "JPEG")
     bad = {"empty.jpg": b"", "cut.jpg": noise[: len(noise) // 2], "bomb.png": claiming(40_000, 25_000)}
+    bad["cut.png"] = (folder / NAMES[0]).read_bytes()[:80]
     for name, content in bad.items():
         (folder / name).write_bytes(content)
     listed = [(name, taken(n), name[:8]) for n, name in enumerate([*NAMES, *bad, "gone.jpg"])]
@@ -62,14 +63,16 @@ def test_history_is_replayed_as_it_happened(replayed):
 
 def test_bad_files_are_rejected_by_name_and_the_stream_goes_on(replayed):
     assert sorted((row["id"], row["reason"]) for row in rows(replayed, "rejected")) == [
-        ("bomb.png", "too_large"), ("cut.jpg", "undecodable"), ("empty.jpg", "undecodable"),
-        ("gone.jpg", "unreadable"), ("nobody.png", "unmatched"),
+        ("bomb.png", "too_large"), ("cut.jpg", "undecodable"), ("cut.png", "undecodable"),
+        ("empty.jpg", "undecodable"), ("gone.jpg", "unreadable"), ("nobody.png", "unmatched"),
     ]  # fmt: skip
 
 
-def test_labels_too_early_or_too_late_are_pointed_out(history):
-    early, late = plan_of(**history, **RECORDED).warnings[-2:][::-1]
-    assert ("before their image" in early, NAMES[2] in early, "wait of 14d" in late, NAMES[3] in late) == (True,) * 4
+def test_bad_files_and_labels_too_early_or_late_are_pointed_out(history):
+    bad, _, late, early = plan_of(**history, **RECORDED).warnings
+    assert "cut.jpg: The image is damaged" in bad
+    assert "before their image" in early and NAMES[2] in early
+    assert "wait of 14d" in late and NAMES[3] in late
 
 
 def test_a_stopped_replay_resumes_to_the_same_result(history, replayed, tmp_path, monkeypatch):
@@ -111,7 +114,8 @@ def test_photos_do_not_wait_in_memory_for_their_labels(tmp_path, replayed):
         (path := tmp_path / "photos" / str(n % 2) / f"{n}.jpg").parent.mkdir(parents=True, exist_ok=True)
         with path.open("wb") as file:
             file.write(photo + bytes([n]))
-            file.truncate(2 << 20)
+            file.seek(2 << 20)
+            file.write(photo[-2:])
     tracemalloc.start()
     try:
         run_embedded(tmp_path / "run", data=tmp_path / "photos", batch=2, delay="burst:every=45")

@@ -1,17 +1,19 @@
 import io
 import os
 import shutil
+import threading
 from datetime import UTC, datetime
 
 import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from lookback.core.errors import LookbackError
+from lookback.core.errors import LookbackError, StoppedError
 from lookback.core.events import MAX_IMAGE_BYTES
 from lookback.core.identity import run_path
 from lookback.core.times import SECOND, format_time
 from lookback.producers.photos import shrunk
+from lookback.producers.sources import load_dataset
 from tests.producers.own import claiming, labels_of, load, plan_of, set_aside, write_csv, write_photos
 from tests.support import encoded, picture, settings_of
 
@@ -59,7 +61,8 @@ def test_labels_join_by_id_and_those_that_cannot_are_listed(photos):
     [
         ([("new", "2025-01-02"), ("old", "2025-01-01")], "new", False),
         ([("old", "2025-01-01"), ("", "2025-01-02")], None, False),
-        ([("same", ""), ("same", ""), ("", "")], "same", False),
+        ([("", ""), ("same", ""), ("same", "")], "same", False),
+        ([("old", ""), ("", "")], None, True),
         ([("old", ""), ("new", "")], "new", True),
         ([("old", "2025-01-01"), ("new", "2025-01-01")], "new", True),
     ],
@@ -101,6 +104,12 @@ def test_bad_files_are_set_aside_by_name(photos):
         ("empty.jpg", "undecodable"), ("empty.jpg", "image_rejected"), ("bomb.png", "too_large"),
         ("huge.jpg", "too_large"), ("link.jpg", "unreadable"), ("pipe.jpg", "unreadable"),
     }  # fmt: skip
+
+
+def test_reading_a_folder_can_be_stopped(photos):
+    (stop := threading.Event()).set()
+    with pytest.raises(StoppedError):
+        load_dataset(settings_of(data=photos), stop)
 
 
 def test_a_photo_that_changes_during_a_replay_stops_it(photos):

@@ -70,7 +70,7 @@ def test_every_format_gives_the_same_rows(tmp_path):
     sheet = book.create_sheet()
     for row in (["Week 12"], [], list(typed[0]), [7, "007", typed[0]["time"]], list(typed[1].values())):
         sheet.append(row)
-    sheet["A4"].number_format = "000"
+    sheet["A4"].number_format = sheet["XFD1048576"].number_format = "000"
     book.save(tmp_path / "labels.xlsx")
     assert read(tmp_path / "labels.xlsx") == ROWS
     sheet["B4"] = "=A1"

@@ -1,0 +1,49 @@
+"""The peak memory of a replay of many large photos, beside that of a tenth as many.
+
+Usage: python benchmarks/replay_files.py [--photos N]. It writes N twelve-megapixel photos to a temporary folder.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+
+def write_photo(path: Path) -> None:
+    noise = np.random.default_rng(0).integers(0, 255, (750, 1000, 3), np.uint8)
+    Image.fromarray(noise).resize((4000, 3000)).save(path, quality=70)
+
+
+def replay_peak_mb(folder: Path, photo: Path, count: int) -> float:
+    """Every label comes in one dump, near the end, so that every photo has to wait."""
+    for number in range(count):
+        (path := folder / "photos" / str(number % 2) / f"{number}.jpg").parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(photo.read_bytes() + b"%d\xff\xd9" % number)
+    flags = ["--data=photos", "--batch=4", f"--delay=burst:every={count // 4 - 1}", "--set=log_level=warning"]
+    process = subprocess.Popen([sys.executable, "-m", "lookback", "run", *flags], cwd=folder, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0
+    return usage.ru_maxrss / 1024
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--photos", type=int, default=400)
+    count = parser.parse_args().photos
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        write_photo(folder / "good.jpg")
+        sizes = count // 10, count
+        few, many = (replay_peak_mb(folder / str(size), folder / "good.jpg", size) for size in sizes)
+        photo_mb = (folder / "good.jpg").stat().st_size / 2**20
+        print(f"Photos of {photo_mb:.1f} MB: {sizes[0]} peak at {few:.0f} MB, {count} at {many:.0f} MB")
+        print(f"Ten times the photos take {many / few:.2f} times the memory")
+
+
+if __name__ == "__main__":
+    main()
