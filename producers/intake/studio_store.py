@@ -73,7 +73,7 @@ class StudioStore:
             for annotation in changes.annotations:
                 touched.add(self._put(annotation, applied))
             self._settle(touched, now)
-        return applied
+        return Applied(*(list(dict.fromkeys(listed)) for listed in applied))
 
     def _notice(self, ids: Iterable[str]) -> None:
         """Hear of images that an unmatched annotation may have meant."""
@@ -132,7 +132,7 @@ class StudioStore:
                 image, matched = None, False
                 self._unmatched.add(file_key(new.name))
                 if error.reason == "ambiguous":
-                    applied.ambiguous.append(str(error))
+                    applied.ambiguous.append(f"{error} For an upload, give its task an image_id.")
                 else:
                     image = new.name  # It may be the very id of an image that is still to come.
                     applied.unmatched.append(new.name)

@@ -63,7 +63,7 @@ def _read(pairs: Iterable[Pair], columns: ColumnSettings, now: int) -> tuple[lis
             found.append(Annotation(_id(annotation), str(task["id"]) if "id" in task else None, name, label, time))
         except LookbackError as error:
             problems.append(str(error))
-    return found, problems
+    return found, list(dict.fromkeys(problems))
 
 
 def _listed(value: object, what: str) -> list[dict[str, Any]]:

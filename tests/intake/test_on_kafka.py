@@ -1,22 +1,25 @@
 """`lookback serve` and the client, with a real broker behind them."""
 
+import io
 import json
 from datetime import UTC, datetime
+from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from lookback import Client, ServerError
 from lookback._broker import Broker, free_port
 from tests.audit import read_topic
 from tests.intake.support import IDS, STANDING, WEBHOOKS, Served
 from tests.stages import running
-from tests.support import picture, rows
+from tests.support import encoded, picture, rows
 
 
 @pytest.fixture(scope="module")
 def served(broker, tmp_path_factory):
-    with Served(broker, tmp_path_factory.mktemp("serve")) as served:
+    with Served(broker, tmp_path_factory.mktemp("serve"), files__shrink=100) as served:
         served.start("serve", "join", "learn")
         served.await_health()
         yield served
@@ -54,6 +57,12 @@ def test_an_id_may_come_again_only_with_the_same_bytes(client):
     with pytest.raises(ServerError) as raised:
         client.send_image(picture(5), "again")
     assert (raised.value.status, raised.value.reason) == (409, "conflict")
+
+
+def test_a_large_photo_is_shrunk_before_kafka(served, client):
+    client.send_image(encoded(np.zeros((3000, 4000, 3), np.uint8), "JPEG"), "large")
+    (sent,) = (one.value() for one in read_topic(served.address, served.topic("images")) if one.key() == b"large")
+    assert Image.open(io.BytesIO(sent)).size == (100, 75)
 
 
 def test_images_of_other_producers_are_known_too(served, client):
@@ -100,3 +109,18 @@ def test_success_waits_for_the_broker_and_a_webhook_outlasts_an_outage(kafka_ins
         assert served.call("/images", picture(1))[0] == 503
         served.await_health(503)
         served.stop("serve")
+
+
+def test_one_command_runs_everything_and_shows_its_token_nowhere(kafka_installed, tmp_path):
+    token = "a-token-for-this-test"
+    with Served("local", tmp_path, token) as served, Client(served.url, token=token) as client:
+        served.start("serve")
+        served.await_health()
+        client.send_label(client.predict(picture(0), "one", wait=60).id, "cat")
+        served.await_standing({"one": "cat"})
+        assert served.call("/predictions/one", Authorization="")[0] == 401
+        listings = Path(f"/proc/{served.processes['serve'].pid}/task").glob("*/children")
+        lines = [Path(f"/proc/{pid}/cmdline").read_text() for one in listings for pid in one.read_text().split()]
+        served.stop("serve")
+    assert len(lines) == 4 or not Path("/proc").exists()
+    assert token not in "".join([*lines, served.log("serve"), (served.out / "run.json").read_text()])

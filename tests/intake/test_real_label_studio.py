@@ -49,5 +49,3 @@ def test_lookback_follows_labeling_changing_and_deleting(kafka_installed, tmp_pa
         assert served.call("/label-studio/export", studio.export("JSON"))[0] == 200
         served.await_standing({id_: None})
         served.stop("serve")
-
-    assert token not in served.log("serve") + (served.out / "run.json").read_text()
