@@ -103,5 +103,6 @@ class Ledger:
         self._unwritten.clear()
 
     def prune(self, before: int) -> None:
+        self.write()
         self._database.execute("DELETE FROM images WHERE settled < ?", (before,))
         self._database.execute("DELETE FROM notices WHERE time < ?", (before,))

@@ -37,7 +37,8 @@ class Store:
         self.ledger = Ledger(database)
         for statement in _SCHEMA:
             database.execute(statement)
-        database.execute(f"PRAGMA user_version = {FORMAT}")
+        if not database.execute("PRAGMA user_version").fetchone()[0]:
+            database.execute(f"PRAGMA user_version = {FORMAT}")
         self._number: int = database.execute("SELECT coalesce(max(number), 0) FROM checkpoint").fetchone()[0]
 
     def load(self) -> tuple[str, bytes] | None:
