@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from typing import Any, NamedTuple, TypeVar
 
 from confluent_kafka import (
-    ConsumerGroupTopicPartitions,
+    Consumer,
     IsolationLevel,
     KafkaError,
     KafkaException,
@@ -30,6 +30,7 @@ Partition = tuple[str, int]
 
 REQUEST_S = 4
 _WARN_EVERY_S = 30
+_GROUP_TUNING = {"session.timeout.ms": 1000 * REQUEST_S}  # How long a commit waits for the coordinator.
 _DENIED = (
     KafkaError.TOPIC_AUTHORIZATION_FAILED,
     KafkaError.GROUP_AUTHORIZATION_FAILED,
@@ -62,6 +63,8 @@ class Cluster:
         self.stop = stop
         self._errors: list[KafkaError] = []
         self._warned = -float("inf")
+        self._group_clients: dict[str, Consumer] = {}
+        self._group_lock = threading.Lock()
         self.admin = self.client(AdminClient, {}, {"error_cb": self._note_error})
         self._connect()
 
@@ -121,28 +124,14 @@ class Cluster:
 
     def committed(self, group: str, partitions: list[Partition]) -> dict[Partition, Committed]:
         """The group's offsets and the notes stored with them, where it has any."""
-
-        def ask() -> dict[Partition, Committed]:
-            request = ConsumerGroupTopicPartitions(group, [TopicPartition(*partition) for partition in partitions])
-            answer = self.admin.list_consumer_group_offsets([request], request_timeout=REQUEST_S)[group].result()
-            return {
-                (found.topic, found.partition): Committed(found.offset, found.metadata or "")
-                for found in _without_errors(answer.topic_partitions)
-                if found.offset >= 0
-            }
-
-        return self.patiently(ask)
+        asked = [TopicPartition(*partition) for partition in partitions]
+        found = self._ask_group(group, lambda client: client.committed(asked, REQUEST_S)) if asked else []
+        return {(p.topic, p.partition): Committed(p.offset, p.metadata or "") for p in found if p.offset >= 0}
 
     def commit(self, group: str, offsets: dict[Partition, Committed]) -> None:
         """Store offsets for a group that has no members."""
-
-        def ask() -> None:
-            listed = [TopicPartition(*partition, offset, note) for partition, (offset, note) in offsets.items()]
-            request = ConsumerGroupTopicPartitions(group, listed)
-            answer = self.admin.alter_consumer_group_offsets([request], request_timeout=REQUEST_S)[group].result()
-            _without_errors(answer.topic_partitions)
-
-        self.patiently(ask)
+        listed = [TopicPartition(*partition, offset, note) for partition, (offset, note) in offsets.items()]
+        self._ask_group(group, lambda client: client.commit(offsets=listed, asynchronous=False))
 
     def starting_offsets(self, partitions: list[Partition]) -> dict[Partition, int]:
         """Where a new run reads an input from. `latest` is pinned by whoever asks first, so all stages agree."""
@@ -167,6 +156,25 @@ class Cluster:
                 )
             if offset > end[topic, number]:
                 raise recreated(topic)
+
+    def _ask_group(self, group: str, ask: Callable[[Consumer], list[TopicPartition]]) -> list[TopicPartition]:
+        """Through a consumer that never joins.
+
+        The admin client would do, but it crashes the process when the group's coordinator is moving or loading:
+        https://github.com/confluentinc/librdkafka/issues/5040
+        """
+
+        def once() -> list[TopicPartition]:
+            with self._group_lock:
+                if group not in self._group_clients:
+                    required = {"group.id": group, "enable.auto.commit": False}
+                    self._group_clients[group] = self.client(Consumer, _GROUP_TUNING, required)
+                client = self._group_clients[group]
+                while (event := client.poll(0)) is not None and (error := event.error()):
+                    self.raise_if_denied(error)  # A request that finds no coordinator only times out.
+                return _without_errors(ask(client))
+
+        return self.patiently(once)
 
     def _note_error(self, error: KafkaError) -> None:
         if error.code() != KafkaError._ALL_BROKERS_DOWN:

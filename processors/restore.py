@@ -19,8 +19,7 @@ class Restore:
             cluster.require_readable(starts)
         ends = cluster.end_offsets(list(starts)) if starts else {}
         self._ends = {partition: end for partition, end in ends.items() if end > starts[partition]}
-        self.records = sum(end - starts[partition] for partition, end in self._ends.items())
-        """At most this many are to be read."""
+        self.records = 0
         self._reader = Reader(cluster, "join", {p: starts[p] for p in self._ends}) if self._ends else None
 
     @property
@@ -35,6 +34,7 @@ class Restore:
                 raise LookbackError(f"{record.origin} is not in a format that this Lookback reads. Upgrade Lookback.")
             id_, key, value = read_change(record.key or b"", record.value)
             by_id[id_].append((record.partition, key, value))
+            self.records += 1
         for (id_, changes), before in zip(by_id.items(), self._table.get(list(by_id)), strict=True):
             after = dict(before)
             for _, key, value in changes:

@@ -51,7 +51,8 @@ class Faults:
             turns = [stage for stage in turns if stage in self.stages.processes]
             turns = turns or self.rng.sample(sorted(self.stages.processes), len(self.stages.processes))
             stage = turns.pop()
-            assert self.stages.kill(stage), f"{stage} had ended before its kill:\n{self.stages.log(stage)}"
+            status = self.stages.processes[stage].poll()
+            assert self.stages.kill(stage), f"{stage} had ended by itself, with {status}:\n{self.stages.log(stage)}"
             self.kills += 1
             self.stages.start(stage)
         assert not places

@@ -46,6 +46,7 @@ def company(kafka_installed, tmp_path_factory):
     login, guest = "org.apache.kafka.common.security", f'user_guest="{SECRET}"'
     properties = {
         "listeners": f"PLAINTEXT://{plain},SSL://{tls},SASL_SSL://{sasl},CONTROLLER://{controller}",
+        "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_SSL:SASL_SSL,CONTROLLER:PLAINTEXT",
         "controller.quorum.voters": f"1@{controller}",
         "ssl.keystore.type": "PEM",
         "ssl.keystore.location": folder / "keystore.pem",
@@ -130,6 +131,13 @@ def test_a_guest_is_told_what_to_ask_for_and_then_needs_no_more(company, tmp_pat
         assert len(read_topic(company.plain, "ml.predictions")) == 30
         assert json.loads((stages.out / "run.json").read_text())["settings"]["kafka"]["topics"] == topics
         assert_secret_kept(stages)
+
+
+def test_a_group_that_may_not_be_read_is_named(company):
+    login = {"kafka__protocol": "SASL_SSL", "kafka__username": "guest", "kafka__password": SECRET}
+    cluster = Cluster(settings_of(broker=company.sasl, kafka__ca_file=company.ca, **login), threading.Event())
+    with pytest.raises(LookbackError, match=r"(?s)Group authorization failed.*group lookback.join: Describe, Read"):
+        cluster.committed("lookback.join", [("cameras", 0)])
 
 
 @pytest.mark.parametrize(
