@@ -105,6 +105,8 @@ class Database:
 @contextlib.contextmanager
 def open_database(folder: Path, finished: bool) -> Iterator[Database]:
     parts = {table: find_parts(folder, table, finished) for table in SCHEMAS}
+    for table, found in parts.items():  # DuckDB ignores checksums, and does not always name the file that it fails on.
+        require_readable(found, table)
     with tempfile.TemporaryDirectory(prefix="lookback-") as scratch, _connect(Path(scratch, "spill")) as connection:
         # DuckDB takes every path as a pattern, and not every name can be escaped. So it reads through a link.
         (link := Path(scratch, "run")).symlink_to(folder.absolute())
@@ -118,8 +120,8 @@ def open_database(folder: Path, finished: bool) -> Iterator[Database]:
                 f"Reading {folder} ran out of memory, or of temporary space in {Path(scratch).parent}. "
                 "Free some, or set TMPDIR to a folder on a larger disk."
             ) from error
-        except (duckdb.Error, UnicodeDecodeError):
-            # DuckDB does not always say which file it was reading. If all are sound, the mistake is ours.
+        except duckdb.Error:
+            # A part may have gone since, as when a run is compacted. If all are sound, the mistake is ours.
             for table, found in parts.items():
                 require_readable(found, table)
             raise

@@ -1,6 +1,7 @@
 """Finds a run's Parquet parts, and names any that cannot be read."""
 
 import contextlib
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -9,7 +10,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lookback.core.errors import LookbackError
+from lookback.core.run_file import read_run_file
 from lookback.core.tables import SCHEMAS
+
+logger = logging.getLogger(__name__)
 
 
 class Part(NamedTuple):
@@ -26,7 +30,19 @@ def find_parts(folder: Path, table: str, finished: bool) -> list[Part]:
     for path in paths:
         with _opened(path, table) as file:
             parts.append(Part(path, file.metadata.num_rows))
+    if finished:
+        _compare_with_written(folder, table, sum(part.rows for part in parts))
     return parts
+
+
+def _compare_with_written(folder: Path, table: str, found: int) -> None:
+    """Part numbers may be skipped, so only the count in `run.json` shows that a part is gone."""
+    written = (read_run_file(folder).get("rows") or {}).get(table, found)
+    counts = f"{folder / table} has {found:,} rows, and the run wrote {written:,}"
+    if found < written:
+        raise LookbackError(f"{counts}, so a part is missing. Restore it from a copy.")
+    if found > written:
+        logger.warning("%s. The others are counted too; remove any part that was copied in by mistake.", counts)
 
 
 def read_parts(parts: list[Part], table: str) -> pa.Table:
@@ -38,7 +54,7 @@ def read_parts(parts: list[Part], table: str) -> pa.Table:
 
 
 def require_readable(parts: list[Part], table: str) -> None:
-    """Decode every page, which finds the damage that a footer does not show."""
+    """Decode every page and test its checksum, which finds the damage that a footer does not show."""
     for part in parts:
         with _opened(part.path, table) as file:
             for batch in file.iter_batches():

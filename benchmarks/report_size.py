@@ -63,7 +63,9 @@ def synthesize(folder: Path, predictions: int) -> None:
     def write(table: str, number: int, rows: pa.Table) -> None:
         (folder / table).mkdir(parents=True, exist_ok=True)
         rows = rows.rename_columns(SCHEMAS[table].names).cast(SCHEMAS[table])
-        pq.write_table(rows, folder / table / f"part-{number:08d}.parquet", compression="zstd")
+        pq.write_table(
+            rows, folder / table / f"part-{number:08d}.parquet", compression="zstd", write_page_checksum=True
+        )
 
     for table, schema in SCHEMAS.items():
         write(table, 0, schema.empty_table())

@@ -56,7 +56,7 @@ def _groups(listed: dict[str, int]) -> list[list[str]]:
 
 def _read(path: Path, expected_rows: int) -> pa.Table:
     try:
-        rows = pq.ParquetFile(path).read()
+        rows = pq.ParquetFile(path, page_checksum_verification=True).read()
     except (OSError, pa.ArrowException) as error:
         raise LookbackError(f"{path} is damaged: {error} Restore it from a copy, then compact again.") from None
     if len(rows) != expected_rows:

@@ -22,7 +22,7 @@ def stage(folder: Path, name: str, table: pa.Table) -> None:
     path = staged_path(folder, name)
     path.parent.mkdir(exist_ok=True)
     with path.open("wb") as file:
-        pq.write_table(table, file, compression="zstd")
+        pq.write_table(table, file, compression="zstd", write_page_checksum=True)
         file.flush()
         os.fsync(file.fileno())
     sync_folder(path.parent)

@@ -102,7 +102,9 @@ class Store:
         parts.create_tables(self.folder)
 
     def mark_finished(self) -> None:
-        write_run_file(self.folder, read_run_file(self.folder) | {"finished": True})
+        listed = self.listed_parts().items()
+        rows = {table: sum(count for name, count in listed if name.startswith(f"{table}/")) for table in SCHEMAS}
+        write_run_file(self.folder, read_run_file(self.folder) | {"finished": True, "rows": rows})
 
 
 @contextlib.contextmanager
@@ -136,6 +138,7 @@ def open_run(folder: Path, settings: Settings, identity: Identity, data: dict[st
         run = stored_run(folder, settings, identity) or {
             "started": now,
             "finished": False,
+            "rows": None,
             "data": data,
             "identity": identity,
             "changes": [],

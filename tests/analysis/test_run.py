@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from lookback import run as replay
 from lookback.analysis.run import Run
 from lookback.analysis.terminal import describe
 from lookback.core.errors import LookbackError
@@ -56,6 +57,34 @@ def test_a_part_with_a_sound_footer_and_damaged_pages_is_named(tmp_path: Path) -
     for read in (run.summary, lambda: run.table("predictions")):
         with pytest.raises(LookbackError, match=re.escape(f"{part} is damaged")):
             read()
+
+
+@pytest.fixture
+def replayed(tmp_path: Path) -> Run:
+    return replay(limit=64, delay="none", out=tmp_path)
+
+
+def test_one_flipped_bit_is_named(replayed: Run) -> None:
+    part = max((replayed.path / "labels").iterdir())
+    file = pq.read_metadata(part)
+    losses = file.row_group(0).column(file.schema.names.index("loss"))
+    data = bytearray(part.read_bytes())
+    data[losses.data_page_offset - 1] ^= 1  # Among the values of a column that no measure reads.
+    part.write_bytes(data)
+    with pytest.raises(LookbackError, match=re.escape(f"{part} is damaged")):
+        replayed.summary()
+
+
+def test_a_lost_or_copied_part_is_noticed(replayed: Run, caplog: pytest.LogCaptureFixture) -> None:
+    part = max((replayed.path / "truth").iterdir())
+    rows = pq.read_metadata(part).num_rows
+    copy = Path(shutil.copy(part, part.with_name("copy.parquet")))
+    replayed.summary()
+    assert f"truth has {64 + rows} rows, and the run wrote 64" in caplog.text
+    copy.unlink()
+    part.unlink()
+    with pytest.raises(LookbackError, match=f"truth has {64 - rows} rows, and the run wrote 64, so a part is missing"):
+        replayed.summary()
 
 
 def test_a_foreign_part_is_named(tmp_path: Path) -> None:
