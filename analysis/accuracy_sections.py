@@ -75,7 +75,7 @@ def holdout(summary: dict[str, Any], evaluations: list[Evaluation]) -> Iterator[
     elif ends:
         cells = np.array([[end.accuracy.get(task) for task in tasks] for end in ends], np.float64)
         after, on = [str(end.current_task) for end in ends], [str(task) for task in tasks]
-        caption = "The task matrix: holdout accuracy on each task, at the end of each task."
+        caption = "The task matrix: holdout accuracy on each task at the end of each task, in percent. Blank is 0."
         draw = partial(charts.matrix, cells=cells, rows=after, columns=on, y_title="After task", x_title="On task")
         yield Chart("task-matrix", caption, draw, (6, 3.8))
         columns = [Column("after_task", "After task"), *(Column(f"task_{t}", f"Task {t}", "share") for t in tasks)]
@@ -124,7 +124,8 @@ def _confusion(database: Database, names: list[str], many: bool) -> Chart:
     )
     scope = f"the {len(names)} classes with the most mistakes" if many else "each class"
     side = min(3.2 + 0.25 * len(names), 7.5)
-    return Chart("confusion-matrix", f"The confusion matrix: the answers given for {scope}.", draw, (side + 1.5, side))
+    caption = f"The confusion matrix: the answers given for {scope}, in percent of its images."
+    return Chart("confusion-matrix", caption, draw, (side + 1.5, side))
 
 
 def sources(database: Database, summary: dict[str, Any], curve: Curve) -> Iterator[Item]:

@@ -76,7 +76,9 @@ def _delay_chart(database: Database, found: dict[str, Any]) -> Chart:
 
 
 def pool(database: Database, tick_s: float) -> Iterator[Item]:
-    span = database.row("SELECT min(tick) AS first, max(tick) AS last FROM metrics")
+    # A replay stops learning with its last image, and labels that come long after would squeeze the chart.
+    learning = "tick <= (SELECT max(tick) FROM predictions)" if database.has_truth else "true"
+    span = database.row(f"SELECT min(tick) AS first, max(tick) AS last FROM metrics WHERE {learning}")
     if span["first"] is None:
         yield "The pool has not been measured yet."
         return
@@ -84,7 +86,8 @@ def pool(database: Database, tick_s: float) -> Iterator[Item]:
 
     def line(name: str, table: str, value: str, color: str) -> Line:
         rows = database.rows(
-            f"SELECT avg(tick) AS x, avg({value}) AS y FROM {table} GROUP BY tick // {width} ORDER BY x"
+            f"SELECT avg(tick) AS x, avg({value}) AS y FROM {table} WHERE {learning} "
+            f"GROUP BY tick // {width} ORDER BY x"
         )
         return Line(name, (column(rows, "x") - span["first"]) * tick_s, column(rows, "y"), Pen(color))
 

@@ -19,6 +19,7 @@ from lookback.core.errors import LookbackError
 _MOST_DRAWN = 16
 _MOST_ANSWERS = 9
 _MOST_ROWS = 200
+_SPREAD = "online_accuracy blind_accuracy final_accuracy seen_average all_average anytime_average forgetting"
 _READERS = 3  # A small run leaves DuckDB's own threads mostly idle.
 
 Row = dict[str, Any]
@@ -82,12 +83,13 @@ class _SweepPage:
             return []
         rows = self._with_text_axes(self._sweep.means("online_accuracy").to_pylist())
         for measure in COMPARED.split() & self._done[0].summary.keys():
-            for row, mean in zip(rows, self._sweep.means(measure)["mean"].to_pylist(), strict=True):
-                row[measure] = mean
+            for row, found in zip(rows, self._sweep.means(measure).to_pylist(), strict=True):
+                row |= {measure: found["mean"], f"{measure}_spread": _spread(found)}
         for row in rows:
             curves = self._panels.get(self._panel(row), {}).get(self._line(row), [])
             shares = [share for curve in curves if (share := curve.past_task_share) is not None]
-            row |= {"online_accuracy": row["mean"], "past_task_share": fmean(shares) if shares else None}
+            row |= {"online_accuracy": row["mean"], "online_accuracy_spread": _spread(row)}
+            row["past_task_share"] = fmean(shares) if shares else None
         return rows
 
     def _mean_tables(self, means: list[Row]) -> Iterator[Item]:
@@ -97,6 +99,9 @@ class _SweepPage:
         columns = [*self._axis_columns(), Column("runs", "Runs", "count"), *interval, *known_measures(means, COMPARED)]
         caption = "Online accuracy with its 95% interval, beside the blind baseline and the holdout measures."
         yield Table("means", caption, columns, means, _MOST_ROWS)
+        spreads = [Column(f"{column.key}_spread", column.title) for column in known_measures(means, _SPREAD)]
+        columns = [*self._axis_columns(), Column("runs", "Runs", "count"), *spreads]
+        yield Table("mean-and-sd", "Mean ± standard deviation, in percent.", columns, means, shown=0)
         runs = self._with_text_axes(self._sweep.table().to_pylist())
         columns = [Column("seed", "Seed"), Column("status", "Status"), *known_measures(runs, " ".join(MEASURES))]
         yield Table("runs", "Every run.", [*self._axis_columns(), *columns], runs, shown=0)
@@ -169,11 +174,21 @@ class _SweepPage:
         if pair["low"] is None:
             lead = f"ahead of {second} at {percent(ranked[1]['mean'])}, on too few seeds for an interval"
         else:
-            doubt = "" if pair["low"] > 0 else ", which may be chance"
+            doubt = "" if pair["low"] > 0 or pair["high"] < 0 else ", which may be chance"
             interval = f"95% interval {pair['low'] * 100:.1f} to {pair['high'] * 100:.1f}"
-            lead = f"{pair['difference'] * 100:.1f} points above {second} ({interval}){doubt}"
+            shared = "" if pair["pairs"] == ranked[0]["runs"] == ranked[1]["runs"] else " on the seeds they share"
+            lead = f"{pair['difference'] * 100:.1f} points above {second}{shared} ({interval}){doubt}"
         last = f" {self._line(ranked[-1])} is last, at {percent(ranked[-1]['mean'])}." if len(ranked) > 2 else ""
         return f"{named}{leader} leads with {best} online accuracy, {lead}.{last}"
+
+
+def _spread(found: Row) -> str | None:
+    """As papers print it.
+
+    >>> _spread({"mean": 0.8166, "sd": 0.0111}), _spread({"mean": 0.5, "sd": None})
+    ('81.66 ± 1.11', '50.00')
+    """
+    return " ± ".join(f"{found[key] * 100:.2f}" for key in ("mean", "sd") if found[key] is not None) or None
 
 
 def _read_curve(cell: Cell) -> Curve:

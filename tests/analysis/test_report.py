@@ -90,6 +90,13 @@ def test_the_charts_and_tables_hold_the_worked_numbers(tmp_path: Path) -> None:
     assert [list(line.get_ydata()) for line in drawn(charts["pool-size"]).lines] == [[2, 1], [2, 3]]
 
 
+def test_the_pool_is_drawn_only_while_a_replay_learns(tmp_path: Path) -> None:
+    tables = worked()
+    tables["metrics"].append({"tick": 10**8, "pool_size": 1})
+    _, charts = contents(make_run(tmp_path, **tables))
+    assert list(drawn(charts["pool-size"]).lines[0].get_ydata()) == [2, 1]
+
+
 def test_a_delay_of_a_year_gets_a_logarithmic_axis(tmp_path: Path) -> None:
     tables = stream(["a"] * 3, ["a"] * 3)
     tables["labels"][2]["delay_s"] = 365 * 86_400
@@ -167,10 +174,13 @@ def test_names_stay_text_in_latex(odd: Path) -> None:
 
 def test_several_runs_are_ranked_and_told_apart(tmp_path: Path) -> None:
     worse = make_run(tmp_path / "a" / "run", False, {"strategy": "er"}, **stream(["x", "y"], ["x", "x"]))
-    better = make_run(tmp_path / "b" / "run", True, {"strategy": "rer"}, **stream(["x", "y"], ["x", "y"]))
+    better = make_run(
+        tmp_path / "b" / "run", True, {"strategy": "rer", "data": "mnist"}, **stream(["x", "y"], ["x", "y"])
+    )
     page = report([worse.path, better.path, better.path], tmp_path)
     assert "b/run is the most accurate on arrival, at 100.0%; a/run has 50.0%." in page.texts
     assert "a/run is not finished" in page.text
+    assert "These runs differ in data, so" in page.text
     assert {"2 runs", "er", "rer"} <= set(page.texts)
 
 
@@ -209,6 +219,18 @@ def test_where_narrows_a_sweep_and_figures_keep_their_names(sweep: Path, tmp_pat
     (pair,) = read_csv(tmp_path / "paired-online-accuracy.csv")
     assert (pair["strategy"], pair["pairs"], float(pair["difference"])) == ("er", "2", pytest.approx(-0.55))
     assert [float(row["online_accuracy"]) for row in read_csv(tmp_path / "means.csv")] == pytest.approx([0.25, 0.8])
+
+
+def test_means_export_as_a_paper_prints_them(sweep: Path, tmp_path: Path) -> None:
+    report([sweep], tmp_path, export=tmp_path, where=[f"delay={QUEUE}", "strategy=edr"])
+    assert r"edr & 3 & 80.00 $\pm$ 10.00 &" in (tmp_path / "mean-and-sd.tex").read_text(encoding="utf-8")
+
+
+def test_a_lead_over_fewer_seeds_says_so(tmp_path: Path) -> None:
+    outcomes = {"er": [5, 6, 9], "edr": [6, 8]}
+    cells = [({"strategy": name}, seed, right) for name, found in outcomes.items() for seed, right in enumerate(found)]
+    (answer,) = report_sweep(select(make_sweep(tmp_path, cells), []), None).answer
+    assert "edr leads with 70.0% online accuracy, 15.0 points above er on the seeds they share" in answer
 
 
 def test_a_strategy_keeps_its_colour_whatever_else_is_drawn() -> None:
