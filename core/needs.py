@@ -18,11 +18,14 @@ def needed_topics(settings: Settings) -> tuple[Topic, ...]:
 
 def topic_config(settings: Settings, topic: Topic) -> dict[str, str]:
     config = {"max.message.bytes": str(MAX_MESSAGE_BYTES)} if topic in _WITH_IMAGES else {}
-    if topic == "changelog":
-        # Compaction skips the active segment, which by default may grow to 1 GiB.
-        return config | {"cleanup.policy": "compact", "segment.bytes": str(128 << 20)}
     retention = settings.kafka.retention
     span = settings.duration(retention) if retention else settings.duration(settings.wait) + _SPARE_RETENTION
+    if topic == "changelog":
+        return config | {
+            "cleanup.policy": "compact",
+            "segment.bytes": str(128 << 20),  # Compaction skips the active segment, by default up to 1 GiB.
+            "delete.retention.ms": str(span // 1000),  # A worker's old local copy must still learn of deletions.
+        }
     return config | {"cleanup.policy": "delete", "retention.ms": str(span // 1000)}
 
 

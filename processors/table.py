@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import msgpack
-from rocksdict import BlockBasedOptions, Cache, DBCompressionType, Options, Rdict, ReadOptions, WriteBatch
+from rocksdict import BlockBasedOptions, Cache, DBCompressionType, Options, Rdict, ReadOptions, WriteBatch, WriteOptions
 
 from lookback.core.errors import LookbackError
 from lookback.core.times import FOREVER
@@ -38,7 +38,11 @@ class Table:
             self._db = Rdict(str(folder), options)
         except Exception as error:  # rocksdict raises no narrower kind.
             raise self._explain(error) from None
+        # The changelog is the log. A crash loses the newest writes with their offsets, and they are read again.
+        self._unlogged = WriteOptions()
+        self._unlogged.disable_wal = True
         self._batch = WriteBatch(raw_mode=True)
+        self._pack = msgpack.Packer().pack
         self._swept: dict[tuple[int, bool], bytes] = {}
 
     def close(self) -> None:
@@ -55,7 +59,7 @@ class Table:
         """Queue a case's facts for `write`. `before` has the keys that it had."""
         name = id_.encode()
         if after:
-            self._batch.put(b"c" + name, msgpack.packb(list(after.items())))
+            self._batch.put(b"c" + name, self._pack(list(after.items())))
         else:
             self._batch.delete(b"c" + name)
         for key, value in after.items():
@@ -90,7 +94,7 @@ class Table:
         batch, self._batch = self._batch, WriteBatch(raw_mode=True)
         try:
             if not batch.is_empty():
-                self._db.write(batch)
+                self._db.write(batch, self._unlogged)
         except Exception as error:
             raise self._explain(error) from None
 
