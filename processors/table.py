@@ -40,7 +40,7 @@ class Table:
             raise self._explain(error) from None
         # The changelog is the log. A crash loses the newest writes with their offsets, and they are read again.
         self._unlogged = WriteOptions()
-        self._unlogged.disable_wal = True
+        self._unlogged.disable_wal = True  # type: ignore[method-assign, assignment]  # Its stub says a method.
         self._batch = WriteBatch(raw_mode=True)
         self._pack = msgpack.Packer().pack
         self._swept: dict[tuple[int, bool], bytes] = {}
