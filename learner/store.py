@@ -37,7 +37,8 @@ class Store:
         self.ledger = Ledger(database)
         for statement in _SCHEMA:
             database.execute(statement)
-        database.execute(f"PRAGMA user_version = {FORMAT}")
+        if not database.execute("PRAGMA user_version").fetchone()[0]:
+            database.execute(f"PRAGMA user_version = {FORMAT}")
         self._number: int = database.execute("SELECT coalesce(max(number), 0) FROM checkpoint").fetchone()[0]
 
     def load(self) -> tuple[str, bytes] | None:
@@ -101,7 +102,9 @@ class Store:
         parts.create_tables(self.folder)
 
     def mark_finished(self) -> None:
-        write_run_file(self.folder, read_run_file(self.folder) | {"finished": True})
+        listed = self.listed_parts().items()
+        rows = {table: sum(count for name, count in listed if name.startswith(f"{table}/")) for table in SCHEMAS}
+        write_run_file(self.folder, read_run_file(self.folder) | {"finished": True, "rows": rows})
 
 
 @contextlib.contextmanager
@@ -135,6 +138,7 @@ def open_run(folder: Path, settings: Settings, identity: Identity, data: dict[st
         run = stored_run(folder, settings, identity) or {
             "started": now,
             "finished": False,
+            "rows": None,
             "data": data,
             "identity": identity,
             "changes": [],
