@@ -10,6 +10,7 @@ import os
 import time
 from collections.abc import Generator, Iterator
 from pathlib import Path, PurePath
+from typing import NamedTuple
 
 import watchfiles
 
@@ -21,6 +22,20 @@ _SHORTEST_REST_S = 5
 _REST_PER_SWEEP = 50
 """Sweeps take a fixed share of the time, however large the folder grows."""
 _FILES_PER_SLICE = 2000
+
+
+class Stamp(NamedTuple):
+    """Differs whenever a file has been written to."""
+
+    text: str
+    modified: int
+    changed: int
+
+    @classmethod
+    def of(cls, path: str | Path) -> "Stamp":
+        status = os.stat(path)  # noqa: PTH116 - A sweep has no time to make a Path of each name.
+        modified, changed = status.st_mtime_ns // 1000, status.st_ctime_ns // 1000
+        return cls(f"{status.st_size}:{modified}:{changed}", modified, changed)
 
 
 class FolderChanges:

@@ -4,15 +4,15 @@ import logging
 import sqlite3
 import time
 from collections import defaultdict, deque
-from pathlib import Path
 from typing import NamedTuple
 
-from lookback.core.errors import BadRecordError, LookbackError
+from lookback.core.errors import BadRecordError
 from lookback.core.events import EXPIRED, Label, SetAside
 from lookback.core.settings import Settings
-from lookback.producers.label_files import LabelRow, read_labels
+from lookback.producers.label_files import LabelRow
 from lookback.producers.label_history import in_order
-from lookback.producers.watch_photos import Stamp, WatchedPhotos
+from lookback.producers.watch_label_file import LabelFile
+from lookback.producers.watch_photos import WatchedPhotos
 
 logger = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ _SCHEMA = (
 )
 _REST_PER_MATCHING = 20
 """New photos have the file matched again, in a fixed share of the time however long it is."""
-_LINES = (".csv", ".tsv", ".txt")
+_MOST_DOUBTS_LOGGED = 5
 
 
 class _Sent(NamedTuple):
@@ -38,9 +38,9 @@ class WatchedLabels:
     """
 
     def __init__(
-        self, path: Path, settings: Settings, database: sqlite3.Connection, photos: WatchedPhotos | None
+        self, file: LabelFile, settings: Settings, database: sqlite3.Connection, photos: WatchedPhotos | None
     ) -> None:
-        self._path, self._settings, self._database, self._photos = path, settings, database, photos
+        self._file, self._settings, self._database, self._photos = file, settings, database, photos
         for statement in _SCHEMA:
             database.execute(statement)
         self._sent = {id_: _Sent(*rest) for id_, *rest in database.execute("SELECT * FROM watched_labels")}
@@ -48,14 +48,14 @@ class WatchedLabels:
         self._rows: list[LabelRow] = []
         self._due: dict[str, LabelRow] = {}
         self._ready: deque[str | tuple[LabelRow, BadRecordError]] = deque()
-        self._seen: tuple[str, int] | None = None
-        """The file's stamp, and since when it has had it."""
-        self._read = self._complaint = ""
+        self._doubts: set[str] = set()
         self._matched_version, self._next_matching = -1, 0
 
     def look(self, now: int) -> None:
         version = 0 if self._photos is None else self._photos.version
-        if self._reread(now) or (version != self._matched_version and now >= self._next_matching):
+        if (rows := self._file.new_rows(now)) is not None:
+            self._rows = rows
+        if rows is not None or (version != self._matched_version and now >= self._next_matching):
             started = time.monotonic_ns()
             self._match()
             self._matched_version = version
@@ -89,50 +89,12 @@ class WatchedLabels:
         self._sent[id_] = sent = _Sent(row.name, row.label, moment)
         self._database.execute("REPLACE INTO watched_labels VALUES (?, ?, ?, ?)", [id_, *sent])
         if moment - image_time > self._settings.duration(self._settings.wait):
-            detail = f"{row.place}: the label came after the wait of {self._settings.wait} was over."
+            detail = (
+                f"{row.place}: the label came after the wait of {self._settings.wait} was over. "
+                "For such delays, start a run with a longer one, as in --set wait=90d."
+            )
             return SetAside(id_, "label", "producer", EXPIRED, detail, moment)
         return Label(id_, moment, row.label)
-
-    def _reread(self, now: int) -> bool:
-        """Whether there are new rows. Until the file can be read whole, those read last stay."""
-        try:
-            stamp = Stamp.of(self._path)
-            if self._seen is None or self._seen[0] != stamp.text:
-                self._seen = stamp.text, now if self._seen else min(stamp.changed, now)
-            if stamp.text == self._read or not self._has_settled(now - self._seen[1]):
-                return False
-            self._read = stamp.text
-            rows = read_labels(self._path, self._settings)
-            if Stamp.of(self._path) != stamp:
-                return False
-        except OSError as error:
-            self._read, self._seen = "", ("", now)
-            self._complain(f"Cannot read {self._path}: {error.strerror}. Waiting for it.")
-            return False
-        except LookbackError as error:
-            self._complain(f"{error} Waiting for {self._path.name} to be saved again; the labels read so far stand.")
-            return False
-        logger.info("Read %s: %s rows", self._path, f"{len(rows):,}")
-        self._rows, self._complaint = rows, ""
-        return True
-
-    def _has_settled(self, still: int) -> bool:
-        """A last line with no end may be half a label, and `ca` would become a class for good."""
-        files = self._settings.files
-        if still < self._settings.duration(files.settle):
-            return False
-        with self._path.open("rb") as file:
-            file.seek(max(file.seek(0, 2) - 1, 0))
-            ended = file.read() in b"\r\n" or self._path.suffix.lower() not in _LINES
-        if not ended and still < self._settings.duration(files.patience):
-            self._complain(f"The last line of {self._path} has no end. Waiting {files.patience} in case more follows.")
-            return False
-        return True
-
-    def _complain(self, message: str) -> None:
-        if message != self._complaint:
-            self._complaint = message
-            logger.warning("%s", message)
 
     def _match(self) -> None:
         """Work out which labels are due. An image that the file does not name keeps the label that it has."""
@@ -154,12 +116,26 @@ class WatchedLabels:
             by_id[id_].append(row)
             if earlier and earlier != id_:  # A photo has come that the name fits better.
                 misplaced[earlier] = row._replace(label=None)
-        standing = misplaced | {id_: _standing(rows) for id_, rows in by_id.items()}
+        standing, doubts = misplaced, set()
+        for id_, rows in by_id.items():
+            changes, clash = in_order(rows) if len(rows) > 1 else (rows, None)
+            standing[id_] = changes[-1] if changes else rows[-1]._replace(label=None)
+            if clash:
+                labels = " and ".join(repr(row.label or "") for row in clash)
+                doubts.add(f"{id_!r} has the labels {labels}, and no times to order them. The later row stands.")
+        self._warn(doubts | _alike({row.label for row in standing.values() if row.label}))
         sent = self._sent
         self._due = {
             id_: row for id_, row in standing.items() if row.label != (sent[id_].label if id_ in sent else None)
         }
         self._ready.extend(self._due)
+
+    def _warn(self, doubts: set[str]) -> None:
+        new, self._doubts = sorted(doubts - self._doubts), doubts
+        for doubt in new[:_MOST_DOUBTS_LOGGED]:
+            logger.warning("%s", doubt)
+        if len(new) > _MOST_DOUBTS_LOGGED:
+            logger.warning("There are %s more like these.", f"{len(new) - _MOST_DOUBTS_LOGGED:,}")
 
     def _list(self, row: LabelRow, error: BadRecordError) -> SetAside | None:
         if (key := (row.name, error.reason)) in self._listed:
@@ -169,6 +145,12 @@ class WatchedLabels:
         return SetAside(row.name, "label", "producer", error.reason, f"{row.place}: {error}")
 
 
-def _standing(rows: list[LabelRow]) -> LabelRow:
-    changes = in_order(rows)[0] if len(rows) > 1 else rows
-    return changes[-1] if changes else rows[-1]._replace(label=None)
+def _alike(classes: set[str]) -> set[str]:
+    spellings: defaultdict[str, list[str]] = defaultdict(list)
+    for name in sorted(classes):
+        spellings[" ".join(name.casefold().split())].append(repr(name))
+    return {
+        f"The classes {' and '.join(names)} are kept apart. If they are one, spell them alike."
+        for names in spellings.values()
+        if len(names) > 1
+    }

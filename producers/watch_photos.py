@@ -11,28 +11,14 @@ from lookback.core.events import MAX_ID_BYTES, Image, SetAside, digest
 from lookback.core.settings import Settings
 from lookback.producers import photos
 from lookback.producers.matching import Matcher
-from lookback.producers.watch_folder import FolderChanges
+from lookback.producers.watch_folder import FolderChanges, Stamp
 
 _SCHEMA = (
-    "CREATE TABLE IF NOT EXISTS watched_files (path BLOB PRIMARY KEY, stamp TEXT) WITHOUT ROWID",
+    "CREATE TABLE IF NOT EXISTS watched_files (path BLOB PRIMARY KEY, stamp TEXT, problem TEXT) WITHOUT ROWID",
     "CREATE TABLE IF NOT EXISTS watched_photos (id TEXT PRIMARY KEY, digest INTEGER, time INTEGER) WITHOUT ROWID",
 )
 _UNWRITTEN = bytes(512)
 """How a file ends that was given its full size first, as Windows does when it copies."""
-
-
-class Stamp(NamedTuple):
-    """Differs whenever a file has been written to."""
-
-    text: str
-    modified: int
-    changed: int
-
-    @classmethod
-    def of(cls, path: str | Path) -> "Stamp":
-        status = os.stat(path)  # noqa: PTH116 - A sweep has no time to make a Path of each name.
-        modified, changed = status.st_mtime_ns // 1000, status.st_ctime_ns // 1000
-        return cls(f"{status.st_size}:{modified}:{changed}", modified, changed)
 
 
 class Taken(NamedTuple):
@@ -56,7 +42,7 @@ class WatchedPhotos:
             database.execute(statement)
         self._changes = FolderChanges(folder)
         for path in self._changes.everything():
-            self._notice(path, now, trust_clock=True)
+            self._notice(path, now, at_start=True)
 
     def close(self) -> None:
         self._changes.close()
@@ -94,35 +80,53 @@ class WatchedPhotos:
             return None  # It has changed since, and has a later place in the queue.
         seen, since, _ = self._pending.pop(path)
         id_, file = photos.photo_id(PurePath(path)), self._folder / path
-        data, sent, problem = b"", b"", None
+        data: bytes | None = None
+        result: bytes | BadRecordError = b""
         try:
             if (stamp := Stamp.of(file)).text == seen:
                 try:
-                    sent = self._whole(id_, data := photos.read_file(file, self._shrink))
+                    result = self._whole(id_, data := photos.read_file(file, self._shrink))
                 except BadRecordError as error:
-                    problem = error
+                    result = error
                 stamp = Stamp.of(file)
         except OSError:
             self._matcher, self.version = None, self.version + 1  # It has gone, and a label cannot mean it.
             return None
         if stamp.text != seen:
             return self._hold(path, stamp.text, now, self._settle)
-        unfinished = problem.reason in ("undecodable", "unreadable") if problem else data.endswith(_UNWRITTEN)
-        if unfinished and now < since + self._patience:
+        if _seems_unfinished(data, result) and now < since + self._patience:
             return self._hold(path, seen, since, self._patience)
+        return self._record(path, stamp, None if data is None else digest(data), result, now)
 
-        self._database.execute("REPLACE INTO watched_files VALUES (?, ?)", [os.fsencode(path), seen])
+    def _record(
+        self, path: str, stamp: Stamp, hashed: int | None, result: bytes | BadRecordError, now: int
+    ) -> Image | SetAside | None:
+        id_, before = photos.photo_id(PurePath(path)), self._known(path)
         first = self._database.execute("SELECT digest FROM watched_photos WHERE id = ?", [id_]).fetchone()
-        if first and first[0] is not None:
-            if first[0] == digest(data):
-                return None
-            problem = BadRecordError("conflict", "This name came before, with other bytes. Give the file a new name.")
-        else:
-            row = [id_, None, None] if problem else [id_, digest(data), now]
+        if not first or first[0] is None:
+            row = [id_, hashed, now] if isinstance(result, bytes) else [id_, None, None]
             self._database.execute("REPLACE INTO watched_photos VALUES (?, ?, ?)", row)
-        if problem:  # With the file's own time, so that the notice is the same if a crash repeats it.
-            return SetAside(id_, "image", "producer", problem.reason, str(problem), max(0, min(stamp.modified, now)))
-        return Image(id_, now, sent)
+        elif hashed == first[0]:
+            self._remember(path, stamp, None)
+            return None
+        elif hashed is not None:
+            result = BadRecordError("conflict", "This name came before, with other bytes. Give the file a new name.")
+        if isinstance(result, bytes):
+            self._remember(path, stamp, None)
+            return Image(id_, now, result)
+        if before == (stamp.text, result.reason):
+            return None
+        self._remember(path, stamp, result.reason)
+        # With the file's own time, so that the notice is the same if a crash repeats it.
+        return SetAside(id_, "image", "producer", result.reason, str(result), max(0, min(stamp.modified, now)))
+
+    def _known(self, path: str) -> tuple[str, str | None]:
+        """The stamp with which a file was last read, and why it was rejected if it was."""
+        query = "SELECT stamp, problem FROM watched_files WHERE path = ?"
+        return self._database.execute(query, [os.fsencode(path)]).fetchone() or ("", None)
+
+    def _remember(self, path: str, stamp: Stamp, problem: str | None) -> None:
+        self._database.execute("REPLACE INTO watched_files VALUES (?, ?, ?)", [os.fsencode(path), stamp.text, problem])
 
     def _whole(self, id_: str, data: bytes) -> bytes:
         """The bytes to send. Only decoding shows that a file is all there. Raises `BadRecordError`."""
@@ -133,16 +137,17 @@ class WatchedPhotos:
         photos.require_whole(data)
         return data
 
-    def _notice(self, path: str, now: int, trust_clock: bool = False) -> None:
+    def _notice(self, path: str, now: int, at_start: bool = False) -> None:
         """A file server's clock may be off, so a file's own times count only for those that were there at the start."""
         try:
             stamp = Stamp.of(f"{self._folder}/{path}")
         except OSError:
             return
-        query = "SELECT stamp FROM watched_files WHERE path = ?"
-        known = self._pending.get(path) or self._database.execute(query, [os.fsencode(path)]).fetchone()
-        if not known or known[0] != stamp.text:
-            self._hold(path, stamp.text, min(stamp.changed, now) if trust_clock else now, self._settle)
+        known, problem = (self._pending[path][0], None) if path in self._pending else self._known(path)
+        # Without any change to the file, a drive may come back, and a restart may bring --shrink.
+        if known != stamp.text or problem == "unreadable" or (at_start and problem == "too_large"):
+            self._hold(path, stamp.text, min(stamp.changed, now) if at_start else now, self._settle)
+        if known != stamp.text:
             if self._matcher is not None:
                 self._matcher.add(photos.photo_id(PurePath(path)))
             self.version += 1
@@ -150,3 +155,9 @@ class WatchedPhotos:
     def _hold(self, path: str, stamp: str, since: int, wait: int) -> None:
         self._pending[path] = stamp, since, since + wait
         heapq.heappush(self._queue, (since + wait, path))
+
+
+def _seems_unfinished(data: bytes | None, result: bytes | BadRecordError) -> bool:
+    if isinstance(result, BadRecordError):
+        return result.reason in ("undecodable", "unreadable")
+    return data is not None and data.endswith(_UNWRITTEN)

@@ -9,6 +9,7 @@ from lookback.core import times
 from lookback.core.errors import LookbackError
 from lookback.core.events import Image, Label, SetAside
 from lookback.core.settings import Settings
+from lookback.producers.watch_label_file import LabelFile
 from lookback.producers.watch_labels import WatchedLabels
 from lookback.producers.watch_photos import WatchedPhotos
 
@@ -38,7 +39,8 @@ class Watcher:
         folder, labels = watched_folder(settings), settings.labels
         self._clock = clock
         self._photos = WatchedPhotos(folder, settings, database, clock()) if folder else None
-        self._labels = WatchedLabels(labels.expanduser(), settings, database, self._photos) if labels else None
+        file = LabelFile(labels.expanduser(), settings) if labels else None
+        self._labels = WatchedLabels(file, settings, database, self._photos) if file else None
         self._logged, self._logged_since = 0, 0
         if self._photos is not None:
             logger.info("Watching %s, where %s photos are new or changed", folder, f"{len(self._photos):,}")

@@ -1,9 +1,15 @@
 """A watched folder and label file, on a clock that the tests move."""
 
+import errno
+import json
 import os
 import sqlite3
+from pathlib import Path
 
 import numpy as np
+import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from PIL import Image as Picture
 
@@ -123,6 +129,25 @@ def test_a_file_that_stays_broken_is_rejected_by_name_and_taken_once_it_is_mende
     assert rig.after() == ["cut.jpg", ("cut.jpg", "cat")]
 
 
+def test_a_file_that_was_too_large_is_taken_after_a_restart_with_shrink(rig):
+    rig.drop("a.jpg", encoded(NOISE, "JPEG").ljust(MAX_IMAGE_BYTES + 1, b"x"))
+    rig.save("a.jpg,cat")
+    assert rig.start().after() == [("a.jpg", "TOO_LARGE"), ("a.jpg", "IMAGE_REJECTED")]
+    rig.database.commit()
+    assert rig.start(files__shrink=16).after() == ["a.jpg", ("a.jpg", "cat")]
+
+
+def test_a_file_that_cannot_be_read_is_listed_once_and_tried_again(rig, monkeypatch):
+    def fail(path):
+        raise OSError(errno.EIO, os.strerror(errno.EIO))
+
+    rig.drop("a.png")
+    with monkeypatch.context() as outage:
+        outage.setattr(Path, "read_bytes", fail)
+        assert (rig.start().after(60), rig.after(60)) == ([("a.png", "UNREADABLE")], [])
+    assert (rig.after(), rig.after()) == (["a.png"], [])
+
+
 def test_other_bytes_under_an_old_name_are_a_conflict(rig):
     rig.drop("a.png")
     rig.start().after()
@@ -172,7 +197,7 @@ def test_only_what_a_save_changes_comes_out(rig):
     rig.save("a.png,fox", "b.png,")
     assert rig.after() == [("a.png", "fox"), ("b.png", None)]
     assert rig.events[0].time > first
-    rig.save("c.png,cat", "c.png,dog", "c.png,")
+    rig.save("c.png,cat", "c.png,dog")
     assert rig.after() == [("c.png", "dog")]
 
 
@@ -201,6 +226,46 @@ def test_a_label_file_that_is_missing_broken_or_half_saved_is_waited_for(rig, ca
     assert rig.after() == []
     rig.save("a.png,cat")
     assert rig.after() == []
+
+
+def test_a_label_file_that_is_never_still_is_read_up_to_its_last_whole_line(rig):
+    rig.save()
+    rig.start(data="sample", broker="local").after()
+    found = []
+    for count in range(1, 30):
+        rig.save(*(f"{n},cat" for n in range(count)), f"{count},ca", end="")
+        found += rig.after(0.5)
+    assert found == [(str(n), "cat") for n in range(22)]
+
+
+@pytest.mark.parametrize("suffix", [".xlsx", ".parquet", ".json", ".jsonl"])
+def test_a_half_saved_file_of_any_kind_is_waited_for(rig, suffix):
+    file, row = rig.labels.with_suffix(suffix), {"file": "a.png", "label": "cat"}
+    if suffix == ".xlsx":
+        book = openpyxl.Workbook()
+        for cells in (row.keys(), row.values()):
+            book.active.append(list(cells))
+        book.save(file)
+    elif suffix == ".parquet":
+        pq.write_table(pa.Table.from_pylist([row]), file)
+    else:
+        file.write_text(json.dumps([row] if suffix == ".json" else row))
+    whole = file.read_bytes()
+    rig.start(data="sample", broker="local", labels=file)
+    for size in (0, 3, len(whole) // 2, len(whole) - 2):
+        file.write_bytes(whole[:size])
+        assert rig.after(60) == []
+    file.write_bytes(whole)
+    assert rig.after() == [("a.png", "cat")]
+
+
+def test_doubtful_labels_are_pointed_out_once(rig, caplog):
+    rig.start(data="sample", broker="local")
+    for more in ("3,dog", "4,dog"):
+        rig.save("1,dog", "1,cat", "2,Cat", more)
+        rig.after()
+    assert caplog.text.count("'1' has the labels 'dog' and 'cat'") == 1
+    assert caplog.text.count("'Cat' and 'cat' are kept apart") == 1
 
 
 def test_unmatched_and_ambiguous_names_are_listed_once_and_a_late_photo_gets_its_label(rig):
