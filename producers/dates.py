@@ -1,6 +1,5 @@
 """Reads a column of times as people and spreadsheets write them, and refuses what could be read two ways."""
 
-import contextlib
 import re
 from collections.abc import Sequence
 from datetime import UTC, date, datetime, timedelta, tzinfo
@@ -17,6 +16,11 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _EXCEL_EPOCH = datetime(1899, 12, 30)
 _YEAR_LAST = re.compile(r"(?<![\d:./-])(\d\d?)([./-]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?![\d:])")
 _YEAR_FIRST = re.compile(r"^(\d{4})([./:-]) ?(\d\d?)\2 ?(\d\d?)(?!\d)")  # EXIF writes colons.
+_ISO = re.compile(r"\d{4}-?\d\d-?\d\d([T _]\d\d:?\d\d(:?\d\d([.,]\d+)?)?(Z|[+-]\d\d(:?\d\d)?)?)?")
+_WEEKDAY = re.compile(r"^(MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*\W*")
+_MONTH_NAME = re.compile("JAN|FEB|MAR|APR|MAY|JUN|JUL|AUG|SEP|OCT|NOV|DEC")
+_CLOCK = re.compile(r"\d\d?(:\d\d(:\d\d([.,]\d+)?)?|(?= ?[AP]))( ?[A-Z]+){0,2}( ?[+-]\d\d?(:?\d\d)?)?")
+_CLOCK_WITHOUT_COLONS = re.compile(r"(?<=\d[ T_])(\d\d?)([.H-])(\d\d)(?:\2(\d\d))?(Z?)$")
 _NUMBER = re.compile(r"\d+([.,]\d+)?")
 _YEARS = range(1971, 2200)
 
@@ -49,11 +53,21 @@ def read_times(
 
 
 def _is_day_first(values: Sequence[tuple[str, Any]]) -> bool:
+    dates = [
+        (match, f"{value!r} ({place})")
+        for place, value in values
+        if isinstance(value, str) and (match := _YEAR_LAST.search(value))
+    ]
     seen: dict[str, str] = {}
-    for place, value in values:
-        if isinstance(value, str) and (match := _YEAR_LAST.search(value)) and int(match[1]) != int(match[3]):
-            kind = "day" if int(match[1]) > 12 else "month" if int(match[3]) > 12 else "either"
-            seen.setdefault(kind, f"{value!r} ({place})")
+    for match, shown in dates:
+        if int(match[1]) != int(match[3]):
+            seen.setdefault("day" if int(match[1]) > 12 else "month" if int(match[3]) > 12 else "either", shown)
+    short = [match for match, _ in dates if len(match[4]) == 2]
+    if "day" in seen and len({match[4] for match in short}) > len({match[1] for match in short}):
+        raise LookbackError(
+            f"The date {seen['day']} is ambiguous: its day or its year could come first. "
+            "Write all dates as 2025-01-31, or add --set files.dates=day-first."
+        )
     if "day" in seen and "month" in seen:
         raise LookbackError(
             f"The day comes first in {seen['day']} and the month in {seen['month']}. Write all dates as 2025-01-31."
@@ -81,25 +95,44 @@ def _moment(value: Any, day_first: bool) -> datetime:
         return datetime(value.year, value.month, value.day)
     if isinstance(value, bool) or not isinstance(value, str | int | float):
         raise ValueError("it has no date")
-    text = " ".join(str(value).split())
+    text = _WEEKDAY.sub("", " ".join(str(value).upper().split())).replace(".M.", "M")
     if _NUMBER.fullmatch(text):
         return _from_number(text.replace(",", "."))
-    with contextlib.suppress(ValueError):
+    if _ISO.fullmatch(text):
         return datetime.fromisoformat(text)
-    if match := _YEAR_FIRST.match(text):
-        text = f"{match[1]}-{match[3]:0>2}-{match[4]:0>2}{text[match.end() :]}"
-    elif match := _YEAR_LAST.search(text):
-        if match[2] == "-" and len(match[4]) == 2:
-            raise ValueError("its year could come first or last")
-        day, month = (match[1], match[3]) if day_first else (match[3], match[1])
-        year = match[4] if len(match[4]) == 4 else f"20{match[4]}"
-        text = f"{text[: match.start()]}{date(int(year), int(month), int(day))}{text[match.end() :]}"
     text = re.sub(r"\s*(GMT|UTC)(?=[+-]\d)", " ", text)  # dateutil would turn the sign of GMT+1 round.
+    if re.search(r"\d ?[A-Z]{3,5}[+-]\d\d?(:?\d\d)?$", text) and ":" in text:
+        raise ValueError("its offset counts from another zone than UTC")
+    text = re.sub(r"([+-]\d\d:?\d\d) ?(\([\w ]+\)|\[[\w/]+\]|[A-Z]{3,5})$", r"\1", text)  # The offset says it all.
+    text = _CLOCK_WITHOUT_COLONS.sub(lambda clock: f"{clock[1]}:{clock[3]}:{clock[4] or '00'}{clock[5]}", text)
+    if not _MONTH_NAME.search(text):
+        text = _spelled_out(text, day_first)
     # dateutil fills in what is missing, which shows when it is given two different fillings.
     one, other = (parser.parse(text, default=datetime(2000 + 4 * n, 2 * n + 1, n + 1), tzinfos=_zone) for n in (0, 1))
     if one != other:
         raise ValueError("it lacks a day, a month or a year")
     return cast(datetime, one)
+
+
+def _spelled_out(text: str, day_first: bool) -> str:
+    """A time in digits, in a form that leaves dateutil nothing to guess.
+
+    >>> _spelled_out("4.3.25, 9:30", day_first=True)
+    '2025-03-04 9:30'
+    """
+    if match := _YEAR_FIRST.match(text):
+        year, month, day = int(match[1]), int(match[3]), int(match[4])
+    elif match := _YEAR_LAST.search(text):
+        if match[2] == "-" and len(match[4]) == 2:
+            raise ValueError("its year could come first or last")
+        year = int(match[4]) if len(match[4]) == 4 else datetime.strptime(match[4], "%y").year
+        day, month = (int(match[1]), int(match[3])) if day_first else (int(match[3]), int(match[1]))
+    else:
+        raise ValueError("it has no date in a known form")
+    clock = f"{text[: match.start()]} {text[match.end() :]}".strip(" ,_-").removeprefix("T").removeprefix("AT ")
+    if clock and not _CLOCK.fullmatch(clock):
+        raise ValueError(f"{clock!r:.30} is no time of day")
+    return f"{date(year, month, day)} {clock}"
 
 
 def _zone(name: str | None, offset_s: int | None) -> tzinfo | None:
