@@ -12,10 +12,10 @@ from urllib.parse import parse_qs, unquote, urlsplit
 
 import orjson
 
-from lookback.core.errors import BadRecordError, LookbackError
+from lookback.core.errors import LookbackError
 from lookback.core.file_settings import ColumnSettings
 from lookback.core.times import FOREVER, SECOND, parse_time
-from lookback.core.wire import class_name
+from lookback.producers.cells import as_class
 
 _ID_FIELDS = ("lookback_id", "image_id", "id")
 _IMAGE_FIELDS = ("image", "_data_image", "$undefined$")
@@ -74,7 +74,7 @@ def labels_from_csv(rows: Iterable[Mapping[str, str]], columns: ColumnSettings =
     own_ids = columns.id == "id" or not all(_WHOLE_NUMBER.fullmatch(row.get("id", "0")) for row in table)
     found = []
     for row in sorted(table, key=lambda row: _number(row.get("annotation_id"))):
-        place = f"task {row.get('id', '?')}" + (f", annotation {n}" if (n := row.get("annotation_id")) else "")
+        place = f"task {row.get('id') or '?'}" + (f", annotation {n}" if (n := row.get("annotation_id")) else "")
         data = {key: cell for key, cell in row.items() if key != control and (own_ids or key != "id")}
         label = _one_class(_choices_in(row.get(control, "")), place)
         found.append(StudioLabel(image_name(data, place, columns), label, changed_at(row, place), place))
@@ -185,10 +185,7 @@ def _one_class(choices: Sequence[object], place: str) -> str | None:
             f"There are several choices in {place}: {choices!r:.100}. An image has one class: leave one, and set "
             'choice="single" on the control.'
         )
-    try:
-        return class_name(choices[0]) if choices else None
-    except BadRecordError as error:
-        raise LookbackError(f"The choice in {place} cannot be used. {error}.") from None
+    return as_class(choices[0], f"The choice in {place}") if choices else None
 
 
 def _choice_column(table: Sequence[Mapping[str, str]], columns: ColumnSettings) -> str:

@@ -44,9 +44,12 @@ SPELLINGS = {
     "joined with itself": CLEAN.replace("\ncafé", "\nfile,label,labeled_at\ncafé"),
     "other accents and spaces": CLEAN.replace("é", "e\u0301").replace("green ", "green\xa0"),
     "day first": dated("04/03/2025 09:30", "25/03/2025 16:00"),
-    "month first": dated("3/4/25 9:30 AM", "3/25/25 4:00 PM"),
+    "month first": dated("3/4/25 9:30 AM", "3/25/25 4:00 p.m."),
     "dots": dated("4.3.2025 9:30", "25.3.2025 16:00"),
     "words": dated("4 March 2025 09:30", '"Mar 25, 2025 4:00 pm"'),
+    "dots in the clock": dated("2025-03-04 09.30", "Tue 25.3.2025 16.00.00"),
+    "as in file names": dated("2025-03-04T09-30-00", "20250325_160000"),
+    "named offsets": dated("Tue Mar 04 2025 10:30:00 GMT+0100 (Central European Time)", "2025-03-25 17:00 +0100 CET"),
     "offsets": dated("2025-03-04T10:30:00+01:00", "2025-03-25T16:00:00Z"),
     "numbers": dated("1741080600", "45741.6666666667"),
 }
@@ -84,6 +87,10 @@ def test_every_format_gives_the_same_rows(tmp_path):
     [
         (dated("04/03/2025", "05/03/2025"), r"'04/03/2025' \(labels.csv, row 2\) is ambiguous.*files.dates=day-first"),
         (dated("13/03/2025", "03/25/2025"), "day comes first in '13/03/2025'"),
+        (dated("25/03/04", "25/03/25"), "its day or its year could come first"),
+        (dated("04 03 2025", ""), "row 2: cannot read the time '04 03 2025'"),
+        (dated("2025-03-04 09:30.5", ""), "'09:30.5' is no time of day"),
+        (dated("2025-03-04 09:30 CET+1", ""), "counts from another zone"),
         (dated("March 2025", ""), "row 2: cannot read the time 'March 2025'"),
         (dated("2025-03-04 09:30 CST", ""), "CST is not one offset"),
         ("file,class,category\n1,a,b\n", "several columns that could hold the label.*--label-column"),
@@ -151,6 +158,13 @@ def test_an_export_that_went_through_a_spreadsheet_or_pandas_reads_the_same(tmp_
     text = (EXPORTS / "export.csv").read_text(encoding="utf-8")
     again = text.replace("annotation_id", "Annotation Id").replace(',"/data', '.0,"/data').replace(",", ";")
     assert read(saved(tmp_path, again)) == read(EXPORTS / "export.csv")
+
+
+def test_an_exports_choices_are_checked_like_any_other_label(tmp_path):
+    text = (EXPORTS / "export.csv").read_text(encoding="utf-8")
+    assert read(saved(tmp_path, text.replace('"cat"', '"cat\0"'))) == read(EXPORTS / "export.csv")
+    with pytest.raises(LookbackError, match=r"choice in task .* holds the spreadsheet error #N/A"):
+        read(saved(tmp_path, text.replace('"cat"', "#N/A")))
 
 
 def test_an_export_with_two_controls_needs_one_named(tmp_path):
