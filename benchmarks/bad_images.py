@@ -22,7 +22,8 @@ def saved(size: tuple[int, int], kind: str, **options: object) -> bytes:
 
 def files() -> dict[str, bytes]:
     photo, progressive = saved((4000, 3000), "JPEG"), saved((4000, 3000), "JPEG", progressive=True)
-    png, jpeg, bmp = (saved((64, 64), kind) for kind in ("PNG", "JPEG", "BMP"))
+    kinds = "PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP"
+    png, jpeg, bmp, gif, tiff, webp = (saved((64, 64), kind) for kind in kinds)
     side, size_at = 32_000, jpeg.index(b"\xff\xc0") + 5
     header = b"IHDR" + struct.pack(">2I5B", side, side, 8, 2, 0, 0, 0)
     return {
@@ -33,6 +34,9 @@ def files() -> dict[str, bytes]:
         "a PNG that claims a billion pixels": png[:12] + header + struct.pack(">I", zlib.crc32(header)) + png[33:],
         "a JPEG that does": jpeg[:size_at] + struct.pack(">2H", side, side) + jpeg[size_at + 4 :],
         "a BMP that does": bmp[:18] + struct.pack("<2i", side, side) + bmp[26:],
+        "a GIF that does": gif[:6] + struct.pack("<2H", side, side) + gif[10:],
+        "a TIFF that does": tiff.replace(struct.pack("<2I", 1, 64), struct.pack("<2I", 1, side)),
+        "a WebP that claims its most": webp[:26] + struct.pack("<2H", 16_383, 16_383) + webp[30:],
     }
 
 

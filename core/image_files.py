@@ -6,7 +6,7 @@ import struct
 import warnings
 from collections.abc import Iterator
 
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from lookback.core.errors import BadRecordError
 from lookback.core.events import MAX_IMAGE_PIXELS
@@ -40,8 +40,12 @@ def opened(data: bytes) -> Iterator[Image.Image]:
         raise BadRecordError("undecodable", f"The image is damaged: {error}.") from None
 
 
-def turn_upright(image: Image.Image) -> None:
-    """Decode the image, and turn it as its EXIF data says. Like a viewer, pass over such data if it is damaged."""
+def as_shown(image: Image.Image) -> Image.Image:
+    """The image decoded, and turned as its EXIF data says. Like a viewer, pass over such data if it is damaged."""
     image.load()
     with contextlib.suppress(SyntaxError, struct.error):
         ImageOps.exif_transpose(image, in_place=True)
+    # Scanners may store white as 0, which Pillow heeds only up to 8 bits.
+    if image.mode == "I;16" and getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0:
+        return image.point(lambda value: 65_535 - value)
+    return image

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from lookback.core.image_files import opened, turn_upright
+from lookback.core.image_files import as_shown, opened
 
 _LARGEST_DEFAULT_SIDE = 32
 _CACHE_BYTES = 64 << 20
@@ -69,8 +69,7 @@ def _open(data: bytes, at_least: tuple[int, int]) -> Image.Image:
     """The image as a person sees it, in 8-bit grey or RGB. A large JPEG is shrunk while it is decoded."""
     with opened(data) as image:
         image.draft(None, at_least)
-        turn_upright(image)
-        return _eight_bit(image)
+        return _eight_bit(as_shown(image))
 
 
 def _eight_bit(image: Image.Image) -> Image.Image:

@@ -10,13 +10,14 @@ from PIL import ExifTags, Image
 
 from lookback.core.errors import BadRecordError
 from lookback.core.events import MAX_IMAGE_BYTES
-from lookback.core.image_files import opened, turn_upright
+from lookback.core.image_files import as_shown, opened
 from lookback.core.times import SECOND
 
 MAX_SHRUNK_FROM_BYTES = 200 << 20
 
 _SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm"}
 _UNREADABLE_SUFFIXES = {".heic", ".heif", ".avif"}  # Photos all the same: better rejected by name than passed over.
+_END_MARKS = {b"\xff\xd8": b"\xff\xd9", b"\x89PNG": b"IEND\xaeB`\x82"}
 _SYSTEM_FOLDERS = {"__macosx", "@eadir", "$recycle.bin", "#recycle", "system volume information"}
 
 
@@ -61,15 +62,6 @@ def taken_at(data: bytes, zone: tzinfo) -> int | None:
     return round(moment.replace(tzinfo=moment.tzinfo or zone).timestamp() * SECOND)
 
 
-def read_photo(path: Path, shrink: int | None) -> bytes:
-    """The bytes to send for a file. Raises `BadRecordError`. Only shrinking looks beyond the header."""
-    data = read_file(path, shrink)
-    if shrink:
-        return shrunk(data, shrink)
-    check(data)
-    return data
-
-
 def read_file(path: Path, shrink: int | None) -> bytes:
     """A file as it is, unless it is over the limit on bytes. Raises `BadRecordError`."""
     try:
@@ -97,8 +89,8 @@ def check(data: bytes) -> None:
 
 
 def seems_cut_off(data: bytes) -> bool:
-    """Whether a JPEG lacks its end mark. Some cameras append data after it, so only decoding is sure."""
-    return data.startswith(b"\xff\xd8") and not data.endswith(b"\xff\xd9")
+    """Whether a JPEG or PNG lacks its end mark. Some cameras append data after it, so only decoding is sure."""
+    return any(data.startswith(start) and not data.endswith(end) for start, end in _END_MARKS.items())
 
 
 def require_whole(data: bytes) -> None:
@@ -115,8 +107,7 @@ def shrunk(data: bytes, side: int) -> bytes:
             return data
         lossy = image.format in ("JPEG", "MPO")
         image.draft(None, (side, side))
-        turn_upright(image)
-        small = _resized(image, side)
+        small = _resized(as_shown(image), side)
         kind = "JPEG" if lossy else "PNG" if small.mode in ("L", "LA", "RGB", "RGBA", "I;16") else "TIFF"
         options = {"quality": 90} if lossy else {}
         small.info = {}

@@ -11,6 +11,7 @@ from lookback.learner.pixels import Decoder, PixelCache, Shape, choose_shape
 from tests.support import encoded
 
 RED = Image.new("RGB", (60, 40), (200, 30, 30))
+WHITE_IS_0, BLACK_IS_0 = (struct.pack("<HHIH", 262, 3, 1, value) for value in (0, 1))  # A TIFF tag.
 
 
 def decoded(data, shape=(4, 4, 3)):
@@ -33,6 +34,7 @@ def decoded(data, shape=(4, 4, 3)):
         (encoded(Image.new("RGBA", (9, 9), (255, 0, 0, 128)), "WEBP", lossless=True), (255, 127, 127)),
         (encoded(Image.new("LA", (9, 9), (0, 64))), (191, 191, 191)),
         (encoded(np.full((9, 9), 0x4000, ">u2"), "TIFF"), (64, 64, 64)),
+        (encoded(np.full((9, 9), 0x4000, "<u2"), "TIFF").replace(BLACK_IS_0, WHITE_IS_0), (191, 191, 191)),
         (encoded(np.full((9, 9), 0.25, np.float32), "TIFF"), (64, 64, 64)),
         (encoded(RED, exif=b"Exif\0\0damaged"), (200, 30, 30)),
     ],
