@@ -34,6 +34,7 @@ _SOURCE_NAMES = ("source", "camera cameraid")
 # How JPEG, PNG, WebP, TIFF, BMP and GIF files begin, once encoded.
 _BASE64 = re.compile(r"(?:data:[\w/+.-]*;base64,|(?=/9j/|iVBORw0|UklGR|SUkqA|TU0AK|Qk|R0lGOD)(?=[^.]{60}))([^.]*)")
 _ROWS_TO_LOOK_AT = 3
+_LONGEST_HASH_BYTES = 64
 
 
 def read_manifest(path: Path, settings: Settings, collector: Collector) -> Dataset:
@@ -80,7 +81,9 @@ def _wanted(settings: Settings) -> dict[str, Column]:
 def _holds_bytes(cell: Any) -> bool:
     if isinstance(cell, dict):
         return _holds_bytes(cell.get("bytes"))
-    return isinstance(cell, bytes) or (isinstance(cell, str) and bool(_BASE64.fullmatch(cell.strip())))
+    if isinstance(cell, bytes):
+        return len(cell) > _LONGEST_HASH_BYTES
+    return isinstance(cell, str) and bool(_BASE64.fullmatch(cell.strip()))
 
 
 def _content(cell: Any, folder: Path, place: str) -> tuple[Path | bytes | BadRecordError, str | None]:

@@ -47,6 +47,7 @@ def as_text(image):
         ("parquet", lambda name, image: {"image": {"bytes": None, "path": name}}),
         ("parquet", lambda name, image: {"image": {"bytes": image, "path": name}}),
         ("parquet", lambda name, image: {"path": name, "image": image}),
+        ("parquet", lambda name, image: {"path": name, "md5": b"sixteen bytes..."}),
     ],
 )
 def test_paths_and_bytes_in_any_format_give_the_same_replay(tmp_path, suffix, cells):
