@@ -2,8 +2,7 @@
 
 import logging
 import threading
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from time import monotonic
 from typing import Literal, NamedTuple
@@ -16,6 +15,7 @@ from lookback.core.settings import Settings
 from lookback.producers import photos
 from lookback.producers.dataset import UNLABELED, Change, Dataset, Split
 from lookback.producers.delays import is_recorded
+from lookback.producers.doubts import MOST_LISTED, Doubts
 from lookback.producers.label_files import LabelRow
 from lookback.producers.label_history import as_delays, in_order, match_rows
 from lookback.producers.lazy_images import Keeper, Kept, LazyImages
@@ -23,7 +23,6 @@ from lookback.producers.matching import Matcher
 
 logger = logging.getLogger(__name__)
 
-_MOST_LISTED = 10
 _REPORT_S = 5
 
 
@@ -45,6 +44,7 @@ class Collector:
     def __init__(self, settings: Settings, stop: threading.Event | None) -> None:
         self.times: dict[str, int | None] = {}
         """The images' times by their ids, where the source has them."""
+        self.doubts = Doubts()
         self._settings, self._stop = settings, stop
         self._report_at = monotonic() + _REPORT_S
         self._keeper = Keeper(settings.files.shrink)
@@ -52,7 +52,6 @@ class Collector:
         self._ids, self._paths = Matcher(), Matcher()
         self._id_of_path: dict[str, str] = {}
         self._set_aside: dict[tuple[str, str, str], SetAside] = {}
-        self._warnings: dict[str, list[str]] = defaultdict(list)
 
     def add(self, found: Found, content: Path | bytes | BadRecordError) -> bytes | None:
         """Returns the image's bytes, or None if it is set aside. The same image again changes nothing."""
@@ -75,9 +74,6 @@ class Collector:
             return None
         return data
 
-    def warn(self, heading: str, line: str) -> None:
-        self._warnings[heading].append(line)
-
     def finish(self, rows: Sequence[LabelRow]) -> Dataset:
         """Join the labels. Times that the settings do not use are left out, so that they do not tell runs apart."""
         if not self._images:
@@ -98,7 +94,9 @@ class Collector:
         final = {id_: changes[-1].label for id_, changes in labels.items() if changes}
         used = {*final.values(), *(change.label for changes in history or () for change in changes)}
         classes = sorted((name for name in used if name is not None), key=photos.natural_order)
-        self._warn_of_spellings(classes)
+        self.doubts.check_classes(classes)
+        labeled = sum(label is not None for label in final.values())
+        logger.info("Found %s images, %s with a label. %s", f"{len(self._images):,}", f"{labeled:,}", _named(classes))
         place: dict[str | None, int] = {None: UNLABELED} | {name: n for n, name in enumerate(classes)}
 
         def split(ids: list[str], times: list[int] | None, history: list[tuple[Change, ...]] | None) -> Split:
@@ -116,7 +114,7 @@ class Collector:
             split(ids, times if keeps_times else None, history),
             split(test_ids, None, None) if test_ids else None,
             [notice for _, notice in sorted(self._set_aside.items())],
-            [_listing(heading, lines) for heading, lines in self._warnings.items()],
+            self.doubts.as_warnings(),
         )
 
     def _checked(self, found: Found, content: Path | bytes | BadRecordError) -> bytes:
@@ -136,6 +134,8 @@ class Collector:
         by_id, unplaced = match_rows(rows, self._match)
         for row, error in unplaced:
             self._reject(row.name, "label", error, row.place)
+        if not self._id_of_path:
+            self.doubts.check_folders({id_: its_rows[0].name for id_, its_rows in by_id.items()})
         labels = {}
         for id_, its_rows in by_id.items():
             changes, clash = in_order(its_rows)
@@ -144,7 +144,7 @@ class Collector:
             elif changes:
                 self._reject(id_, "label", BadRecordError("image_rejected", "This label's image was rejected."), None)
             if clash:
-                self.warn(
+                self.doubts.add(
                     "Images with two labels and no times to order them, where the later row stands",
                     f"{id_}: " + ", then ".join(f"{row.label or ''!r} ({row.place})" for row in clash),
                 )
@@ -178,26 +178,18 @@ class Collector:
             history.append(changes := as_delays(rows, time))
             if rows and (rows[0].time or 0) < time:
                 heading = "Labels dated before their image, which come together with it (check files.timezone)"
-                self.warn(heading, f"{id_} ({rows[0].place})")
+                self.doubts.add(heading, f"{id_} ({rows[0].place})")
             if changes and changes[-1].delay > wait:
                 heading = f"Labels later than the wait of {self._settings.wait}, which expire (add --set wait=90d, say)"
-                self.warn(heading, f"{id_} ({rows[-1].place})")
+                self.doubts.add(heading, f"{id_} ({rows[-1].place})")
         return history
-
-    def _warn_of_spellings(self, classes: Collection[str]) -> None:
-        alike: dict[str, list[str]] = defaultdict(list)
-        for name in classes:
-            alike[" ".join(name.casefold().split())].append(repr(name))
-        for names in alike.values():
-            if len(names) > 1:
-                self.warn("Classes that differ only in letter case or spaces, which are kept apart", ", ".join(names))
 
     def _reject(self, name: str, kind: Literal["image", "label"], error: BadRecordError, place: str | None) -> None:
         name = name.encode()[:MAX_ID_BYTES].decode(errors="ignore")
         self._set_aside[kind, name, error.reason] = SetAside(name, kind, "producer", error.reason, str(error))
         if place:
             what = "Rejected images" if kind == "image" else f"Labels whose name is {error.reason}"
-            self.warn(what, f"{name:.200}: {error}" if place == name else f"{place}: {name:.200}: {error}")
+            self.doubts.add(what, f"{name:.200}: {error}" if place == name else f"{place}: {name:.200}: {error}")
 
     def _first_trouble(self, kind: str = "image") -> str:
         notice = next((notice for notice in self._set_aside.values() if notice.kind == kind), None)
@@ -211,7 +203,6 @@ class Collector:
         return f"The first {kind} is {notice.id!r:.200}. {notice.detail}"
 
 
-def _listing(heading: str, lines: list[str]) -> str:
-    more = [f"and {len(lines) - _MOST_LISTED:,} more"] if len(lines) > _MOST_LISTED else []
-    shown = ("".join(c if c.isprintable() else repr(c)[1:-1] for c in line) for line in lines[:_MOST_LISTED])
-    return "\n  ".join([f"{heading}: {len(lines):,}", *shown, *more])
+def _named(classes: list[str]) -> str:
+    more = f" and {len(classes) - MOST_LISTED:,} more" if len(classes) > MOST_LISTED else ""
+    return f"Classes: {', '.join(map(repr, classes[:MOST_LISTED]))}{more}"

@@ -76,14 +76,14 @@ def _class_folders(
     test = next((tops[name] for name in _TEST_FOLDERS if name in tops), None) if is_split else None
     unused = set(tops.values()) - {tops["train"], test} if is_split else set()
     for name in sorted(unused):
-        collector.warn(f"Folders left out, as {test} is the holdout set", name)
+        collector.doubts.add(f"Folders left out, as {test} is the holdout set", name)
     used, rows = [relative for relative in photos if relative.parts[0] not in unused], []
     for relative in used:
         id_ = photo_id(relative)
         if folders := id_.split("/")[is_split:-1]:
             rows.append(LabelRow(id_, as_class(folders[0], id_), None, id_))
         else:
-            collector.warn("Photos outside the class folders, which have no label", id_)
+            collector.doubts.add("Photos outside the class folders, which have no label", id_)
     if not rows:
         raise LookbackError(
             f"{folder} has photos but no labels. Add --labels FILE, or put the photos in one subfolder for each class."

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from lookback.core.errors import BadRecordError, LookbackError
 from lookback.producers.dataset import Change
 from lookback.producers.label_files import LabelRow
+from lookback.producers.matching import rival_names
 
 
 class Unplaced(NamedTuple):
@@ -20,13 +21,19 @@ def match_rows(
 ) -> tuple[dict[str, list[LabelRow]], list[Unplaced]]:
     """Each image's rows in the file's order, and for each name that fits no one image its first label."""
     by_id: dict[str, list[LabelRow]] = defaultdict(list)
-    unplaced: dict[str, Unplaced] = {}
+    failed = []
     for row in rows:
         try:
             by_id[match(row.name, row.from_studio)].append(row)
         except BadRecordError as error:
-            if row.label is not None:
-                unplaced.setdefault(row.name, Unplaced(row, error.with_traceback(None)))
+            failed.append(Unplaced(row, error.with_traceback(None)))
+    for id_, its_rows in list(by_id.items()):
+        if len(its_rows) > 1 and (rivals := rival_names(id_, [row.name for row in its_rows])):
+            failed += [Unplaced(row, BadRecordError("ambiguous", rivals)) for row in by_id.pop(id_)]
+    unplaced: dict[str, Unplaced] = {}
+    for one in failed:
+        if one.row.label is not None:
+            unplaced.setdefault(one.row.name, one)
     return by_id, list(unplaced.values())
 
 

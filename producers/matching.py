@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from posixpath import splitext
 from urllib.parse import unquote
 
@@ -41,7 +41,7 @@ class Matcher:
         """The id. Raises `BadRecordError` with the reason "unmatched" or "ambiguous"."""
         if name in self._ids:
             return name
-        path = _plain(unquote(name) if "://" in name else name)
+        path = _as_path(name)
         for index in (*self._indexes, self._uploads) if from_studio else self._indexes:
             found = index.find(path)
             if len(found) == 1:
@@ -50,6 +50,25 @@ class Matcher:
                 shown = ", ".join(found[:_MOST_SHOWN]) + (" and more" if len(found) > _MOST_SHOWN else "")
                 raise BadRecordError("ambiguous", f"{name!r} could be any of {shown}. Give its path under the folder.")
         raise BadRecordError("unmatched", f"No image is named {name!r}.")
+
+
+def folder_above(id: str, name: str) -> str | None:
+    """The folder in which a name puts an id, if the name is the longer path.
+
+    >>> folder_above("1.jpg", "D:/photos/north/1.jpg"), folder_above("north/1.jpg", "1.jpg")
+    ('north', None)
+    """
+    above = _as_path(name).split("/")[: -1 - _plain(id).count("/")]
+    return _folded(above[-1]) if above else None
+
+
+def rival_names(id: str, names: Iterable[str]) -> str | None:
+    """Says why, if names that all fit one id are of different files, as north/1.jpg and south/1.jpg for 1.jpg."""
+    by_folder = {folder: name for name in names if (folder := folder_above(id, name))}
+    if len(by_folder) < 2:
+        return None
+    first, second, *_ = by_folder.values()
+    return f"{first!r} and {second!r} both fit {id!r}. Give --data the folder above, or delete the rows of the other."
 
 
 class _Index:
@@ -75,6 +94,10 @@ class _Index:
             if found := self._whole.get(end):
                 return found + self._ends.get(end, ())  # The folder that was dropped may be another one's.
         return ()
+
+
+def _as_path(name: str) -> str:
+    return _plain(unquote(name) if "://" in name else name)
 
 
 def _plain(name: str) -> str:

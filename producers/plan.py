@@ -162,8 +162,17 @@ def make_plan(dataset: Dataset, settings: Settings) -> Plan:
         holdout,
         settings.batch,
         dataset.set_aside,
-        dataset.warnings,
+        [*dataset.warnings, *_too_many_classes(len(dataset.classes), settings.model.max_classes)],
     )
+
+
+def _too_many_classes(count: int, most: int) -> list[str]:
+    if count <= most:
+        return []
+    return [
+        f"There are {count:,} classes, and the model takes the first {most:,} that come. "
+        f"Check --label-column, or add --set model.max_classes={count}."
+    ]
 
 
 def _set_aside_holdout(

@@ -72,8 +72,25 @@ def test_the_latest_of_an_images_labels_stands(photos, rows, label, warned):
     assert (labels_of(dataset)["10.png"], bool(dataset.warnings)) == (label, warned)
 
 
-def test_classes_that_differ_only_in_case_are_pointed_out(photos):
-    assert labeled(photos, ("9", "Cat"), ("10", "cat")).warnings[0].endswith("'Cat', 'cat'")
+@pytest.mark.parametrize(
+    ("other", "ending"), [("Tin_can.", "apart: 1\n  'Tin_can.', 'tin can'"), ("NA", "must be empty: 1\n  'NA'")]
+)
+def test_classes_that_look_like_slips_are_pointed_out(photos, other, ending):
+    (warning,) = labeled(photos, ("9", other), ("10", "tin can")).warnings
+    assert warning.endswith(ending)
+
+
+def test_more_classes_than_the_model_takes_are_pointed_out(photos):
+    assert "add --set model.max_classes=2" in plan_of(photos, model__max_classes=1).warnings[-1]
+    assert "max_classes" not in plan_of(photos, model__max_classes=2).warnings[-1]
+
+
+def test_the_label_of_another_folders_photo_does_not_pass_unseen(photos):
+    rows = [("north/1.png", "a", "2025-01-01"), ("south/1.png", "b", "2025-01-02"), ("D:/north/é 2.png", "a")]
+    dataset = labeled(photos / "north", *rows, ("/mnt/North/é 2.png", "a"))
+    assert labels_of(dataset) == {"1.png": None, "é 2.png": "a"}
+    assert set_aside(dataset) == {("north/1.png", "ambiguous"), ("south/1.png", "ambiguous")}
+    assert "south/1.png is taken for 1.png" in labeled(photos / "north", *rows[1:]).warnings[0]
 
 
 def test_the_identity_follows_the_content_and_not_its_spelling_or_place(photos, tmp_path):
