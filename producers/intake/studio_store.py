@@ -71,7 +71,7 @@ class StudioStore:
             for id_, time in gone:
                 touched.add(self._delete(id_, time, applied))
             for annotation in changes.annotations:
-                touched.add(self._put(annotation, applied))
+                touched |= self._put(annotation, applied)
             self._settle(touched, now)
         return Applied(*(list(dict.fromkeys(listed)) for listed in applied))
 
@@ -95,7 +95,7 @@ class StudioStore:
                         self._unmatched.add(file)
                         continue
                     self._database.execute("UPDATE annotations SET image = ?, matched = 1 WHERE id = ?", [image, id_])
-                    touched.add(image)
+                    touched |= {image, name}  # Its label went out under the bare name.
             self._settle(touched, now)
 
     def outbox(self, most: int) -> list[Label]:
@@ -117,14 +117,15 @@ class StudioStore:
             applied.unknown.append(id_)
         return row[0] if row else None
 
-    def _put(self, new: Annotation, applied: Applied) -> str | None:
-        """Webhooks may overtake each other, and an export may be old: an earlier version changes nothing."""
+    def _put(self, new: Annotation, applied: Applied) -> set[str | None]:
+        """The images whose label may change. Webhooks may overtake each other: an earlier version changes nothing."""
         if self._database.execute("SELECT 1 FROM deleted WHERE id = ? AND time >= ?", [new.id, new.time]).fetchone():
-            return None
+            return set()
         old = self._database.execute("SELECT time, name, image, matched FROM annotations WHERE id = ?", [new.id])
-        time, name, image, matched = old.fetchone() or (new.time, None, None, False)
+        time, name, former, matched = old.fetchone() or (new.time, None, None, False)
         if time > new.time:
-            return None
+            return set()
+        image = former
         if not (matched and name == new.name):  # Once matched, it stays so, though a namesake may come.
             try:
                 image, matched = self._index.match(new.name), True
@@ -139,7 +140,7 @@ class StudioStore:
         self._database.execute(
             "REPLACE INTO annotations VALUES (?, ?, ?, ?, ?, ?, ?, ?)", [*new, file_key(new.name), image, matched]
         )
-        return image
+        return {former, image}
 
     def _settle(self, images: set[str | None], now: int) -> None:
         """The learner lets the latest label stand, so an older annotation that takes over is dated anew."""

@@ -61,6 +61,11 @@ def _read(pairs: Iterable[Pair], columns: ColumnSettings, now: int) -> tuple[lis
                 raise LookbackError(f"The image of {place} has too long a name. Give the task an image_id.")
             label, time = chosen_class(annotation, place, columns), changed_at(annotation, place) or now
             found.append(Annotation(_id(annotation), str(task["id"]) if "id" in task else None, name, label, time))
+            if label is None and annotation.get("result") and not annotation.get("was_cancelled"):
+                control = f" named {columns.label!r}" if columns.label else ""
+                problems.append(
+                    f"There is no class in {place}. Give the whole image a choice from a <Choices> control{control}."
+                )
         except LookbackError as error:
             problems.append(str(error))
     return found, list(dict.fromkeys(problems))

@@ -87,10 +87,23 @@ def test_a_label_waits_for_its_image():
     assert intake.take(BODIES[2]).unmatched == ["café_2.png"]
     intake.index.add("cam/café (2).png", 0)
     intake.flush()
-    assert intake.standing()["cam/café (2).png"] == "cat"
+    assert intake.standing() == {"cam/café (2).png": "cat"}
 
 
 def test_an_id_in_the_task_outranks_the_file_name():
     intake = Intake(["plain.png", "42"])
     intake.take(BODIES[1] | {"task": {"id": 1, "data": {"image": "/data/upload/1/1bc1029d-plain.png", "image_id": 42}}})
     assert intake.standing() == {"42": "cat"}
+
+
+def test_a_label_moves_when_its_task_names_another_image():
+    intake = Intake(["plain.png", "42"])
+    intake.take(BODIES[1])
+    intake.take(BODIES[1] | {"task": {"id": 1, "data": BODIES[1]["task"]["data"] | {"image_id": 42}}})
+    assert intake.standing() == {"42": "cat"}
+
+
+def test_an_annotation_with_work_but_no_class_is_named():
+    (problem,) = read_webhook(BODIES[1], ColumnSettings(label="species"), NOW)[1]
+    assert "task 1, annotation 1" in problem
+    assert "control named 'species'" in problem
