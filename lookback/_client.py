@@ -145,6 +145,8 @@ class Client:
         """A time with no zone is local. Our own times rise, so that of two labels the one sent later stands."""
         if given is None:
             given = self._last_time = max(datetime.now(UTC), self._last_time + timedelta(microseconds=1))
+        if not isinstance(given, datetime):
+            raise LookbackError(f"A time is a datetime, not {given!r:.60}. Convert it, as with datetime.fromisoformat.")
         return given.astimezone(UTC).isoformat()
 
     def _request(self, path: str, body: bytes | None, kind: str, wait_s: float) -> Any:
@@ -191,4 +193,4 @@ def _plain(value: Any) -> Any:
     """NumPy's and torch's scalars, which is how many have their classes."""
     if hasattr(value, "item"):
         return value.item()
-    raise LookbackError(f"A label is text, a whole number or None, not {value!r:.60}.")
+    raise LookbackError(f"An id or a label is text or a whole number, not {value!r:.60}. Convert it with str().")

@@ -6,6 +6,7 @@ import logging
 import uuid
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import parse_qsl
 
 import orjson
 from aiohttp import web
@@ -32,6 +33,7 @@ StudioReader = Callable[[object, ColumnSettings, int], tuple[Changes, list[str]]
 
 _DECODERS = 2
 _LISTED = 5
+_SEND_WHOLE = "Send the whole file, as with `curl -F image=@photo.jpg`."
 
 
 class Intake:
@@ -69,12 +71,12 @@ class Intake:
 
     async def _take_image(self, request: web.Request) -> tuple[str, float]:
         async with self._bodies.holding(request) as body:
-            query = checked(ImageQuery, {**body.fields, **request.query}, "The request")
+            query = checked(ImageQuery, {**body.fields, **_query(request)}, "The request")
             try:
                 data = await asyncio.get_running_loop().run_in_executor(self._decoders, self._prepare, body.data)
             except BadRecordError as error:
                 name = query.id or body.file_name or "The body"
-                status, remedy = (413, "Shrink it.") if error.reason == "too_large" else (422, "Send the whole file.")
+                status, remedy = (413, "Shrink it.") if error.reason == "too_large" else (422, _SEND_WHOLE)
                 logger.info("Rejected %r: %s", name, error)
                 raise RefusedError(status, error.reason, f"{name} is rejected. {error} {remedy}") from None
             id_, hashed = query.id or uuid.uuid4().hex, digest(data)
@@ -93,7 +95,7 @@ class Intake:
         return data
 
     async def _get_prediction(self, request: web.Request) -> web.Response:
-        id_, query = request.match_info["id"], checked(WaitQuery, dict(request.query), "The request")
+        id_, query = request.match_info["id"], checked(WaitQuery, _query(request), "The request")
         if not (known := await self._index.outcome(id_, query.wait)):
             raise RefusedError(404, "unknown_image", f"No image {id_} is known here. Check the id, or add ?wait=5.")
         return self._state(id_, known)
@@ -169,6 +171,14 @@ class Intake:
             return times.parse_time(given)
         self._last_time = max(times.now(), self._last_time + 1)
         return self._last_time
+
+
+def _query(request: web.Request) -> dict[str, str]:
+    """aiohttp's own reading replaces bytes that are not UTF-8, which would make one id of several."""
+    try:
+        return dict(parse_qsl(request.rel_url.raw_query_string, keep_blank_values=True, errors="strict"))
+    except UnicodeError:
+        raise RefusedError(400, "malformed", "The URL's query is not UTF-8. Write é as %C3%A9.") from None
 
 
 def _some(items: list[str], separator: str) -> str:

@@ -88,6 +88,7 @@ def test_good_requests_get_503_while_the_broker_is_down(served):
         ("/labels", {"id": "", "label": "cat"}, "'id' must be text"),
         ("/labels", {"id": "a", "label": ["cat"]}, "'label' must be"),
         ("/images?time=yesterday", JPEG, "RFC 3339"),
+        ("/images?id=caf%E9.jpg", JPEG, "not UTF-8"),
         ("/images?wait=61", JPEG, "60"),
         ("/label-studio/webhook", {"action": "ANNOTATION_CREATED"}, "Send payload"),
         ("/label-studio/webhook", {"id": "a", "label": "cat"}, "go to /labels"),
@@ -151,6 +152,10 @@ def test_the_client_names_its_callers_mistakes(tmp_path):
             client.send_image(tmp_path / "absent.jpg")
         with pytest.raises(LookbackError, match="not ndarray"):
             client.send_image(np.zeros((8, 8)))
+        with pytest.raises(LookbackError, match="A time is a datetime"):
+            client.send_label("a", "cat", time="2025-01-31T09:30:00Z")
+        with pytest.raises(LookbackError, match="An id or a label is text"):
+            client.send_label(tmp_path, "cat")
         with pytest.raises(ServerError, match="`lookback serve` runs") as raised:
             client.send_label("a", "cat")
     assert raised.value.status is None
