@@ -25,11 +25,12 @@ def taken(n):
 
 @pytest.fixture(scope="module")
 def history(tmp_path_factory):
-    """Labels come two days late. Photos 0 to 4 have stories of their own, and five more files are bad."""
+    """Labels come two days late. Photos 0 to 4 have stories of their own, and six more files are bad."""
     folder = write_photos(tmp_path_factory.mktemp("history"), NAMES)
     noise = encoded(np.random.default_rng(0).integers(0, 255, (64, 64), np.uint8), "JPEG")
     bad = {"empty.jpg": b"", "cut.jpg": noise[: len(noise) // 2], "bomb.png": claiming(40_000, 25_000)}
     bad["cut.png"] = (folder / NAMES[0]).read_bytes()[:80]
+    bad["holed.png"] = bad["cut.png"] + (folder / NAMES[0]).read_bytes()[-12:]  # Only the learner finds this one out.
     for name, content in bad.items():
         (folder / name).write_bytes(content)
     listed = [(name, taken(n), name[:8]) for n, name in enumerate([*NAMES, *bad, "gone.jpg"])]
@@ -64,13 +65,14 @@ def test_history_is_replayed_as_it_happened(replayed):
 def test_bad_files_are_rejected_by_name_and_the_stream_goes_on(replayed):
     assert sorted((row["id"], row["reason"]) for row in rows(replayed, "rejected")) == [
         ("bomb.png", "too_large"), ("cut.jpg", "undecodable"), ("cut.png", "undecodable"),
-        ("empty.jpg", "undecodable"), ("gone.jpg", "unreadable"), ("nobody.png", "unmatched"),
+        ("empty.jpg", "undecodable"), ("gone.jpg", "unreadable"), ("holed.png", "undecodable"),
+        ("nobody.png", "unmatched"),
     ]  # fmt: skip
 
 
 def test_bad_files_and_labels_too_early_or_late_are_pointed_out(history):
     bad, _, late, early = plan_of(**history, **RECORDED).warnings
-    assert "cut.jpg: The image is damaged" in bad
+    assert "cut.jpg: The image is damaged" in bad and "cut.png: The image is damaged" in bad
     assert "before their image" in early and NAMES[2] in early
     assert "wait of 14d" in late and NAMES[3] in late
 
