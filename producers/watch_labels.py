@@ -9,8 +9,10 @@ from typing import NamedTuple
 from lookback.core.errors import BadRecordError
 from lookback.core.events import EXPIRED, Label, SetAside
 from lookback.core.settings import Settings
+from lookback.producers.doubts import Doubts
 from lookback.producers.label_files import LabelRow
 from lookback.producers.label_history import in_order
+from lookback.producers.matching import rival_names
 from lookback.producers.watch_label_file import LabelFile
 from lookback.producers.watch_photos import WatchedPhotos
 
@@ -22,7 +24,6 @@ _SCHEMA = (
 )
 _REST_PER_MATCHING = 20
 """New photos have the file matched again, in a fixed share of the time however long it is."""
-_MOST_DOUBTS_LOGGED = 5
 
 
 class _Sent(NamedTuple):
@@ -48,7 +49,9 @@ class WatchedLabels:
         self._rows: list[LabelRow] = []
         self._due: dict[str, LabelRow] = {}
         self._ready: deque[str | tuple[LabelRow, BadRecordError]] = deque()
-        self._doubts: set[str] = set()
+        self._fits: dict[tuple[str, bool], str] = {}
+        """What each name fitted when the file was last matched: an id, or the reason why none."""
+        self._warnings: list[str] = []
         self._matched_version, self._next_matching = -1, 0
 
     def look(self, now: int) -> None:
@@ -57,7 +60,8 @@ class WatchedLabels:
             self._rows = rows
         if rows is not None or (version != self._matched_version and now >= self._next_matching):
             started = time.monotonic_ns()
-            self._match()
+            if rows is not None or self._fits_have_changed():
+                self._match()
             self._matched_version = version
             self._next_matching = now + _REST_PER_MATCHING * (time.monotonic_ns() - started) // 1000
 
@@ -96,17 +100,63 @@ class WatchedLabels:
             return SetAside(id_, "label", "producer", EXPIRED, detail, moment)
         return Label(id_, moment, row.label)
 
+    def _fit(self, name: str, from_studio: bool) -> str:
+        return name if self._photos is None else self._photos.matcher.match(name, from_studio)
+
+    def _fits_have_changed(self) -> bool:
+        """Whether new photos give any name another meaning. They cannot if it is the id of a labeled image."""
+        self._fits = {key: fit for key, fit in self._fits.items() if key[0] not in self._sent}
+        for key, before in self._fits.items():
+            try:
+                fit = self._fit(*key)
+            except BadRecordError as error:
+                fit = error.reason
+            if fit != before:
+                return True
+        return False
+
     def _match(self) -> None:
         """Work out which labels are due. An image that the file does not name keeps the label that it has."""
+        self._ready.clear()
+        by_id, standing = self._place_rows()
+        doubts = Doubts()
+        for id_, rows in by_id.items():
+            if len(rows) > 1 and (rivals := rival_names(id_, [row.name for row in rows])):
+                self._ready += [(row, BadRecordError("ambiguous", rivals)) for row in rows if row.label is not None]
+                continue
+            changes, clash = in_order(rows) if len(rows) > 1 else (rows, None)
+            standing[id_] = changes[-1] if changes else rows[-1]._replace(label=None)
+            if clash:
+                labels = ", then ".join(repr(row.label or "") for row in clash)
+                doubts.add(
+                    "Images with two labels and no times to order them, where the later row stands", f"{id_}: {labels}"
+                )
+        doubts.check_classes(sorted({row.label for row in standing.values() if row.label}))
+        doubts.check_folders({id_: row.name for id_, row in standing.items() if row.name != id_})
+        said, self._warnings = self._warnings, doubts.as_warnings()
+        for warning in self._warnings:
+            if warning not in said:
+                logger.warning("%s", warning)
+
+        sent = self._sent
+        self._due = {
+            id_: row for id_, row in standing.items() if row.label != (sent[id_].label if id_ in sent else None)
+        }
+        self._ready.extend(self._due)
+
+    def _place_rows(self) -> tuple[dict[str, list[LabelRow]], dict[str, LabelRow]]:
+        """Each image's rows, and a withdrawal for each image whose label has turned out to be another's."""
         by_id: defaultdict[str, list[LabelRow]] = defaultdict(list)
         misplaced: dict[str, LabelRow] = {}
         given_to = {(sent.name, sent.label): id_ for id_, sent in self._sent.items() if sent.name != id_}
-        self._ready.clear()
+        self._fits = {}
         for row in self._rows:
             earlier = given_to.get((row.name, row.label))
+            key = row.name, row.from_studio
             try:
-                id_ = row.name if self._photos is None else self._photos.matcher.match(row.name, row.from_studio)
+                id_ = self._fits[key] = self._fit(*key)
             except BadRecordError as error:
+                self._fits[key] = error.reason
                 if row.label is not None and (row.name, error.reason) not in self._listed:
                     stays = f" Until then its label stays with {earlier}." if earlier else ""
                     self._ready.append((row, BadRecordError(error.reason, f"{error}{stays}")))
@@ -116,26 +166,7 @@ class WatchedLabels:
             by_id[id_].append(row)
             if earlier and earlier != id_:  # A photo has come that the name fits better.
                 misplaced[earlier] = row._replace(label=None)
-        standing, doubts = misplaced, set()
-        for id_, rows in by_id.items():
-            changes, clash = in_order(rows) if len(rows) > 1 else (rows, None)
-            standing[id_] = changes[-1] if changes else rows[-1]._replace(label=None)
-            if clash:
-                labels = " and ".join(repr(row.label or "") for row in clash)
-                doubts.add(f"{id_!r} has the labels {labels}, and no times to order them. The later row stands.")
-        self._warn(doubts | _alike({row.label for row in standing.values() if row.label}))
-        sent = self._sent
-        self._due = {
-            id_: row for id_, row in standing.items() if row.label != (sent[id_].label if id_ in sent else None)
-        }
-        self._ready.extend(self._due)
-
-    def _warn(self, doubts: set[str]) -> None:
-        new, self._doubts = sorted(doubts - self._doubts), doubts
-        for doubt in new[:_MOST_DOUBTS_LOGGED]:
-            logger.warning("%s", doubt)
-        if len(new) > _MOST_DOUBTS_LOGGED:
-            logger.warning("There are %s more like these.", f"{len(new) - _MOST_DOUBTS_LOGGED:,}")
+        return by_id, misplaced
 
     def _list(self, row: LabelRow, error: BadRecordError) -> SetAside | None:
         if (key := (row.name, error.reason)) in self._listed:
@@ -143,14 +174,3 @@ class WatchedLabels:
         self._listed.add(key)
         self._database.execute("INSERT INTO watched_problems VALUES (?, ?)", key)
         return SetAside(row.name, "label", "producer", error.reason, f"{row.place}: {error}")
-
-
-def _alike(classes: set[str]) -> set[str]:
-    spellings: defaultdict[str, list[str]] = defaultdict(list)
-    for name in sorted(classes):
-        spellings[" ".join(name.casefold().split())].append(repr(name))
-    return {
-        f"The classes {' and '.join(names)} are kept apart. If they are one, spell them alike."
-        for names in spellings.values()
-        if len(names) > 1
-    }

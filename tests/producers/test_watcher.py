@@ -17,6 +17,7 @@ from lookback.core import times
 from lookback.core.errors import LookbackError
 from lookback.core.events import MAX_IMAGE_BYTES, Image, Label
 from lookback.producers import watch_folder
+from lookback.producers.matching import Matcher
 from lookback.producers.watcher import Watcher
 from tests.support import encoded, picture, settings_of, wait_for
 
@@ -264,8 +265,8 @@ def test_doubtful_labels_are_pointed_out_once(rig, caplog):
     for more in ("3,dog", "4,dog"):
         rig.save("1,dog", "1,cat", "2,Cat", more)
         rig.after()
-    assert caplog.text.count("'1' has the labels 'dog' and 'cat'") == 1
-    assert caplog.text.count("'Cat' and 'cat' are kept apart") == 1
+    assert caplog.text.count("1: 'dog', then 'cat'") == 1
+    assert caplog.text.count("'Cat', 'cat'") == 1
 
 
 def test_unmatched_and_ambiguous_names_are_listed_once_and_a_late_photo_gets_its_label(rig):
@@ -289,6 +290,22 @@ def test_a_name_that_comes_to_fit_other_photos(rig):
     assert {e for e in rig.after() if len(e) == 2} == {("7.png", "AMBIGUOUS"), ("8.png", None), ("south/8.png", "dog")}
     rig.save("7.png,fox", "south/8.png,dog")
     assert rig.after() == []
+
+
+def test_two_names_in_different_folders_do_not_share_one_photo(rig):
+    rig.drop("7.png")
+    rig.save("north/7.png,cat", "south/7.png,dog")
+    assert set(rig.start().after()) == {"7.png", ("north/7.png", "AMBIGUOUS"), ("south/7.png", "AMBIGUOUS")}
+
+
+def test_a_new_photo_has_only_the_names_matched_again_that_it_could_change(rig, monkeypatch):
+    rig.drop("a.png")
+    rig.save("a.png,cat", "absent.png,dog")
+    rig.start().after()
+    asked, match = set(), Matcher.match
+    monkeypatch.setattr(Matcher, "match", lambda self, name, *rest: asked.add(name) or match(self, name, *rest))
+    rig.drop("b.png")
+    assert (rig.after(), asked) == (["b.png"], {"absent.png"})
 
 
 def test_a_label_after_the_wait_expires(rig):
