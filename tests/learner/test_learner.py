@@ -191,9 +191,17 @@ def test_a_burst_two_days_late_is_all_scored_and_the_pool_keeps_the_most_useful(
     assert set(bench.held("pool")) == {id_ for _, id_ in by_loss[-50:]}
 
 
-@pytest.mark.parametrize(("half_life", "at_once", "late"), [("auto", 6.93147, 86_400), ("1h", 3600, 3600)])
-def test_the_half_life_follows_the_delays_unless_it_is_set(half_life, at_once, late):
-    bench, restored = Bench(edr__half_life=half_life), Bench(edr__half_life=half_life)
+@pytest.mark.parametrize(
+    ("values", "at_once", "late"),
+    [
+        ({}, 6.93147, 86_400),
+        ({"edr__half_life": "1h"}, 3600, 3600),
+        ({"preset": "paper"}, 6.93147, 6.93147),
+        ({"preset": "table1"}, 6.93147, 6.93147),
+    ],
+)
+def test_the_half_life_follows_the_delays_unless_it_is_set(values, at_once, late):
+    bench, restored = Bench(**values), Bench(**values)
     bench.tick(map(image, range(3)), [pair(0, "cat")])
     restored.learner.load_state_dict(unpack(*pack(bench.learner.state_dict())))
     restored.learner._ledger, restored.index = bench.ledger, 2 * 86_400 * 10
@@ -219,3 +227,13 @@ def test_pruning_forgets_settled_images_and_keeps_those_that_wait():
     bench.tick(labeled=[pair(1, "cat")])
     bench.ledger.prune(before=TICK)
     assert bench.ledger.find("012").keys() == {"1", "2"}
+
+
+def test_a_file_that_waited_on_disk_is_learned_from():
+    bench = Bench(budget=0)
+    bench.tick([image(0)])
+    tick = Tick(1, TICK, labeled=[pair(0, "cat")._replace(data=b"")])
+    tick.spilled.put("0", image(0).data)
+    bench.learner.predict(tick)
+    bench.learner.learn(tick)
+    assert bench.held("pool") == {"0": "cat"}

@@ -22,3 +22,14 @@ def test_idle_ticks_are_skipped_and_learning_stops_with_the_images():
     closed = [ticks.close(wake) for wake in (7, 10)]
     assert [(tick.index, tick.learn) for tick in closed] == [(7, True), (10**11, False)]
     assert ticks.is_over
+
+
+def test_the_files_of_a_burst_wait_on_disk(monkeypatch):
+    monkeypatch.setattr("lookback.learner.ticks._MOST_BYTES_A_TICK", 250)
+    ticks, files = ReplayTicks(Ticks(0, 10), "a", next_tick=0), {str(n): bytes([n]) * 100 for n in range(5)}
+    for id_, data in [*files.items()] * 2:
+        ticks.add("a", Labeled(id_, 0, 5, "cat", data))
+    ticks.add_mark("a", Mark(10))
+    tick = ticks.close(None)
+    assert [len(pair.data) for pair in tick.labeled] == [100, 100, 0, 0, 0]
+    assert {pair.id: pair.data or tick.spilled.get(pair.id) for pair in tick.labeled} == files
