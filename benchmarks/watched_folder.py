@@ -1,7 +1,7 @@
 """Time a watched folder of 100,000 photos beside one of 10,000, through the whole embedded pipeline.
 
-Each size runs in a process of its own, in three phases: the photos that are there at the start, 2,000 more that
-come while it runs, and then, with the clock moved on two days, one label file for all of them.
+Each size runs in a process of its own, in three phases: the photos that are there at the start; with the clock moved
+on two days, one label file for all of them; and 2,000 more photos. Exits 1 if a target is missed. Needs Linux.
 """
 
 import argparse
@@ -28,7 +28,9 @@ from lookback.learner.loop import Loop
 from lookback.learner.store import open_run
 
 MORE = 2000
-PHASES = ("at the start", "2,000 more", "their labels")
+PHASES = ("at the start", "their labels", "2,000 more")
+MOST_RATIO = 1.2
+"""Of processor time for each file, many over few. It leaves room for noise."""
 
 
 def write_photos(folder: Path, numbers: range) -> None:
@@ -49,15 +51,13 @@ def measure(count: int) -> list[float]:
         write_photos(photos, range(count))
         labels.write_text("file,label\n")
         store = stack.enter_context(open_run(out, settings, settings_identity(settings), None))
-        loop, costs, skipped, total = Loop(settings, store), [], 0, count + MORE
+        loop, costs, skipped = Loop(settings, store), [], 0
 
         def run_until(done: Callable[[], bool], files: int) -> None:
             stop = threading.Event()
             loop.run(link, stop, None, lambda: stop.set() if done() else None)
             costs.append((time.process_time() - started[0]) / files)
-            peak_mb = (
-                resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
-            )
+            peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
             print(
                 f"{count:>8,} {PHASES[len(costs) - 1]:<14}{time.monotonic() - started[1]:6.1f} s",
                 f"{costs[-1] * 1e6:6.0f} us of CPU each {peak_mb:6,.0f} MB at most",
@@ -69,35 +69,38 @@ def measure(count: int) -> list[float]:
         stack.callback(link.close)
         run_until(lambda: loop.totals()["images"] == count, count)
 
-        write_photos(photos, range(count, total))
-        started = time.process_time(), time.monotonic()
-        run_until(lambda: loop.totals()["images"] == total, MORE)
-
         skipped = 2 * 86_400 * times.SECOND
-        labels.write_text("".join(["file,label\n", *(f"{n:07d}.jpg,{n % 10}\n" for n in range(total))]))
+        labels.write_text("".join(["file,label\n", *(f"{n:07d}.jpg,{n % 10}\n" for n in range(count))]))
         started = time.process_time(), time.monotonic()
-        run_until(lambda: loop.totals()["labels"] == total, total)
+        run_until(lambda: loop.totals()["labels"] == count, count)
 
-        scored = pq.read_table(out / "labels")["loss"].drop_null()
-        updates, windows = pq.read_table(out / "updates"), pq.read_table(out / "metrics")
+        scored = len(pq.read_table(out / "labels")["loss"].drop_null())
+        updates, pooled = pq.read_table(out / "updates"), pq.read_table(out / "metrics")["pool_size"][-1].as_py()
+        learned, evicted = sum(updates["chosen"].to_pylist()), loop.totals()["evicted"]
         print(
-            f"{'':9}{len(scored):,} of {total:,} labels scored: {sum(updates['chosen'].to_pylist()):,} learned, "
-            f"{loop.totals()['evicted']:,} evicted, {windows['pool_size'][-1].as_py():,} in the pool; "
-            f"half-life {updates['half_life_s'][-1].as_py() / 86_400:.1f} days",
+            f"{'':9}{scored:,} of {count:,} labels scored: {learned:,} learned, {evicted:,} evicted, "
+            f"{pooled:,} in the pool; half-life {updates['half_life_s'][-1].as_py() / 86_400:.1f} days",
             flush=True,
         )
+        if not scored == count == learned + evicted + pooled:
+            sys.exit("Some labels are not accounted for.")
+
+        write_photos(photos, range(count, count + MORE))
+        started = time.process_time(), time.monotonic()
+        run_until(lambda: loop.totals()["images"] == count + MORE, MORE)
         return costs
 
 
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--files", type=int, nargs=2, default=[10_000, 100_000], metavar=("FEW", "MANY"))
     few, many = parser.parse_args().files
     with ProcessPoolExecutor(1, max_tasks_per_child=1) as apart:
         small, large = apart.map(measure, (few, many))
-    ratios = ", ".join(f"{phase} {b / a:.2f}" for phase, a, b in zip(PHASES, small, large, strict=True))
-    print(f"CPU for each file, {many:,} over {few:,}: {ratios}")
+    ratios = {phase: b / a for phase, a, b in zip(PHASES, small, large, strict=True)}
+    print(f"CPU for each file, {many:,} over {few:,}:", ", ".join(f"{phase} {r:.2f}" for phase, r in ratios.items()))
+    return 0 if max(ratios.values()) <= MOST_RATIO else 1
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())
