@@ -24,7 +24,8 @@ def replay_peak_mb(folder: Path, photo: Path, count: int) -> float:
     for number in range(count):
         (path := folder / "photos" / str(number % 2) / f"{number}.jpg").parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(photo.read_bytes() + b"%d\xff\xd9" % number)
-    flags = ["--data=photos", "--batch=4", f"--delay=burst:every={count // 4 - 1}", "--set=log_level=warning"]
+    last_tick = max(count // 4 - 1, 1)
+    flags = ["--data=photos", "--batch=4", f"--delay=burst:every={last_tick}", "--set=log_level=warning"]
     process = subprocess.Popen([sys.executable, "-m", "lookback", "run", *flags], cwd=folder, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     assert status == 0
