@@ -27,6 +27,8 @@ def taken(n):
 def history(tmp_path_factory):
     """Labels come two days late. Photos 0 to 4 have stories of their own, and six more files are bad."""
     folder = write_photos(tmp_path_factory.mktemp("history"), NAMES)
+    twelve_megapixels = np.tile(np.random.default_rng(0).integers(0, 255, (300, 400), np.uint8), (10, 10))
+    (folder / NAMES[30]).write_bytes(encoded(twelve_megapixels, "JPEG"))  # Far above Kafka's default limit of 1 MB.
     noise = encoded(np.random.default_rng(0).integers(0, 255, (64, 64), np.uint8), "JPEG")
     bad = {"empty.jpg": b"", "cut.jpg": noise[: len(noise) // 2], "bomb.png": claiming(40_000, 25_000)}
     bad["cut.png"] = (folder / NAMES[0]).read_bytes()[:80]
