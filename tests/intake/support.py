@@ -3,8 +3,10 @@
 import contextlib
 import http.client
 import json
+import re
 
 from lookback._broker import free_port
+from lookback.core import times
 from tests.intake.studio import FIXTURES
 from tests.stages import Stages
 from tests.support import rows
@@ -20,6 +22,13 @@ STANDING = {
 }
 """What the fixtures' README says, under the ids that a camera might have given."""
 IDS = [*STANDING, "deleted.png", "skipped.png", "untouched.png", "suggested.png", "cleared.png"]
+
+
+def recent_webhooks():
+    """As if the last had just been sent: a label and its image must be within the wait of each other."""
+    moment, text = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+Z"), b"\n".join(WEBHOOKS).decode()
+    age = times.now() - max(map(times.parse_time, moment.findall(text)))
+    return moment.sub(lambda found: times.format_time(times.parse_time(found[0]) + age), text).encode().splitlines()
 
 
 class Served(Stages):

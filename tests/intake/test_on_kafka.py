@@ -12,7 +12,7 @@ from PIL import Image
 from lookback import Client, ServerError
 from lookback._broker import Broker, free_port
 from tests.audit import read_topic
-from tests.intake.support import IDS, STANDING, WEBHOOKS, Served
+from tests.intake.support import IDS, STANDING, WEBHOOKS, Served, recent_webhooks
 from tests.stages import running
 from tests.support import encoded, picture, rows
 
@@ -80,7 +80,7 @@ def test_with_no_token_a_web_page_is_not_answered(served):
 def test_recorded_webhooks_leave_the_right_labels_across_a_kill(served, client):
     for id_ in IDS[1:]:
         client.send_image(picture(7), id_)
-    for body in WEBHOOKS:
+    for body in recent_webhooks():
         if b"ANNOTATIONS_DELETED" in body and b'{"id": 5}' in body:
             served.await_standing({"deleted.png": "dog"})
             served.kill("serve")
@@ -113,14 +113,20 @@ def test_success_waits_for_the_broker_and_a_webhook_outlasts_an_outage(kafka_ins
 
 def test_one_command_runs_everything_and_shows_its_token_nowhere(kafka_installed, tmp_path):
     token = "a-token-for-this-test"
-    with Served("local", tmp_path, token) as served, Client(served.url, token=token) as client:
+    (photos := tmp_path / "photos" / "gate").mkdir(parents=True)
+    (photos / "plain.png").write_bytes(picture(1))
+    with (
+        Served("local", tmp_path, token, watch=True, data=photos.parent) as served,
+        Client(served.url, token=token) as client,
+    ):
         served.start("serve")
         served.await_health()
         client.send_label(client.predict(picture(0), "one", wait=60).id, "cat")
-        served.await_standing({"one": "cat"})
+        assert served.call("/label-studio/webhook", recent_webhooks()[1])[0] == 200
+        served.await_standing({"one": "cat", "gate/plain.png": "cat"})
         assert served.call("/predictions/one", Authorization="")[0] == 401
         listings = Path(f"/proc/{served.processes['serve'].pid}/task").glob("*/children")
         lines = [Path(f"/proc/{pid}/cmdline").read_text() for one in listings for pid in one.read_text().split()]
         served.stop("serve")
-    assert len(lines) == 4 or not Path("/proc").exists()
+    assert len(lines) == 5
     assert token not in "".join([*lines, served.log("serve"), (served.out / "run.json").read_text()])
