@@ -93,9 +93,11 @@ class WatchedPhotos:
             self._matcher, self.version = None, self.version + 1  # It has gone, and a label cannot mean it.
             return None
         if stamp.text != seen:
-            return self._hold(path, stamp.text, now, self._settle)
+            self._hold(path, stamp.text, now, self._settle)
+            return None
         if _seems_unfinished(data, result) and now < since + self._patience:
-            return self._hold(path, seen, since, self._patience)
+            self._hold(path, seen, since, self._patience)
+            return None
         return self._record(path, stamp, None if data is None else digest(data), result, now)
 
     def _record(
