@@ -113,7 +113,7 @@ class ImageIndex:
         if not records:
             return
         now = times.now()
-        rows = []
+        rows: list[tuple[str, str, int, bytes | None, str | None, str | None]] = []
         for record in records:
             if record.topic != predictions_topic:
                 if rejection := _rejection(record):
