@@ -52,6 +52,8 @@ class Decoder:
             size = (self.shape.width, self.shape.height)
             image = _as(_open(data, size), "L" if self.shape.channels == 1 else "RGB")
             pixels = (image if image.size == size else image.resize(size, Image.Resampling.BILINEAR)).tobytes()
+            # Pillow cuts these from a larger block, so they never fill the gaps that evicted ones leave. A copy does.
+            pixels = bytes(memoryview(pixels))
             self._cache.put(self.shape, digest, pixels)
         return pixels
 
