@@ -1,6 +1,6 @@
-"""100,000 labels that come in one tick, two days late, beside a tenth as many. Exits 1 if a target is missed.
+"""100,000 labels that come in one tick, two days late, beside the same labels spread over an hour.
 
-Each is a replay of a manifest with recorded times, through `lookback run`. Needs Linux.
+Each is a replay of a manifest with recorded times, through `lookback run`. Exits 1 if a target is missed. Needs Linux.
 """
 
 import argparse
@@ -24,12 +24,13 @@ import lookback
 EARLY = 500
 """Images labeled at once, so that the model has learned something and losses differ."""
 POOL, BATCH = 4096, 32
-MOST_MEMORY_RATIO = 1.3
+MOST_EXTRA_MB = 150
+"""Half of what the pixels of 100,000 images take."""
 START = datetime(2025, 1, 1, tzinfo=UTC)
-BURST = START + timedelta(days=2)
+LATE = timedelta(days=2)
 
 
-def write_manifest(path: Path, count: int) -> None:
+def write_manifest(path: Path, count: int, together: bool) -> None:
     """Ten noisy patterns within one hour. A last image keeps the replay learning until its pool is empty."""
     rng, total = np.random.default_rng(0), EARLY + count + 1
     patterns, files = rng.integers(0, 64, (10, 32, 32, 3)), []
@@ -41,9 +42,9 @@ def write_manifest(path: Path, count: int) -> None:
     columns = {
         "id": [str(n) for n in range(total)],
         "image": files,
-        "time": [*times, BURST + timedelta(hours=1)],
+        "time": [*times, START + LATE + timedelta(hours=2)],
         "label": [*(str(n % 10) for n in range(total - 1)), None],
-        "label_time": [*times[:EARLY], *[BURST] * count, None],
+        "label_time": [*times[:EARLY], *((START if together else time) + LATE for time in times[EARLY:]), None],
     }
     pq.write_table(pa.table(columns), path, row_group_size=1000)
 
@@ -60,40 +61,41 @@ def replay(manifest: Path, out: Path, broker: str | None) -> float:
     return usage.ru_maxrss * 1024 / 1e6
 
 
-def measure(count: int, broker: str | None) -> tuple[float, bool]:
-    """The peak memory, and whether the labels fared as they should."""
-    with tempfile.TemporaryDirectory() as scratch:
-        manifest, out = Path(scratch, "images.parquet"), Path(scratch, "run")
-        with ProcessPoolExecutor(1) as apart:  # A child's peak memory starts at its parent's.
-            apart.submit(write_manifest, manifest, count).result()
-        started = time.monotonic()
-        megabytes = replay(manifest, out, broker)
-        seconds, evicted = time.monotonic() - started, lookback.open_run(out).summary()["evicted"]
-        labels = pq.read_table(out / "labels", columns=["id", "tick", "loss", "delay_s"]).drop_null()
-        ids, ticks, losses, delays_s = (column.to_numpy() for column in labels.columns)
-        late = ticks == ticks.max()
-        learned = np.isin(ids[late].astype(int), np.array(pq.read_table(out / "selections")["id"], int))
-        half_life_s = pq.read_table(out / "updates")["half_life_s"][-1].as_py()
-
+def fared_well(out: Path, count: int) -> bool:
+    """Whether each late label was scored and accounted for, and those with the highest weights were learned."""
+    labels = pq.read_table(out / "labels", columns=["id", "tick", "loss", "delay_s"]).drop_null()
+    ids, ticks, losses, delays_s = (column.to_numpy() for column in labels.columns)
+    late = ticks == ticks.max()
+    learned = np.isin(ids[late].astype(int), np.array(pq.read_table(out / "selections")["id"], int))
+    evicted = lookback.open_run(out).summary()["evicted"]
+    half_life_s = pq.read_table(out / "updates")["half_life_s"][-1].as_py()
     weights = losses[late] * 2 ** (-delays_s[late] / half_life_s)
     best_kept = learned[np.argsort(-weights)[:POOL]].mean()
     print(
         f"{late.sum():,} of {count:,} labels scored in one tick: {learned.sum():,} learned, {evicted:,} evicted. "
         f"Of the {POOL:,} with the highest weights, {best_kept:.1%} were learned. "
-        f"Half-life {half_life_s / 86_400:.2f} days; {seconds:.0f} s; {megabytes:,.0f} MB",
-        flush=True,
+        f"Half-life {half_life_s / 86_400:.2f} days"
     )
-    return megabytes, late.sum() == count == learned.sum() + evicted and best_kept >= 0.99
+    return bool(late.sum() == count == learned.sum() + evicted and best_kept >= 0.99)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--labels", type=int, nargs=2, default=[10_000, 100_000], metavar=("FEW", "MANY"))
+    parser.add_argument("--labels", type=int, default=100_000)
     parser.add_argument("--broker", help="As for lookback run. Default: no Kafka.")
-    options = parser.parse_args()
-    (few_mb, few_met), (many_mb, many_met) = (measure(count, options.broker) for count in options.labels)
-    print(f"Peak memory, many over few: {many_mb / few_mb:.2f}; at most {MOST_MEMORY_RATIO}")
-    return 0 if few_met and many_met and many_mb / few_mb <= MOST_MEMORY_RATIO else 1
+    options, megabytes = parser.parse_args(), {}
+    with tempfile.TemporaryDirectory() as scratch:
+        manifest = Path(scratch, "images.parquet")
+        for how in ("spread", "together"):
+            with ProcessPoolExecutor(1) as apart:  # A child's peak memory starts at its parent's.
+                apart.submit(write_manifest, manifest, options.labels, how == "together").result()
+            started = time.monotonic()
+            megabytes[how] = replay(manifest, Path(scratch, how), options.broker)
+            print(f"Labels {how}: {time.monotonic() - started:.0f} s, {megabytes[how]:,.0f} MB", flush=True)
+        met = fared_well(Path(scratch, "together"), options.labels)
+    extra_mb = megabytes["together"] - megabytes["spread"]
+    print(f"The burst took {extra_mb:,.0f} MB more; at most {MOST_EXTRA_MB}")
+    return 0 if met and extra_mb <= MOST_EXTRA_MB else 1
 
 
 if __name__ == "__main__":
