@@ -162,7 +162,7 @@ def one_tick(name: str, **more: Any) -> tuple[Rows, set[str]]:
     settings, rows = settings_of(name, batch=2, **more), Rows()
     metrics = Metrics(rows, Ticks(NOW, settings.tick_length), SECOND)
     trainer = Trainer(settings, tiny_model(), rows, metrics)
-    trainer.add(examples(ages_s=[0, 1, 2, 3, 4, 5], losses=[6, 5, 4, 3, 2, 1]))
+    trainer.add(examples(ages_s=[0, 1, 2, 3, 4, 5], losses=[6, 5, 4, 3, 2, 1]), Tick(0, NOW))
     trainer.train(Tick(0, NOW))
     return rows, {example.id for example in unpack_examples(trainer.state_dict()["reservoir"])}
 
