@@ -11,6 +11,7 @@ from lookback.analysis import measures
 from lookback.analysis.charts import Line, Tasks, Values
 from lookback.analysis.database import Database
 from lookback.analysis.drawing import Pen
+from lookback.analysis.intervals import reach_95
 
 _TASKS = "SELECT min(position) AS start FROM scored WHERE task IS NOT NULL GROUP BY task ORDER BY task"
 
@@ -57,8 +58,6 @@ def read_curve(database: Database) -> Curve:
 
 def mean_lines(name: str, curves: Sequence[Curve], pen: Pen) -> tuple[Line, Line]:
     """Mean accuracy against images seen, with its 95% interval, and against the mean of the updates spent."""
-    from scipy.special import stdtrit
-
     images = np.unique(np.concatenate([curve.images for curve in curves]))
     accuracy, updates = np.full((2, len(curves), len(images)), np.nan)
     for row, curve in enumerate(curves):
@@ -68,7 +67,7 @@ def mean_lines(name: str, curves: Sequence[Curve], pen: Pen) -> tuple[Line, Line
     mean, runs = known.mean(axis=0).filled(np.nan), known.count(axis=0)
     band = None
     if len(curves) > 1:
-        reach = stdtrit(runs - 1, 0.975) * known.std(axis=0, ddof=1).filled(np.nan) / np.sqrt(np.maximum(runs, 1))
+        reach = reach_95(known.std(axis=0, ddof=1).filled(np.nan), runs)
         band = (np.clip(mean - reach, 0, 1), np.clip(mean + reach, 0, 1))
     return Line(name, images, mean, pen, band), Line(name, np.nanmean(updates, axis=0), mean, pen)
 

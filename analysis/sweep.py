@@ -4,10 +4,10 @@
 or its error in `results/N.json`. Without a result it is pending.
 """
 
+import copy
 import json
-import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +16,7 @@ from typing import Any, Literal
 
 import pyarrow as pa
 
+from lookback.analysis.intervals import reach_95
 from lookback.analysis.run import Run
 from lookback.core.errors import LookbackError
 
@@ -42,6 +43,19 @@ def as_text(value: Any) -> str:
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
     return value if isinstance(value, str) else json.dumps(value)
+
+
+def as_assignments(values: Mapping[str, Any]) -> str:
+    """
+    >>> as_assignments({"budget": 1.0, "strategy": "er"})
+    'budget=1 strategy=er'
+    """
+    return " ".join(f"{name}={as_text(value)}" for name, value in values.items())
+
+
+def compared_axis(axes: Sequence[str]) -> str | None:
+    """The axis whose values are set against each other: the strategy if it varies, else the last."""
+    return "strategy" if "strategy" in axes else axes[-1] if axes else None
 
 
 def read_cells(folder: Path) -> list[dict[str, Any]]:
@@ -199,6 +213,13 @@ class Sweep:
         return pa.table(columns | {name: pa.array([row[name] for row in rows], kind) for name, kind in kinds.items()})
 
 
+def narrowed(sweep: Sweep, keep: Callable[[Cell], bool]) -> Sweep:
+    """A copy with only some cells. It has all the axes still, so that its tables have the same columns."""
+    part = copy.copy(sweep)
+    part.cells = list(filter(keep, sweep.cells))
+    return part
+
+
 def _key(values: Mapping[str, Any]) -> tuple[str, ...]:
     return tuple(map(as_text, values.values()))
 
@@ -217,11 +238,9 @@ def _axis_type(values: Iterable[Any]) -> pa.DataType:
 
 def _describe(values: Sequence[float]) -> dict[str, Any]:
     """The mean with Student's 95% interval. One value has no spread, and so no interval."""
-    from scipy.special import stdtrit  # A third of a second, which a worker never needs.
-
     count = len(values)
     if count < 2:
         return {"runs": count, "mean": fmean(values) if values else None, "sd": None, "low": None, "high": None}
     mean, spread = fmean(values), stdev(values)
-    reach = float(stdtrit(count - 1, 0.975)) * spread / math.sqrt(count)
+    reach = float(reach_95(spread, count))
     return {"runs": count, "mean": mean, "sd": spread, "low": mean - reach, "high": mean + reach}

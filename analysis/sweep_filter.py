@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from lookback.analysis.sweep import Sweep, as_text, read_cells
+from lookback.analysis.sweep import Cell, Sweep, as_text, narrowed, read_cells
 from lookback.core.errors import LookbackError
 
 
@@ -36,11 +36,11 @@ def select(folder: Path, conditions: Sequence[str]) -> Selection:
             raise LookbackError(f"{setting!r} is not an axis of {folder}. Choose one of: {', '.join(choices)}.")
         wanted[setting].update(_split(setting, text, choices[setting]))
 
-    sweep.cells = [
-        cell
-        for cell in sweep.cells
-        if all(as_text((fixed | cell.values | {"seed": cell.seed})[key]) in values for key, values in wanted.items())
-    ]
+    def is_wanted(cell: Cell) -> bool:
+        found = fixed | cell.values | {"seed": cell.seed}
+        return all(as_text(found[key]) in values for key, values in wanted.items())
+
+    sweep = narrowed(sweep, is_wanted)
     if wanted and not sweep.cells:
         raise LookbackError(f"No run in {folder} meets every --where. Leave one out.")
     return Selection(sweep, fixed, every)

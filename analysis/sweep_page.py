@@ -11,9 +11,9 @@ from lookback.analysis.comparison import COMPARED, compare_curves
 from lookback.analysis.curves import Curve, read_curve
 from lookback.analysis.database import open_database
 from lookback.analysis.page import MEASURES, Column, Item, Page, Section, Table, known_measures
-from lookback.analysis.sweep import Cell, as_text
+from lookback.analysis.sweep import Cell, as_text, compared_axis
 from lookback.analysis.sweep_filter import Selection
-from lookback.analysis.text import counted, percent, slugs
+from lookback.analysis.text import counted, mean_and_sd, percent, slugs
 from lookback.core.errors import LookbackError
 
 _MOST_DRAWN = 16
@@ -36,7 +36,7 @@ class _SweepPage:
     def __init__(self, selection: Selection, baseline: str | None) -> None:
         self._sweep = sweep = selection.sweep
         self._fixed = selection.fixed
-        self._axis = "strategy" if "strategy" in sweep.axes else sweep.axes[-1] if sweep.axes else None
+        self._axis = compared_axis(sweep.axes)
         self._others = [axis for axis in sweep.axes if axis != self._axis]
         self._names = list(dict.fromkeys(self._line(cell.values) for cell in sweep.cells))
         if baseline is not None and baseline not in self._names:
@@ -84,11 +84,11 @@ class _SweepPage:
         rows = self._with_text_axes(self._sweep.means("online_accuracy").to_pylist())
         for measure in COMPARED.split() & self._done[0].summary.keys():
             for row, found in zip(rows, self._sweep.means(measure).to_pylist(), strict=True):
-                row |= {measure: found["mean"], f"{measure}_spread": _spread(found)}
+                row |= {measure: found["mean"], f"{measure}_spread": mean_and_sd(found["mean"], found["sd"])}
         for row in rows:
             curves = self._panels.get(self._panel(row), {}).get(self._line(row), [])
             shares = [share for curve in curves if (share := curve.past_task_share) is not None]
-            row |= {"online_accuracy": row["mean"], "online_accuracy_spread": _spread(row)}
+            row |= {"online_accuracy": row["mean"], "online_accuracy_spread": mean_and_sd(row["mean"], row["sd"])}
             row["past_task_share"] = fmean(shares) if shares else None
         return rows
 
@@ -180,15 +180,6 @@ class _SweepPage:
             lead = f"{pair['difference'] * 100:.1f} points above {second}{shared} ({interval}){doubt}"
         last = f" {self._line(ranked[-1])} is last, at {percent(ranked[-1]['mean'])}." if len(ranked) > 2 else ""
         return f"{named}{leader} leads with {best} online accuracy, {lead}.{last}"
-
-
-def _spread(found: Row) -> str | None:
-    """As papers print it.
-
-    >>> _spread({"mean": 0.8166, "sd": 0.0111}), _spread({"mean": 0.5, "sd": None})
-    ('81.66 ± 1.11', '50.00')
-    """
-    return " ± ".join(f"{found[key] * 100:.2f}" for key in ("mean", "sd") if found[key] is not None) or None
 
 
 def _read_curve(cell: Cell) -> Curve:

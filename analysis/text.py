@@ -24,6 +24,15 @@ def percent(share: float | None) -> str:
     return UNKNOWN if share is None else f"{share:.1%}"
 
 
+def mean_and_sd(mean: float | None, sd: float | None) -> str | None:
+    """Shares in percent, as papers print them.
+
+    >>> mean_and_sd(0.8166, 0.0111), mean_and_sd(0.5, None), mean_and_sd(None, None)
+    ('81.66 ± 1.11', '50.00', None)
+    """
+    return " ± ".join(f"{share * 100:.2f}" for share in (mean, sd) if share is not None) or None
+
+
 def duration(seconds: float | None) -> str:
     """
     >>> duration(0), duration(0.25), duration(90), duration(86_400 * 365)

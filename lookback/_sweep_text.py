@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from lookback.analysis.sweep import Sweep, as_text
+from lookback.analysis.sweep import Sweep, as_assignments, as_text, compared_axis
+from lookback.analysis.text import mean_and_sd
 
 _MEASURES = ("online_accuracy", "final_accuracy", "blind_accuracy")
 _FAILURES_SHOWN = 5
@@ -14,7 +15,7 @@ def describe(sweep: Sweep) -> str:
     lines = [*_means(sweep), *_differences(sweep)] if counts["done"] else []
     failed = [cell for cell in sweep.cells if cell.error]
     for cell in failed[:_FAILURES_SHOWN]:
-        values = " ".join(f"{name}={as_text(value)}" for name, value in (cell.values | {"seed": cell.seed}).items())
+        values = as_assignments(cell.values | {"seed": cell.seed})
         lines.append(f"Failed: {values}: {cell.error}")
     lines.append(
         f"{counts['done']} done, {counts['failed']} failed, {counts['pending']} pending. Results are in {sweep.path}"
@@ -30,7 +31,7 @@ def _means(sweep: Sweep) -> Iterator[str]:
         [
             *(as_text(means[0][axis]) for axis in sweep.axes),
             str(means[0]["runs"]),
-            *(_percent(row["mean"]) + (f" ± {_percent(row['sd'])}" if row["sd"] is not None else "") for row in means),
+            *(mean_and_sd(row["mean"], row["sd"]) or "-" for row in means),
         ]
         for means in zip(*per_measure, strict=True)
     ]
@@ -39,16 +40,15 @@ def _means(sweep: Sweep) -> Iterator[str]:
 
 
 def _differences(sweep: Sweep) -> Iterator[str]:
-    if not sweep.axes:
+    if not (axis := compared_axis(sweep.axes)):
         return
-    axis = "strategy" if "strategy" in sweep.axes else sweep.axes[-1]
     paired = sweep.paired("online_accuracy", axis).to_pylist()
     rows = [
         [
             *(as_text(row[name]) for name in sweep.axes),
             str(row["pairs"]),
-            _percent(row["difference"], "+"),
-            "-" if row["low"] is None else f"{_percent(row['low'], '+')} to {_percent(row['high'], '+')}",
+            _points(row["difference"]),
+            "-" if row["low"] is None else f"{_points(row['low'])} to {_points(row['high'])}",
         ]
         for row in paired
     ]
@@ -56,8 +56,8 @@ def _differences(sweep: Sweep) -> Iterator[str]:
     yield from _columns([*sweep.axes, "pairs", "difference", "95% interval"], rows, len(sweep.axes))
 
 
-def _percent(share: float | None, sign: str = "") -> str:
-    return "-" if share is None else f"{100 * share:{sign}.2f}"
+def _points(share: float | None) -> str:
+    return "-" if share is None else f"{100 * share:+.2f}"
 
 
 def _columns(header: Sequence[str], rows: Sequence[Sequence[str]], left_aligned: int) -> Iterator[str]:
