@@ -80,10 +80,14 @@ class Grid:
     def combinations(self) -> list[dict[str, Any]]:
         return [dict(zip(self.axes, values, strict=True)) for values in itertools.product(*self.axes.values())]
 
+    def data_label(self, values: Mapping[str, Any]) -> str:
+        """What the grid calls one cell's data, wherever that is read from."""
+        return as_text((self.shared | dict(values)).get("data", "sample"))
+
     def settings(self, values: Mapping[str, Any], seed: int) -> Settings:
         """One cell's settings. Variables are ignored, so that a grid means the same in every shell."""
         given = self.shared | dict(values) | {"seed": seed}
-        if folder := self.folders.get(as_text(given.get("data", "sample"))):
+        if folder := self.folders.get(self.data_label(values)):
             given["data"] = folder
         return load_settings(given, variables=False)
 

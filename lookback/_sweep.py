@@ -5,14 +5,14 @@ import json
 import logging
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
 from lookback._grid import Grid
-from lookback._sweep_jobs import Job, make_jobs, request_hash
+from lookback._sweep_jobs import Job, make_jobs, request_hash, run_name
 from lookback._sweep_pool import run_jobs
 from lookback._sweep_progress import show_progress
 from lookback.analysis.sweep import FORMAT, SWEEP_FILE, Sweep, read_cells, read_result, result_file, run_folder
@@ -49,21 +49,32 @@ def run_sweep(grid: Grid, chosen: Grid, folder: Path, workers: int | None, stop:
 def _listing(grid: Grid, jobs: Sequence[Job], folder: Path) -> list[dict[str, Any]]:
     """The jobs, and what earlier calls finished in the rest of the grid, in the grid's order."""
     cells = [
-        {"name": job.name, "values": job.values, "seed": job.settings.seed, "request": request_hash(job.settings)}
+        {
+            "name": job.name,
+            "values": job.values,
+            "seed": job.settings.seed,
+            "request": request_hash(job.settings, grid.data_label(job.values)),
+        }
         for job in jobs
     ]
+    fingerprints = {grid.data_label(job.values): job.fingerprint for job in jobs}
     places = {json.dumps(values): place for place, values in enumerate(grid.combinations())}
     taken = {(json.dumps(cell["values"]), cell["seed"]) for cell in cells}
     for cell in read_cells(folder) if Sweep.is_sweep(folder) else ():
         key = json.dumps(cell["values"])
-        if key in places and (key, cell["seed"]) not in taken and _still_stands(grid, cell, folder):
+        if key in places and (key, cell["seed"]) not in taken and _still_stands(grid, cell, fingerprints, folder):
             cells.append(cell)
     return sorted(cells, key=lambda cell: (places[json.dumps(cell["values"])], cell["seed"]))
 
 
-def _still_stands(grid: Grid, cell: dict[str, Any], folder: Path) -> bool:
+def _still_stands(grid: Grid, cell: dict[str, Any], fingerprints: Mapping[str, str], folder: Path) -> bool:
+    """`fingerprints` has the data that this call reads, by label. Other data need not even be at hand."""
     with contextlib.suppress(LookbackError):  # Its plug-in may be gone.
-        unchanged: bool = request_hash(grid.settings(cell["values"], cell["seed"])) == cell["request"]
+        settings, label = grid.settings(cell["values"], cell["seed"]), grid.data_label(cell["values"])
+        if label in fingerprints:
+            unchanged: bool = run_name(settings, fingerprints[label]) == cell["name"]
+        else:
+            unchanged = request_hash(settings, label) == cell["request"]
         return unchanged and _is_done(folder, cell["name"])
     return False
 

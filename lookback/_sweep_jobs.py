@@ -2,18 +2,16 @@
 
 import re
 import threading
-from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from lookback._grid import Grid
-from lookback.analysis.sweep import as_text
+from lookback.analysis.sweep import as_assignments
 from lookback.core.errors import LookbackError, StoppedError
 from lookback.core.identity import identity_hash, replay_identity
 from lookback.core.plugins import parse_spec
 from lookback.core.settings import Settings
 from lookback.learner.strategies import make_strategy
-from lookback.producers.dataset import Dataset
 from lookback.producers.delays import Delays
 from lookback.producers.plan import make_plan
 from lookback.producers.sources import load_dataset
@@ -25,20 +23,22 @@ class Job(NamedTuple):
     name: str
     values: dict[str, Any]
     settings: Settings
+    fingerprint: str
+    """Of its data."""
 
     def __str__(self) -> str:
-        return _describe(self.values | {"seed": self.settings.seed})
+        return as_assignments(self.values | {"seed": self.settings.seed})
 
 
-def run_name(settings: Settings, dataset: Dataset) -> str:
+def run_name(settings: Settings, fingerprint: str) -> str:
     """Changed data or plug-in code gives a new name, so the cell runs again and nothing need be deleted."""
     strategy = re.sub(r"[^\w-]", "_", parse_spec(settings.strategy, {}).name.rpartition(":")[2])
-    return f"{strategy}-seed{settings.seed}-{identity_hash(replay_identity(settings, dataset.fingerprint))}"
+    return f"{strategy}-seed{settings.seed}-{identity_hash(replay_identity(settings, fingerprint))}"
 
 
-def request_hash(settings: Settings) -> str:
-    """Tells cells apart as `run_name` does, but by the data's place, so that no data need be read."""
-    return identity_hash(replay_identity(settings, settings.data))
+def request_hash(settings: Settings, data_label: str) -> str:
+    """Tells cells apart as `run_name` does, but by the data's label, so that no data need be read."""
+    return identity_hash(replay_identity(settings, data_label))
 
 
 def make_jobs(grid: Grid, stop: threading.Event) -> list[Job]:
@@ -57,16 +57,13 @@ def make_jobs(grid: Grid, stop: threading.Event) -> list[Job]:
             dataset = load(per_seed[0].data)
             Delays(per_seed[0], make_plan(dataset, per_seed[0]).ticks)
         except LookbackError as error:
-            raise LookbackError(f"In the cell with {_describe(values)}: {error}" if values else str(error)) from None
+            place = f"In the cell with {as_assignments(values)}: " if values else ""
+            raise LookbackError(f"{place}{error}") from None
         for settings in per_seed:
-            job = Job(run_name(settings, dataset), values, settings)
+            job = Job(run_name(settings, dataset.fingerprint), values, settings, dataset.fingerprint)
             if (twin := jobs.setdefault(job.name, job)) is not job:
                 raise LookbackError(
-                    f"The cells with {_describe(twin.values)} and with {_describe(values)} would be the same run. "
-                    "Remove one from the grid."
+                    f"The cells with {as_assignments(twin.values)} and with {as_assignments(values)} "
+                    "would be the same run. Remove one from the grid."
                 )
     return sorted(jobs.values(), key=lambda job: job.settings.seed)
-
-
-def _describe(values: Mapping[str, Any]) -> str:
-    return " ".join(f"{name}={as_text(value)}" for name, value in values.items())

@@ -51,7 +51,7 @@ def serve(sweep: Connection) -> None:
 def _attempt(settings: Settings, folder: Path, stop: threading.Event, cache: PixelCache) -> dict[str, Any] | None:
     try:
         dataset = _load(settings.data)
-        if run_name(settings, dataset) != folder.name:
+        if run_name(settings, dataset.fingerprint) != folder.name:
             raise LookbackError("Its data or plug-in code changed after the sweep began. Run the sweep again.")
         run = Run(learn(settings.model_copy(update={"out": folder}), stop, dataset=dataset, cache=cache))
         return {"summary": run.summary(), "error": None} if run.finished else None

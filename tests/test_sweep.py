@@ -15,11 +15,12 @@ import pytest
 
 import lookback
 from lookback import producers
+from tests.support import write_idx
 
 SAMPLE = Path(producers.__file__).with_name("sample")
 GRID: dict[str, Any] = {
     "seeds": 2,
-    "settings": {"limit": 640, "delay": "fixed:2", "budget": 0.5},
+    "settings": {"limit": 640, "delay": "exponential:mean=2", "budget": 0.5},
     "grid": {"strategy": ["er", "edr"]},
 }
 TROUBLE = """
@@ -101,14 +102,16 @@ def test_a_cell_is_the_run_that_its_settings_give_alone(finished: lookback.Sweep
 
 
 def test_cells_of_one_seed_see_the_same_stream(finished: lookback.Sweep) -> None:
-    er_0, er_1, edr_0, _ = (cell.run.table("labels").select(["id", "time"]) for cell in finished.cells)
+    er_0, er_1, edr_0, _ = (cell.run.table("labels").select(["id", "time", "delay_s"]) for cell in finished.cells)
     assert er_0.equals(edr_0)
-    assert not er_0.equals(er_1)
+    assert not er_0["id"].equals(er_1["id"])
+    assert len(er_0["delay_s"].unique()) > 600
+    assert set(er_0["delay_s"].to_pylist()) != set(er_1["delay_s"].to_pylist())
 
 
 def test_the_command_reuses_finished_runs_and_prints_the_comparison(folder: Path, tmp_path: Path) -> None:
     (tmp_path / "grid.toml").write_text(
-        '[settings]\nlimit = 640\ndelay = "fixed:2"\n[grid]\nstrategy = ["er", "edr", "rer"]'
+        '[settings]\nlimit = 640\ndelay = "exponential:mean=2"\n[grid]\nstrategy = ["er", "edr", "rer"]'
     )
     before = written_at(folder / "runs")
     flags = ["--seeds", "0-1", "--set", "budget=0.5", "--only", "strategy=er", "--only", "strategy=edr"]
@@ -159,6 +162,21 @@ def test_data_runs_again_when_changed_but_not_when_moved(tmp_path: Path) -> None
     labels.write_bytes(gzip.compress(content[:-1] + bytes([(content[-1] + 1) % 10])))
     assert sweep(copy) != first
     assert lookback.open_run(first).finished
+
+
+def test_a_subset_keeps_cells_on_other_data_and_drops_those_on_changed_data(tmp_path: Path) -> None:
+    def sweep(name: str, strategies: list[str]) -> list[tuple[str, str, int]]:
+        grid = {"grid": {"data": ["a", "b"], "strategy": ["er", "edr"]}}
+        only = {"data": [name], "strategy": strategies}
+        table = lookback.sweep(grid, tmp_path / "sweep", jobs=1, only=only, data={name: tmp_path / name}).table()
+        return [(row.get("data", name), row["strategy"], row["images"]) for row in table.to_pylist()]
+
+    write_idx(tmp_path / "a", train=12)
+    write_idx(tmp_path / "b", train=18)
+    sweep("a", ["er", "edr"])
+    assert sweep("b", ["er", "edr"]) == [("a", "er", 12), ("a", "edr", 12), ("b", "er", 18), ("b", "edr", 18)]
+    write_idx(tmp_path / "a", train=24)
+    assert sweep("a", ["edr"]) == [("a", "edr", 24), ("b", "er", 18), ("b", "edr", 18)]
 
 
 def test_a_folder_of_other_files_is_refused(tmp_path: Path) -> None:
