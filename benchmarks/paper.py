@@ -14,6 +14,8 @@ from pathlib import Path
 from typing import Any
 
 import lookback
+from lookback.analysis.sweep import read_cells
+from lookback.analysis.text import mean_and_sd
 
 PAGE = Path(__file__).parents[1] / "docs" / "paper.md"
 DATA = {"mnist": "MNIST", "fashion-mnist": "Fashion-MNIST", "cifar10": "CIFAR-10"}
@@ -60,23 +62,31 @@ def command(*arguments: str | Path) -> None:
         sys.exit(status)
 
 
+def with_every_axis(sweep: lookback.Sweep, rows: Sequence[Row]) -> list[Row]:
+    """A sweep leaves out each axis that has had one value so far, as after --only."""
+    first = read_cells(sweep.path)[0]["values"]
+    return [first | row for row in rows]
+
+
 def means(sweep: lookback.Sweep, measure: str, *axes: str) -> dict[tuple[Any, ...], Row]:
-    return {tuple(row[axis] for axis in axes): row for row in sweep.means(measure).to_pylist() if row["runs"]}
+    rows = with_every_axis(sweep, sweep.means(measure).to_pylist())
+    return {tuple(row[axis] for axis in axes): row for row in rows if row["runs"]}
 
 
 def leads(sweep: lookback.Sweep, measure: str, leader: str, *axes: str) -> dict[tuple[Any, ...], Row]:
     """The leader less each other strategy, paired by seed."""
+    if all(cell.values.get("strategy") != leader for cell in sweep.cells):
+        return {}
     return {
         tuple(row[axis] for axis in (*axes, "strategy")): row
         | {"difference": -row["difference"], "low": row["high"] and -row["high"], "high": row["low"] and -row["low"]}
-        for row in sweep.paired(measure, baseline=leader).to_pylist()
+        for row in with_every_axis(sweep, sweep.paired(measure, baseline=leader).to_pylist())
         if row["pairs"]
     }
 
 
 def mean(row: Row | None, spread: bool = False) -> str:
-    keys = ("mean", "sd") if spread else ("mean",)
-    return " ± ".join(f"{100 * row[key]:.2f}" for key in keys if row[key] is not None) if row else ""
+    return (mean_and_sd(row["mean"], row["sd"] if spread else None) or "") if row else ""
 
 
 def lead(row: Row | None) -> str:
@@ -161,12 +171,13 @@ def figures(sweeps: dict[str, lookback.Sweep], out: Path, into: Path) -> Iterato
     (into / "figures").mkdir(parents=True, exist_ok=True)
     for name, (grid, strategies, stems) in REPORTS.items():
         done = [cell for cell in sweeps[grid].cells if cell.status == "done"] if grid in sweeps else []
-        if not done or not set(strategies) <= {cell.values.get("strategy") for cell in done}:
+        if not done or not sweeps[grid].axes or not set(strategies) <= {cell.values.get("strategy") for cell in done}:
             continue
         where = ["--where", f"strategy={','.join(strategies)}"] if strategies else []
         command("report", out / grid, *where, "--out", out / f"{name}.html", "--export", out / name)
+        finished = with_every_axis(sweeps[grid], [cell.values for cell in done])
         for (number, stem), data in zip(stems.items(), DATA, strict=False):
-            values = [cell.values for cell in done if cell.values.get("data", data) == data]
+            values = [found for found in finished if found.get("data", data) == data]
             lines = [found.get("strategy") or found["delay"] for found in values]
             if lines:
                 shutil.copy(out / name / f"{stem}.svg", into / "figures" / f"figure-{number}.svg")
