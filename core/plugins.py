@@ -4,6 +4,7 @@ A built-in is `name` or `name:parameters`. A user's own is `module:Class` or `fi
 followed by `:parameters`. Parameters are `key=value`, joined by commas.
 """
 
+import contextlib
 import hashlib
 import importlib
 import importlib.util
@@ -12,6 +13,7 @@ import re
 import sys
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NamedTuple, TypeVar
 
 from lookback.core.config import parse_value
@@ -50,7 +52,7 @@ def parse_spec(text: str, overrides: Mapping[str, Any]) -> Spec:
     return Spec(name.strip(), args, options | dict(overrides))
 
 
-def build(kind: str, spec: Spec, built_in: Mapping[str, Callable[..., T]], base: type[T]) -> T:
+def build(kind: str, spec: Spec, built_in: Mapping[str, Callable[..., T]], base: type) -> T:
     """Make the built-in or plug-in that `spec` names. `kind` is what messages call it."""
     factory = _load(kind, spec.name, base) if spec.is_plugin else built_in.get(spec.name)
     if factory is None:
@@ -65,13 +67,20 @@ def build(kind: str, spec: Spec, built_in: Mapping[str, Callable[..., T]], base:
         return factory(*spec.args, **spec.options)
     except ValueError as error:
         raise LookbackError(f"The {kind} {spec.name!r} cannot use its parameters: {error}.") from None
+    except TypeError as error:
+        given = ", ".join([*map(repr, spec.args), *(f"{key}={value!r}" for key, value in spec.options.items())])
+        raise LookbackError(
+            f"The {kind} {spec.name!r} failed with {given or 'no parameters'}: {error}. "
+            "Give each parameter the type that its __init__ expects; a number with a unit, such as 2s, is text."
+        ) from error
 
 
 def code_hash(spec: Spec) -> str | None:
-    """A hash of the file that defines a plug-in, without running it. None for a built-in."""
+    """A hash of a plug-in's code, without running it. None for a built-in."""
     if not spec.is_plugin:
         return None
-    return hashlib.sha256(_source(spec.name.rpartition(":")[0]).read_bytes()).hexdigest()[:16]
+    code = b"\0".join(path.read_bytes() for path in _files(spec.name.rpartition(":")[0]))
+    return hashlib.sha256(code).hexdigest()[:16]
 
 
 def _unknown(kind: str, name: str, known: Collection[str]) -> LookbackError:
@@ -100,20 +109,39 @@ def _source(module: str) -> Path:
     return Path(found.origin)
 
 
-def _load(kind: str, path: str, base: type[T]) -> Callable[..., T]:
+def _files(module: str) -> list[Path]:
+    """All of a package, since which of its files defines a class cannot be told without running it."""
+    source = _source(module)
+    if source.name != "__init__.py":
+        return [source]
+    return sorted(path for path in source.parent.rglob("*.py") if path.is_file())
+
+
+def _import(name: str, source: Path) -> ModuleType:
+    """Never from a .pyc, which passes for current after an edit of the same size in the same second."""
+    if name.endswith(".py"):
+        spec = importlib.util.spec_from_file_location(f"lookback_plugin_{source.stem}", source)
+        assert spec
+        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        exec(compile(source.read_bytes(), source.absolute(), "exec", dont_inherit=True), vars(module))
+        return module
+    if name not in sys.modules:
+        for path in _files(name):
+            with contextlib.suppress(OSError):
+                Path(importlib.util.cache_from_source(str(path))).unlink()
+    return importlib.import_module(name)
+
+
+def _load(kind: str, path: str, base: type) -> Callable[..., Any]:
     name, _, attribute = path.rpartition(":")
     source = _source(name)
     try:
-        if name.endswith(".py"):
-            spec = importlib.util.spec_from_file_location(f"lookback_plugin_{source.stem}", source)
-            assert spec and spec.loader
-            module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-            spec.loader.exec_module(module)
-        else:
-            module = importlib.import_module(name)
+        module = _import(name, source)
     except Exception as error:
         raise LookbackError(f"Importing the {kind} {path!r} failed with {error!r}. Fix {source}.") from error
     found = getattr(module, attribute, None)
     if not (isinstance(found, type) and issubclass(found, base)):
         raise LookbackError(f"{source} must define {attribute} as a subclass of lookback.{base.__name__}.")
+    if missing := " and ".join(f"{method}()" for method in sorted(getattr(found, "__abstractmethods__", ()))):
+        raise LookbackError(f"The {kind} {path!r} has no {missing}. Define it in {source}, or check its spelling.")
     return found

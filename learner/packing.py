@@ -26,9 +26,25 @@ def pack(state: dict[str, Any]) -> tuple[str, bytes]:
         arrays.append(array)
         return {"$tensor" if isinstance(value, torch.Tensor) else "$array": f"arr_{len(arrays) - 1}"}
 
+    _require_text_keys(state)
     text, archive = json.dumps(state, default=refer), io.BytesIO()
     np.savez(archive, *arrays)
     return text, archive.getvalue()
+
+
+def _require_text_keys(value: object) -> None:
+    """JSON would give a number's key back as text, and the resumed run would silently differ."""
+    if isinstance(value, dict):
+        for key in value:
+            if not isinstance(key, str):
+                raise LookbackError(
+                    f"A checkpoint cannot hold a dict with the key {key!r} ({type(key).__name__}). Have the "
+                    "strategy's state_dict() use only text keys, such as class names, or give a list of pairs."
+                )
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        for item in value:
+            _require_text_keys(item)
 
 
 def unpack(text: str, archive: bytes) -> dict[str, Any]:

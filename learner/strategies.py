@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
+from lookback.core.errors import LookbackError
 from lookback.core.plugins import build, parse_spec
 from lookback.core.settings import Settings
 from lookback.learner.strategy import Candidates, Places, Strategy
@@ -86,7 +87,17 @@ def built_in_strategies(settings: Settings) -> dict[str, Callable[[], Strategy]]
 
 def make_strategy(settings: Settings) -> Strategy:
     spec = parse_spec(settings.strategy, settings.strategy_options)
-    return build("strategy", spec, built_in_strategies(settings), Strategy)
+    strategy = build("strategy", spec, built_in_strategies(settings), Strategy)
+    if strategy.offers not in ("labeled", "trained"):
+        raise LookbackError(
+            f'The strategy {spec.name!r} has offers = {strategy.offers!r}. Set it to "labeled" or "trained".'
+        )
+    if not isinstance(strategy.budget_factor, int) or strategy.budget_factor < 1:
+        raise LookbackError(
+            f"The strategy {spec.name!r} has budget_factor = {strategy.budget_factor!r}. "
+            "Set it to a whole number, 1 or more; for fewer updates, lower --budget."
+        )
+    return strategy
 
 
 def _highest(scores: NDArray[np.float64], n: int) -> Places:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
@@ -73,7 +74,7 @@ class Candidates:
         return self._model.tensor(self._unlabeled)
 
 
-class Strategy:
+class Strategy(ABC):
     """Subclass this to plug in a strategy. Its parameters are the arguments of `__init__`."""
 
     offers: ClassVar[Literal["labeled", "trained"]] = "trained"
@@ -81,9 +82,9 @@ class Strategy:
     budget_factor: ClassVar[int] = 1
     """Multiplies the run's budget."""
 
+    @abstractmethod
     def select(self, pool: Candidates, n: int) -> Places:
         """The places of 1 to `n` distinct examples to train on. `n` never exceeds `len(pool)`."""
-        raise NotImplementedError
 
     def evict(self, pool: Candidates, n: int) -> Places:
         """The places of exactly `n` distinct examples to drop from a full pool: by default, the first come."""
@@ -93,5 +94,5 @@ class Strategy:
         """What to checkpoint: JSON values, NumPy arrays and tensors, in lists and dicts with text keys."""
         return {}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: dict[str, Any]) -> None:  # noqa: B027
         """Take back what `state_dict` gave."""

@@ -2,8 +2,10 @@
 
 import math
 import random
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
+from numbers import Real
 from typing import NamedTuple
 
 from xxhash import xxh3_64_intdigest
@@ -26,16 +28,16 @@ class TrueLabel(NamedTuple):
     """The image's time: seconds since the start of a replay, or since 1970 in a live run."""
 
 
-class DelayModel:
+class DelayModel(ABC):
     """Subclass this to plug in a delay model. Its parameters are the arguments of `__init__`."""
 
+    @abstractmethod
     def delay_s(self, label: TrueLabel, rng: random.Random) -> float | None:
         """Seconds until the label comes, or None if it never does.
 
         `rng` is seeded by the run's seed and the label's id. Use no other randomness and keep no state
         between calls: labels are asked about in any order, and again after a restart.
         """
-        raise NotImplementedError
 
 
 class _KeyedRandom(random.Random):
@@ -175,7 +177,8 @@ class Delays:
         delay_s = self._model.delay_s(label, self._rng.keyed(truth.id))
         if delay_s is None or delay_s == math.inf:
             return None
-        if not delay_s >= 0:
+        is_number = isinstance(delay_s, Real)
+        if not (is_number and delay_s >= 0):
             raise LookbackError(
                 f"The delay model gave {delay_s!r} for {truth.id}. It must return seconds, 0 or more, or None."
             )

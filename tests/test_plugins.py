@@ -1,6 +1,9 @@
 """A user's own strategy and delay model, proved on the two in examples/."""
 
+import os
+import py_compile
 import shutil
+import sys
 import threading
 from pathlib import Path
 from statistics import fmean
@@ -14,13 +17,18 @@ import lookback
 from examples.gradient_norm import gradient_norms
 from lookback._learning import learn
 from lookback.core.config import load_settings
+from lookback.core.plugins import code_hash, parse_spec
+from lookback.learner.packing import pack
+from lookback.learner.strategies import make_strategy
 from lookback.learner.trainer import Trainer
 from tests.learner.test_strategies import candidates, mixed
+from tests.support import settings_of
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 GRADIENT_NORM = f"{EXAMPLES}/gradient_norm.py:GradientNorm"
 SLOW_CLASS = f"{EXAMPLES}/slow_class.py:SlowClass"
 SMALL: dict[str, Any] = {"limit": 960, "delay": "none", "budget": 0.5}
+RULE = "import lookback\nclass Rule(lookback.Strategy):\n    def select(self, pool, n): return range(n)\n"
 
 
 def predictions(run: lookback.Run) -> list[dict[str, Any]]:
@@ -98,6 +106,8 @@ def test_parameters_sweep_and_an_edit_runs_only_its_cells_again(tmp_path: Path) 
         ({"strategy": SLOW_CLASS}, "subclass of lookback.Strategy"),
         ({"strategy": f"{GRADIENT_NORM}:power=2"}, "takes balance, window"),
         ({"strategy": f"{GRADIENT_NORM}:balance=-1"}, "balance must be 0 or more"),
+        ({"strategy": f"{GRADIENT_NORM}:balance=high"}, "failed with balance='high'.*the type"),
+        ({"delay": f"{SLOW_CLASS}:Shirt,mean_s=2s"}, "failed with 'Shirt', mean_s='2s'.*the type"),
         ({"delay": GRADIENT_NORM}, "subclass of lookback.DelayModel"),
         ({"delay": SLOW_CLASS}, "missing a required argument: 'label'"),
     ],
@@ -114,3 +124,63 @@ def test_a_wrong_selection_is_refused(tmp_path: Path, answer: str) -> None:
     )
     with pytest.raises(lookback.LookbackError, match=r"select\(\) must return 1 to 32 distinct"):
         lookback.run(limit=32, delay="none", strategy=f"{tmp_path}/rule.py:Rule", out=tmp_path / "run")
+
+
+@pytest.mark.parametrize("name", ["edited_rule.py", "edited_rule"])
+def test_an_edit_is_run_though_its_size_and_time_are_the_same(
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch, name: str
+) -> None:
+    def write(factor: int) -> None:
+        path.write_text(f"{RULE}    budget_factor = {factor}")
+        os.utime(path, (1e9, 1e9))
+
+    path = tmp_path / "edited_rule.py"
+    write(1)
+    py_compile.compile(str(path), invalidation_mode=py_compile.PycInvalidationMode.TIMESTAMP)
+    write(2)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    assert make_strategy(settings_of(strategy=f"{name}:Rule")).budget_factor == 2
+
+
+def test_a_reexported_class_is_hashed_without_being_run(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    (package := tmp_path / "reexporter").mkdir()
+    (package / "__init__.py").write_text("from .rule import Rule")
+    (package / "rule.py").write_text(RULE)
+    monkeypatch.syspath_prepend(tmp_path)
+    before = code_hash(spec := parse_spec("reexporter:Rule", {}))
+    (package / "rule.py").write_text(f"{RULE}    budget_factor = 2")
+    assert code_hash(spec) != before
+    assert "reexporter" not in sys.modules
+
+
+@pytest.mark.parametrize(
+    ("setting", "code", "message"),
+    [
+        ("strategy", f"{RULE}    offers = 'labelled'", "offers = 'labelled'. Set it to"),
+        ("strategy", f"{RULE}    budget_factor = '2'", "budget_factor = '2'. Set it to a whole number"),
+        ("strategy", f"{RULE}    budget_factor = 0", "budget_factor = 0. Set it to a whole number"),
+        ("strategy", RULE.replace("select", "choose"), r"has no select\(\). Define it"),
+        ("delay", RULE.replace("Strategy", "DelayModel"), r"has no delay_s\(\). Define it"),
+    ],
+    ids=["offers", "text factor", "zero factor", "select", "delay_s"],
+)
+def test_a_mistaken_class_stops_a_sweep_before_it_starts(tmp_path: Path, setting: str, code: str, message: str) -> None:
+    (tmp_path / "rule.py").write_text(code)
+    with pytest.raises(lookback.LookbackError, match=message):
+        lookback.sweep({"settings": {"limit": 32, setting: f"{tmp_path}/rule.py:Rule"}}, tmp_path / "sweep")
+    assert not (tmp_path / "sweep").exists()
+
+
+def test_a_delay_that_is_not_a_number_is_refused(tmp_path: Path) -> None:
+    (tmp_path / "rule.py").write_text(
+        "import lookback\nclass Rule(lookback.DelayModel):\n    def delay_s(self, label, rng): return '2s'"
+    )
+    with pytest.raises(lookback.LookbackError, match=r"gave '2s' .* must return seconds"):
+        lookback.run(limit=32, delay=f"{tmp_path}/rule.py:Rule", out=tmp_path / "run")
+
+
+@pytest.mark.parametrize("key", [1, np.int64(1), None, (1, 2)])
+def test_state_with_keys_that_are_not_text_is_refused(key: object) -> None:
+    with pytest.raises(lookback.LookbackError, match="only text keys"):
+        pack({"strategy": {"history": [({key: 2},)]}})
