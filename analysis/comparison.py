@@ -19,7 +19,7 @@ COMPARED = "blind_accuracy final_accuracy seen_average all_average anytime_avera
 
 _MOST_FOLDED = 12
 _IRRELEVANT = ("out", "log_level")
-_STREAM = ("data", "order", "limit", "live")
+_STREAM = ("data", "order", "limit", "live", "seed", "holdout", "tasks.size", "tasks.classes", "delay", "delay_options")
 
 
 def compare_curves(
@@ -85,7 +85,7 @@ def compare_runs(runs: Sequence[Run]) -> Page:
     warnings = [
         f"{row['run']} is not finished, so it covers only part of its stream." for row in rows if not row["finished"]
     ]
-    if unlike := [key for key in differing if key in _STREAM]:
+    if unlike := [key for key in differing if key in _STREAM or key.partition(".")[0] in _STREAM]:
         warnings.append(f"These runs differ in {' and '.join(unlike)}, so they did not face the same stream.")
     folded = dict(zip(slugs(names), (report.page for report in reports.values()), strict=True))
     if len(runs) > _MOST_FOLDED:

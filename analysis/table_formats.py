@@ -1,9 +1,8 @@
 """A table as CSV, Markdown and LaTeX. Names come from outside, so each format keeps them as text."""
 
-import csv
-import io
 import re
 from collections.abc import Callable, Iterable
+from numbers import Number
 from typing import Any
 
 from lookback.analysis.page import Table
@@ -11,6 +10,8 @@ from lookback.analysis.text import printable
 
 _FORMULA = re.compile(r"\s*[=+@-]")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
+_CONTROL_OR_BIDI = re.compile(r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+"""With lone surrogates, which UTF-8 cannot hold. All else stays, so that a name joins to the run's tables."""
 _MARKDOWN = re.compile(r"[\\`*_{}\[\]|!#$~@]|:(?=//)|(?<=www)\.")
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 _LATEX = str.maketrans(
@@ -30,18 +31,21 @@ _LATEX = str.maketrans(
 
 def as_csv(table: Table) -> str:
     """Numbers are unrounded, and shares run from 0 to 1."""
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(_inert(column.key) for column in table.columns)
-    writer.writerows([_inert(row.get(column.key)) for column in table.columns] for row in table.rows)
-    return text.getvalue()
+    keys = [column.key for column in table.columns]
+    rows: list[list[Any]] = [keys, *([row.get(key) for key in keys] for row in table.rows)]
+    return "".join(",".join(map(_field, row)) + "\n" for row in rows)
 
 
-def _inert(value: Any) -> Any:
+def _field(value: Any) -> str:
+    """Before Python 3.12, the csv module cannot quote all text and yet leave a null bare."""
+    if value is None:
+        return ""
+    return str(value) if isinstance(value, Number) else '"' + _inert(str(value)).replace('"', '""') + '"'
+
+
+def _inert(value: str) -> str:
     """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
-    if not isinstance(value, str):
-        return value
-    text = printable(value)
+    text = _CONTROL_OR_BIDI.sub(lambda found: printable(found[0]), value)
     return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
 
 

@@ -15,12 +15,14 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from lookback.analysis import drawing
-from lookback.analysis.page import Chart, Table
+from lookback.analysis.comparison import compare_runs
+from lookback.analysis.page import Chart, Column, Table
 from lookback.analysis.report import write_report
 from lookback.analysis.run import Run
 from lookback.analysis.run_page import report_run
 from lookback.analysis.sweep_filter import select
 from lookback.analysis.sweep_page import report_sweep
+from lookback.analysis.table_formats import as_csv
 from lookback.core.errors import LookbackError
 from tests.analysis.folders import make_run, make_sweep, stream, worked
 
@@ -161,6 +163,13 @@ def test_names_stay_text_in_csv(odd: Path) -> None:
     assert names == {*ODD_NAMES, "'=cmd()", r"a\x00\nb"} - {"=cmd()"}
 
 
+def test_csv_quotes_text_and_spells_out_only_what_could_mislead() -> None:
+    names = ["007", "NULL", 'a"b', "x\u200cy\xa0z", "a\u202eb\n", None]
+    table = Table("", "", [Column("class", ""), Column("share", "")], [{"class": n, "share": 0.5} for n in names])
+    fields = ['"007"', '"NULL"', '"a""b"', '"x\u200cy\xa0z"', r'"a\u202eb\n"', ""]
+    assert as_csv(table).splitlines() == ['"class","share"', *(f"{field},0.5" for field in fields)]
+
+
 def test_names_stay_text_in_markdown(odd: Path) -> None:
     page = Html(MarkdownIt().enable("table").render((odd / "classes.md").read_text(encoding="utf-8")))
     assert set(ODD_NAMES) <= set(page.texts)
@@ -182,6 +191,22 @@ def test_several_runs_are_ranked_and_told_apart(tmp_path: Path) -> None:
     assert "a/run is not finished" in page.text
     assert "These runs differ in data, so" in page.text
     assert {"2 runs", "er", "rer"} <= set(page.texts)
+
+
+def test_every_setting_that_changes_the_stream_is_warned_of(tmp_path: Path) -> None:
+    unlike = {"seed": 1, "holdout": 0.1, "delay": "fixed", "delay_options": {"delay": 1}, "budget": "2"}
+    tasks = {"size": 1, "classes": [["x"]], "evaluations": 2}
+    runs = [make_run(tmp_path / "a"), make_run(tmp_path / "b", True, unlike | {"tasks": tasks})]
+    (warning,) = compare_runs(runs).warnings
+    named = warning.removeprefix("These runs differ in ").removesuffix(", so they did not face the same stream.")
+    assert set(named.split(" and ")) == {
+        "seed",
+        "holdout",
+        "delay",
+        "delay_options.delay",
+        "tasks.size",
+        "tasks.classes",
+    }
 
 
 @pytest.fixture(scope="module")
