@@ -28,6 +28,18 @@ def test_when_labels_outrun_the_budget_edr_beats_er(tmp_path):
     assert edr["online_accuracy"] > er["online_accuracy"] + 0.15
 
 
+def test_in_table_1s_regime_a_tick_with_labels_makes_one_update_and_drops_the_rest(tmp_path):
+    out = run_embedded(tmp_path, preset="table1", limit=800, batch=8, delay="queue:p=0.4,d=5")
+    last_tick = max(row["tick"] for row in rows(out, "predictions"))
+    released = Counter(row["tick"] for row in rows(out, "labels") if row["tick"] <= last_tick)
+    assert len(released) <= last_tick  # Some ticks release nothing,
+    assert max(released.values()) == 16  # and some two batches.
+    assert [(row["tick"], row["pool_size"], row["chosen"]) for row in rows(out, "updates")] == [
+        (tick, count, min(count, 8)) for tick, count in sorted(released.items())
+    ]
+    assert open_run(out).summary()["evicted"] == sum(max(count - 8, 0) for count in released.values())
+
+
 def test_pacing_changes_nothing_and_the_seed_does(tmp_path):
     fast, paced = (run_embedded(tmp_path / str(speed), limit=320, delay="fixed:2", speed=speed) for speed in (None, 5))
     assert differences(fast, paced) == []
