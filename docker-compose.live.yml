@@ -14,6 +14,7 @@ services:
   producer:
     <<: *live
     profiles: [simulate]
+    restart: on-failure:5  # It ends with the sample.
   injector:
     <<: *live
     profiles: [simulate]

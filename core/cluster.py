@@ -133,16 +133,19 @@ class Cluster:
         listed = [TopicPartition(*partition, offset, note) for partition, (offset, note) in offsets.items()]
         self._ask_group(group, lambda client: client.commit(offsets=listed, asynchronous=False))
 
-    def starting_offsets(self, partitions: list[Partition]) -> dict[Partition, int]:
-        """Where a new run reads an input from. `latest` is pinned by whoever asks first, so all stages agree."""
+    def starting_offsets(self, partitions: list[Partition], is_new: bool = True) -> dict[Partition, int]:
+        """Where a run reads an input from, for want of offsets of its own.
+
+        `latest` is pinned by the first stage of a new run to ask, so all agree. A partition added since is read whole.
+        """
+        offsets = self.first_offsets(partitions)
         if self.settings.kafka.start == "earliest":
-            return self.first_offsets(partitions)
+            return offsets
         group = self.settings.group("start")
-        pinned = self.committed(group, partitions)
-        if unpinned := [partition for partition in partitions if partition not in pinned]:
-            self.commit(group, {p: Committed(offset, "") for p, offset in self.end_offsets(unpinned).items()})
-            pinned = self.committed(group, partitions)
-        return {partition: found.offset for partition, found in pinned.items()}
+        for topic in self.topics({name for name, _ in partitions}).values() if is_new else ():
+            if not self.committed(group, topic.partitions):
+                self.commit(group, {p: Committed(end, "") for p, end in self.end_offsets(topic.partitions).items()})
+        return offsets | {partition: found.offset for partition, found in self.committed(group, partitions).items()}
 
     def require_readable(self, offsets: dict[Partition, int]) -> None:
         """Refuse to go on from offsets that the topics no longer hold."""

@@ -21,7 +21,8 @@ def _rate(text: str) -> str:
     return text
 
 
-Duration = Annotated[str, AfterValidator(_positive_duration)]
+_IS_DURATION = AfterValidator(_positive_duration)
+Duration = Annotated[str, _IS_DURATION]
 KafkaName = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,200}$")]
 Topic = Literal["images", "labels", "truth", "labeled", "predictions", "rejected", "rerouted", "changelog"]
 Group = Literal["injector", "join", "learner", "start"]
@@ -226,6 +227,10 @@ class Settings(_Section):
     @model_validator(mode="after")
     def _check_together(self) -> Self:
         wait = self.duration(self.wait)
+        for section in (self.edr, self.output, self.kafka):  # A count of ticks may be too long only with this tick.
+            for name, field in type(section).model_fields.items():
+                if _IS_DURATION in field.metadata:
+                    self.duration(getattr(section, name))
         if self.kafka.retention and self.duration(self.kafka.retention) <= wait:
             raise ValueError(f"kafka.retention must be longer than the wait of {self.wait}")
         if self.kafka.start == "latest" and not self.live:

@@ -45,7 +45,7 @@ SCHEMAS: dict[str, pa.Schema] = {
         replayed=(_INT, "Examples drawn from the reservoir"),
     ),
     "metrics": _table(
-        "window of ticks in which anything happened",
+        "window of ticks in which anything happened. Stopping a live run cuts its window in two",
         tick=(_INT, "The window's first tick"),
         time=(_TIME, "That tick's start"),
         images=(_INT, "Images predicted"),
@@ -71,7 +71,7 @@ SCHEMAS: dict[str, pa.Schema] = {
         tick=(_INT, "The tick after whose updates the model was scored"),
         task=(_INT, "The task that this class belongs to"),
         label=(_TEXT, "The class"),
-        correct=(_INT, "Its holdout images predicted correctly, among all classes"),
+        correct=(_INT, "Its holdout images predicted correctly, among all classes labeled so far"),
         total=(_INT, "Its holdout images"),
         task_aware_correct=(_INT, "Those correct when the choice is limited to its task's classes"),
         current_task=(_INT, "The task being streamed"),

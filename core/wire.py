@@ -22,6 +22,7 @@ from lookback.core.manifest import Manifest
 from lookback.core.times import format_time, parse_time
 
 FORMAT = b"1"
+_END_OF_TIME = parse_time("9000-01-01T00:00:00Z")  # An earlier time stays within the calendar, whatever delay is added.
 
 Headers = list[tuple[str, str | bytes | None]]
 
@@ -220,10 +221,14 @@ def _id(key: bytes | None) -> str:
 
 def _time(given: object, record: Incoming) -> int:
     if given is None:
+        if record.timestamp_ms * 1000 >= _END_OF_TIME:
+            raise BadRecordError("bad_time", f"The record's timestamp, {record.timestamp_ms}, is not in milliseconds.")
         return record.timestamp_ms * 1000
     try:
         if isinstance(given, bytes | str):
-            return parse_time(given.decode() if isinstance(given, bytes) else given)
+            moment = parse_time(given.decode() if isinstance(given, bytes) else given)
+            if moment < _END_OF_TIME:
+                return moment
     except (ValueError, OverflowError):
         pass
     shown = given.decode(errors="replace") if isinstance(given, bytes) else given

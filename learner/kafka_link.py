@@ -1,6 +1,7 @@
 """The learner's side of Kafka: reads images, labeled examples and notices, and writes predictions."""
 
 import contextlib
+import logging
 import threading
 import time
 from collections import deque
@@ -12,7 +13,7 @@ from confluent_kafka import KafkaException, TopicPartition
 from confluent_kafka.admin import OffsetSpec
 
 from lookback.core import times, wire
-from lookback.core.cluster import Cluster, Partition, listed_offsets, recreated
+from lookback.core.cluster import Cluster, Partition, listed_offsets, recreated, topic_infos
 from lookback.core.errors import BadRecordError
 from lookback.core.events import Image, Labeled, Mark, SetAside
 from lookback.core.manifest import Manifest
@@ -24,6 +25,8 @@ from lookback.core.topics import Topics, prepare_topics
 from lookback.learner.learner import STAGE, Outcome
 from lookback.learner.loop import Link
 from lookback.learner.ticks import ReplayTicks, Tick
+
+logger = logging.getLogger(__name__)
 
 _POLL_S = 0.1
 _RECORD_OVERHEAD_BYTES = 2000
@@ -87,6 +90,7 @@ class _KafkaLink:
                 offsets |= {partition: saved.get(partition[1], 0) for partition in topic.partitions}
         self._cluster.require_readable(offsets)
         self._reader = self._stack.enter_context(Reader(self._cluster, "learner", offsets, watch=self._inputs))
+        logger.info("Predicting the images on %s", self._images)
 
     def _read(self, timeout_s: float) -> Iterator[tuple[Partition, wire.Incoming, Image | Labeled | SetAside | Mark]]:
         for record in self._reader.poll(timeout_s):
@@ -198,6 +202,7 @@ class _LiveLink(_KafkaLink):
         self._clock, self._next_tick = ticks, next_tick
         self._covered: dict[Partition, int] = {}
         self._image_ends: dict[TopicPartition, Future[Any]] = {}
+        self._image_topic: dict[str, Future[Any]] = {}
 
     def next(self, wake: int | None) -> Tick | None:
         left_s = (self._clock.start(self._next_tick + 1) - times.now()) / times.SECOND
@@ -242,13 +247,18 @@ class _LiveLink(_KafkaLink):
             self._covered = {partition: self._reader.positions[partition] for partition in held}
             images = [partition for partition in self._reader.positions if partition[0] == self._images]
             self._image_ends = self._cluster.ask_offsets(images, OffsetSpec.latest())
+            self._image_topic = self._cluster.ask_topics([self._images])
 
     def _uncover(self) -> dict[Partition, int]:
         """How far each of the join's partitions may now be used."""
-        if not self._image_ends or not all(answer.done() for answer in self._image_ends.values()):
+        answers = *self._image_ends.values(), *self._image_topic.values()
+        if not self._image_ends or not all(answer.done() for answer in answers):
             return {}
         try:
-            if not self._reader.has_reached(listed_offsets(self._image_ends)):
+            topic = topic_infos(self._image_topic).get(self._images)
+            if not topic or topic.partition_count > len(self._image_ends):
+                self._covered = {}  # The join may have found a new partition before our reader has.
+            elif not self._reader.has_reached(listed_offsets(self._image_ends)):
                 return {}
         except KafkaException:
             self._covered = {}

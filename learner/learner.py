@@ -128,6 +128,7 @@ class Learner:
             except BadRecordError as error:
                 if entry:
                     entry.remember(pair.label_time, pair.label)
+                    entry.settled = tick.time
                 self._reject(pair, error)
         self._ledger.put(entries)
         if tick.learn:
@@ -185,17 +186,19 @@ class Learner:
 
     def take_notices(self, notices: list[SetAside], now: int) -> None:
         """Record, once each, what other stages set aside."""
-        entries = self._ledger.find(n.id for n in notices if n.id and (n.reason, n.kind) == (EXPIRED, "image"))
+        entries = self._ledger.find(n.id for n in notices if n.id and n.reason == EXPIRED)
         for notice in notices:
             if not self._ledger.is_new(notice, now):
                 continue
+            entry = entries.get(notice.id or "")
             if notice.reason == REPEATED:
                 self.metrics.counts["repeated"] += 1
             elif notice.reason != EXPIRED:
                 self._record_rejection(notice)
             elif notice.kind == "label":
-                self.rows["expired"].append((notice.id, notice.kind, notice.time))
-            elif (entry := entries.get(notice.id or "")) and entry.scores and entry.label is None:
+                if not (entry and entry.has_label_at(notice.time)):  # Else it was joined, and a copy has expired.
+                    self.rows["expired"].append((notice.id, notice.kind, notice.time))
+            elif entry and entry.scores and entry.label is None:
                 entry.settled = now
                 self.rows["expired"].append((notice.id, notice.kind, notice.time))
         self._ledger.put(entries)

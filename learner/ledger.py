@@ -45,6 +45,9 @@ class Entry:
             return True
         return self.earlier is not None and [time, label] in orjson.loads(self.earlier)
 
+    def has_label_at(self, time: int | None) -> bool:
+        return time in (self.label_time, *(seen for seen, _ in orjson.loads(self.earlier or b"[]")))
+
     def remember(self, time: int, label: str | None) -> None:
         self.earlier = orjson.dumps([*orjson.loads(self.earlier or b"[]"), [time, label]])
 

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import torch
 
 from lookback.core import times
-from lookback.core.events import SetAside
+from lookback.core.events import EXPIRED, SetAside
 from lookback.core.manifest import REPLAY_ORIGIN
 from lookback.core.settings import Settings
 from lookback.learner.learner import Learner, Outcome
@@ -56,6 +56,7 @@ class Loop:
         self._learner = Learner(settings, self._ticks, store.ledger, cache or PixelCache())
         if state:
             self._learner.load_state_dict(state["learner"])
+        self._wait, self._joined_until = settings.duration(settings.wait), -times.FOREVER
         self._position: dict[str, Any] = state.get("position", {})
         self.next_tick: int = state.get("next_tick", 0)
         self.finished: bool = state.get("finished", False)
@@ -79,6 +80,8 @@ class Loop:
                 link.send(learner.learn(tick))
                 if observer:
                     observer(tick.index, learner.model, learner.rows)
+                if self._settings.live:
+                    self._follow_join(tick)
                 self.next_tick = tick.index + 1
             elif (notices := link.ending()) is not None:
                 learner.take_notices(notices, self._ticks.start(self.next_tick))
@@ -88,13 +91,22 @@ class Loop:
                 saved_tick, due = self.next_tick, time.monotonic() + interval_s
             report()
         if self.finished or self._settings.live:  # A paused replay must go on to write the same rows.
-            metrics.close()
+            metrics.cut(self.next_tick)
         self._checkpoint(link)
+
+    def _follow_join(self, tick: Tick) -> None:
+        """The ledger is pruned by the join's progress, not the clock, so that an outage drops no correction.
+
+        A replay's is never pruned: it is finite, and its results must not depend on when checkpoints fall.
+        """
+        expired = (notice.time + self._wait for notice in tick.notices if notice.reason == EXPIRED and notice.time)
+        for moment in (*(pair.time for pair in tick.labeled), *expired):
+            self._joined_until = max(self._joined_until, min(moment, tick.time))
 
     def _checkpoint(self, link: Link) -> None:
         # Predictions are acknowledged first. After the commit, nothing would send them again.
         position = link.position()
-        self._store.ledger.prune(self._ticks.start(self.next_tick) - 2 * self._settings.duration(self._settings.wait))
+        self._store.ledger.prune(self._joined_until - 2 * self._wait)
         state = {
             "origin": self._ticks.origin,
             "next_tick": self.next_tick,

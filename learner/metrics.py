@@ -32,7 +32,12 @@ class Metrics:
 
     @property
     def window_end(self) -> int:
-        return self._first_tick + self._width
+        return self._first_tick - self._first_tick % self._width + self._width
+
+    def cut(self, next_tick: int) -> None:
+        """Close the open window early. If the run goes on, the rest of it is a row of its own."""
+        self.close()
+        self._first_tick = next_tick
 
     def close(self) -> None:
         counts = self.counts

@@ -1,7 +1,6 @@
 """Turns an image file into the fixed-size pixels that the model takes."""
 
 import io
-import struct
 import warnings
 from typing import NamedTuple
 
@@ -88,7 +87,9 @@ def _open(data: bytes, at_least: tuple[int, int]) -> Image.Image:
     except UnidentifiedImageError:
         problem = f"is not an image in {', '.join(_FORMATS)}" if data else "is empty"
         raise BadRecordError("undecodable", f"The file {problem}.") from None
-    except (OSError, ValueError, SyntaxError, EOFError, TypeError, IndexError, struct.error) as error:
+    except BadRecordError:
+        raise
+    except Exception as error:  # Pillow raises nearly every kind on a damaged file.
         raise BadRecordError("undecodable", f"The image is damaged: {error}.") from None
 
 

@@ -41,6 +41,9 @@ class Trainer:
         self._unlabeled = [*self._unlabeled, *inputs][-self._settings.batch :]
 
     def add(self, examples: Sequence[Example]) -> None:
+        for example in examples:  # The ledger may have forgotten an id that the pool still holds.
+            if self.pool.take_id(example.id):
+                self._metrics.counts["evicted"] += 1
         self.pool.add(examples)
         if examples and self._offers == "labeled":
             self._reservoir.offer(examples)

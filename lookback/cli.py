@@ -14,7 +14,7 @@ import typer
 
 from lookback import _offline_commands, _sweep_command
 from lookback._process import STOPPED_EARLY, SUPERVISED, collect_garbage_seldom, set_up_logging, stop_on_signals
-from lookback.core.config import PRESETS, load_settings, parse_value
+from lookback.core.config import PRESETS, flatten, load_settings, parse_value
 from lookback.core.errors import LookbackError, StoppedError
 from lookback.core.identity import run_path
 from lookback.core.run_file import RUN_FILE
@@ -108,11 +108,12 @@ def _assignment(text: str) -> tuple[str, Any]:
     key, equals, value = (part.strip() for part in text.partition("="))
     if not equals:
         raise LookbackError(f"--set takes KEY=VALUE, as in --set pool.size=512, not {text!r}.")
-    if key.startswith("kafka.") and any(word in key for word in _SECRET_WORDS):
-        raise LookbackError(
-            f"Other users can read a command line, so {key} is not accepted there. "
-            "Put it in the --config file, or in a variable such as LOOKBACK_KAFKA__PASSWORD."
-        )
+    for name in flatten({key: parse_value(value)}):
+        if name.startswith("kafka.") and any(word in name for word in _SECRET_WORDS):
+            raise LookbackError(
+                f"Other users can read a command line, so {name} is not accepted there. "
+                "Put it in the --config file, or in a variable such as LOOKBACK_KAFKA__PASSWORD."
+            )
     return key, parse_value(value)
 
 

@@ -47,7 +47,10 @@ def from_facts(facts: Facts) -> Case:
 def changes(id_: str, before: Facts, after: Facts) -> list[Outgoing]:
     """The changelog records from one set of facts to another. New facts go first, in case the rest is cut off."""
     added = [(key, msgpack.packb(value)) for key, value in after.items() if key not in before]
-    removed = [(key, None) for key in before if key not in after]
+    gone = [key for key in before if key not in after]
+    # A paused worker may have logged a sent label as waiting. Left behind, it would expire at some later restore.
+    strays = [(WAITING, *key[1:]) for key in gone if key[0] == SENT]
+    removed = [(key, None) for key in (*strays, *gone)]
     return [Outgoing(msgpack.packb((id_, *key)), value, [("format", FORMAT)]) for key, value in (*added, *removed)]
 
 

@@ -73,7 +73,7 @@ class Join:
                 del case.waiting[key]
                 outputs.append(_expired_label(id_, seen))
         if case.image and case.image.since < horizon.images:
-            if not _has_class(case):
+            if _standing(case) is None:
                 detail = "No label came within the wait."
                 outputs.append(SetAside(id_, "image", "join", EXPIRED, detail, case.image.time, case.image.origin))
             case.image, case.data, case.sent = None, None, {}
@@ -122,6 +122,11 @@ def _in_order(labels: dict[LabelKey, Seen]) -> Sequence[tuple[LabelKey, Seen]]:
 
 def _has_class(case: Case) -> bool:
     return bool(case.sent) and any(label is not None for _, label in case.sent)
+
+
+def _standing(case: Case) -> str | None:
+    """The class that the learner lets stand: the latest, and of a tie the smaller text."""
+    return min(case.sent, key=lambda key: (-key[0], key[1] or ""), default=(0, None))[1]
 
 
 def _expired_label(id_: str, seen: Seen) -> SetAside:

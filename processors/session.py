@@ -3,6 +3,7 @@
 import json
 import logging
 import time
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from aiokafka.partitioner import murmur2
@@ -65,6 +66,7 @@ class Session:
         self._swept_until: int | None = None
         # Offsets first: the changelog, read after them, then has every fact that they cover.
         self._positions = self._load_positions(assigned)
+        self._committed_marks = dict(self._marks)
         self._restore = Restore(cluster, topics["changelog"], table, self._owned)
         self._started = time.monotonic()
 
@@ -76,6 +78,10 @@ class Session:
     def to_commit(self) -> dict[Partition, Committed]:
         changelog_id = self._topics["changelog"].id
         return {p: Committed(at, Note(changelog_id, self._marks.get(p)).write()) for p, at in self._positions.items()}
+
+    def on_committed(self, offsets: dict[Partition, Committed]) -> None:
+        notes = {partition: Note.read(found.note) for partition, found in offsets.items()}
+        self._committed_marks = {partition: note.mark for partition, note in notes.items() if note and note.mark}
 
     def close(self) -> None:
         self._restore.close()
@@ -113,8 +119,10 @@ class Session:
         positions = {partition: found.offset for partition, found in committed.items()}
         if new := [partition for partition in assigned if partition not in committed]:
             positions |= self._cluster.first_offsets(new)
-        if inputs := [partition for partition in new if partition[0] != self._topics["rerouted"].name]:
-            positions |= self._cluster.starting_offsets(inputs)
+            # With facts in the changelog this is no new run: Kafka has forgotten the offsets, or an input has grown.
+            is_new = not any(self._cluster.end_offsets(self._topics["changelog"].partitions).values())
+            inputs = [*self._topics["images"].partitions, *self._topics["labels"].partitions]
+            positions |= {p: at for p, at in self._cluster.starting_offsets(inputs, is_new).items() if p in new}
         self._cluster.require_readable(positions)
         return positions
 
@@ -162,21 +170,27 @@ class Session:
         batch.complete()
 
     def _follow_marks(self, run: str, marks: dict[Partition, Mark]) -> None:
+        """Only committed marks may remove a case: a label that is read again must still find its image."""
         for number in self._owned:
-            images, labels = (marks.get((self._topics[topic].name, number)) for topic in ("images", "labels"))
-            if images and labels:
-                mark, horizon = self._rule.replay_progress(images, labels)
-                if mark != self._passed.get(number):
-                    self._expire(number, horizon)
-                    self._sender.send(self._topics["labeled"].name, wire.write_mark(mark, run), number)
-                    self._passed[number] = mark
+            if (progress := self._progress(number, marks)) and (mark := progress[0]) != self._passed.get(number):
+                if mark.end:
+                    self._expire(number, progress[1], remove=False)
+                elif committed := self._progress(number, self._committed_marks):
+                    self._expire(number, committed[1])
+                self._sender.send(self._topics["labeled"].name, wire.write_mark(mark, run), number)
+                self._passed[number] = mark
         self._sender.flush()
 
-    def _expire(self, number: int, horizon: Horizon) -> None:
+    def _progress(self, number: int, marks: dict[Partition, Mark]) -> tuple[Mark, Horizon] | None:
+        images, labels = (marks.get((self._topics[topic].name, number)) for topic in ("images", "labels"))
+        return self._rule.replay_progress(images, labels) if images and labels else None
+
+    def _expire(self, number: int, horizon: Horizon, remove: bool = True) -> None:
         while ids := self._table.take_due(number, horizon, _EXPIRED_PER_BATCH):
             batch = self._batch(dict.fromkeys(ids, number))
             for id_, case in batch.cases.items():
-                batch.send(self._rule.expire(id_, case, horizon))
+                changed = case if remove else replace(case, waiting=dict(case.waiting), sent=dict(case.sent))
+                batch.send(self._rule.expire(id_, changed, horizon))
             batch.complete()
 
     def _batch(self, partition_of: dict[str, int]) -> Batch:

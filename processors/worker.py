@@ -39,6 +39,8 @@ def run_worker(settings: Settings, stop: threading.Event) -> None:
     if settings.log_level != "debug":  # They log every retry of an outage. What is fatal is raised.
         for name in ("aiokafka", "asyncio", "faust", "mode", "lookback.processors.faust_driver"):
             logging.getLogger(name).setLevel(logging.CRITICAL + 1)
+    else:
+        logging.getLogger("aiokafka.conn").setLevel(logging.INFO)  # It would log each request, the login included.
     cluster = Cluster(settings, stop)
     topics = prepare_topics(cluster)
     run = None
@@ -146,5 +148,6 @@ class _Worker:
         if offsets and (offsets != self._committed or time.monotonic() > self._committed_at + _RENEW_S):
             with contextlib.suppress(TimeoutError):
                 taken = await asyncio.wait_for(member.commit(self._assignment, offsets), _COMMIT_WAIT_S)
-                if taken and session is self._session:
+                if taken and session and session is self._session:
+                    session.on_committed(offsets)
                     self._committed, self._committed_at = offsets, time.monotonic()

@@ -1,10 +1,25 @@
 """The injector's waiting labels, on disk so that memory does not bound them."""
 
+import contextlib
 import sqlite3
+from collections.abc import Iterator
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
+from lookback.core.errors import LookbackError
 from lookback.core.events import Label
+
+
+@contextlib.contextmanager
+def explained(folder: Path) -> Iterator[None]:
+    """Turns the failures of a shelf in `folder` into a message."""
+    try:
+        yield
+    except (OSError, sqlite3.OperationalError) as error:
+        raise LookbackError(
+            f"The injector cannot keep its waiting labels in {folder}: {error}. Free some space, or set kafka.state "
+            "to another folder. No label is lost: they are read from Kafka again."
+        ) from None
 
 
 class DiskShelf:

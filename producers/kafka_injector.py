@@ -22,7 +22,7 @@ from lookback.core.sender import Sender
 from lookback.core.settings import Settings
 from lookback.core.topics import Topics, prepare_topics
 from lookback.producers.delays import Delays
-from lookback.producers.disk_shelf import DiskShelf
+from lookback.producers.disk_shelf import DiskShelf, explained
 from lookback.producers.injector import Injector
 
 logger = logging.getLogger(__name__)
@@ -43,7 +43,8 @@ def run_injector(settings: Settings, stop: threading.Event) -> None:
         manifest = await_manifest(cluster, "injector", topics["truth"], settings_identity(settings), _SETTINGS_USED)
         delays = Delays(settings, ticks, manifest.second_task_tick)
     logger.info("Delaying labels from %s by %s", topics["truth"].name, settings.delay)
-    _Stage(cluster, topics, delays, manifest).run()
+    with explained(settings.kafka.state_folder):
+        _Stage(cluster, topics, delays, manifest).run()
     logger.info("Stopped" if stop.is_set() else "All labels are sent")
 
 
@@ -60,7 +61,8 @@ class _Stage:
         partitions = topics["truth"].partitions
         self._committed = cluster.committed(settings.group("injector"), partitions)
         self._notes = {p: json.loads(found.note) for p, found in self._committed.items() if found.note}
-        offsets = cluster.starting_offsets(partitions) | {p: found.offset for p, found in self._committed.items()}
+        offsets = cluster.starting_offsets(partitions, is_new=not self._committed)
+        offsets |= {partition: found.offset for partition, found in self._committed.items()}
         cluster.require_readable(offsets)
         self._reader = Reader(cluster, "injector", offsets, watch=[topics["truth"]])
         self._marks = {p: Mark(*note["mark"]) for p, note in self._notes.items() if note["mark"]}
@@ -106,8 +108,7 @@ class _Stage:
             last = min(self._marks.values(), key=lambda mark: mark.reach)
         else:
             return
-        released = None
-        while released != last.reach and not self._cluster.stop.is_set():
+        while True:  # Once even after a stop: the last `released` does not hold for labels shelved since.
             labels, released = self._injector.release(last.reach)
             for label in labels:
                 self._sender.send(self._topics["labels"].name, wire.write_label(label))
@@ -115,6 +116,8 @@ class _Stage:
             if self._run and released > self._released:
                 self._pass_on(last if released == last.reach else Mark(released))
             self._released = released
+            if released == last.reach or self._cluster.stop.is_set():
+                return
 
     def _pass_on(self, mark: Mark, manifest: Manifest | None = None) -> None:
         for topic, number in self._topics["labels"].partitions:

@@ -88,6 +88,7 @@ def test_a_label_as_outside_clients_write_it(key, value, label):
         (b"1", b'{"label": "cat", "time": "2024-01-01T00:00:00"}', {}, "bad_time"),
         (b"1", b'{"label": "cat", "time": "0001-01-01T00:00:00+05:00"}', {}, "bad_time"),
         (b"1", b'{"label": "cat", "time": 1700000000}', {}, "bad_time"),
+        (b"1", b'{"label": "cat", "time": "9999-12-31T00:00:00Z"}', {}, "bad_time"),
         (None, b'{"label": "cat"}', {}, "bad_id"),
         (None, b'{"label": "cat", "id": 1.5}', {}, "bad_id"),
         (b"\xff", b'{"label": "cat"}', {}, "bad_id"),
@@ -104,3 +105,8 @@ def test_a_bad_label_has_a_reason(key, value, headers, reason):
 def test_an_image_past_the_limit_is_refused():
     with pytest.raises(BadRecordError, match="limit is 20,971,520"):
         wire.read_image(received(b"1", bytes(MAX_IMAGE_BYTES + 1)))
+
+
+def test_a_timestamp_in_microseconds_is_a_bad_time():
+    with pytest.raises(BadRecordError, match="not in milliseconds"):
+        wire.read_image(received(b"1", b"pixels")._replace(timestamp_ms=1_700_000_000_000_000))

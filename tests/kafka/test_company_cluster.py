@@ -43,7 +43,7 @@ def make_certificates(folder):
 def company(kafka_installed, tmp_path_factory):
     make_certificates(folder := tmp_path_factory.mktemp("company"))
     plain, tls, sasl, controller = (f"127.0.0.1:{free_port()}" for _ in range(4))
-    login, guest = "org.apache.kafka.common.security", f'user_guest="{SECRET}"'
+    login, guest = "org.apache.kafka.common.security", f'user_guest="{SECRET}" user_owner="{SECRET}"'
     properties = {
         "listeners": f"PLAINTEXT://{plain},SSL://{tls},SASL_SSL://{sasl},CONTROLLER://{controller}",
         "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_SSL:SASL_SSL,CONTROLLER:PLAINTEXT",
@@ -71,7 +71,7 @@ def assert_secret_kept(stages):
     assert not [path for path in files if SECRET.encode() in path.read_bytes()]
 
 
-@pytest.mark.parametrize("way", ["certificate", "scram"])
+@pytest.mark.parametrize("way", ["certificate", "scram", "plain"])
 def test_every_stage_logs_in_from_one_place_and_shows_no_secret(company, tmp_path, way):
     address, security = {
         "certificate": (
@@ -86,9 +86,10 @@ def test_every_stage_logs_in_from_one_place_and_shows_no_secret(company, tmp_pat
             company.sasl,
             {"kafka.protocol": "SASL_SSL", "kafka.mechanism": "SCRAM-SHA-512", "kafka.username": "owner"},
         ),
+        "plain": (company.sasl, {"kafka.protocol": "SASL_SSL", "kafka.username": "owner"}),
     }[way]
     with Stages(address, tmp_path, limit=200, log_level="debug", kafka__ca_file=company.ca, **security) as stages:
-        stages.environment[f"LOOKBACK_KAFKA__{'PASSWORD' if way == 'scram' else 'KEY_PASSWORD'}"] = SECRET
+        stages.environment[f"LOOKBACK_KAFKA__{'KEY_PASSWORD' if way == 'certificate' else 'PASSWORD'}"] = SECRET
         stages.start("run")
         pid = stages.processes["run"].pid
         if (listing := Path(f"/proc/{pid}/task/{pid}/children")).exists():

@@ -1,8 +1,11 @@
 """Live runs on real Kafka, fed by clients that know nothing of Lookback."""
 
+import itertools
 import json
 import subprocess
 import sys
+import threading
+import time
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +13,11 @@ from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
 
 from lookback import open_run
+from lookback.core.cluster import Cluster
+from lookback.core.reader import Reader
+from lookback.producers.kafka_injector import run_injector
 from tests.audit import Sent, audit, read_topic
-from tests.support import assert_refused, encoded, pattern, picture, rows
+from tests.support import assert_refused, encoded, pattern, picture, rows, settings_of, wait_for
 
 CLIENT = Path(__file__).parents[2] / "examples/live_client.py"
 
@@ -109,7 +115,7 @@ def test_two_workers_join_transactions_across_unequal_and_growing_inputs(stages_
     assert len(read_topic(stages.address, images)) == len(read_topic(stages.address, labels)) == 60
 
 
-def test_images_and_labels_expire_but_not_for_a_wrong_date_or_a_join_that_was_down(stages_with):
+def test_images_and_labels_expire_but_not_for_a_wrong_date_or_a_lagging_topic(stages_with):
     stages = stages_with(live=True, wait="2s")
     old, future = {"time": "2001-01-01T00:00:00Z"}, {"time": "2099-01-01T00:00:00Z"}
     stages.send("images", [("future", picture(0), future), ("old", picture(1), old), ("unlabeled", picture(2))])
@@ -124,6 +130,57 @@ def test_images_and_labels_expire_but_not_for_a_wrong_date_or_a_join_that_was_do
     }
     summary = open_run(stages.out).summary()
     assert [summary[key] for key in ("images", "labeled", "waiting", "expired")] == [3, 1, 0, 3]
+
+
+def test_a_label_that_came_while_the_join_was_down_still_finds_its_image(stages_with):
+    stages, date = stages_with(live=True, wait="5s", partitions=1), {"time": "2001-01-01T00:00:00Z"}
+    stages.send("images", [("1", picture(1), date)])
+    stages.start("join")
+    stages.await_(lambda: read_topic(stages.address, stages.topic("changelog")), "the image to be stored")
+    stages.kill("join")
+    stages.send("labels", [*[("padding", b"")] * 5000, ("1", {"label": "cat", **date})])
+    time.sleep(6)
+    stages.start("join")
+    stages.await_(lambda: read_topic(stages.address, stages.topic("labeled")), "the pair")
+
+
+def test_an_injector_that_is_stopped_as_labels_come_loses_none(stages_with, monkeypatch):
+    stages, stop, poll = stages_with(), threading.Event(), Reader.poll
+    settings = settings_of(broker=stages.address, name=stages.name, live=True, kafka__state=stages.folder)
+    polls = itertools.count()
+
+    def stop_at_the_label(reader, *args):
+        if next(polls) == 1:  # It has by now released all that is due.
+            stages.send("truth", [("1", {"label": "cat", "time": "2001-01-01T00:00:00Z"})])
+        if records := poll(reader, *args):
+            stop.set()
+        return records
+
+    monkeypatch.setattr(Reader, "poll", stop_at_the_label)
+    run_injector(settings, stop)
+    assert [record.key() for record in read_topic(stages.address, stages.topic("labels"))] == [b"1"]
+
+
+def test_an_injector_with_no_place_for_its_labels_says_so(stages_with):
+    stages = stages_with(live=True)
+    stages.disk("inject").write_text("A file, where a folder should be.")
+    stages.start("inject")
+    assert_refused(stages.refusal("inject"), "cannot keep its waiting labels", "kafka.state")
+
+
+def test_latest_skips_history_but_nothing_on_a_new_partition_or_after_forgotten_offsets(stages_with):
+    stages = stages_with()
+    admin, topic = AdminClient({"bootstrap.servers": stages.address}), stages.topic("labels")
+    admin.create_topics([NewTopic(topic, 1)])[topic].result()
+    stages.send("labels", [("history", b"")])
+    settings = settings_of(broker=stages.address, name=stages.name, live=True, kafka__start="latest")
+    cluster, both = Cluster(settings, threading.Event()), [(topic, 0), (topic, 1)]
+    assert cluster.starting_offsets(both[:1], is_new=False) == {both[0]: 0}
+    assert cluster.starting_offsets(both[:1]) == {both[0]: 1}
+    admin.create_partitions([NewPartitions(topic, 2)])[topic].result()
+    wait_for(lambda: cluster.topics([topic])[topic].partition_count == 2, "the partition")
+    stages.send("labels", [(str(n), b"") for n in range(20)])
+    assert cluster.starting_offsets(both) == {both[0]: 1, both[1]: 0}
 
 
 def test_the_injectors_waiting_labels_survive_a_kill_and_a_lost_disk(stages_with):
@@ -150,7 +207,7 @@ def test_a_live_run_starts_at_the_latest_and_takes_a_new_budget_but_no_new_model
     stages = stages_with(live=True, kafka__start="latest")
     stages.send("images", [("history", picture(0))])
     stages.start("learn")
-    stages.await_(lambda: (stages.out / "run.json").exists(), "the learner")
+    stages.await_log("learn", "Predicting")
     stages.send("images", [("new", picture(1))])
     stages.send("labels", [("history", {"label": "cat"})])
     stages.await_rows("predictions", 1)

@@ -52,7 +52,7 @@ def pair(n, label, time=1, first=True):
     return Labeled(str(n), 0, time, label, picture(n) if first else b"")
 
 
-def test_an_image_is_predicted_before_its_label_is_used():
+def test_predictions_are_null_until_a_label_has_come():
     bench = Bench()
     (first,) = bench.tick([image(0)], [pair(0, "cat")])
     (second,) = bench.tick([image(1)])
@@ -182,3 +182,25 @@ def test_pruning_forgets_settled_images_and_keeps_those_that_wait():
     bench.tick(labeled=[pair(1, "cat")])
     bench.ledger.prune(before=TICK)
     assert bench.ledger.find("012").keys() == {"1", "2"}
+
+
+def test_an_image_whose_label_was_rejected_is_pruned_too():
+    bench = Bench(model__max_classes=1)
+    bench.tick([image(0), image(1)], [pair(0, "cat"), pair(1, "dog")])
+    bench.ledger.prune(before=TICK)
+    assert not bench.ledger.find("01")
+
+
+def test_a_pruned_id_that_comes_again_replaces_its_example_in_the_pool():
+    bench = Bench(budget=0)
+    bench.tick([image(0)], [pair(0, "cat")])
+    bench.ledger.prune(before=TICK)
+    bench.tick([image(0)], [pair(0, "dog")])
+    assert (bench.held("pool"), bench.count("evicted")) == ({"0": "dog"}, 1)
+
+
+def test_a_copy_of_a_joined_label_does_not_count_as_expired():
+    bench = Bench()
+    bench.tick([image(0)], [pair(0, "cat", 1), pair(0, "dog", 2, first=False)])
+    bench.tick(notices=[SetAside("0", "label", "join", "expired", "", time) for time in (1, 2, 3)])
+    assert bench.table("expired", "time") == [(3,)]

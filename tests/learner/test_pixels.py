@@ -96,3 +96,13 @@ def test_the_cache_drops_its_oldest_when_full():
         cache.put(shape, n, bytes(800))
     assert [n for n in range(100) if cache.get(shape, n)][-5:] == [95, 96, 97, 98, 99]
     assert sum(bool(cache.get(shape, n)) for n in range(100)) <= 10
+
+
+def test_whatever_pillow_raises_is_a_rejection(monkeypatch):
+    def overflow(*_, **__):
+        raise OverflowError("a damaged TIFF palette does this")
+
+    data = encoded(RED)
+    monkeypatch.setattr(Image.Image, "convert", overflow)
+    with pytest.raises(BadRecordError, match="damaged"):
+        decoded(data)

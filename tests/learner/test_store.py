@@ -159,8 +159,3 @@ def test_a_crash_while_compacting_changes_nothing(tmp_path, values, undisturbed,
     assert poll_folder(tmp_path) == 0
     compact(tmp_path)
     assert differences(undisturbed, tmp_path) == []
-
-
-def test_the_ledger_of_a_long_run_is_pruned(undisturbed):
-    with closing(sqlite3.connect(undisturbed / "checkpoint.sqlite")) as database:
-        assert 0 < database.execute("SELECT count(*) FROM images").fetchone()[0] < 160

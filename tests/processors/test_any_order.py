@@ -9,10 +9,10 @@ from collections import defaultdict
 from pathlib import Path
 from unittest import mock
 
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from lookback.core import wire
+from lookback.core import times, wire
 from lookback.core.cluster import TopicInfo
 from lookback.core.events import Image, Label, Mark
 from lookback.processors.session import Fetch, Session
@@ -35,9 +35,10 @@ class Broker:
 
     settings = settings_of(wait="3ms")
 
-    def __init__(self):
+    def __init__(self, run):
         self.topics, self.offsets, self.last_offsets = defaultdict(list), {}, {}
         self.unacknowledged, self.crash_after = [], None
+        self.run = run
 
     def append(self, topic, record):
         headers = {name: value.encode() if isinstance(value, str) else value for name, value in record.headers}
@@ -63,7 +64,8 @@ class Broker:
     def first_offsets(self, partitions):
         return dict.fromkeys(partitions, 0)
 
-    starting_offsets = first_offsets
+    def starting_offsets(self, partitions, is_new):
+        return self.first_offsets(partitions)
 
     def end_offsets(self, partitions):
         return {partition: len(self.topics[partition[0]]) for partition in partitions}
@@ -94,7 +96,7 @@ class Worker:
         self.session = None
 
     def rejoin(self):
-        self.session = Session(self.broker, TOPICS, self.table, self.broker, "run", INPUTS)
+        self.session = Session(self.broker, TOPICS, self.table, self.broker, self.broker.run, INPUTS)
         while not self.session.positions:
             self.session.process({}, None)
 
@@ -115,7 +117,7 @@ class Worker:
 
 
 def filled(images, labels):
-    broker = Broker()
+    broker = Broker("run")
     for topic, events, write in (("images", images, wire.write_image), ("labels", labels, wire.write_label)):
         for event in sorted(events, key=lambda event: event.time):
             broker.append(topic, wire.write_mark(Mark(event.time), "run"))
@@ -133,6 +135,7 @@ def play(broker, steps):
                 owner.read(*amounts)
             elif action == "commit":
                 broker.offsets = owner.session.to_commit()
+                owner.session.on_committed(broker.offsets)
             elif action == "move":
                 owner, other = other, owner
                 owner.rejoin()
@@ -145,6 +148,8 @@ def play(broker, steps):
                 except Crash:
                     owner.restart(wipe=amounts[1] % 2)
                 broker.crash_after = None
+        if not broker.run:  # All is read and committed, and the wait has long passed.
+            owner.session.process({}, times.now() + 2 * WAIT)
         owner.table.close()
         other.table.close()
 
@@ -162,14 +167,15 @@ def outcome(broker):
     return pairs, files, notices, reach
 
 
-def expected(images, labels):
+def expected(images, labels, end=END):
     """The same from the definition, with no state at all."""
     image_of = {image.id: image for image in images}
     joins = [label.id in image_of and abs(label.time - image_of[label.id].time) <= WAIT for label in labels]
     pairs = {(la.id, image_of[la.id].time, la.time, la.label) for la, ok in zip(labels, joins, strict=True) if ok}
     files = {id_: image_of[id_].data for id_, _, _, text in pairs if text is not None}
     notices = {(la.id, "label", "expired", la.time) for la, ok in zip(labels, joins, strict=True) if not ok}
-    notices |= {(i.id, "image", "expired", i.time) for i in images if i.id not in files and i.time + WAIT < END}
+    standing = {id_: text for id_, _, _, text in sorted(pairs, key=lambda p: (-p[2], p[3] or ""), reverse=True)}
+    notices |= {(i.id, "image", "expired", i.time) for i in images if not standing.get(i.id) and i.time + WAIT < end}
     return pairs, files, notices, Mark(END, end=True).reach
 
 
@@ -191,7 +197,25 @@ def test_any_interleaving_and_batching(images, labels, steps):
 
 
 @settings(max_examples=300)
+@example(  # The label is read again after its image's wait has passed.
+    [Image("a", 0, b"a")],
+    [Label("a", 1000, "cat"), Label("b", 9000, "cat")],
+    [("read", 3, 0), ("commit", 0, 0), ("read", 0, 3), ("move", 0, 0)],
+)
 @given(IMAGES, LABELS, steps_of("read", "read", "commit", "crash", "move", "zombie"))
 def test_any_redelivery_by_crashes_moves_and_paused_workers(images, labels, steps):
     play(broker := filled(images, labels), steps)
     assert outcome(broker) == expected(images, labels)
+
+
+@settings(max_examples=200)
+@given(IMAGES, LABELS, steps_of("read", "read", "commit", "crash", "move", "zombie"), st.randoms())
+def test_the_same_holds_live_with_inputs_in_any_order_and_sent_twice(images, labels, steps, rng):
+    broker = Broker(None)
+    for topic, events, write in (("images", images, wire.write_image), ("labels", labels, wire.write_label)):
+        for event in rng.sample(2 * events, 2 * len(events)):
+            broker.append(topic, write(event))
+    play(broker, steps)
+    pairs, files, notices, _ = outcome(broker)
+    expiries = {notice for notice in notices if notice[2] != "repeated"}
+    assert (pairs, files, expiries) == expected(images, labels, end=times.FOREVER)[:3]

@@ -81,3 +81,11 @@ def test_a_replay_goes_by_its_slower_input():
     assert JOIN.replay_progress(Mark(500), Mark(120)) == (Mark(120), Horizon(110, 110))
     assert JOIN.replay_progress(Mark(500, True), Mark(900)) == (Mark(900), Horizon(490, 490))
     assert JOIN.replay_progress(Mark(500, True), Mark(500, True)) == (Mark(500, True), Horizon(490, FOREVER))
+
+
+def test_an_image_whose_label_was_withdrawn_expires():
+    case = Case()
+    JOIN.on_image(case, IMAGE)
+    JOIN.on_label(case, label(102, None))
+    JOIN.on_label(case, label(101, "cat"))
+    assert reasons(JOIN.expire("a", case, JOIN.horizon(111))) == [("image", "expired")]
