@@ -1,0 +1,108 @@
+"""The learner's loop in a live run, and the order in which its link hands things over."""
+
+import contextlib
+import threading
+from concurrent.futures import Future
+from types import SimpleNamespace
+from unittest import mock
+
+from confluent_kafka import TopicPartition
+
+from lookback.core import times, wire
+from lookback.core.cluster import TopicInfo
+from lookback.core.events import Image, Labeled
+from lookback.core.identity import settings_identity
+from lookback.learner import kafka_link
+from lookback.learner.loop import Loop
+from lookback.learner.store import open_run
+from lookback.learner.ticks import Tick
+from tests.support import picture, rows, settings_of
+
+HOUR = 36_000  # In ticks.
+
+
+class Script:
+    """A link that hands over (tick, ids of images, labels as (id, class, tick)), and then stops the run."""
+
+    def __init__(self, steps):
+        self.steps, self.stop = list(steps), threading.Event()
+
+    def open(self, ticks, next_tick, position):
+        self.at = ticks.start
+
+    def next(self, wake):
+        if not self.steps:
+            return self.stop.set()
+        index, ids, labels = self.steps.pop(0)
+        images = [Image(id_, self.at(index), picture(0)) for id_ in ids]
+        pairs = [Labeled(id_, self.at(0), self.at(tick), label, picture(0)) for id_, label, tick in labels]
+        return Tick(index, self.at(index), images, pairs)
+
+    def ending(self):
+        return None
+
+    def send(self, outcome):
+        pass
+
+    def position(self):
+        return {}
+
+
+def run(folder, *steps):
+    """Returns the ids that the ledger then holds."""
+    settings, link = settings_of(out=folder, live=True, broker="local", wait="1h"), Script(steps)
+    with open_run(folder, settings, settings_identity(settings), None) as store:
+        Loop(settings, store).run(link, link.stop, None, lambda: None)
+        return set(store.ledger.find("abc"))
+
+
+def test_an_image_is_predicted_before_its_label_is_used(tmp_path):
+    run(tmp_path, (0, "a", [("a", "cat", 0)]))
+    assert [(row["predicted"], row["model_version"]) for row in rows(tmp_path, "predictions")] == [(None, 0)]
+    assert len(rows(tmp_path, "updates")) == 1
+
+
+def test_the_ledger_is_pruned_as_the_join_goes_on_and_not_while_it_is_down(tmp_path):
+    assert run(tmp_path, (0, "a", [("a", "cat", 0)]), (3 * HOUR, "b", [])) == {"a", "b"}
+    run(tmp_path, (3 * HOUR + 1, "", [("a", "dog", 600)]))
+    assert [row["label"] for row in rows(tmp_path, "labels")] == ["cat", "dog"]
+    assert run(tmp_path, (6 * HOUR, "c", [("c", "cat", 6 * HOUR)])) == {"b", "c"}
+
+
+def test_a_restart_within_a_window_doubles_no_row(tmp_path):
+    run(tmp_path, (0, "a", []))
+    run(tmp_path, (3, "b", []), (10, "c", []))
+    assert [(row["tick"], row["images"]) for row in rows(tmp_path, "metrics")] == [(0, 1), (1, 1), (10, 1)]
+
+
+def answered(**fields):
+    (future := Future()).set_result(SimpleNamespace(**fields))
+    return future
+
+
+def test_a_label_is_held_until_its_image_has_been_read():
+    """The join has read a partition that the learner's reader does not know yet."""
+    cluster, reader = mock.Mock(), mock.Mock()
+    cluster.first_offsets = cluster.starting_offsets = lambda partitions: dict.fromkeys(partitions, 0)
+    cluster.ask_topics = lambda names: {"images": answered(topic_id="id", partitions=[0, 1])}
+    cluster.ask_offsets = lambda partitions, spec: {TopicPartition(*p): answered(offset=p[1]) for p in partitions}
+    reader.positions = {("images", 0): 0, ("labeled", 0): 1, ("rejected", 0): 0}
+    reader.has_reached = lambda offsets: all(reader.positions[p] >= at for p, at in offsets.items())
+    topics = {name: TopicInfo(name, "id", 1) for name in ("images", "labeled", "rejected")}
+    with mock.patch.object(kafka_link, "Sender"), mock.patch.object(kafka_link, "Reader", lambda *_, **__: entered):
+        entered = contextlib.nullcontext(reader)
+        link = kafka_link._LiveLink(cluster, topics, contextlib.ExitStack())
+        link.open(times.Ticks(0, 1), 0, {})
+
+    def handed_over(topic=None, partition=0, record=None):
+        headers = {name: text.encode() for name, text in record.headers if isinstance(text, str)} if record else {}
+        first = [wire.Incoming(topic, partition, 0, record.key, record.value, headers, 0)] if record else []
+        reader.poll.side_effect = [first, *[[]] * 9]
+        ticks = filter(None, (link.next(None) for _ in range(10)))
+        return [type(event) for tick in ticks for event in (*tick.images, *tick.labeled)]
+
+    assert handed_over("labeled", 0, wire.write_labeled(Labeled("a", 0, 1, "cat", b"x"))) == []
+    reader.positions["images", 1] = 0
+    assert handed_over() == []
+    reader.positions["images", 1] = 1
+    assert handed_over("images", 1, wire.write_image(Image("a", 0, b"x"))) == [Image, Labeled]
