@@ -50,6 +50,14 @@ def load_settings(flags: Mapping[str, Any], config: Path | None = None, variable
         raise LookbackError("\n".join(map(_explain, error.errors()))) from None
 
 
+def unused_settings(settings: Settings) -> list[str]:
+    """Those that were changed for `lookback run`, but mean nothing to a run of this kind."""
+    names = ["delay", "order", "limit", "holdout", "speed"] if settings.live else []
+    names += [] if settings.broker else ["partitions"]
+    plain = load_settings({"preset": settings.preset}, variables=False)
+    return [name for name in names if getattr(settings, name) != getattr(plain, name)]
+
+
 def read_toml(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
@@ -59,7 +67,8 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise LookbackError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
         raise LookbackError(
-            f'{path} is not valid TOML: {error}. Text needs straight quotes, as in delay = "fixed:100".'
+            f'{path} is not valid TOML: {error}. Write text in straight quotes, as in delay = "fixed:100", and a '
+            "path with backslashes in single ones. Pasted text may hold no-break spaces or a code fence."
         ) from None
 
 
@@ -142,4 +151,6 @@ def _explain(error: ErrorDetails) -> str:
     if error["type"] == "model_type":
         return f"{name!r} is a section. Name one of its settings, as in pool.size."
     message = error["msg"].removeprefix("Value error, ").replace("Input should", "should")
+    if error["type"].startswith(("literal_error", "greater_than", "less_than")):  # No secret is of these kinds.
+        message += f", not {error['input']!r}"
     return f"Setting {name}: {message}." if name else f"Settings: {message}."

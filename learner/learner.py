@@ -1,5 +1,6 @@
 """The learner's rule for one tick: predict the new images, take in the labels, spend the budget."""
 
+import logging
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -21,6 +22,8 @@ from lookback.learner.rows import Rows
 from lookback.learner.scoring import score_label
 from lookback.learner.ticks import Tick
 from lookback.learner.trainer import Trainer
+
+logger = logging.getLogger(__name__)
 
 STAGE = "learner"
 _TOP = 5
@@ -54,6 +57,7 @@ class Learner:
         self._ledger = ledger
         self._newest_label: tuple[int, str | None] = (-FOREVER, None)
         self._outcome = Outcome()
+        self._reasons_logged: set[str] = set()
 
     def predict(self, tick: Tick) -> Outcome:
         """The first half of a tick. It is apart so that predictions leave before any update is made."""
@@ -97,7 +101,7 @@ class Learner:
             elif first.digest == hashed:
                 self.metrics.counts["repeated"] += 1
             else:
-                self._reject(image, BadRecordError("conflict", "This id came before, with other bytes."))
+                self._reject(image, BadRecordError("conflict", "This id came before, with other bytes. Use a new id."))
         return entries, inputs
 
     def _record_predictions(self, tick: Tick, inputs: list[bytes], entries: dict[str, Entry]) -> None:
@@ -142,7 +146,9 @@ class Learner:
             raise BadRecordError("image_rejected", "This label's image was rejected.")
         if entry.label_time is not None:
             if (pair.label_time, entry.label or "") < (entry.label_time, pair.label or ""):
-                raise BadRecordError("superseded", "A later label for this image stands.")
+                tie = "Two labels have the same time, so the smaller text stands. Give a correction a later time."
+                later = "A later label for this image stands."
+                raise BadRecordError("superseded", tie if pair.label_time == entry.label_time else later)
             if pair.label == entry.label:
                 entry.remember(entry.label_time, entry.label)
                 entry.label_time = pair.label_time
@@ -211,6 +217,11 @@ class Learner:
         self._record_rejection(notice)
 
     def _record_rejection(self, notice: SetAside) -> None:
+        self.metrics.totals["rejected"] += 1
+        if notice.reason not in self._reasons_logged:
+            self._reasons_logged.add(notice.reason)
+            text = "Rejected the %s %r as %s: %r. More of this kind are listed only in the table `rejected`."
+            logger.warning(text, notice.kind, notice.id, notice.reason, notice.detail)
         self.rows["rejected"].append(
             (notice.id, notice.stage, notice.reason, notice.kind, notice.detail, notice.origin or None)
         )

@@ -13,7 +13,7 @@ class Metrics:
         self.counts: Counter[str] = Counter()
         """Of the open window. `delay` is a sum of microseconds."""
         self.totals: Counter[str] = Counter()
-        """Of all closed windows."""
+        """Of all closed windows, and every input `rejected`."""
         self._rows, self._ticks = rows, ticks
         self._width = max(1, round(window / ticks.length))
         self._first_tick = 0

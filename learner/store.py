@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import logging
 import sqlite3
 from collections.abc import Iterator
 from importlib.metadata import version
@@ -20,6 +21,8 @@ from lookback.core.settings import Settings
 from lookback.core.tables import SCHEMAS
 from lookback.learner import parts
 from lookback.learner.ledger import Ledger
+
+logger = logging.getLogger(__name__)
 
 CHECKPOINT = "checkpoint.sqlite"
 _LIBRARIES = ("lookback-stream", "torch", "numpy", "pillow", "pyarrow", "confluent-kafka", "faust-streaming")
@@ -115,7 +118,7 @@ def open_store(folder: Path) -> Iterator[Store]:
             stack.enter_context(FileLock(folder / ".lock", timeout=0))
         except Timeout:
             raise LookbackError(
-                f"Another Lookback process is writing to {folder}. Stop it first, or give this run another --out."
+                f"Another Lookback process is writing to {folder}. Stop it first, or use another folder."
             ) from None
         database = stack.enter_context(contextlib.closing(sqlite3.connect(folder / CHECKPOINT)))
         require_known_format(database.execute("PRAGMA user_version").fetchone()[0], folder / CHECKPOINT)
@@ -144,11 +147,10 @@ def open_run(folder: Path, settings: Settings, identity: Identity, data: dict[st
             "changes": [],
         }
         if not run["finished"]:
-            run["changes"] += [
-                {"time": now, "setting": name, "from": run["identity"][name], "to": identity[name]}
-                for name in LIVE_CHANGES
-                if run["identity"][name] != identity[name]
-            ]
+            for name in LIVE_CHANGES:
+                if (before := run["identity"][name]) != identity[name]:
+                    logger.info("Changing %s from %s to %s", name, before, identity[name])
+                    run["changes"].append({"time": now, "setting": name, "from": before, "to": identity[name]})
             versions = {"python": python_version()} | {name: version(name) for name in _LIBRARIES}
             write_run_file(
                 folder,

@@ -1,4 +1,14 @@
-from lookback.cli import main
+import sys
+
+
+def main() -> None:
+    try:
+        from lookback import cli
+
+        cli.main()
+    except KeyboardInterrupt:  # Before any work began. After that, a signal saves the work.
+        sys.exit(130)
+
 
 if __name__ == "__main__":
     main()

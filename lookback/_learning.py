@@ -61,6 +61,11 @@ def learn(
             loop.run(link, stop, Scorer(plan, settings.tasks.evaluations) if plan else None, report)
         if loop.finished:
             store.mark_finished()
+            if settings.updates_per_tick and not loop.totals()["updates"] and not loop.totals()["refused_updates"]:
+                logger.warning(
+                    "Nothing was learned, as no label came before the last image. To study long delays, make the "
+                    "stream last longer, as with --set tick=10m."
+                )
     return folder
 
 

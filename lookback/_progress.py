@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 logger = logging.getLogger(__name__)
 
@@ -20,12 +20,7 @@ _LOG_S = 5
 def show_progress(totals: Callable[[], Counter[str]], images: int | None) -> Iterator[Callable[[], None]]:
     """Yields a function to call often. It reports when a report is due and something has changed."""
     on_terminal = sys.stderr.isatty()
-    columns = (
-        BarColumn(),
-        MofNCompleteColumn(),
-        TextColumn("images, {task.description}"),
-        TimeElapsedColumn(),
-    )
+    columns = BarColumn(bar_width=None), TextColumn("{task.description}"), TimeElapsedColumn()
     bar = Progress(*columns, console=Console(stderr=True), transient=True, auto_refresh=False)
     task = bar.add_task("", total=images)
     interval_s = _REDRAW_S if on_terminal else _LOG_S
@@ -38,13 +33,16 @@ def show_progress(totals: Callable[[], Counter[str]], images: int | None) -> Ite
         due, counts = time.monotonic() + interval_s, totals()
         if counts == shown:
             return
-        shown, text = counts, f"{counts['labels']:,} labels, {counts['updates']:,} updates"
+        shown, text = counts, f"{counts['images']:,}" + (f" of {images:,}" if images else "")
+        text += f" images, {counts['labels']:,} labels, {counts['updates']:,} updates"
         if counts["labels"]:
             text += f", {counts['correct'] / counts['labels']:.1%} right"
+        if counts["rejected"]:
+            text += f", {counts['rejected']:,} rejected"
         if on_terminal:
             bar.update(task, completed=counts["images"], description=text, refresh=True)
         else:
-            logger.info("%s images, %s", f"{counts['images']:,}" + (f" of {images:,}" if images else ""), text)
+            logger.info("%s", text)
 
     with bar if on_terminal else contextlib.nullcontext():
         yield report

@@ -50,7 +50,7 @@ def supervise(settings: Settings, stop: threading.Event) -> int:
             broker = stack.enter_context(running_broker(private, _port(private), stop))
             kafka = settings.kafka.model_copy(update={"state": settings.kafka.state or private / "state"})
             settings = settings.model_copy(update={"broker": broker.address, "kafka": kafka})
-        _check_topics(settings, identity, stop)
+        _check_topics(settings, identity, not stored, stop)
         names = ["learn", "join"] if settings.live else ["learn", "join", "inject", "produce"]
         stages = [_Stage(name, settings, folder) for name in names]
         stack.callback(lambda: _children.end([stage.process for stage in stages]))
@@ -74,11 +74,11 @@ def _check(settings: Settings) -> Identity:
     return plan.manifest.identity
 
 
-def _check_topics(settings: Settings, identity: Identity, stop: threading.Event) -> None:
+def _check_topics(settings: Settings, identity: Identity, is_new: bool, stop: threading.Event) -> None:
     cluster = Cluster(settings, stop)
     topics = prepare_topics(cluster)
     if settings.live:
-        cluster.starting_offsets([*topics["images"].partitions, *topics["labels"].partitions])
+        cluster.starting_offsets([*topics["images"].partitions, *topics["labels"].partitions], is_new)
         images, labels, predictions = (topics[topic].name for topic in ("images", "labels", "predictions"))
         logger.info("Send to %s and %s at %s, and read %s. Ctrl-C stops.", images, labels, settings.broker, predictions)
     elif any(cluster.end_offsets(topics["images"].partitions).values()):

@@ -3,10 +3,12 @@
 import contextlib
 import gc
 import inspect
+import logging
 import os
 import sys
 import threading
 from collections.abc import Callable
+from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,11 +16,13 @@ import typer
 
 from lookback import _offline_commands, _sweep_command
 from lookback._process import STOPPED_EARLY, SUPERVISED, collect_garbage_seldom, set_up_logging, stop_on_signals
-from lookback.core.config import PRESETS, flatten, load_settings, parse_value
+from lookback.core.config import PRESETS, flatten, load_settings, parse_value, unused_settings
 from lookback.core.errors import LookbackError, StoppedError
 from lookback.core.identity import run_path
 from lookback.core.run_file import RUN_FILE
 from lookback.core.settings import Settings
+
+logger = logging.getLogger(__name__)
 
 app = typer.Typer(
     help="Keep an image classifier learning when its labels arrive late.",
@@ -120,6 +124,8 @@ def _assignment(text: str) -> tuple[str, Any]:
 @_with_settings
 def run(settings: Settings, stop: threading.Event) -> None:
     """Run the whole pipeline: in one process, or with --broker in one process per stage."""
+    if unused := unused_settings(settings):
+        logger.warning("This kind of run does not use: %s", ", ".join(unused))
     if settings.broker:
         from lookback._supervisor import supervise
 
@@ -203,6 +209,19 @@ def compact(run: Annotated[Path, typer.Argument(help="The folder of a stopped ru
 
     before, after = compaction.compact(run)
     typer.echo(f"{run}: {before:,} parts are now {after:,}.")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(version("lookback-stream"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
 
 
 app.add_typer(_offline_commands.commands)

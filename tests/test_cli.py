@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
+from importlib.metadata import version
 
 import pytest
 
@@ -18,6 +19,7 @@ from tests.support import LOOKBACK, assert_refused, clean_environment, command, 
     [
         (["run", "--budgett", "1"], ["No such option", "--budget"]),
         (["run", "--budget", "lots"], ["budget", "20/s"]),
+        (["run", "--order", "task"], ["'tasks'", "not 'task'"]),
         (["run", "--set", "pool"], ["KEY=VALUE"]),
         (["run", "--set", "kafka.password=x"], ["LOOKBACK_KAFKA__PASSWORD"]),
         (["run", "--set", 'kafka.properties={"sasl.password": "x"}'], ["sasl.password", "--config"]),
@@ -77,7 +79,7 @@ def test_a_terminal_gets_a_progress_bar(tmp_path):
             shown += chunk
     assert process.wait() == 0
     assert "━" in shown.decode()
-    assert "/320" in shown.decode()
+    assert "of 320 images" in shown.decode()
 
 
 def test_an_embedded_run_resumes_after_each_signal(tmp_path):
@@ -92,3 +94,14 @@ def test_an_embedded_run_resumes_after_each_signal(tmp_path):
             assert status or "resume" in process.stdout.read()
     assert len(rows(out, "predictions")) < 5500
     assert differences(run_embedded(tmp_path / "undisturbed"), run_embedded(out)) == []
+
+
+def test_a_run_warns_of_unused_settings_and_of_learning_nothing(tmp_path):
+    done = command("run", "--limit", 64, "--delay", "fixed:1h", "--partitions", 2, cwd=tmp_path)
+    assert done.returncode == 0
+    assert "does not use: partitions" in done.stderr
+    assert "Nothing was learned" in done.stderr
+
+
+def test_the_version_is_the_distributions():
+    assert command("--version").stdout.strip() == version("lookback-stream")

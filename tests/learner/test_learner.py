@@ -204,3 +204,10 @@ def test_a_copy_of_a_joined_label_does_not_count_as_expired():
     bench.tick([image(0)], [pair(0, "cat", 1), pair(0, "dog", 2, first=False)])
     bench.tick(notices=[SetAside("0", "label", "join", "expired", "", time) for time in (1, 2, 3)])
     assert bench.table("expired", "time") == [(3,)]
+
+
+def test_the_first_rejection_of_each_reason_is_logged_and_all_are_counted(caplog):
+    bench = Bench()
+    bench.tick([image(n)._replace(data=b"junk") for n in range(3)], [pair(7, "cat")])
+    assert [record.args[2] for record in caplog.records] == ["undecodable", "unknown_image"]
+    assert bench.count("rejected") == 4
