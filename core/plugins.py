@@ -18,6 +18,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from lookback.core.config import parse_value
 from lookback.core.errors import LookbackError
+from lookback.core.parameters import convert_arguments
 
 T = TypeVar("T")
 
@@ -59,12 +60,14 @@ def build(kind: str, spec: Spec, built_in: Mapping[str, Callable[..., T]], base:
         raise _unknown(kind, spec.name, built_in)
     signature = inspect.signature(factory)
     try:
-        signature.bind(*spec.args, **spec.options)
+        bound = signature.bind(*spec.args, **spec.options)
     except TypeError as error:
         takes = ", ".join(signature.parameters) or "no parameters"
         raise LookbackError(f"The {kind} {spec.name!r} takes {takes}: {error}.") from None
     try:
-        return factory(*spec.args, **spec.options)
+        if spec.is_plugin:
+            convert_arguments(factory, bound)
+        return factory(*bound.args, **bound.kwargs)
     except ValueError as error:
         raise LookbackError(f"The {kind} {spec.name!r} cannot use its parameters: {error}.") from None
     except TypeError as error:

@@ -14,7 +14,7 @@ class SlowClass(lookback.DelayModel):
     def __init__(self, label: str, factor: float = 10, mean_s: float = 0.5) -> None:
         if factor <= 0 or mean_s <= 0:
             raise ValueError("factor and mean_s must be above 0")
-        self._label, self._factor, self._mean_s = str(label), factor, mean_s
+        self._label, self._factor, self._mean_s = label, factor, mean_s
 
     def delay_s(self, label: lookback.TrueLabel, rng: random.Random) -> float:
         mean_s = self._mean_s * (self._factor if label.label == self._label else 1)

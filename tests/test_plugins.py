@@ -106,8 +106,10 @@ def test_parameters_sweep_and_an_edit_runs_only_its_cells_again(tmp_path: Path) 
         ({"strategy": SLOW_CLASS}, "subclass of lookback.Strategy"),
         ({"strategy": f"{GRADIENT_NORM}:power=2"}, "takes balance, window"),
         ({"strategy": f"{GRADIENT_NORM}:balance=-1"}, "balance must be 0 or more"),
-        ({"strategy": f"{GRADIENT_NORM}:balance=high"}, "failed with balance='high'.*the type"),
-        ({"delay": f"{SLOW_CLASS}:Shirt,mean_s=2s"}, "failed with 'Shirt', mean_s='2s'.*the type"),
+        ({"strategy": f"{GRADIENT_NORM}:balance=high"}, "balance is 'high', and __init__ declares it as float"),
+        ({"delay": f"{SLOW_CLASS}:Shirt,mean_s=2s"}, "mean_s is '2s', and __init__ declares it as float"),
+        ({"delay": f"{SLOW_CLASS}:label=1.50"}, "label is 1.5, .* as str. Put it in double quotes"),
+        ({"strategy": f"{GRADIENT_NORM}:window=2.5"}, "window is 2.5, and __init__ declares it as int"),
         ({"delay": GRADIENT_NORM}, "subclass of lookback.DelayModel"),
         ({"delay": SLOW_CLASS}, "missing a required argument: 'label'"),
     ],
@@ -184,3 +186,35 @@ def test_a_delay_that_is_not_a_number_is_refused(tmp_path: Path) -> None:
 def test_state_with_keys_that_are_not_text_is_refused(key: object) -> None:
     with pytest.raises(lookback.LookbackError, match="only text keys"):
         pack({"strategy": {"history": [({key: 2},)]}})
+
+
+@pytest.mark.parametrize("header", ["", "from __future__ import annotations\n"], ids=["plain", "postponed"])
+@pytest.mark.parametrize(
+    ("declared", "given", "expected"),
+    [
+        ("x: bool", "x=False", False),
+        ("x=True", "x=no", False),
+        ("x", "False", False),
+        ("x: float", "x=.5", 0.5),
+        ("x=1", "x=.5", 0.5),
+        ("x: int", "x=1e3", 1000),
+        ("x: int | None", "x=None", None),
+        ("x: str", "x=7", "7"),
+        ("x: str", "x=False", "False"),
+        ("x: str", 'x="1.50"', "1.50"),
+        ("x: lookback.Candidates", "x=2s", "2s"),
+        ("x: int, y: 'Unknown' = 0", "x=1e3", 1000),
+        ("**x: int", "y=1e3", {"y": 1000}),
+    ],
+)
+def test_a_parameter_gets_its_declared_type(
+    tmp_path: Path, header: str, declared: str, given: str, expected: Any
+) -> None:
+    (tmp_path / "rule.py").write_text(f"{header}{RULE}    def __init__(self, {declared}): self.x = x")
+    assert repr(make_strategy(settings_of(strategy=f"{tmp_path}/rule.py:Rule:{given}")).x) == repr(expected)
+
+
+def test_a_type_error_in_init_is_the_users_mistake(tmp_path: Path) -> None:
+    (tmp_path / "rule.py").write_text(f"{RULE}    def __init__(self, x): self.x = x + 1")
+    with pytest.raises(lookback.LookbackError, match=r"failed with x='2s'.*the type"):
+        make_strategy(settings_of(strategy=f"{tmp_path}/rule.py:Rule:x=2s"))
