@@ -1,12 +1,16 @@
 """Reading a grid, and refusing a bad one before anything runs."""
 
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import pytest
 
 import lookback
 from lookback._grid import load_grid, parse_seeds
+from lookback.producers.delays import Delays
+from lookback.producers.plan import make_plan
+from lookback.producers.sources import load_dataset
 
 READY = sorted(path.stem for path in Path(lookback.__file__).with_name("grids").glob("*.toml"))
 
@@ -91,3 +95,13 @@ def test_a_bad_grid_is_refused_whole(tmp_path: Path, grid: Any, options: dict[st
     with pytest.raises(lookback.LookbackError, match=message):
         lookback.sweep(grid, tmp_path / "sweep", **options)
     assert not (tmp_path / "sweep").exists()
+
+
+def test_the_delays_grids_labels_mostly_come_within_their_task() -> None:
+    grid = load_grid("delays")
+    for delay in grid.axes["delay"]:
+        settings = grid.settings({"delay": delay}, 0)
+        plan = make_plan(load_dataset(settings.data), settings)
+        delays = Delays(settings, plan.ticks)
+        truths = [truth for tick in range(plan.task_ends[0]) for truth in plan.truth(tick)]
+        assert fmean(plan.ticks.at(delays.due(truth)) < plan.task_ends[0] for truth in truths) > 0.7
