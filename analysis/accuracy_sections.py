@@ -13,11 +13,13 @@ from lookback.analysis.database import Database
 from lookback.analysis.drawing import Pen
 from lookback.analysis.holdout import Evaluation
 from lookback.analysis.page import Chart, Column, Item, Table, known_measures
+from lookback.analysis.text import printable
 
 _MOST_CLASSES = 24
 _MOST_SOURCE_LINES = 6
 _NO_SOURCE = "(no source)"
 _NOTHING_SCORED = "No image has a known class yet, so there is nothing to score."
+_TASK_CLASSES = "SELECT task, list(DISTINCT label ORDER BY label) AS classes FROM holdout GROUP BY task ORDER BY task"
 _PAIRS = "SELECT actual, predicted, count(*) AS images FROM scored WHERE actual IS NOT NULL GROUP BY ALL"
 
 
@@ -25,8 +27,8 @@ def accuracy(database: Database, curve: Curve, evaluations: list[Evaluation]) ->
     if np.isnan(curve.accuracy).all():
         yield _NOTHING_SCORED
         return
-    model = Line("Model", curve.images, curve.accuracy, Pen(drawing.BLUE))
-    lines = [model, Line("Blind baseline", curve.images, curve.blind, Pen("#bbbbbb"))]
+    model = Line("Model", curve.middles, curve.accuracy, Pen(drawing.BLUE))
+    lines = [model, Line("Blind baseline", curve.middles, curve.blind, Pen("#bbbbbb"))]
     if evaluations:
         lines.insert(0, _holdout_line(database, evaluations))
     against = "the truth" if database.has_truth else "the labels that came"
@@ -36,11 +38,11 @@ def accuracy(database: Database, curve: Curve, evaluations: list[Evaluation]) ->
         "The blind baseline ignores the image and answers with the newest label.",
         partial(charts.shares, lines=lines, x_title="Images seen", y_title="Accuracy", tasks=curve.tasks),
     )
-    spent = [Line("Model", curve.updates, curve.accuracy, model.pen)]
+    spent = [Line("Model", curve.updates, curve.so_far, model.pen)]
     yield Chart(
         "accuracy-against-updates",
-        "The same windows, against the updates made by then.",
-        partial(charts.shares, lines=spent, x_title="Updates spent", y_title="Accuracy", mark_ends=True),
+        "Accuracy on all images so far, against the updates made by then.",
+        partial(charts.shares, lines=spent, x_title="Updates spent", y_title="Cumulative accuracy", mark_ends=True),
     )
     columns = [Column(key, key.capitalize(), "count") for key in ("start", "images", "labeled", "tick", "updates")]
     columns += [Column("accuracy", "Accuracy", "share"), Column("blind_accuracy", "Blind", "share")]
@@ -60,7 +62,7 @@ def _holdout_line(database: Database, evaluations: list[Evaluation]) -> Line:
     return Line("Holdout, all tasks", x, y, Pen(drawing.RED), dots=True)
 
 
-def holdout(summary: dict[str, Any], evaluations: list[Evaluation]) -> Iterator[Item]:
+def holdout(database: Database, summary: dict[str, Any], evaluations: list[Evaluation]) -> Iterator[Item]:
     if not evaluations:
         yield "Nothing has been scored on a holdout set. That takes a replay of data with a test split, or --holdout."
         return
@@ -74,10 +76,16 @@ def holdout(summary: dict[str, Any], evaluations: list[Evaluation]) -> Iterator[
         yield "The stream is one task, so there is no task matrix and nothing to forget."
     elif ends:
         cells = np.array([[end.accuracy.get(task) for task in tasks] for end in ends], np.float64)
-        after, on = [str(end.current_task) for end in ends], [str(task) for task in tasks]
+        held = {row["task"]: ", ".join(row["classes"]) for row in database.rows(_TASK_CLASSES)}
+        after = [f"{end.current_task} ({printable(held.get(end.current_task, 'no holdout'), 28)})" for end in ends]
+        on = [str(task) for task in tasks]
         caption = "The task matrix: holdout accuracy on each task at the end of each task, in percent. Blank is 0."
-        draw = partial(charts.matrix, cells=cells, rows=after, columns=on, y_title="After task", x_title="On task")
-        yield Chart("task-matrix", caption, draw, (6, 3.8))
+        draw = partial(
+            charts.matrix, cells=cells, rows=after, columns=on, y_title="After task", x_title="On task", longest=36
+        )
+        yield Chart("task-matrix", caption, draw, (7.5, 3.8))
+        named = [{"task": task, "classes": classes} for task, classes in held.items()]
+        yield Table("tasks", "The classes of each task.", [Column("task", "Task"), Column("classes", "Classes")], named)
         columns = [Column("after_task", "After task"), *(Column(f"task_{t}", f"Task {t}", "share") for t in tasks)]
         rows = [{"after_task": e.current_task} | {f"task_{t}": a for t, a in e.accuracy.items()} for e in ends]
         yield Table("task-matrix", caption, columns, rows, shown=0)
@@ -153,8 +161,9 @@ def sources(database: Database, summary: dict[str, Any], curve: Curve) -> Iterat
         lines = []
         for name, pen in drawing.pens(busiest).items():
             own = [row for row in windows if row["source"] == name]
-            ends = np.minimum(column(own, "start") + size, summary["images"])
-            lines.append(Line(name or _NO_SOURCE, ends, column(own, "accuracy"), pen))
+            starts = column(own, "start")
+            middles = (starts + np.minimum(starts + size, summary["images"])) / 2
+            lines.append(Line(name or _NO_SOURCE, middles, column(own, "accuracy"), pen))
         yield Chart(
             "accuracy-by-source",
             f"Accuracy of the {len(lines)} busiest sources, in windows of {size:,} images of the whole stream.",

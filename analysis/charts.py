@@ -16,6 +16,8 @@ Values = NDArray[np.float64]
 
 _MOST_WRITTEN_CELLS = 14
 _MOST_TICKS = 32
+_MOST_NAMED_VALUES = 8
+_WIDE_RANGE = 10
 _ROUND_SECONDS = (0.001, 0.01, 0.1, 1, 10, 60, 600, 3600, 21_600, 86_400, 604_800, 2_592_000, 31_536_000)
 
 
@@ -62,6 +64,26 @@ def shares(
     drawing.legend(axes, legend_title)
 
 
+def trend(axes: Axes, lines: Sequence[Line], x_title: str, title: str, legend_title: str | None) -> None:
+    """Online accuracy at a few values of a setting. A line's band is drawn as bars."""
+    for line in lines:
+        color, marker = line.pen.color, "o" if line.band else "none"
+        axes.plot(line.x, line.y, gid=line.name, color=color, linestyle=line.pen.dashes, marker=marker, markersize=4)
+        if line.band:
+            axes.vlines(line.x, *np.clip(line.band, 0, 1), color=color, linewidth=1)
+    values = np.unique(np.concatenate([line.x for line in lines]))
+    logarithmic = values[0] > 0 and values[-1] >= _WIDE_RANGE * values[0]
+    if logarithmic:
+        axes.set_xscale("log")
+        axes.minorticks_off()
+    if len(values) <= _MOST_NAMED_VALUES:
+        axes.set_xticks(values, [f"{value:,.10g}" for value in values])
+    axes.set_xlabel(printable(x_title, 60) + (" (log scale)" if logarithmic else ""))
+    axes.set_title(printable(title, 70))
+    drawing.share_axis(axes, "Online accuracy")
+    drawing.legend(axes, legend_title)
+
+
 def over_time(axes: Axes, lines: Sequence[Line], y_title: str, y_in_seconds: bool = False) -> None:
     """Each `x` is in seconds since the run's start."""
     x_unit, x_span = time_unit(max(_largest(line.x) for line in lines) / 3)
@@ -99,14 +121,22 @@ def _plot(axes: Axes, lines: Sequence[Line]) -> None:
             axes.fill_between(line.x, *line.band, color=line.pen.color, alpha=0.18, linewidth=0)
 
 
-def matrix(axes: Axes, cells: Values, rows: Sequence[str], columns: Sequence[str], y_title: str, x_title: str) -> None:
+def matrix(
+    axes: Axes,
+    cells: Values,
+    rows: Sequence[str],
+    columns: Sequence[str],
+    y_title: str,
+    x_title: str,
+    longest: int = 20,
+) -> None:
     """A grid of shares, each written in percent while there is room."""
     image = axes.imshow(cells, cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="none")
     axes.figure.colorbar(image, ax=axes, format=PercentFormatter(1), fraction=0.05, pad=0.02)
     written = max(cells.shape) <= _MOST_WRITTEN_CELLS
     for axis, names in ((axes.yaxis, rows), (axes.xaxis, columns)):
         places = range(0, len(names), -(-len(names) // _MOST_TICKS))
-        axis.set_ticks(places, [printable(names[place], 20) for place in places], fontsize=9 if written else 8)
+        axis.set_ticks(places, [printable(names[place], longest) for place in places], fontsize=9 if written else 8)
     if sum(len(name) + 1 for name in columns) > 45:
         for label in axes.get_xticklabels():
             label.set(rotation=50, horizontalalignment="right", rotation_mode="anchor")

@@ -12,13 +12,12 @@ from lookback.analysis.curves import Curve, mean_lines, shared_tasks
 from lookback.analysis.drawing import Pen
 from lookback.analysis.page import Chart, Column, Item, Page, Section, Table, known_measures
 from lookback.analysis.run import Run
-from lookback.analysis.run_page import flat_settings, report_run, stream_accuracy
-from lookback.analysis.text import counted, percent, slugs
+from lookback.analysis.run_page import IRRELEVANT, flat_settings, report_run, stream_accuracy
+from lookback.analysis.text import counted, listed, percent, slugs
 
 COMPARED = "blind_accuracy final_accuracy seen_average all_average anytime_average forgetting updates past_task_share"
 
 _MOST_FOLDED = 12
-_IRRELEVANT = ("out", "log_level")
 _STREAM = ("data", "order", "limit", "live", "seed", "holdout", "tasks.size", "tasks.classes", "delay", "delay_options")
 
 
@@ -40,18 +39,19 @@ def compare_curves(
     over_time, over_updates = zip(*(mean_lines(name, found, pens[name]) for name, found in groups.items()), strict=True)
     seeds = _span([len(found) for found in groups.values()])
     averaged = "" if seeds == "1" else f": the mean over {seeds} seeds, with its 95% interval shaded"
-    draw = partial(charts.shares, y_title="Windowed accuracy", title=title, legend_title=axis)
+    draw = partial(charts.shares, title=title, legend_title=axis)
     inches = (9, max(3.6, 0.8 + 0.22 * len(groups)))
     yield Chart(
         f"accuracy-over-time{suffix}",
         f"Accuracy on arrival in windows of {_span([curve.window for curve in every])} images{averaged}.",
-        partial(draw, lines=over_time, x_title="Images seen", tasks=shared_tasks(every)),
+        partial(draw, lines=over_time, x_title="Images seen", y_title="Windowed accuracy", tasks=shared_tasks(every)),
         inches,
     )
     yield Chart(
         f"accuracy-against-updates{suffix}",
-        "The same windows, against the updates made by then. A line that ends sooner spent fewer.",
-        partial(draw, lines=over_updates, x_title="Updates spent", mark_ends=True),
+        "Accuracy on all images so far, against the updates made by then. "
+        "Each dot is a whole stream: higher is more accurate, and further left is cheaper.",
+        partial(draw, lines=over_updates, x_title="Updates spent", y_title="Cumulative accuracy", mark_ends=True),
         inches,
     )
 
@@ -64,7 +64,7 @@ def compare_runs(runs: Sequence[Run]) -> Page:
     names = _names(runs)
     reports = {name: report_run(run, name) for name, run in zip(names, runs, strict=True)}
     settings = [flat_settings(run.settings) for run in runs]
-    keys = dict.fromkeys(key for found in settings for key in found if key not in _IRRELEVANT)
+    keys = dict.fromkeys(key for found in settings for key in found if key not in IRRELEVANT)
     differing = [key for key in keys if len({found.get(key) for found in settings}) > 1]
     rows = [
         report.summary | {"run": name, "past_task_share": report.curve.past_task_share}
@@ -86,7 +86,7 @@ def compare_runs(runs: Sequence[Run]) -> Page:
         f"{row['run']} is not finished, so it covers only part of its stream." for row in rows if not row["finished"]
     ]
     if unlike := [key for key in differing if key in _STREAM or key.partition(".")[0] in _STREAM]:
-        warnings.append(f"These runs differ in {' and '.join(unlike)}, so they did not face the same stream.")
+        warnings.append(f"These runs differ in {listed(unlike)}, so they did not face the same stream.")
     folded = dict(zip(slugs(names), (report.page for report in reports.values()), strict=True))
     if len(runs) > _MOST_FOLDED:
         folded = {}
@@ -110,12 +110,18 @@ def _answer(rows: Sequence[dict[str, Any]]) -> Iterator[str]:
     if not scored:
         yield "None of these runs has a scored image yet."
         return
-    (best, leader), *others = sorted(scored, key=lambda pair: -pair[0])
+    scored.sort(key=lambda pair: -pair[0])
+    best = scored[0][0]
+    leaders = [name for share, name in scored if share == best]
+    others = scored[len(leaders) :]
     rest = ", ".join(f"{name} has {percent(share)}" for share, name in others[:3])
-    yield f"{leader} is the most accurate on arrival, at {percent(best)}{'; ' if rest else ''}{rest}."
+    verb = "is" if len(leaders) == 1 else "tie as"
+    yield f"{listed(leaders)} {verb} the most accurate on arrival, at {percent(best)}{'; ' if rest else ''}{rest}."
     if all(share <= row["blind_accuracy"] for row in rows if (share := stream_accuracy(row)) is not None):
         yield "None of them beats the blind baseline, which never looks at an image."
     if held := [row for row in rows if row["final_accuracy"] is not None]:
-        row = max(held, key=lambda row: row["final_accuracy"])
-        yield f"On the holdout set {row['run']} ends highest, at {percent(row['final_accuracy'])}."
+        best = max(row["final_accuracy"] for row in held)
+        leaders = [row["run"] for row in held if row["final_accuracy"] == best]
+        verb = "ends" if len(leaders) == 1 else "tie for"
+        yield f"On the holdout set {listed(leaders)} {verb} highest, at {percent(best)}."
     yield "These are single runs. A sweep over seeds tells a real difference from chance."

@@ -21,10 +21,13 @@ class Curve:
     """Each array has one value per window."""
 
     window: int
-    images: Values
-    """Images seen by the window's end."""
+    middles: Values
+    """Images seen by the window's middle."""
     updates: Values
+    """Updates made by its end."""
     accuracy: Values
+    so_far: Values
+    """The accuracy on all images up to its end."""
     blind: Values
     tasks: Tasks
     past_tasks: list[dict[str, Any]]
@@ -45,11 +48,15 @@ def read_curve(database: Database) -> Curve:
     size = measures.window_size(database.counts["predictions"])
     windows = database.rows(measures.windows(size))
     starts = [row["start"] for row in database.rows(_TASKS)]
+    accuracy, scored = column(windows, "accuracy"), column(windows, "images" if database.has_truth else "labeled")
+    scored[np.isnan(accuracy)] = 0
+    scored_so_far = np.cumsum(scored)
     return Curve(
         window=size,
-        images=column(windows, "start") + column(windows, "images"),
+        middles=column(windows, "start") + column(windows, "images") / 2,
         updates=column(windows, "updates"),
-        accuracy=column(windows, "accuracy"),
+        accuracy=accuracy,
+        so_far=np.nancumsum(accuracy * scored) / np.where(scored_so_far, scored_so_far, np.nan),
         blind=column(windows, "blind_accuracy"),
         tasks=Tasks(starts, database.counts["predictions"]),
         past_tasks=database.rows(measures.PAST_TASKS) if len(starts) > 1 and database.counts["selections"] else [],
@@ -57,19 +64,23 @@ def read_curve(database: Database) -> Curve:
 
 
 def mean_lines(name: str, curves: Sequence[Curve], pen: Pen) -> tuple[Line, Line]:
-    """Mean accuracy against images seen, with its 95% interval, and against the mean of the updates spent."""
-    images = np.unique(np.concatenate([curve.images for curve in curves]))
-    accuracy, updates = np.full((2, len(curves), len(images)), np.nan)
+    """Mean windowed accuracy against images seen, and mean accuracy so far against the mean of the updates spent."""
+    middles = np.unique(np.concatenate([curve.middles for curve in curves]))
+    accuracy, so_far, updates = np.full((3, len(curves), len(middles)), np.nan)
     for row, curve in enumerate(curves):
-        places = np.searchsorted(images, curve.images)
-        accuracy[row, places], updates[row, places] = curve.accuracy, curve.updates
-    known = np.ma.masked_invalid(accuracy)
-    mean, runs = known.mean(axis=0).filled(np.nan), known.count(axis=0)
-    band = None
-    if len(curves) > 1:
-        reach = reach_95(known.std(axis=0, ddof=1).filled(np.nan), runs)
-        band = (np.clip(mean - reach, 0, 1), np.clip(mean + reach, 0, 1))
-    return Line(name, images, mean, pen, band), Line(name, np.nanmean(updates, axis=0), mean, pen)
+        places = np.searchsorted(middles, curve.middles)
+        accuracy[row, places], so_far[row, places], updates[row, places] = curve.accuracy, curve.so_far, curve.updates
+    return _mean_line(name, middles, accuracy, pen), _mean_line(name, np.nanmean(updates, axis=0), so_far, pen)
+
+
+def _mean_line(name: str, x: Values, shares: Values, pen: Pen) -> Line:
+    """`shares` has a row for each run. With several, the line's band is the mean's 95% interval."""
+    known = np.ma.masked_invalid(shares)
+    mean = known.mean(axis=0).filled(np.nan)
+    if len(shares) == 1:
+        return Line(name, x, mean, pen)
+    reach = reach_95(known.std(axis=0, ddof=1).filled(np.nan), known.count(axis=0))
+    return Line(name, x, mean, pen, (np.clip(mean - reach, 0, 1), np.clip(mean + reach, 0, 1)))
 
 
 def shared_tasks(curves: Sequence[Curve]) -> Tasks | None:

@@ -25,6 +25,7 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
+from lookback.analysis.gaps import require_no_gap
 from lookback.analysis.parts import Part, find_parts, require_readable
 from lookback.core.errors import LookbackError
 from lookback.core.tables import SCHEMAS
@@ -114,7 +115,10 @@ def open_database(folder: Path, finished: bool) -> Iterator[Database]:
             table: [Part(link / table / part.path.name, part.rows) for part in found] for table, found in parts.items()
         }
         try:
-            yield Database(connection, linked)
+            database = Database(connection, linked)
+            if not finished:
+                require_no_gap(folder, parts, database.row)
+            yield database
         except duckdb.OutOfMemoryException as error:
             raise LookbackError(
                 f"Reading {folder} ran out of memory, or of temporary space in {Path(scratch).parent}. "

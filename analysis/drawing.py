@@ -28,6 +28,7 @@ _STYLE: dict[str, Any] = {
     "text.parse_math": False,  # A class may be named $a_b$.
     "svg.fonttype": "none",
     "svg.hashsalt": "lookback",  # The same run gives the same bytes.
+    "pdf.fonttype": 42,  # Publishers refuse the default, Type 3.
     "font.size": 10,
     "axes.titlesize": 11,
     "axes.titlelocation": "left",
@@ -40,6 +41,8 @@ _STYLE: dict[str, Any] = {
     "lines.linewidth": 1.3,
     "savefig.dpi": 200,
 }
+
+_UNDATED: dict[str, dict[str, Any]] = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
 
 
 class Pen(NamedTuple):
@@ -56,14 +59,14 @@ def pens(names: Sequence[str]) -> dict[str, Pen]:
 
 
 def render(chart: Chart, kinds: Iterable[str]) -> dict[str, bytes]:
-    """The chart as `svg`, `png` or both, whatever the user's own matplotlib settings are."""
+    """The chart as any of `svg`, `png` and `pdf`, whatever the user's own matplotlib settings are."""
     files = {}
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", message="Glyph .* missing|Matplotlib currently does not support")
         figure = Figure(figsize=chart.inches, layout="constrained")
         chart.draw(figure.add_subplot())
         for kind in kinds:
-            figure.savefig(file := io.BytesIO(), format=kind, metadata={"Date": None} if kind == "svg" else None)
+            figure.savefig(file := io.BytesIO(), format=kind, metadata=_UNDATED.get(kind))
             files[kind] = file.getvalue()
     return files
 

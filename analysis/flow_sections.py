@@ -75,7 +75,8 @@ def _delay_chart(database: Database, found: dict[str, Any]) -> Chart:
     return Chart("delay-distribution", f"The distribution of delays{left_out}.", draw, (9, 2.8))
 
 
-def pool(database: Database, tick_s: float) -> Iterator[Item]:
+def pool(database: Database, tick_s: float, window: int) -> Iterator[Item]:
+    """`window` is the ticks in a row of `metrics`."""
     # A replay stops learning with its last image, and labels that come long after would squeeze the chart.
     learning = "tick <= (SELECT max(tick) FROM predictions)" if database.has_truth else "true"
     span = database.row(f"SELECT min(tick) AS first, max(tick) AS last FROM metrics WHERE {learning}")
@@ -84,10 +85,15 @@ def pool(database: Database, tick_s: float) -> Iterator[Item]:
         return
     width = (span["last"] - span["first"]) // _POINTS + 1
 
+    # A row of `metrics` is named by its first tick, and gives the pool after its last.
+    measured = f"tick - tick % {window} + {window - 1}"
+    if database.has_truth:
+        measured = f"least({measured}, (SELECT max(tick) FROM predictions))"
+
     def line(name: str, table: str, value: str, color: str) -> Line:
+        x = measured if table == "metrics" else "tick"
         rows = database.rows(
-            f"SELECT avg(tick) AS x, avg({value}) AS y FROM {table} WHERE {learning} "
-            f"GROUP BY tick // {width} ORDER BY x"
+            f"SELECT avg({x}) AS x, avg({value}) AS y FROM {table} WHERE {learning} GROUP BY tick // {width} ORDER BY x"
         )
         return Line(name, (column(rows, "x") - span["first"]) * tick_s, column(rows, "y"), Pen(color))
 

@@ -8,13 +8,14 @@ from matplotlib.axes import Axes
 
 from lookback.analysis.text import UNKNOWN, duration, percent, printable
 
-Kind = Literal["text", "count", "share", "difference", "seconds"]
+Kind = Literal["text", "count", "share", "difference", "spread", "seconds"]
 
 _FORMATS: dict[Kind, Callable[[Any], str]] = {
     "text": lambda value: printable(str(value), 400),
     "count": lambda value: f"{value:,.0f}",
     "share": percent,
     "difference": lambda value: f"{value * 100:+.2f}",
+    "spread": str,
     "seconds": duration,
 }
 
@@ -24,10 +25,16 @@ class Column(NamedTuple):
     """Its key in each row, and its heading in CSV."""
     title: str
     kind: Kind = "text"
+    until: str | None = None
+    """For an interval, the key of its upper end. Only CSV gives that a column of its own."""
+
+    @property
+    def keys(self) -> list[str]:
+        return [self.key, self.until] if self.until else [self.key]
 
     def show(self, row: dict[str, Any]) -> str:
-        value = row.get(self.key)
-        return UNKNOWN if value is None else _FORMATS[self.kind](value)
+        values = [row.get(key) for key in self.keys]
+        return UNKNOWN if None in values else " to ".join(map(_FORMATS[self.kind], values))
 
 
 @dataclass(frozen=True)
@@ -69,6 +76,8 @@ class Page:
     """Large figures under the answer: a name and its value."""
     folded: dict[str, "Page"] = field(default_factory=dict)
     """Whole pages inside this one, by the folder that they export to."""
+    subtitle: str = ""
+    """What was run. Exported tables carry it too."""
 
     def items(self) -> Iterator[Item]:
         return (item for section in self.sections for item in section.items)

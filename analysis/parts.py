@@ -21,9 +21,13 @@ class Part(NamedTuple):
     rows: int
 
 
+def part_paths(folder: Path, table: str) -> list[Path]:
+    return sorted(path for path in (folder / table).glob("*.parquet") if not path.name.startswith("."))
+
+
 def find_parts(folder: Path, table: str, finished: bool) -> list[Part]:
     """A table's parts, oldest first. Each one's footer is checked."""
-    paths = sorted(path for path in (folder / table).glob("*.parquet") if not path.name.startswith("."))
+    paths = part_paths(folder, table)
     if finished and not paths:
         raise LookbackError(f"{folder / table} is missing or has no Parquet parts. Restore it from a copy.")
     parts = []

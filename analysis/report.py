@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import jinja2
@@ -69,11 +70,12 @@ def _data_url(chart: Chart) -> str:
 def _export(page: Page, folder: Path) -> None:
     for item in page.items():
         if isinstance(item, Chart):
-            for kind, data in drawing.render(item, ["svg", "png"]).items():
+            for kind, data in drawing.render(item, ["svg", "png", "pdf"]).items():
                 _write(folder / f"{item.name}.{kind}", data)
         elif isinstance(item, Table):
+            table = replace(item, caption=f"{item.caption} {page.subtitle}".strip())
             for kind, write in FORMATS.items():
-                _write(folder / f"{item.name}.{kind}", write(item).encode())
+                _write(folder / f"{item.name}.{kind}", write(table).encode())
     for name, inner in page.folded.items():
         _export(inner, folder / name)
 

@@ -1,12 +1,12 @@
 """The page of one run."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from lookback.analysis import accuracy_sections, flow_sections
 from lookback.analysis.curves import Curve, read_curve
-from lookback.analysis.database import open_database
+from lookback.analysis.database import Database, open_database
 from lookback.analysis.holdout import read_evaluations
 from lookback.analysis.page import MEASURES, Column, Page, Section, Table
 from lookback.analysis.run import Run
@@ -14,8 +14,11 @@ from lookback.analysis.summary import summarize
 from lookback.analysis.text import counted, duration, percent
 from lookback.core.times import SECOND, parse_duration
 
-_MAIN_SETTINGS = ("data", "order", "delay", "strategy", "budget", "seed")
+IRRELEVANT = ("out", "log_level")
+MAIN_SETTINGS = ("data", "order", "delay", "strategy", "budget", "seed")
+
 _LIVE_SETTINGS = ("strategy", "budget", "tick", "wait")
+_SPAN = "SELECT max(tick) AS last_image, (SELECT min(tick) FROM labels) AS first_label FROM predictions"
 
 
 class RunReport(NamedTuple):
@@ -26,22 +29,24 @@ class RunReport(NamedTuple):
 
 def report_run(run: Run, title: str) -> RunReport:
     finished, settings = run.finished, flat_settings(run.settings)
-    tick_s = parse_duration(settings.get("tick", "100ms"), 0) / SECOND
+    tick = parse_duration(settings.get("tick", "100ms"), 0)
+    window = max(1, round(parse_duration(settings.get("output.window", "10"), tick) / tick))
     with open_database(run.path, finished) as database:
         summary, curve, evaluations = summarize(database, finished), read_curve(database), read_evaluations(database)
         parts = {
             "Accuracy over time": accuracy_sections.accuracy(database, curve, evaluations),
-            "Holdout": accuracy_sections.holdout(summary, evaluations),
+            "Holdout": accuracy_sections.holdout(database, summary, evaluations),
             "Classes": accuracy_sections.classes(database, summary),
             "Sources": accuracy_sections.sources(database, summary, curve),
             "Label delays": flow_sections.delays(database),
-            "The pool": flow_sections.pool(database, tick_s),
+            "The pool": flow_sections.pool(database, tick / SECOND, window),
             "Updates spent on past tasks": flow_sections.past_tasks(curve),
             "Where every input ended": flow_sections.inputs(database, summary),
             "Settings": _reference(summary, settings),
         }
         sections = [Section(name, items) for name, found in parts.items() if (items := list(found))]
-    page = Page(title, list(_answer(summary)), sections, list(_warnings(summary, settings)), _headlines(summary))
+        warnings = [*_never_learned(database, summary, tick / SECOND), *_warnings(summary, settings)]
+    page = Page(title, list(_answer(summary)), sections, warnings, _headlines(summary))
     return RunReport(page, summary, curve)
 
 
@@ -85,6 +90,24 @@ def _answer(summary: dict[str, Any]) -> Iterator[str]:
         yield f"Labels came for {share} of the images, after {duration(summary['mean_delay_s'])} on average."
 
 
+def _never_learned(database: Database, summary: dict[str, Any], tick_s: float) -> Iterator[str]:
+    """Why a finished replay made no update. Any other run may yet make one."""
+    if summary["updates"] or summary["refused_updates"] or not (summary["finished"] and summary["images"]):
+        return
+    span = database.row(_SPAN)
+    stream = duration((span["last_image"] + 1) * tick_s)
+    longer = "Set a longer tick, as in --set tick=1h, so that the stream outlasts the delays"
+    if not database.counts["labels"] and database.rows("FROM expired WHERE kind = 'label' LIMIT 1"):
+        cause = f"every label came after the wait was over, and the stream lasted {stream}. {longer}, and a longer wait"
+    elif not database.counts["labels"]:
+        cause = "no label came. Lower the delay's never, or choose a delay that is shorter than the wait"
+    elif (span["first_label"] or 0) > span["last_image"]:
+        cause = f"a replay learns only until its last image, and every label came after those {stream}. {longer}"
+    else:
+        cause = "labels came, but the budget allowed no update after them. Raise the budget, or replay more images"
+    yield f"The model never learned: {cause}."
+
+
 def _warnings(summary: dict[str, Any], settings: dict[str, str]) -> Iterator[str]:
     if settings.get("live") == "true":
         yield "This is a live run. Its figures cover only the images whose labels have come."
@@ -113,11 +136,14 @@ def _headlines(summary: dict[str, Any]) -> list[tuple[str, str]]:
     ]
 
 
-def _reference(summary: dict[str, Any], settings: dict[str, str]) -> Iterator[Table]:
-    main = _LIVE_SETTINGS if settings.get("live") == "true" else _MAIN_SETTINGS
+def settings_table(settings: Mapping[str, str], main: Sequence[str], caption: str) -> Table:
     names = [name for name in main if name in settings]
     names += [name for name in settings if name not in main and not name.startswith("kafka.")]
     rows = [{"setting": name, "value": settings[name]} for name in names]
-    columns = [Column("setting", "Setting"), Column("value", "Value")]
-    yield Table("settings", "The main settings come first.", columns, rows, shown=len(main))
+    return Table("settings", caption, [Column("setting", "Setting"), Column("value", "Value")], rows, shown=len(main))
+
+
+def _reference(summary: dict[str, Any], settings: dict[str, str]) -> Iterator[Table]:
+    main = _LIVE_SETTINGS if settings.get("live") == "true" else MAIN_SETTINGS
+    yield settings_table(settings, main, "The main settings come first.")
     yield Table("summary", "The summary.", [MEASURES[key] for key in MEASURES if key in summary], [summary], shown=0)

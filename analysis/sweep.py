@@ -4,6 +4,7 @@
 or its error in `results/N.json`. Without a result it is pending.
 """
 
+import contextlib
 import copy
 import json
 import os
@@ -43,6 +44,24 @@ def as_text(value: Any) -> str:
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
     return value if isinstance(value, str) else json.dumps(value)
+
+
+def as_listed(text: str, choices: Sequence[str]) -> str:
+    """A typed value, spelled as the sweep spells it.
+
+    >>> as_listed("1.0", ["0.5", "1"]), as_listed(".50", ["0.5", "1"]), as_listed("er", ["edr"])
+    ('1', '0.5', 'er')
+    """
+    with contextlib.suppress(ValueError):
+        if text not in choices and (number := as_text(float(text))) in choices:
+            return number
+    return text
+
+
+def with_repair(error: LookbackError, run: Path) -> str:
+    """The message of an error about one of a sweep's runs. If it asks for a copy, there is an easier remedy."""
+    remedy = f" Or delete {run} and run the sweep again, which makes that run anew."
+    return f"{error}{remedy if 'from a copy' in str(error) else ''}"
 
 
 def as_assignments(values: Mapping[str, Any]) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from lookback.analysis.sweep import Cell, Sweep, as_text, narrowed, read_cells
+from lookback.analysis.sweep import Cell, Sweep, as_listed, as_text, narrowed, read_cells
 from lookback.core.errors import LookbackError
 
 
@@ -54,6 +54,8 @@ def _split(setting: str, text: str, choices: Sequence[str]) -> list[str]:
     """
     values = []
     while text:
+        first, comma, rest = text.partition(",")
+        text = as_listed(first, choices) + comma + rest
         value = max((choice for choice in choices if f"{text},".startswith(f"{choice},")), key=len, default=None)
         if value is None:
             raise LookbackError(f"No run has {setting} {text!r}. Choose from: {', '.join(choices)}.")

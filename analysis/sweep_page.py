@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -11,15 +12,20 @@ from lookback.analysis.comparison import COMPARED, compare_curves
 from lookback.analysis.curves import Curve, read_curve
 from lookback.analysis.database import open_database
 from lookback.analysis.page import MEASURES, Column, Item, Page, Section, Table, known_measures
-from lookback.analysis.sweep import Cell, as_text, compared_axis
+from lookback.analysis.run_page import IRRELEVANT, MAIN_SETTINGS, flat_settings, settings_table
+from lookback.analysis.sweep import Cell, as_listed, as_text, compared_axis, result_file, with_repair
+from lookback.analysis.sweep_answer import verdict
 from lookback.analysis.sweep_filter import Selection
-from lookback.analysis.text import counted, mean_and_sd, percent, slugs
+from lookback.analysis.sweep_trends import trends
+from lookback.analysis.text import counted, mean_and_sd, slugs
 from lookback.core.errors import LookbackError
+from lookback.core.run_file import RUN_FILE
 
 _MOST_DRAWN = 16
 _MOST_ANSWERS = 9
 _MOST_ROWS = 200
 _SPREAD = "online_accuracy blind_accuracy final_accuracy seen_average all_average anytime_average forgetting"
+_MEAN_SD = "_percent_mean_and_sd"
 _READERS = 3  # A small run leaves DuckDB's own threads mostly idle.
 
 Row = dict[str, Any]
@@ -35,11 +41,11 @@ class _SweepPage:
 
     def __init__(self, selection: Selection, baseline: str | None) -> None:
         self._sweep = sweep = selection.sweep
-        self._fixed = selection.fixed
+        self._selection, self._fixed = selection, selection.fixed
         self._axis = compared_axis(sweep.axes)
         self._others = [axis for axis in sweep.axes if axis != self._axis]
         self._names = list(dict.fromkeys(self._line(cell.values) for cell in sweep.cells))
-        if baseline is not None and baseline not in self._names:
+        if baseline is not None and (baseline := as_listed(baseline, self._names)) not in self._names:
             raise LookbackError(f"--baseline {baseline} is not among the runs compared: {', '.join(self._names)}.")
         self._baseline = baseline
         self._pens = drawing.pens(selection.every_value.get(self._axis or "", self._names))
@@ -50,15 +56,21 @@ class _SweepPage:
                 self._panels[self._panel(cell.values)][self._line(cell.values)].append(curve)
 
     def page(self) -> Page:
-        means = self._means()
+        means, shared = self._means(), self._shared_settings()
+        main = [name for name in shared if name.partition("_options.")[0] in MAIN_SETTINGS]
+        reference = settings_table(shared, main, "The settings that all these runs share. The main ones come first.")
         sections = [
             Section("Means over seeds", list(self._mean_tables(means))),
             Section("Paired differences", list(self._paired_tables())),
             Section("Failed runs", list(self._failures())),
+            Section("Accuracy against a setting", trends(self._selection, means)),
             *self._curve_sections(),
+            Section("Settings", [reference] if shared else []),
         ]
         title = f"Sweep {self._sweep.path.resolve().name}"
-        return Page(title, list(self._answer(means)), [s for s in sections if s.items], list(self._warnings()))
+        subtitle = f"All runs have {'; '.join(f'{name} = {shared[name]}' for name in main)}." if main else ""
+        sections = [section for section in sections if section.items]
+        return Page(title, list(self._answer(means)), sections, list(self._warnings()), subtitle=subtitle)
 
     def _line(self, values: Row) -> str:
         return as_text(values[self._axis]) if self._axis else "Mean"
@@ -84,22 +96,24 @@ class _SweepPage:
         rows = self._with_text_axes(self._sweep.means("online_accuracy").to_pylist())
         for measure in COMPARED.split() & self._done[0].summary.keys():
             for row, found in zip(rows, self._sweep.means(measure).to_pylist(), strict=True):
-                row |= {measure: found["mean"], f"{measure}_spread": mean_and_sd(found["mean"], found["sd"])}
+                row |= {measure: found["mean"], measure + _MEAN_SD: mean_and_sd(found["mean"], found["sd"])}
         for row in rows:
             curves = self._panels.get(self._panel(row), {}).get(self._line(row), [])
             shares = [share for curve in curves if (share := curve.past_task_share) is not None]
-            row |= {"online_accuracy": row["mean"], "online_accuracy_spread": mean_and_sd(row["mean"], row["sd"])}
+            row |= {"online_accuracy": row["mean"], "online_accuracy" + _MEAN_SD: mean_and_sd(row["mean"], row["sd"])}
             row["past_task_share"] = fmean(shares) if shares else None
         return rows
 
     def _mean_tables(self, means: list[Row]) -> Iterator[Item]:
         if not means:
             return
-        interval = [MEASURES["online_accuracy"], Column("low", "95% from", "share"), Column("high", "to", "share")]
+        interval = [MEASURES["online_accuracy"], Column("low", "95% interval", "share", until="high")]
         columns = [*self._axis_columns(), Column("runs", "Runs", "count"), *interval, *known_measures(means, COMPARED)]
         caption = "Online accuracy with its 95% interval, beside the blind baseline and the holdout measures."
         yield Table("means", caption, columns, means, _MOST_ROWS)
-        spreads = [Column(f"{column.key}_spread", column.title) for column in known_measures(means, _SPREAD)]
+        spreads = [
+            Column(column.key + _MEAN_SD, f"{column.title} (%)", "spread") for column in known_measures(means, _SPREAD)
+        ]
         columns = [*self._axis_columns(), Column("runs", "Runs", "count"), *spreads]
         yield Table("mean-and-sd", "Mean ± standard deviation, in percent.", columns, means, shown=0)
         runs = self._with_text_axes(self._sweep.table().to_pylist())
@@ -109,22 +123,39 @@ class _SweepPage:
     def _paired_tables(self) -> Iterator[Item]:
         if not self._axis or len(self._names) < 2 or not self._done:
             return
+        baseline = self._baseline or self._names[0]
+        paired = {(self._panel(cell.values), cell.seed) for cell in self._done if self._line(cell.values) == baseline}
+        if alone := sum((self._panel(cell.values), cell.seed) not in paired for cell in self._done):
+            yield (
+                f"No pair for {counted(alone, 'run')}, as the baseline's run ({self._axis} = {baseline}) failed or "
+                "is pending. Run the sweep again, or choose another with --baseline."
+            )
         yield "Runs with one seed are compared pair by pair. An interval that leaves out zero is unlikely to be chance."
         columns = [*self._axis_columns(), Column("baseline", "Baseline"), Column("pairs", "Pairs", "count")]
-        columns += [
-            Column(key, title, "difference")
-            for key, title in (("difference", "Points"), ("low", "95% from"), ("high", "to"))
-        ]
+        columns += [Column("difference", "Points", "difference"), Column("low", "95% interval", "difference", "high")]
         for measure, name in (("online_accuracy", "online accuracy"), ("final_accuracy", "final holdout accuracy")):
             rows = self._with_text_axes(self._sweep.paired(measure, self._axis, self._baseline).to_pylist())
             if any(row["pairs"] for row in rows):
                 stem = f"paired-{measure.replace('_', '-')}"
-                yield Table(stem, f"Difference from the baseline in {name}, in points.", columns, rows, _MOST_ROWS)
+                yield Table(
+                    stem, f"Difference from the baseline in {name}, in percentage points.", columns, rows, _MOST_ROWS
+                )
 
     def _failures(self) -> Iterator[Item]:
         if failed := [cell for cell in self._sweep.cells if cell.status == "failed"]:
-            rows = self._with_text_axes([cell.values | {"seed": cell.seed, "error": cell.error} for cell in failed])
-            columns = [*self._axis_columns(), Column("seed", "Seed"), Column("error", "Error")]
+            rows = self._with_text_axes(
+                [
+                    cell.values
+                    | {"seed": cell.seed, "error": cell.error, "details": str(result_file(Path(), cell.path.name))}
+                    for cell in failed
+                ]
+            )
+            columns = [
+                *self._axis_columns(),
+                Column("seed", "Seed"),
+                Column("error", "Error"),
+                Column("details", "Details in"),
+            ]
             yield Table("failed", "Running the sweep again retries them.", columns, rows, _MOST_ROWS)
 
     def _curve_sections(self) -> Iterator[Section]:
@@ -152,36 +183,34 @@ class _SweepPage:
         for panel in list(self._panels)[:_MOST_ANSWERS]:
             rows = [row for row in means if self._panel(row) == panel and row["mean"] is not None]
             if rows:
-                rows.sort(key=lambda row: -row["mean"])
-                verdict = self._verdict(panel, rows)
-                if (blind := rows[0].get("blind_accuracy")) is not None and blind >= rows[0]["mean"]:
-                    verdict += f" Nothing here beats the blind baseline's {percent(blind)}."
-                yield f"{title}: {verdict}" if (title := self._title(panel)) else verdict
+                said = verdict(self._axis, rows, self._difference)
+                yield f"{title}: {said}" if (title := self._title(panel)) else said
         if len(self._panels) > _MOST_ANSWERS:
             yield f"The table has {counted(len(self._panels) - _MOST_ANSWERS, 'more combination')}."
 
-    def _verdict(self, panel: Values, ranked: list[Row]) -> str:
-        best, leader = percent(ranked[0]["mean"]), self._line(ranked[0])
-        if not self._axis or len(ranked) == 1:
-            whose = f" of {leader}" if self._axis else ""
-            return f"Mean online accuracy{whose} is {best}, over {counted(ranked[0]['runs'], 'run')}."
-        second, named = self._line(ranked[1]), "" if self._axis == "strategy" else f"{self._axis} "
-        pair = next(
-            row
-            for row in self._sweep.paired("online_accuracy", self._axis, second).to_pylist()
-            if self._panel(row) == panel and self._line(row) == leader
+    def _difference(self, first: Row, second: Row) -> Row:
+        assert self._axis
+        rows: list[Row] = self._sweep.paired("online_accuracy", self._axis, self._line(second)).to_pylist()
+        return next(
+            row for row in rows if self._panel(row) == self._panel(first) and self._line(row) == self._line(first)
         )
-        if pair["low"] is None:
-            lead = f"ahead of {second} at {percent(ranked[1]['mean'])}, on too few seeds for an interval"
-        else:
-            doubt = "" if pair["low"] > 0 or pair["high"] < 0 else ", which may be chance"
-            interval = f"95% interval {pair['low'] * 100:.1f} to {pair['high'] * 100:.1f}"
-            shared = "" if pair["pairs"] == ranked[0]["runs"] == ranked[1]["runs"] else " on the seeds they share"
-            lead = f"{pair['difference'] * 100:.1f} points above {second}{shared} ({interval}){doubt}"
-        last = f" {self._line(ranked[-1])} is last, at {percent(ranked[-1]['mean'])}." if len(ranked) > 2 else ""
-        return f"{named}{leader} leads with {best} online accuracy, {lead}.{last}"
+
+    def _shared_settings(self) -> dict[str, str]:
+        """An axis is left out even if only one of its values has finished so far."""
+        cells, every = self._sweep.cells, [flat_settings(cell.run.settings) for cell in self._done]
+        varied = {axis for axis in self._sweep.axes if len({as_text(cell.values[axis]) for cell in cells}) > 1}
+        return {
+            name: self._fixed.get(name, value)
+            for name, value in (every[0] if every else {}).items()
+            if name not in (*varied, *IRRELEVANT, "seed") and all(found.get(name) == value for found in every)
+        }
 
 
 def _read_curve(cell: Cell) -> Curve:
-    with open_database(cell.run.path, finished=True) as database:
-        return read_curve(database)
+    if not (cell.path / RUN_FILE).exists():
+        raise LookbackError(f"The run in {cell.path} is gone. Delete what is left of it and run the sweep again.")
+    try:
+        with open_database(cell.run.path, finished=True) as database:
+            return read_curve(database)
+    except LookbackError as error:
+        raise LookbackError(with_repair(error, cell.path)) from None

@@ -31,7 +31,7 @@ _LATEX = str.maketrans(
 
 def as_csv(table: Table) -> str:
     """Numbers are unrounded, and shares run from 0 to 1."""
-    keys = [column.key for column in table.columns]
+    keys = [key for column in table.columns for key in column.keys]
     rows: list[list[Any]] = [keys, *([row.get(key) for key in keys] for row in table.rows)]
     return "".join(",".join(map(_field, row)) + "\n" for row in rows)
 
@@ -52,20 +52,24 @@ def _inert(value: str) -> str:
 def as_markdown(table: Table) -> str:
     heading, *rows = _cells(table, lambda text: _MARKDOWN.sub(r"\\\g<0>", text).translate(_ENTITIES))
     rule = ["---" if column.kind == "text" else "---:" for column in table.columns]
-    return "".join(f"| {' | '.join(cells)} |\n" for cells in (heading, rule, *rows))
+    comment = f"<!-- {printable(table.caption).translate(_ENTITIES)} -->\n\n"
+    return comment + "".join(f"| {' | '.join(cells)} |\n" for cells in (heading, rule, *rows))
 
 
 def as_latex(table: Table) -> str:
-    heading, *rows = (" & ".join(cells) + r" \\" for cells in _cells(table, lambda text: text.translate(_LATEX)))
+    cells = _cells(table, lambda text: text.translate(_LATEX), minus="$-$")
+    heading, *rows = (" & ".join(row) + r" \\" for row in cells)
     alignment = "".join("l" if column.kind == "text" else "r" for column in table.columns)
     lines = [rf"\begin{{tabular}}{{{alignment}}}", r"\hline", heading, r"\hline", *rows, r"\hline", r"\end{tabular}"]
-    return "\n".join(lines) + "\n"
+    return "\n".join([f"% {printable(table.caption)}", *lines]) + "\n"
 
 
-def _cells(table: Table, escape: Callable[[str], str]) -> Iterable[list[str]]:
+def _cells(table: Table, escape: Callable[[str], str], minus: str = "-") -> Iterable[list[str]]:
     yield [escape(printable(column.title)) for column in table.columns]
     for row in table.rows:
-        yield [escape(column.show(row)) for column in table.columns]
+        yield [
+            escape(column.show(row)).replace("-", "-" if column.kind == "text" else minus) for column in table.columns
+        ]
 
 
 FORMATS = {"csv": as_csv, "md": as_markdown, "tex": as_latex}

@@ -40,9 +40,14 @@ def _counts(summary: dict[str, Any]) -> Iterator[tuple[str, int, str]]:
     reasons = ", ".join(
         f"{printable(str(reason))} {count:,}" for reason, count in summary["rejected_by_reason"].items()
     )
+    expired_images = summary["images"] - summary["labeled"] - summary["waiting"]
+    expired = {
+        "images that got no label within the wait": expired_images,
+        "labels that met no image within the wait": summary["expired"] - expired_images,
+    }
     notes = {
-        "waiting": "images with no label yet",
-        "expired": "images or labels that waited in vain",
+        "waiting": "images with no label when the replay ended" if summary["finished"] else "images with no label yet",
+        "expired": ", and ".join(what for what, count in expired.items() if count > 0),
         "repeated": "inputs seen before, and counted once",
         "evicted": "examples that left the pool unused",
         "refused_updates": "undone, as the loss or weights were not finite",

@@ -1,4 +1,7 @@
-"""A run's main measures, with DuckDB alone: python examples/analyse_with_duckdb.py RUN"""
+"""A run's main measures, with DuckDB alone: python examples/analyse_with_duckdb.py RUN
+
+Unlike `lookback summary`, it tests no checksums and notices no lost part.
+"""
 
 import glob
 import json

@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from lookback.core.errors import LookbackError
+
 commands = typer.Typer()
 
 
@@ -23,7 +25,12 @@ def summary(
 ) -> None:
     """Print a run's counts and accuracy."""
     from lookback.analysis.run import Run
+    from lookback.analysis.sweep import Sweep
 
+    if Sweep.is_sweep(run):
+        raise LookbackError(
+            f"{run} is a sweep, not one run. Use `lookback report {run}`, or name one of the runs in {run / 'runs'}."
+        )
     if as_json:
         typer.echo(json.dumps(Run(run).summary(), indent=2))
     else:
@@ -36,7 +43,9 @@ def report(
     out: Annotated[Path, typer.Option(metavar="FILE.html", help="The page to write.")] = Path("report.html"),
     export: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", help="Also write figures as PNG and SVG, and tables as CSV, Markdown and LaTeX."),
+        typer.Option(
+            metavar="DIR", help="Also write figures as PNG, SVG and PDF, and tables as CSV, Markdown and LaTeX."
+        ),
     ] = None,
     where: Annotated[
         list[str] | None,

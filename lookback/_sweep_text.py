@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from lookback.analysis.sweep import Sweep, as_assignments, as_text, compared_axis
+from lookback.analysis.sweep import Sweep, as_assignments, as_text, compared_axis, result_file
 from lookback.analysis.text import mean_and_sd
 
 _MEASURES = ("online_accuracy", "final_accuracy", "blind_accuracy")
@@ -16,7 +16,7 @@ def describe(sweep: Sweep) -> str:
     failed = [cell for cell in sweep.cells if cell.error]
     for cell in failed[:_FAILURES_SHOWN]:
         values = as_assignments(cell.values | {"seed": cell.seed})
-        lines.append(f"Failed: {values}: {cell.error}")
+        lines += [f"Failed: {values}: {cell.error}", f"    Details are in {result_file(sweep.path, cell.path.name)}"]
     lines.append(
         f"{counts['done']} done, {counts['failed']} failed, {counts['pending']} pending. Results are in {sweep.path}"
     )
@@ -43,6 +43,12 @@ def _differences(sweep: Sweep) -> Iterator[str]:
     if not (axis := compared_axis(sweep.axes)):
         return
     paired = sweep.paired("online_accuracy", axis).to_pylist()
+    baseline = paired[0]["baseline"]
+    if not any(cell.status == "done" and as_text(cell.values[axis]) == baseline for cell in sweep.cells):
+        yield f"There are no paired differences: no run of the baseline, {axis} = {baseline}, has finished."
+        yield "lookback report can take them from another, with --baseline."
+        yield ""
+        return
     rows = [
         [
             *(as_text(row[name]) for name in sweep.axes),
@@ -52,7 +58,7 @@ def _differences(sweep: Sweep) -> Iterator[str]:
         ]
         for row in paired
     ]
-    yield f"Online accuracy less that of {axis} {paired[0]['baseline']}, in points, paired by seed"
+    yield f"Online accuracy less that of {axis} {baseline}, in points, paired by seed"
     yield from _columns([*sweep.axes, "pairs", "difference", "95% interval"], rows, len(sweep.axes))
 
 

@@ -15,6 +15,7 @@ from lookback._learning import learn
 from lookback._process import collect_garbage_seldom, set_up_logging, stop_on_signals
 from lookback._sweep_jobs import DATASETS_HELD, run_name
 from lookback.analysis.run import Run
+from lookback.analysis.sweep import with_repair
 from lookback.core.errors import LookbackError
 from lookback.core.settings import Settings
 from lookback.learner.pixels import PixelCache
@@ -56,7 +57,7 @@ def _attempt(settings: Settings, folder: Path, stop: threading.Event, cache: Pix
         run = Run(learn(settings.model_copy(update={"out": folder}), stop, dataset=dataset, cache=cache))
         return {"summary": run.summary(), "error": None} if run.finished else None
     except LookbackError as error:
-        return {"summary": {}, "error": str(error)}
+        return {"summary": {}, "error": with_repair(error, folder)}
     except Exception as error:
         return {"summary": {}, "error": f"{type(error).__name__}: {error}", "traceback": traceback.format_exc()}
 

@@ -106,13 +106,13 @@ def test_task_boundaries_and_updates_on_past_tasks(run: Run) -> None:
 
 def test_mean_curve_over_seeds() -> None:
     def curve(updates: list[int], accuracy: list[float], boundary: int) -> Curve:
-        images = np.array([128.0, 256.0])
-        return Curve(128, images, np.array(updates), np.array(accuracy), images, Tasks([0, boundary], 256), [])
+        middles, shares = np.array([64.0, 192.0]), np.array(accuracy)
+        return Curve(128, middles, np.array(updates), shares, shares / 2, shares, Tasks([0, boundary], 256), [])
 
     curves = [curve([2, 4], [0.49, 0.9], 100), curve([4, 8], [0.51, np.nan], 102)]
     over_time, over_updates = mean_lines("edr", curves, Pen("red"))
     assert over_time.y == approx([0.5, 0.9])
-    assert over_updates.x == approx([3, 6])
+    assert (over_updates.x, over_updates.y) == (approx([3, 6]), approx([0.25, 0.45]))
     assert over_time.band and over_time.band[1][0] == approx(0.5 + 12.706 * 0.01, abs=1e-4)
     assert shared_tasks(curves) == Tasks([0, 101], 256)
     assert shared_tasks([*curves, curve([1, 2], [0, 0], 200)]) is None

@@ -3,6 +3,7 @@
 import base64
 import csv
 import re
+import shutil
 from html.parser import HTMLParser
 from pathlib import Path
 from typing import Any
@@ -14,15 +15,17 @@ from markdown_it import MarkdownIt
 from matplotlib.figure import Figure
 from PIL import Image
 
+from lookback._sweep_text import describe
 from lookback.analysis import drawing
 from lookback.analysis.comparison import compare_runs
 from lookback.analysis.page import Chart, Column, Table
 from lookback.analysis.report import write_report
 from lookback.analysis.run import Run
 from lookback.analysis.run_page import report_run
+from lookback.analysis.sweep import Sweep
 from lookback.analysis.sweep_filter import select
 from lookback.analysis.sweep_page import report_sweep
-from lookback.analysis.table_formats import as_csv
+from lookback.analysis.table_formats import as_csv, as_latex, as_markdown
 from lookback.core.errors import LookbackError
 from tests.analysis.folders import make_run, make_sweep, stream, worked
 
@@ -198,8 +201,9 @@ def test_every_setting_that_changes_the_stream_is_warned_of(tmp_path: Path) -> N
     tasks = {"size": 1, "classes": [["x"]], "evaluations": 2}
     runs = [make_run(tmp_path / "a"), make_run(tmp_path / "b", True, unlike | {"tasks": tasks})]
     (warning,) = compare_runs(runs).warnings
+    assert warning.count(" and ") == 1
     named = warning.removeprefix("These runs differ in ").removesuffix(", so they did not face the same stream.")
-    assert set(named.split(" and ")) == {
+    assert set(re.split(", | and ", named)) == {
         "seed",
         "holdout",
         "delay",
@@ -248,7 +252,13 @@ def test_where_narrows_a_sweep_and_figures_keep_their_names(sweep: Path, tmp_pat
 
 def test_means_export_as_a_paper_prints_them(sweep: Path, tmp_path: Path) -> None:
     report([sweep], tmp_path, export=tmp_path, where=[f"delay={QUEUE}", "strategy=edr"])
-    assert r"edr & 3 & 80.00 $\pm$ 10.00 &" in (tmp_path / "mean-and-sd.tex").read_text(encoding="utf-8")
+    latex = (tmp_path / "mean-and-sd.tex").read_text(encoding="utf-8")
+    assert r"edr & 3 & 80.00 $\pm$ 10.00 &" in latex
+    assert latex.startswith("% Mean ± standard deviation, in percent. All runs have data = mnist;")
+    assert r"\begin{tabular}{llrrr}" in latex
+    assert read_csv(tmp_path / "mean-and-sd.csv")[0]["online_accuracy_percent_mean_and_sd"] == "80.00 ± 10.00"
+    assert {"setting": "budget", "value": "1"} in read_csv(tmp_path / "settings.csv")
+    assert [path.read_bytes()[:4] for path in tmp_path.glob("*.pdf")] == [b"%PDF"] * 2
 
 
 def test_a_lead_over_fewer_seeds_says_so(tmp_path: Path) -> None:
@@ -269,8 +279,7 @@ def test_a_strategy_keeps_its_colour_whatever_else_is_drawn() -> None:
 )
 def test_without_a_strategy_axis_lines_are_the_last_axis(tmp_path: Path, grid: Any, lines: list[str]) -> None:
     page = report_sweep(select(make_sweep(tmp_path, [(values, 0, 5) for values in grid]), []), None)
-    chart = next(item for item in page.items() if isinstance(item, Chart))
-    assert chart.name == "accuracy-over-time"
+    chart = next(item for item in page.items() if isinstance(item, Chart) and item.name == "accuracy-over-time")
     assert [text.get_text() for text in drawn(chart).get_legend().texts] == lines
 
 
@@ -303,3 +312,95 @@ def test_mistaken_paths_are_explained(sweep: Path, tmp_path: Path) -> None:
         write_report([run], run / "run.json")
     with pytest.raises(LookbackError, match="Cannot write"):
         report([run], run / "run.json")
+
+
+def points(chart: Chart) -> list[list[float]]:
+    return drawn(chart).lines[0].get_xydata().tolist()
+
+
+def test_a_window_is_drawn_at_its_middle_and_updates_get_the_accuracy_so_far(tmp_path: Path) -> None:
+    runs = [make_run(tmp_path / name, **stream(["a"] * 160, ["a"] * 128 + ["b"] * 32)) for name in "xy"]
+    for page in (report_run(runs[0], "").page, compare_runs(runs)):
+        charts = {item.name: item for item in page.items() if isinstance(item, Chart)}
+        assert points(charts["accuracy-over-time"]) == [[64, 1], [144, 0]]
+        assert points(charts["accuracy-against-updates"]) == [[127, 1], [159, 0.8]]
+    assert page.answer[0] == "x and y tie as the most accurate on arrival, at 80.0%."
+
+
+def test_the_pool_is_drawn_when_it_was_measured(tmp_path: Path) -> None:
+    metrics = [{"tick": 0, "pool_size": 5}, {"tick": 10, "pool_size": 7}]
+    _, charts = contents(make_run(tmp_path, settings={"tick": "1s"}, **stream(["a"] * 14, ["a"] * 14), metrics=metrics))
+    assert points(charts["pool-size"]) == [[9, 5], [13, 7]]
+
+
+def test_the_task_matrix_names_each_tasks_classes(tmp_path: Path) -> None:
+    tables, charts = contents(make_run(tmp_path, **worked()))
+    assert [row["classes"] for row in tables["tasks"].rows] == ["cat, dog", "fox", "owl"]
+    assert drawn(charts["task-matrix"]).get_yticklabels()[0].get_text() == "0 (cat, dog)"
+
+
+@pytest.mark.parametrize(
+    ("tables", "cause"),
+    [
+        ({"labels": [{"id": "0", "label": "a", "delay_s": 9, "revision": 0, "tick": 90}]}, "after those 200 ms.*tick="),
+        ({"labels": [], "expired": [{"id": "0", "kind": "label"}]}, "after the wait was over.*tick="),
+        ({"labels": []}, "no label came"),
+        ({}, "Raise the budget"),
+    ],
+)
+def test_a_run_that_never_learned_says_why(tmp_path: Path, tables: Any, cause: str) -> None:
+    page = report_run(make_run(tmp_path, **stream(["a", "b"], [None, None]) | tables), "").page
+    assert re.match(f"The model never learned: .*{cause}", page.warnings[0])
+
+
+def test_an_interval_is_one_column_in_print_and_two_in_csv() -> None:
+    columns = [Column("name", "Name"), Column("low", "95%", "difference", until="high")]
+    table = Table("", "In points. -->", columns, [{"name": "er-2b", "low": -0.01, "high": 0.02}])
+    assert r"er-2b & $-$1.00 to +2.00 \\" in as_latex(table)
+    assert as_markdown(table).splitlines()[::4] == ["<!-- In points. --&gt; -->", "| er-2b | -1.00 to +2.00 |"]
+    assert as_csv(table).splitlines() == ['"name","low","high"', '"er-2b",-0.01,0.02']
+
+
+def sweep_page(folder: Path, axis: str, outcomes: dict[Any, Any], *where: str) -> Any:
+    return report_sweep(
+        select(make_sweep(folder, [({axis: v}, 0, right) for v, right in outcomes.items()]), where), None
+    )
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "expected"),
+    [
+        ({1: 4, 3: 6}, "alpha = 3 leads with 60.0% online accuracy, ahead of alpha = 1 at 40.0%"),
+        ({1: 6, 2: 4, 3: 6}, "alpha = 1 and alpha = 3 tie at 60.0% online accuracy. alpha = 2 is last, at 40.0%."),
+        ({1: 0, 3: 6}, "The blind baseline does at least as well as alpha = 1 (0.0% against 0.0%)."),
+    ],
+)
+def test_a_sweeps_answer_names_values_ties_and_blind_losses(tmp_path: Path, outcomes: Any, expected: str) -> None:
+    assert expected in sweep_page(tmp_path, "alpha", outcomes).answer[0]
+
+
+def test_accuracy_is_drawn_against_a_number_in_any_spelling(tmp_path: Path) -> None:
+    page = sweep_page(tmp_path, "budget", {1: 8, 0.25: 3, 0.5: 6}, "budget=1.0,.25")
+    chart = next(item for item in page.items() if isinstance(item, Chart))
+    assert (chart.name, points(chart)) == ("accuracy-against-budget", [[0.25, 0.3], [1, 0.8]])
+    assert "strategy = edr" in page.subtitle
+    assert "budget" not in page.subtitle
+
+
+def test_a_failed_baseline_is_explained(tmp_path: Path) -> None:
+    items = list(sweep_page(tmp_path, "strategy", {"er": "It broke.", "edr": 5}).items())
+    assert any(str(item).startswith("No pair for 1 run, as the baseline's run (strategy = er)") for item in items)
+    assert next(i for i in items if isinstance(i, Table) and i.name == "failed").rows[0]["details"] == "results/0.json"
+    text = describe(Sweep(tmp_path))
+    assert "no run of the baseline, strategy = er, has finished" in text
+    assert f"Details are in {tmp_path}/results/0.json" in text
+
+
+def test_a_damaged_or_deleted_run_of_a_sweep_has_a_remedy(tmp_path: Path) -> None:
+    run = make_sweep(tmp_path, [({}, 0, 5)]) / "runs" / "0"
+    max((run / "labels").iterdir()).write_bytes(b"")
+    with pytest.raises(LookbackError, match=re.escape(f"delete {run} and run the sweep again")):
+        report([tmp_path], tmp_path)
+    shutil.rmtree(run)
+    with pytest.raises(LookbackError, match=r"is gone.*run the sweep again"):
+        report([tmp_path], tmp_path)

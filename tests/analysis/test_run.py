@@ -16,7 +16,8 @@ from lookback.analysis.run import Run
 from lookback.analysis.terminal import describe
 from lookback.core.errors import LookbackError
 from lookback.core.tables import SCHEMAS
-from tests.analysis.folders import make_run, stream, worked
+from lookback.learner import parts
+from tests.analysis.folders import add_part, make_run, make_sweep, stream, worked
 
 PART = "part-00000001.parquet"
 
@@ -149,3 +150,36 @@ def test_the_summary_imports_nothing_heavy(tmp_path: Path) -> None:
     )
     printed = subprocess.run([sys.executable, "-c", script, tmp_path], capture_output=True, text=True, check=True)
     assert printed.stdout.endswith("set()\n")
+
+
+def test_an_unfinished_run_names_a_lost_part_unless_it_is_about_to_appear(tmp_path: Path) -> None:
+    tables = stream(["a"] * 4, ["a"] * 4)
+    run = make_run(tmp_path, finished=False, **{table: rows[:3] for table, rows in tables.items()})
+    lost = tmp_path / "truth" / add_part(tmp_path, "predictions", tables["predictions"][3:]).name
+    with pytest.raises(LookbackError, match=re.escape(f"{lost} is missing: 1 of 4 predictions have no truth")):
+        run.summary()
+    parts.stage(tmp_path, f"truth/{lost.name}", pa.Table.from_pylist(tables["truth"][3:], SCHEMAS["truth"]))
+    assert run.summary()["images"] == 4
+
+
+@pytest.mark.parametrize("table", ["predictions", "labels", "updates"])
+def test_an_unfinished_runs_metrics_show_that_rows_are_lost(tmp_path: Path, table: str) -> None:
+    metrics = [{"tick": 0, "images": 8, "labels": 6, "updates": 2}]
+    run = make_run(tmp_path, finished=False, **worked() | {"metrics": metrics})
+    run.summary()
+    (tmp_path / table / PART).unlink()
+    with pytest.raises(LookbackError, match=re.escape(f"{tmp_path / table / PART} is missing")):
+        run.summary()
+
+
+def test_the_text_tells_expired_labels_from_waiting_images(tmp_path: Path) -> None:
+    tables = stream(["a"], [None]) | {"labels": [], "expired": [{"id": "0", "kind": "label"}]}
+    text = describe(make_run(tmp_path, **tables))
+    assert re.search(r"Waiting +1 +images with no label when the replay ended\nExpired +1 +labels that met no", text)
+
+
+def test_the_summary_of_a_sweep_points_to_the_report(tmp_path: Path) -> None:
+    assert (
+        f"is a sweep, not one run. Use `lookback report {tmp_path}`"
+        in lookback("summary", make_sweep(tmp_path, [])).stderr
+    )
