@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import threading
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,12 +17,17 @@ from lookback._sweep_jobs import Job, make_jobs, request_hash, run_name
 from lookback._sweep_pool import run_jobs
 from lookback._sweep_progress import show_progress
 from lookback.analysis.sweep import FORMAT, SWEEP_FILE, Sweep, read_cells, read_result, result_file, run_folder
+from lookback.analysis.text import counted
 from lookback.core.errors import LookbackError
 from lookback.core.run_file import RUN_FILE
 
 logger = logging.getLogger(__name__)
 
 _LOCK = ".sweep.lock"
+_UNLISTED = "this grid does not list their values. They stay on disk, and their own grid brings them back"
+_CHANGED = (
+    "their settings, data or plug-in code have changed. To run them again, choose them too with --only and --seeds"
+)
 
 
 def run_sweep(grid: Grid, chosen: Grid, folder: Path, workers: int | None, stop: threading.Event) -> Sweep:
@@ -35,7 +41,9 @@ def run_sweep(grid: Grid, chosen: Grid, folder: Path, workers: int | None, stop:
         for job in to_run:
             result_file(folder, job.name).unlink(missing_ok=True)
         workers = min(len(to_run), workers or max(1, _cores() // max(job.settings.threads for job in jobs)))
-        logger.info("%d runs, of which %d are done; %d workers", len(jobs), len(jobs) - len(to_run), workers)
+        logger.info(
+            "%s, with %d done; %s", counted(len(jobs), "run"), len(jobs) - len(to_run), counted(workers, "worker")
+        )
         with show_progress(len(jobs) - len(to_run), len(jobs)) as report:
 
             def record(job: Job, result: dict[str, Any]) -> None:
@@ -60,14 +68,22 @@ def _listing(grid: Grid, jobs: Sequence[Job], folder: Path) -> list[dict[str, An
     fingerprints = {grid.data_label(job.values): job.fingerprint for job in jobs}
     places = {json.dumps(values): place for place, values in enumerate(grid.combinations())}
     taken = {(json.dumps(cell["values"]), cell["seed"]) for cell in cells}
+    names = {job.name for job in jobs}
+    dropped: Counter[str] = Counter()
     for cell in read_cells(folder) if Sweep.is_sweep(folder) else ():
         key = json.dumps(cell["values"])
-        if key in places and (key, cell["seed"]) not in taken and _still_stands(grid, cell, fingerprints, folder):
+        if (key, cell["seed"]) in taken or cell["name"] in names or not _is_done(folder, cell["name"]):
+            continue
+        if key in places and _is_unchanged(grid, cell, fingerprints):
             cells.append(cell)
+        else:
+            dropped[_CHANGED if key in places else _UNLISTED] += 1
+    for reason, count in dropped.items():
+        logger.warning("The results no longer include %s: %s.", counted(count, "finished run"), reason)
     return sorted(cells, key=lambda cell: (places[json.dumps(cell["values"])], cell["seed"]))
 
 
-def _still_stands(grid: Grid, cell: dict[str, Any], fingerprints: Mapping[str, str], folder: Path) -> bool:
+def _is_unchanged(grid: Grid, cell: dict[str, Any], fingerprints: Mapping[str, str]) -> bool:
     """`fingerprints` has the data that this call reads, by label. Other data need not even be at hand."""
     with contextlib.suppress(LookbackError):  # Its plug-in may be gone.
         settings, label = grid.settings(cell["values"], cell["seed"]), grid.data_label(cell["values"])
@@ -75,7 +91,7 @@ def _still_stands(grid: Grid, cell: dict[str, Any], fingerprints: Mapping[str, s
             unchanged: bool = run_name(settings, fingerprints[label]) == cell["name"]
         else:
             unchanged = request_hash(settings, label) == cell["request"]
-        return unchanged and _is_done(folder, cell["name"])
+        return unchanged
     return False
 
 

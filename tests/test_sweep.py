@@ -126,13 +126,20 @@ def test_the_command_reuses_finished_runs_and_prints_the_comparison(folder: Path
     assert lines[-1] == f"4 done, 0 failed, 0 pending. Results are in {folder}"
 
 
-def test_a_subset_keeps_the_rest_unless_the_settings_changed(folder: Path) -> None:
+def test_a_subset_keeps_the_rest_unless_the_settings_changed(folder: Path, caplog: pytest.LogCaptureFixture) -> None:
     assert statuses(lookback.sweep(GRID, folder, seeds=[1], only={"strategy": ["edr"]})) == ["done"] * 4
     before = written_at(folder / "runs")
+    assert "no longer" not in caplog.text
     other = lookback.sweep(GRID, folder, seeds=[1], only={"strategy": ["edr"]}, settings={"limit": 64})
     assert [cell.summary["images"] for cell in other.cells] == [64]
+    assert "no longer include 3 finished runs: their settings, data or plug-in code" in caplog.text
     assert statuses(lookback.sweep(GRID, folder)) == ["done"] * 4
     assert before.items() < written_at(folder / "runs").items()
+
+
+def test_another_grid_says_what_it_leaves_out(folder: Path, caplog: pytest.LogCaptureFixture) -> None:
+    assert statuses(lookback.sweep({"seeds": 2, "settings": GRID["settings"]}, folder)) == ["done"] * 2
+    assert "no longer include 2 finished runs: this grid does not list" in caplog.text
 
 
 def test_a_lost_run_or_result_is_made_again_and_other_files_stay(folder: Path, finished: lookback.Sweep) -> None:
