@@ -22,7 +22,7 @@ def describe(run: Run) -> str:
 
 def _shares(summary: dict[str, Any]) -> Iterator[tuple[str, float | None, str]]:
     yield "Online accuracy", summary["online_accuracy"], "each image on arrival, against the truth"
-    yield "Observed accuracy", summary["observed_accuracy"], "the same, against the labels that came"
+    yield "Observed accuracy", summary["observed_accuracy"], "each image on arrival, against the labels that came"
     yield "Blind baseline", summary["blind_accuracy"], "always answering with the newest label"
     yield "Balanced accuracy", summary["balanced_accuracy"], "the mean recall of the classes"
     if summary["finished"]:
@@ -63,7 +63,10 @@ def _weakest(summary: dict[str, Any]) -> Iterator[str]:
     for title, key, measure in (("Lowest recall", "per_class", "recall"), ("Weakest sources", "by_source", accuracy)):
         ranked = sorted((row[measure], name) for name, row in summary[key].items() if row[measure] is not None)
         if len(ranked) > 1:
-            named = (f'"{printable(name, 24)}" {percent(share)}' for share, name in ranked[:_MOST_NAMES])
+            named = (
+                f'"{printable(name, 24)}" {percent(share)} of {summary[key][name]["images"]:,}'
+                for share, name in ranked[:_MOST_NAMES]
+            )
             yield f"{title}: {', '.join(named)}"
 
 
