@@ -36,7 +36,9 @@ def opened(data: bytes) -> Iterator[Image.Image]:
     except UnidentifiedImageError:
         problem = f"is not an image in {', '.join(_FORMATS)}" if data else "is empty"
         raise BadRecordError("undecodable", f"The file {problem}.") from None
-    except (OSError, ValueError, SyntaxError, EOFError, TypeError, IndexError, struct.error) as error:
+    except BadRecordError:
+        raise
+    except Exception as error:  # Pillow raises nearly every kind on a damaged file.
         raise BadRecordError("undecodable", f"The image is damaged: {error}.") from None
 
 

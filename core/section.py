@@ -1,5 +1,6 @@
 """What all sections of the settings share."""
 
+from collections.abc import Iterator
 from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, ConfigDict
@@ -13,7 +14,8 @@ def _positive_duration(text: str) -> str:
     return text
 
 
-Duration = Annotated[str, AfterValidator(_positive_duration)]
+_IS_DURATION = AfterValidator(_positive_duration)
+Duration = Annotated[str, _IS_DURATION]
 
 
 class Section(BaseModel):
@@ -25,3 +27,11 @@ class Section(BaseModel):
         use_attribute_docstrings=True,
         hide_input_in_errors=True,
     )
+
+    def _durations(self) -> Iterator[str]:
+        """The durations in this section and those under it."""
+        for name, field in type(self).model_fields.items():
+            if isinstance(value := getattr(self, name), Section):
+                yield from value._durations()
+            elif _IS_DURATION in field.metadata and value != "auto":
+                yield value

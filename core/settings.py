@@ -152,7 +152,7 @@ class Settings(Section):
     preset: str | None = None
     """A named set of settings, which all other sources override."""
     data: str = Field(default="sample", min_length=1)
-    """The images to replay: `sample`, `mnist`, `fashion-mnist`, `cifar10`, or a folder."""
+    """The images: `sample`, `mnist`, `fashion-mnist`, `cifar10`, a folder, a manifest, or `file.py:function`."""
     labels: Path | None = None
     """A label file, joined to the images by id."""
     watch: bool = False
@@ -232,6 +232,8 @@ class Settings(Section):
     @model_validator(mode="after")
     def _check_together(self) -> Self:
         wait = self.duration(self.wait)
+        for text in self._durations():  # A count of ticks may be too long only with this tick.
+            self.duration(text)
         if self.kafka.retention and self.duration(self.kafka.retention) <= wait:
             raise ValueError(f"kafka.retention must be longer than the wait of {self.wait}")
         if self.kafka.start == "latest" and not self.live:

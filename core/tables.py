@@ -46,7 +46,7 @@ SCHEMAS: dict[str, pa.Schema] = {
         half_life_s=(_REAL, "The half-life with which they were chosen, in seconds; null if the strategy has none"),
     ),
     "metrics": _table(
-        "window of ticks in which anything happened",
+        "window of ticks in which anything happened. Stopping a live run cuts its window in two",
         tick=(_INT, "The window's first tick"),
         time=(_TIME, "That tick's start"),
         images=(_INT, "Images predicted"),
@@ -72,7 +72,7 @@ SCHEMAS: dict[str, pa.Schema] = {
         tick=(_INT, "The tick after whose updates the model was scored"),
         task=(_INT, "The task that this class belongs to"),
         label=(_TEXT, "The class"),
-        correct=(_INT, "Its holdout images predicted correctly, among all classes"),
+        correct=(_INT, "Its holdout images predicted correctly, among all classes labeled so far"),
         total=(_INT, "Its holdout images"),
         task_aware_correct=(_INT, "Those correct when the choice is limited to its task's classes"),
         current_task=(_INT, "The task being streamed"),

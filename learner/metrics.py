@@ -13,7 +13,7 @@ class Metrics:
         self.counts: Counter[str] = Counter()
         """Of the open window. `delay` is a sum of microseconds."""
         self.totals: Counter[str] = Counter()
-        """Of all closed windows."""
+        """Of all closed windows, and every input `rejected`."""
         self._rows, self._ticks = rows, ticks
         self._width = max(1, round(window / ticks.length))
         self._first_tick = 0
@@ -32,7 +32,12 @@ class Metrics:
 
     @property
     def window_end(self) -> int:
-        return self._first_tick + self._width
+        return self._first_tick - self._first_tick % self._width + self._width
+
+    def cut(self, next_tick: int) -> None:
+        """Close the open window early. If the run goes on, the rest of it is a row of its own."""
+        self.close()
+        self._first_tick = next_tick
 
     def close(self) -> None:
         counts = self.counts

@@ -48,7 +48,8 @@ class Model:
             if len(self.classes) == self._settings.max_classes:
                 raise BadRecordError(
                     "too_many_classes",
-                    f"{label!r} would be one more than the {len(self.classes)} classes of model.max_classes.",
+                    f"{label!r} would be one more than the {len(self.classes)} classes of model.max_classes. "
+                    "Check its spelling, or start a run with a higher limit.",
                 )
             self._outputs[label] = len(self.classes)
             self.classes.append(label)

@@ -46,6 +46,9 @@ class Trainer:
         self._unlabeled = [*self._unlabeled, *inputs][-self._settings.batch :]
 
     def add(self, examples: Sequence[Example], tick: Tick) -> None:
+        for example in examples:  # The ledger may have forgotten an id that the pool still holds.
+            if self.pool.take_id(example.id):
+                self._metrics.counts["evicted"] += 1
         self.pool.add(examples)
         self._delay.observe([max(tick.time - example.time, 0) / SECOND for example in examples])
         if examples and self._offers == "labeled":

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from lookback._process import STOPPED_EARLY, SUPERVISED, set_up_logging, stop_on_signals
-from lookback.core.config import PRESETS, load_settings, parse_value
+from lookback.core.config import PRESETS, flatten, load_settings, parse_value
 from lookback.core.errors import LookbackError, StoppedError
 from lookback.core.settings import Settings
 
@@ -123,11 +123,11 @@ def _assignment(text: str) -> tuple[str, Any]:
     key, equals, value = (part.strip() for part in text.partition("="))
     if not equals:
         raise LookbackError(f"--set takes KEY=VALUE, as in --set pool.size=512, not {text!r}.")
-    if key == "serve.token" or (key == "serve" and "token" in value):
-        raise LookbackError("Other users can read a command line. Put the token in LOOKBACK_SERVE__TOKEN, or --config.")
-    if key.startswith("kafka.") and any(word in key for word in _SECRET_WORDS):
-        raise LookbackError(
-            f"Other users can read a command line, so {key} is not accepted there. "
-            "Put it in the --config file, or in a variable such as LOOKBACK_KAFKA__PASSWORD."
-        )
+    for name in flatten({key: parse_value(value)}):
+        if name.startswith(("kafka.", "serve.")) and any(word in name for word in _SECRET_WORDS):
+            variable = "LOOKBACK_SERVE__TOKEN" if name.startswith("serve.") else "LOOKBACK_KAFKA__PASSWORD"
+            raise LookbackError(
+                f"Other users can read a command line, so {name} is not accepted there. "
+                f"Put it in the --config file, or in a variable such as {variable}."
+            )
     return key, parse_value(value)
