@@ -82,7 +82,7 @@ def test_flags_fix_point_and_narrow_a_grid(monkeypatch: pytest.MonkeyPatch) -> N
         ({"grid": {"batch": [1, 0]}}, {}, "batch=0: Setting batch"),
         ({"grid": {"strategy": ["er", "edt"]}}, {}, "no strategy 'edt'"),
         ({"grid": {"delay": ["none", "fixed:soon"]}}, {}, "delay=fixed:soon"),
-        ({"grid": {"data": ["sample", "nowhere"]}}, {}, "no folder nowhere"),
+        ({"grid": {"data": ["sample", "nowhere"]}}, {}, "no folder or file nowhere"),
         ({"grid": {"holdout": [0, 0.1]}}, {}, "has a test split"),
         ({"grid": {"budget": [1, "10/s"]}}, {}, "budget=1 and with budget=10/s would be the same run"),
         ("paper", {"data": {"mnsit": "here"}}, "no data named 'mnsit'"),
@@ -101,7 +101,7 @@ def test_the_delays_grids_labels_mostly_come_within_their_task() -> None:
     grid = load_grid("delays")
     for delay in grid.axes["delay"]:
         settings = grid.settings({"delay": delay}, 0)
-        plan = make_plan(load_dataset(settings.data), settings)
+        plan = make_plan(load_dataset(settings), settings)
         delays = Delays(settings, plan.ticks)
         truths = [truth for tick in range(plan.task_ends[0]) for truth in plan.truth(tick)]
         assert fmean(plan.ticks.at(delays.due(truth)) < plan.task_ends[0] for truth in truths) > 0.7

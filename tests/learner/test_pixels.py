@@ -3,7 +3,7 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageFile
 
 from lookback.core.errors import BadRecordError
 from lookback.core.events import digest
@@ -120,6 +120,6 @@ def test_whatever_pillow_raises_is_a_rejection(monkeypatch):
         raise OverflowError("a damaged TIFF palette does this")
 
     data = encoded(RED)
-    monkeypatch.setattr(Image.Image, "convert", overflow)
+    monkeypatch.setattr(ImageFile.ImageFile, "load", overflow)
     with pytest.raises(BadRecordError, match="damaged"):
         decoded(data)
