@@ -109,17 +109,22 @@ class Client:
                 return None
             raise
 
-    def send_label(self, id: str, label: str | int | None, *, time: datetime | None = None) -> None:
-        """Label an image, or with None withdraw its label. Returns once the broker has it."""
-        self.send_labels({id: label}, time=time)
+    def send_label(self, id: str, label: str | int | None, *, time: datetime | None = None) -> bool:
+        """Label an image, or with None withdraw its label. False if no image has this id yet: the label waits."""
+        return not self.send_labels({id: label}, time=time)
 
-    def send_labels(self, labels: Mapping[str, str | int | None], *, time: datetime | None = None) -> None:
-        """Send any number of labels, by their images' ids."""
-        when = self._time(time)
+    def send_labels(self, labels: Mapping[str, str | int | None], *, time: datetime | None = None) -> list[str]:
+        """Send any number of labels, by their images' exact ids. Returns the ids that no image has yet."""
+        if not hasattr(labels, "items"):
+            raise LookbackError(
+                f"Labels are a dict from id to class, not {type(labels).__name__}. Convert pairs with dict()."
+            )
+        when, unmatched = self._time(time), []
         listed = [{"id": id_, "label": label, "time": when} for id_, label in labels.items()]
         for start in range(0, len(listed), _LABELS_PER_REQUEST):
             body = json.dumps(listed[start : start + _LABELS_PER_REQUEST], ensure_ascii=False, default=_plain)
-            self._request("/labels", body.encode(), "application/json", 0)
+            unmatched += self._request("/labels", body.encode(), "application/json", 0)["unmatched"]
+        return unmatched
 
     def _post_image(
         self,
@@ -137,9 +142,17 @@ class Client:
             raise LookbackError(
                 f"An image is a file's path or bytes, not {type(data).__name__}. Save it as a file first."
             )
-        query = {"id": uuid.uuid4().hex if id_ is None else id_, "time": self._time(time), "wait": wait_s}
+        random_id = uuid.uuid4().hex
+        query = {"id": random_id if id_ is None else id_, "time": self._time(time), "wait": wait_s}
         query |= {"source": source} if source else {}
-        return self._request(f"/images?{urlencode(query)}", data, "application/octet-stream", wait_s)
+        try:
+            return self._request(f"/images?{urlencode(query)}", data, "application/octet-stream", wait_s)
+        except ServerError as error:
+            if error.status not in (409, 413, 422):
+                raise
+            message = str(error).replace(random_id, "The image")
+            file = f"{os.fspath(image)}: " if isinstance(image, str | os.PathLike) else ""
+            raise ServerError(file + message, error.status, error.reason) from None
 
     def _time(self, given: datetime | None) -> str:
         """A time with no zone is local. Our own times rise, so that of two labels the one sent later stands."""

@@ -6,7 +6,10 @@ import re
 import sqlite3
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
+from posixpath import splitext
 from typing import NamedTuple
+
+import orjson
 
 from lookback.core import times, wire
 from lookback.core.cluster import Partition, TopicInfo
@@ -15,10 +18,10 @@ from lookback.producers.matching import Matcher
 
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS images (
-    id TEXT NOT NULL UNIQUE, file TEXT NOT NULL, seen INTEGER NOT NULL,
-    digest INTEGER, prediction BLOB, reason TEXT, detail TEXT
+    id TEXT NOT NULL UNIQUE, stem TEXT NOT NULL, seen INTEGER NOT NULL,
+    digest INTEGER, posted INTEGER, prediction BLOB, reason TEXT, detail TEXT
 );
-CREATE INDEX IF NOT EXISTS images_by_file ON images (file);
+CREATE INDEX IF NOT EXISTS images_by_stem ON images (stem);
 CREATE TABLE IF NOT EXISTS offsets (topic_id TEXT, partition INTEGER, next INTEGER, PRIMARY KEY (topic_id, partition))
 """
 
@@ -26,11 +29,26 @@ CREATE TABLE IF NOT EXISTS offsets (topic_id TEXT, partition INTEGER, next INTEG
 class Known(NamedTuple):
     digest: int | None
     """Of the bytes, if the image came through this intake."""
+    posted: int | None
+    """The time that it was posted with."""
     prediction: bytes | None
     """As on the topic."""
     reason: str | None
     """Why the learner rejected it."""
     detail: str | None
+
+    @property
+    def time(self) -> int | None:
+        """The image's time, as the join has it."""
+        if self.prediction:
+            with contextlib.suppress(ValueError, KeyError, TypeError):
+                return times.parse_time(orjson.loads(self.prediction)["time"])
+        return self.posted
+
+    @property
+    def is_overtaken(self) -> bool:
+        """Whether another source's image got to the learner before the one posted. Only the time tells them apart."""
+        return self.posted not in (None, self.time)
 
 
 def file_key(name: str) -> str:
@@ -43,6 +61,10 @@ def file_key(name: str) -> str:
     return re.sub(r"[^-\w.]", "", file.strip().replace(" ", "_")).casefold()
 
 
+def stem_key(name: str) -> str:
+    return splitext(file_key(name))[0]
+
+
 class ImageIndex:
     def __init__(self, database: sqlite3.Connection, keep: int) -> None:
         """An image is forgotten `keep` microseconds after it came."""
@@ -53,26 +75,31 @@ class ImageIndex:
         self._waiting: dict[str, set[asyncio.Event]] = {}
 
     def find(self, id_: str) -> Known | None:
-        row = self._database.execute("SELECT digest, prediction, reason, detail FROM images WHERE id = ?", [id_])
-        return Known(*found) if (found := row.fetchone()) else None
+        query = "SELECT digest, posted, prediction, reason, detail FROM images WHERE id = ?"
+        return Known(*found) if (found := self._database.execute(query, [id_]).fetchone()) else None
 
     def match(self, name: str) -> str:
         """The id of the image that Label Studio calls so. Raises `BadRecordError`, as `Matcher.match` does."""
         if self.find(name):
             return name
-        matcher = Matcher()
-        for (id_,) in self._database.execute("SELECT id FROM images WHERE file = ?", [file_key(name)]):
+        matcher, stems = Matcher(), [stem_key(name), file_key(name)]  # The name may lack the extension.
+        for (id_,) in self._database.execute("SELECT id FROM images WHERE stem IN (?, ?)", stems):
             matcher.add(id_)
         return matcher.match(name, from_studio=True)
 
-    def add(self, id_: str, digest: int) -> None:
+    def add(self, id_: str, digest: int, time: int) -> None:
+        """Give a new id to these bytes."""
         with self._database:
             self._database.execute(
-                "INSERT INTO images (id, file, seen, digest) VALUES (?, ?, ?, ?) "
-                "ON CONFLICT (id) DO UPDATE SET digest = coalesce(digest, excluded.digest)",
-                [id_, file_key(id_), times.now(), digest],
+                "INSERT INTO images (id, stem, seen, digest, posted) VALUES (?, ?, ?, ?, ?)",
+                [id_, stem_key(id_), times.now(), digest, time],
             )
         self.on_images([id_])
+
+    def remove(self, id_: str) -> None:
+        """Free the id of an image that the learner has not spoken of."""
+        with self._database:
+            self._database.execute("DELETE FROM images WHERE id = ? AND prediction IS NULL AND reason IS NULL", [id_])
 
     async def outcome(self, id_: str, wait_s: float) -> Known | None:
         """What is known of an image, once the learner has spoken or the time is up."""
@@ -117,13 +144,13 @@ class ImageIndex:
         for record in records:
             if record.topic != predictions_topic:
                 if rejection := _rejection(record):
-                    rows.append((rejection[0], file_key(rejection[0]), now, None, *rejection[1:]))
+                    rows.append((rejection[0], stem_key(rejection[0]), now, None, *rejection[1:]))
             elif record.key and record.value:
                 id_ = record.key.decode(errors="replace")
-                rows.append((id_, file_key(id_), now, record.value, None, None))
+                rows.append((id_, stem_key(id_), now, record.value, None, None))
         with self._database:
             self._database.executemany(
-                "INSERT INTO images (id, file, seen, prediction, reason, detail) VALUES (?, ?, ?, ?, ?, ?) "
+                "INSERT INTO images (id, stem, seen, prediction, reason, detail) VALUES (?, ?, ?, ?, ?, ?) "
                 "ON CONFLICT (id) DO UPDATE SET prediction = excluded.prediction, reason = excluded.reason, "
                 "detail = excluded.detail WHERE prediction IS NULL",
                 rows,

@@ -16,6 +16,7 @@ from lookback.core.topics import Topics, prepare_topics
 from lookback.core.wire import Outgoing
 from lookback.producers.intake.errors import RefusedError, broker_down
 from lookback.producers.intake.image_index import ImageIndex
+from lookback.producers.intake.studio_store import StudioStore
 
 logger = logging.getLogger(__name__)
 
@@ -35,13 +36,21 @@ class Link:
     def is_up(self) -> bool:
         return self._connected.is_set() and self._missed < _MISSED_PROBES
 
-    async def send(self, topic: Topic, records: Sequence[Outgoing]) -> None:
-        """Return once the broker has every record. After a `RefusedError` it may have any of them."""
+    async def ready(self) -> None:
+        """Return once the stored state is that of this broker's topics. Raises `RefusedError` if it is down."""
         if self._missed >= _MISSED_PROBES:
             raise broker_down("the broker does not answer")
+        if not self._connected.is_set():
+            try:
+                await asyncio.wait_for(self._connected.wait(), self._timeout_s)
+            except TimeoutError:
+                raise broker_down(f"no answer within {self._settings.serve.timeout}") from None
+
+    async def send(self, topic: Topic, records: Sequence[Outgoing]) -> None:
+        """Return once the broker has every record. After a `RefusedError` it may have any of them."""
+        await self.ready()
         try:
             async with asyncio.timeout(self._timeout_s):
-                await self._connected.wait()
                 error = await self._produce(self._settings.topic(topic), records) if records else None
         except TimeoutError:
             raise broker_down(f"no answer within {self._settings.serve.timeout}") from None
@@ -52,7 +61,7 @@ class Link:
         if error:
             raise self._explain(error, topic)
 
-    async def run(self, index: ImageIndex) -> None:
+    async def run(self, index: ImageIndex, studio: StudioStore) -> None:
         """Connect, then feed the index with predictions and rejections until a stop is asked for."""
         connecting = asyncio.ensure_future(asyncio.to_thread(self._connect))
         if not (await asyncio.wait([connecting], timeout=self._timeout_s))[0]:
@@ -62,6 +71,7 @@ class Link:
         first = await asyncio.to_thread(cluster.first_offsets, [p for topic in followed for p in topic.partitions])
         # The group is only a name that the cluster's permissions allow: nothing is joined or committed.
         with Reader(cluster, "learner", index.resume(followed, first), watch=followed) as reader:
+            studio.resume(topics["labels"].id)
             self._connected.set()
             logger.info("Connected to Kafka at %s", self._settings.broker)
             helpers = asyncio.gather(

@@ -91,6 +91,8 @@ class ImageState(Message):
 
 class LabelsTaken(Message):
     accepted: int
+    unmatched: list[str]
+    """Ids that no known image has. Their labels wait for one with exactly that id."""
 
 
 class StudioTaken(Message):

@@ -25,7 +25,7 @@ _REFUSALS = {
     403: "There is no token, and the request comes from a web page or names another host.",
     404: "No such image is known.",
     408: "The body came too slowly.",
-    409: "The id came before, with other bytes.",
+    409: "The id came before, with other bytes or from another source.",
     413: "The body has too many bytes or labels, or the image too many pixels.",
     415: "The body is compressed.",
     422: "The image or an annotation cannot be used.",
@@ -50,7 +50,7 @@ def describe(settings: ServeSettings) -> Json:
             | _body({"application/octet-stream": file, "image/*": file, "multipart/form-data": form})
         },
         "/predictions/{id}": {
-            "get": _operation("getPrediction", "Read an image's prediction", predicted | pending, (400, 404, 422))
+            "get": _operation("getPrediction", "Read an image's prediction", predicted | pending, (400, 404, 409, 422))
             | {"parameters": [id_, *_query(messages.WaitQuery)]}
         },
         "/labels": {

@@ -33,7 +33,6 @@ StudioReader = Callable[[object, ColumnSettings, int], tuple[Changes, list[str]]
 
 _DECODERS = 2
 _LISTED = 5
-_SEND_WHOLE = "Send the whole file, as with `curl -F image=@photo.jpg`."
 
 
 class Intake:
@@ -61,7 +60,8 @@ class Intake:
 
     async def catch_up(self) -> None:
         """Send Label Studio's labels that an outage held back, or whose image has come since."""
-        self._studio.rematch(times.now())
+        if ambiguous := self._studio.rematch(times.now()):
+            logger.warning("Labels of Label Studio are not used. %s", _some(ambiguous, " "))
         with contextlib.suppress(RefusedError):
             await self._send_outbox()
 
@@ -76,16 +76,30 @@ class Intake:
                 data = await asyncio.get_running_loop().run_in_executor(self._decoders, self._prepare, body.data)
             except BadRecordError as error:
                 name = query.id or body.file_name or "The body"
-                status, remedy = (413, "Shrink it.") if error.reason == "too_large" else (422, _SEND_WHOLE)
                 logger.info("Rejected %r: %s", name, error)
-                raise RefusedError(status, error.reason, f"{name} is rejected. {error} {remedy}") from None
-            id_, hashed = query.id or uuid.uuid4().hex, digest(data)
-            if query.id and (known := self._index.find(id_)) and known.digest not in (None, hashed):
-                raise RefusedError(409, "conflict", f"{id_} came before, with other bytes. Give each image its own id.")
-            image = Image(id_, self._time(query.time), data, query.source)
-            await self._link.send("images", [wire.write_image(image)])
-        self._index.add(id_, hashed)
-        return id_, query.wait
+                raise _bad_image(name, error) from None
+            await self._link.ready()
+            image = self._claim(Image(query.id or uuid.uuid4().hex, self._time(query.time), data, query.source))
+            try:
+                await self._link.send("images", [wire.write_image(image)])
+            except RefusedError as error:
+                if error.status != 503 or not query.id:  # Else the broker may have it, and it may be sent again.
+                    self._index.remove(image.id)
+                raise
+        return image.id, query.wait
+
+    def _claim(self, image: Image) -> Image:
+        """Take the id before sending, so that no other request can. A repeat keeps the time of the first try."""
+        hashed = digest(image.data)
+        if not (known := self._index.find(image.id)):
+            self._index.add(image.id, hashed, image.time)
+            return image
+        if known.posted is None or known.is_overtaken:
+            raise _taken_elsewhere(image.id)
+        if known.digest != hashed:
+            detail = f"{image.id} came before, with other bytes. Give each image its own id."
+            raise RefusedError(409, "conflict", detail)
+        return image._replace(time=known.posted)
 
     def _prepare(self, data: bytes) -> bytes:
         """The bytes to send. Decoding here tells the sender at once what the learner would reject later."""
@@ -101,6 +115,8 @@ class Intake:
         return self._state(id_, known)
 
     def _state(self, id_: str, known: Known | None) -> web.Response:
+        if known and known.is_overtaken:
+            raise _taken_elsewhere(id_)
         if known and known.prediction:
             return reply({"id": id_, "prediction": orjson.Fragment(known.prediction)})
         if known and known.reason:
@@ -116,18 +132,21 @@ class Intake:
             labels = [checked(NewLabel, one, f"Label {number}") for number, one in enumerate(listed, 1)]
             records = [wire.write_label(Label(one.id, self._time(one.time), one.label)) for one in labels]
             await self._link.send("labels", records)
-        return reply({"accepted": len(records)})
+        unmatched = [id_ for id_ in dict.fromkeys(one.id for one in labels) if not self._index.find(id_)]
+        return reply({"accepted": len(records), "unmatched": unmatched})
 
     async def _post_webhook(self, request: web.Request) -> web.Response:
-        return await self._take_annotations(request, read_webhook)
+        return await self._take_annotations(request, parse_json, read_webhook)
 
     async def _post_export(self, request: web.Request) -> web.Response:
-        return await self._take_annotations(request, read_export)
+        return await self._take_annotations(request, _parse_export, read_export)
 
-    async def _take_annotations(self, request: web.Request, read: StudioReader) -> web.Response:
+    async def _take_annotations(
+        self, request: web.Request, parse: Callable[[bytes], object], read: StudioReader
+    ) -> web.Response:
         async with self._bodies.holding(request) as body:
             try:
-                changes, problems = read(parse_json(body.data), self._settings.columns, times.now())
+                changes, problems = read(parse(body.data), self._settings.columns, times.now())
             except LookbackError as error:
                 raise RefusedError(400, "malformed", str(error)) from None
             applied = self._studio.apply(changes, times.now())
@@ -150,6 +169,7 @@ class Intake:
             async with asyncio.timeout(self._settings.seconds(self._settings.serve.timeout)) as limit:
                 async with self._sending_outbox:
                     limit.reschedule(None)
+                    await self._link.ready()  # Connecting may empty the outbox.
                     while labels := self._studio.outbox(MAX_LABELS):
                         await self._link.send("labels", [wire.write_label(label) for label in labels])
                         self._studio.mark_sent(labels)
@@ -171,6 +191,32 @@ class Intake:
             return times.parse_time(given)
         self._last_time = max(times.now(), self._last_time + 1)
         return self._last_time
+
+
+def _bad_image(name: str, error: BadRecordError) -> RefusedError:
+    if error.reason == "too_large":
+        status, remedy = 413, "Shrink it."
+    elif "is not an image in" in str(error):
+        status, remedy = 422, "Convert it to one of these. With curl, a file's name needs an @ before it."
+    else:
+        status, remedy = 422, "Send the whole file, as with `curl -F image=@photo.jpg`."
+    return RefusedError(status, error.reason, f"{name} is rejected. {error} {remedy}")
+
+
+def _taken_elsewhere(id_: str) -> RefusedError:
+    return RefusedError(
+        409,
+        "conflict",
+        f"The run already had an image {id_}, whose bytes this server cannot compare with those posted. "
+        "If yours is another image, give it its own id.",
+    )
+
+
+def _parse_export(data: bytes) -> object:
+    try:
+        return parse_json(data)
+    except BadRecordError as error:
+        raise LookbackError(f"{error} Export as JSON, not as CSV or another format.") from None
 
 
 def _query(request: web.Request) -> dict[str, str]:

@@ -61,7 +61,7 @@ async def _serve(
     site = web.SockSite(runner, listener, backlog=1024)
     await site.start()
     logger.info("Listening on %s", site.name)
-    linked = asyncio.create_task(link.run(index))
+    linked = asyncio.create_task(link.run(index, studio))
     try:
         while not stop.is_set() and not (await asyncio.wait([linked], timeout=_CATCH_UP_S))[0]:
             await intake.catch_up()

@@ -2,6 +2,8 @@
 
 A deletion names only annotation ids, and a webhook is tried only once. So each annotation is stored before
 anything is sent, and a label stays in the outbox until the broker has it.
+
+A task is stored as one more annotation, with no class. So two tasks that claim one image show before both are labeled.
 """
 
 import sqlite3
@@ -10,11 +12,12 @@ from typing import NamedTuple
 
 from lookback.core.errors import BadRecordError
 from lookback.core.events import Label
-from lookback.producers.intake.image_index import ImageIndex, file_key
+from lookback.producers.intake.image_index import ImageIndex, file_key, stem_key
+from lookback.producers.matching import rival_names
 
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS annotations (
-    id TEXT PRIMARY KEY, task TEXT, name TEXT NOT NULL, label TEXT, time INTEGER NOT NULL,
+    id TEXT PRIMARY KEY, task TEXT, name TEXT NOT NULL, upload TEXT, label TEXT, time INTEGER NOT NULL,
     file TEXT NOT NULL, image TEXT, matched INTEGER NOT NULL
 );
 CREATE INDEX IF NOT EXISTS annotations_by_image ON annotations (image);
@@ -22,15 +25,27 @@ CREATE INDEX IF NOT EXISTS annotations_by_task ON annotations (task);
 CREATE INDEX IF NOT EXISTS annotations_unmatched ON annotations (file) WHERE NOT matched;
 CREATE TABLE IF NOT EXISTS deleted (id TEXT PRIMARY KEY, time INTEGER NOT NULL);
 CREATE TABLE IF NOT EXISTS labels (image TEXT PRIMARY KEY, label TEXT, time INTEGER NOT NULL, sent INTEGER NOT NULL);
-CREATE INDEX IF NOT EXISTS outbox ON labels (image) WHERE NOT sent
+CREATE INDEX IF NOT EXISTS outbox ON labels (image) WHERE NOT sent;
+CREATE TABLE IF NOT EXISTS labels_topic (id TEXT PRIMARY KEY)
 """
+_TASK = "task "
+_MOST_SHOWN = 3
 
 
 class Annotation(NamedTuple):
     id: str
     task: str | None
     name: str
+    upload: str | None
+    """Tells two uploads of one name apart. None if the name is an id or a path."""
     label: str | None
+    time: int
+
+
+class Task(NamedTuple):
+    id: str
+    name: str
+    upload: str | None
     time: int
 
 
@@ -41,13 +56,15 @@ class Changes(NamedTuple):
     deleted: Sequence[str] = ()
     whole_tasks: Sequence[tuple[str, int]] = ()
     """Tasks that had no other annotations than these, each with the time as of which that holds."""
+    tasks: Sequence[Task] = ()
+    deleted_tasks: Sequence[str] = ()
 
 
 class Applied(NamedTuple):
     unmatched: list[str]
     """Names that fit no image yet."""
     ambiguous: list[str]
-    """A message for each name that fits several."""
+    """A message for each name that fits several, and each image that different files fit."""
     unknown: list[str]
     """Deleted annotations that were never heard of."""
 
@@ -56,47 +73,64 @@ class StudioStore:
     def __init__(self, database: sqlite3.Connection, index: ImageIndex) -> None:
         self._database, self._index = database, index
         index.on_images = self._notice
-        self._unmatched = {file for (file,) in database.execute("SELECT file FROM annotations WHERE NOT matched")}
+        self._load_unmatched()
+
+    def resume(self, topic_id: str) -> None:
+        """What went to another topic of labels, such as a wiped broker's, is sent again once its image is known."""
+        with self._database:
+            if self._database.execute("DELETE FROM labels_topic WHERE id != ?", [topic_id]).rowcount:
+                self._database.execute("DELETE FROM labels")
+                self._database.execute("UPDATE annotations SET image = NULL, matched = 0")
+            self._database.execute("INSERT OR IGNORE INTO labels_topic VALUES (?)", [topic_id])
+        self._load_unmatched()
+
+    def _load_unmatched(self) -> None:
+        self._unmatched = {file for (file,) in self._database.execute("SELECT file FROM annotations WHERE NOT matched")}
         self._retry = set(self._unmatched)
 
     def apply(self, changes: Changes, now: int) -> Applied:
         """Store the changes, and put the labels that follow in the outbox. A repeat changes nothing."""
         applied, touched = Applied([], [], []), set[str | None]()
-        listed = {annotation.id for annotation in changes.annotations}
+        tasks = [Annotation(_TASK + one.id, one.id, one.name, one.upload, None, one.time) for one in changes.tasks]
+        listed = {annotation.id for annotation in (*changes.annotations, *tasks)}
         with self._database:
             gone = [(id_, now) for id_ in changes.deleted]
+            gone += [(_TASK + task, now) for task in changes.deleted_tasks]
             for task, as_of in changes.whole_tasks:
                 older = self._database.execute("SELECT id FROM annotations WHERE task = ? AND time <= ?", [task, as_of])
                 gone += [(id_, as_of) for (id_,) in older if id_ not in listed]
             for id_, time in gone:
                 touched.add(self._delete(id_, time, applied))
-            for annotation in changes.annotations:
+            for annotation in (*changes.annotations, *tasks):
                 touched |= self._put(annotation, applied)
-            self._settle(touched, now)
+            applied.ambiguous.extend(self._settle(touched, now))
         return Applied(*(list(dict.fromkeys(listed)) for listed in applied))
 
     def _notice(self, ids: Iterable[str]) -> None:
         """Hear of images that an unmatched annotation may have meant."""
         if self._unmatched:
-            self._retry |= self._unmatched.intersection(map(file_key, ids))
+            self._retry |= self._unmatched.intersection(key(id_) for id_ in ids for key in (file_key, stem_key))
 
-    def rematch(self, now: int) -> None:
-        """Settle the annotations whose image has come since."""
+    def rematch(self, now: int) -> list[str]:
+        """Settle the annotations whose image has come since. Returns what `Applied.ambiguous` holds."""
         files, self._retry = self._retry, set()
-        touched = set[str | None]()
+        touched, ambiguous = set[str | None](), []
         with self._database:
             for file in files:
                 self._unmatched.discard(file)
-                rows = self._database.execute("SELECT id, name FROM annotations WHERE file = ? AND NOT matched", [file])
-                for id_, name in rows.fetchall():
+                query = "SELECT id, name, label FROM annotations WHERE file = ? AND NOT matched"
+                for id_, name, label in self._database.execute(query, [file]).fetchall():
                     try:
                         image = self._index.match(name)
-                    except BadRecordError:
+                    except BadRecordError as error:
+                        if error.reason == "ambiguous" and label is not None:
+                            ambiguous.append(_several_images(error))
                         self._unmatched.add(file)
                         continue
                     self._database.execute("UPDATE annotations SET image = ?, matched = 1 WHERE id = ?", [image, id_])
                     touched |= {image, name}  # Its label went out under the bare name.
-            self._settle(touched, now)
+            ambiguous += self._settle(touched, now)
+        return list(dict.fromkeys(ambiguous))
 
     def outbox(self, most: int) -> list[Label]:
         rows = self._database.execute("SELECT image, time, label FROM labels WHERE NOT sent LIMIT ?", [most])
@@ -114,7 +148,7 @@ class StudioStore:
             self._database.execute("DELETE FROM annotations WHERE id = ?", [id_])
             self._database.execute("REPLACE INTO deleted VALUES (?, ?)", [id_, max(time, row[1])])
         elif self._database.execute("INSERT OR IGNORE INTO deleted VALUES (?, ?)", [id_, time]).rowcount:
-            applied.unknown.append(id_)
+            applied.unknown.extend([] if id_.startswith(_TASK) else [id_])
         return row[0] if row else None
 
     def _put(self, new: Annotation, applied: Applied) -> set[str | None]:
@@ -132,30 +166,56 @@ class StudioStore:
             except BadRecordError as error:
                 image, matched = None, False
                 self._unmatched.add(file_key(new.name))
-                if error.reason == "ambiguous":
-                    applied.ambiguous.append(f"{error} For an upload, give its task an image_id.")
-                else:
+                if error.reason == "unmatched":
                     image = new.name  # It may be the very id of an image that is still to come.
-                    applied.unmatched.append(new.name)
+                    applied.unmatched.extend([] if new.id.startswith(_TASK) else [new.name])
+                elif not new.id.startswith(_TASK):
+                    applied.ambiguous.append(_several_images(error))
         self._database.execute(
-            "REPLACE INTO annotations VALUES (?, ?, ?, ?, ?, ?, ?, ?)", [*new, file_key(new.name), image, matched]
+            "REPLACE INTO annotations VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", [*new, file_key(new.name), image, matched]
         )
         return {former, image}
 
-    def _settle(self, images: set[str | None], now: int) -> None:
-        """The learner lets the latest label stand, so an older annotation that takes over is dated anew."""
-        for image in images - {None}:
-            standing = self._database.execute(
-                "SELECT label, time FROM annotations WHERE image = ? AND label IS NOT NULL "
-                "ORDER BY time DESC, length(id) DESC, id DESC LIMIT 1",
+    def _settle(self, images: set[str | None], now: int) -> list[str]:
+        """Let each image's latest annotation stand. Returns a message for each image that is denied a label."""
+        ambiguous = []
+        for image in sorted(filter(None, images)):
+            rows = self._database.execute(
+                "SELECT id, task, name, upload, label, time FROM annotations WHERE image = ? "
+                "ORDER BY time DESC, length(id) DESC, id DESC",
                 [image],
-            ).fetchone()
-            last = self._database.execute("SELECT label, time FROM labels WHERE image = ?", [image]).fetchone()
-            label = standing[0] if standing else None
-            if standing and (not last or standing[1] > last[1]):
-                time = standing[1]
-            elif last and last[0] != label:
-                time = max(now, last[1] + 1)
-            else:
-                continue
-            self._database.execute("REPLACE INTO labels VALUES (?, ?, ?, 0)", [image, label, time])
+            )
+            claims = [Annotation(*row) for row in rows]
+            labeled = [one for one in claims if one.label is not None]
+            if rivalry := _rivalry(image, claims):
+                sure = [one for one in labeled if one.name == image and not one.upload]
+                ambiguous += [rivalry] if sure != labeled else []
+                labeled = sure
+            self._queue(image, labeled[0] if labeled else None, now)
+        return ambiguous
+
+    def _queue(self, image: str, standing: Annotation | None, now: int) -> None:
+        """The learner lets the latest label stand, so an older annotation that takes over is dated anew."""
+        last = self._database.execute("SELECT label, time FROM labels WHERE image = ?", [image]).fetchone()
+        label, time = (standing.label, standing.time) if standing else (None, 0)
+        # The join expires a label from long before its image, and a watched photo is dated when it is found.
+        if standing and (known := self._index.find(image)):
+            time = max(time, known.time or time)
+        if not standing or (last and time <= last[1]):
+            if not last or last[0] == label:
+                return
+            time = max(now, last[1] + 1)
+        self._database.execute("REPLACE INTO labels VALUES (?, ?, ?, 0)", [image, label, time])
+
+
+def _rivalry(image: str, claims: Sequence[Annotation]) -> str | None:
+    """Says why, if the tasks that fit one image may show different files."""
+    latest = {one.task: one for one in reversed(claims)}.values()
+    if len({one.upload for one in latest}) < 2 and not rival_names(image, [one.name for one in latest]):
+        return None
+    tasks = ", ".join(sorted(f"task {one.task} ({one.name})" for one in latest)[:_MOST_SHOWN])
+    return f"Different files fit the image {image!r}: {tasks}. Give each task its image's exact id, as image_id."
+
+
+def _several_images(error: BadRecordError) -> str:
+    return f"{error} For an upload, give its task an image_id."

@@ -1,16 +1,20 @@
 """Turns the body of a Label Studio webhook, or a JSON export, into changes to its annotations."""
 
+import contextlib
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
+from urllib.parse import unquote
 
 from lookback.core.errors import LookbackError
 from lookback.core.events import MAX_ID_BYTES
 from lookback.core.file_settings import ColumnSettings
-from lookback.producers.intake.studio_store import Annotation, Changes
-from lookback.producers.label_studio import annotations_of, changed_at, chosen_class, image_name, objects
+from lookback.producers.intake.studio_store import Annotation, Changes, Task
+from lookback.producers.label_studio import annotations_of, changed_at, chosen_class, image_name, name_in_url, objects
 
 _WRITES = ("ANNOTATION_CREATED", "ANNOTATION_UPDATED", "ANNOTATIONS_CREATED")
 _DELETES = ("ANNOTATIONS_DELETED", "ANNOTATION_DELETED")
+_UPLOAD = re.compile(r"upload/\d+/[0-9a-f]{8}-")
 
 Pair = tuple[Mapping[str, Any], Mapping[str, Any]]
 
@@ -19,6 +23,11 @@ def read_webhook(body: object, columns: ColumnSettings, now: int) -> tuple[Chang
     """The changes, and a message for each annotation that cannot be used. Other actions change nothing."""
     if not isinstance(body, dict) or not isinstance(action := body.get("action"), str):
         raise LookbackError('This is not a webhook of Label Studio: it has no "action". Other labels go to /labels.')
+    if action == "TASKS_CREATED":
+        return Changes(tasks=_tasks(_listed(body.get("tasks", []), "The tasks"), columns, now)), []
+    if action == "TASKS_DELETED":
+        tasks = _listed(body.get("tasks", []), "The tasks")
+        return Changes(deleted_tasks=[str(task["id"]) for task in tasks if "id" in task]), []
     if action not in (*_WRITES, *_DELETES):
         return Changes(), []
     given = body.get("annotations", body.get("annotation"))
@@ -33,14 +42,14 @@ def read_webhook(body: object, columns: ColumnSettings, now: int) -> tuple[Chang
     if len(tasks) != len(annotations):
         raise LookbackError(f"This {action} has {len(annotations)} annotations and {len(tasks)} tasks, not one each.")
     found, problems = _read(zip(annotations, tasks, strict=True), columns, now)
-    return Changes(found), problems
+    return Changes(found, tasks=_tasks(tasks, columns, now)), problems
 
 
 def read_export(body: object, columns: ColumnSettings, now: int) -> tuple[Changes, list[str]]:
     """As `read_webhook`. An annotation that its task no longer lists has been deleted."""
     pairs: list[Pair] = []
     whole = []
-    for task in objects(body, "A JSON export"):
+    for task in (tasks := objects(body, "A JSON export")):
         if "data" not in task:
             raise LookbackError('A task has no "data". Export as JSON, not as JSON-MIN.')
         place = f"task {task.get('id', '?')}"
@@ -48,7 +57,7 @@ def read_export(body: object, columns: ColumnSettings, now: int) -> tuple[Change
         if "id" in task and "annotations" in task and (as_of := changed_at(task, place)):
             whole.append((str(task["id"]), as_of))
     found, problems = _read(pairs, columns, now)
-    return Changes(found, whole_tasks=whole), problems
+    return Changes(found, whole_tasks=whole, tasks=_tasks(tasks, columns, now)), problems
 
 
 def _read(pairs: Iterable[Pair], columns: ColumnSettings, now: int) -> tuple[list[Annotation], list[str]]:
@@ -56,11 +65,10 @@ def _read(pairs: Iterable[Pair], columns: ColumnSettings, now: int) -> tuple[lis
     for annotation, task in pairs:
         place = f"task {task.get('id', '?')}, annotation {annotation.get('id', '?')}"
         try:
-            name = image_name(task.get("data"), place, columns)
-            if len(name.encode()) > MAX_ID_BYTES:
-                raise LookbackError(f"The image of {place} has too long a name. Give the task an image_id.")
+            name, upload = _image(task, place, columns)
             label, time = chosen_class(annotation, place, columns), changed_at(annotation, place) or now
-            found.append(Annotation(_id(annotation), str(task["id"]) if "id" in task else None, name, label, time))
+            number = str(task["id"]) if "id" in task else None
+            found.append(Annotation(_id(annotation), number, name, upload, label, time))
             if label is None and annotation.get("result") and not annotation.get("was_cancelled"):
                 control = f" named {columns.label!r}" if columns.label else ""
                 problems.append(
@@ -69,6 +77,25 @@ def _read(pairs: Iterable[Pair], columns: ColumnSettings, now: int) -> tuple[lis
         except LookbackError as error:
             problems.append(str(error))
     return found, list(dict.fromkeys(problems))
+
+
+def _tasks(tasks: Iterable[Mapping[str, Any]], columns: ColumnSettings, now: int) -> list[Task]:
+    found = []
+    for task in tasks:
+        with contextlib.suppress(LookbackError, KeyError):  # It is reported once it has an annotation.
+            found.append(Task(str(task["id"]), *_image(task, "", columns), changed_at(task, "") or now))
+    return found
+
+
+def _image(task: Mapping[str, Any], place: str, columns: ColumnSettings) -> tuple[str, str | None]:
+    """The image's name, and which upload it is if the name is only that upload's."""
+    name = image_name(task.get("data"), place, columns)
+    if len(name.encode()) > MAX_ID_BYTES:
+        raise LookbackError(f"The image of {place} has too long a name. Give the task an image_id.")
+    texts = [str(value).strip() for value in task["data"].values()]
+    uploads = (found[0] for text in texts if (found := _UPLOAD.search(unquote(text))) and name_in_url(text) == name)
+    own_id = any(str(task["data"].get(key)).strip() == name for key in (columns.id, "lookback_id", "image_id", "id"))
+    return name, None if own_id else next(uploads, None)
 
 
 def _listed(value: object, what: str) -> list[dict[str, Any]]:

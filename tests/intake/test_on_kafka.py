@@ -2,6 +2,7 @@
 
 import io
 import json
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from PIL import Image
 
 from lookback import Client, ServerError
 from lookback._broker import Broker, free_port
+from lookback.core import wire
+from lookback.core.events import Prediction
 from tests.audit import read_topic
 from tests.intake.support import IDS, STANDING, WEBHOOKS, Served, recent_webhooks
 from tests.stages import running
@@ -57,6 +60,46 @@ def test_an_id_may_come_again_only_with_the_same_bytes(client):
     with pytest.raises(ServerError) as raised:
         client.send_image(picture(5), "again")
     assert (raised.value.status, raised.value.reason) == (409, "conflict")
+
+
+def test_of_images_posted_at_once_under_one_id_only_one_is_taken(served):
+    with ThreadPoolExecutor(6) as pool:
+        answers = pool.map(lambda number: served.call("/images?id=race", picture(number))[0], range(6))
+    assert sorted(answers) == [202] + [409] * 5
+
+
+@pytest.mark.parametrize("year", [2001, 2101])
+def test_an_image_of_any_time_gets_its_own_prediction(client, year):
+    time = datetime(year, 1, 1, microsecond=1, tzinfo=UTC)
+    assert client.predict(picture(4), time=time, wait=60).time == time
+
+
+def test_another_sources_prediction_is_never_given_for_a_posted_image(broker, tmp_path):
+    with Served(broker, tmp_path) as served:
+        served.start("serve")
+        served.await_health()
+        assert served.call("/images?id=overtaken", picture(1))[0] == 202
+        others = [wire.write_prediction(Prediction(id_, 0, [], 0)) for id_ in ("overtaken", "known")]
+        served.send("predictions", [(one.key.decode(), one.value) for one in others])
+        assert served.call("/predictions/overtaken?wait=60")[0] == 409
+        assert served.call("/predictions/known?wait=60")[0] == 200
+        for id_ in ("overtaken", "known"):
+            assert served.call(f"/images?id={id_}", picture(1))[0] == 409
+
+
+def test_labels_whose_ids_fit_no_image_are_accepted_and_listed(served, client):
+    id_ = client.send_image(picture(4))
+    assert served.call("/labels", {"id": "4.png", "label": "owl"}) == (200, {"accepted": 1, "unmatched": ["4.png"]})
+    assert client.send_labels({id_: "owl", "early": "owl"}) == ["early"]
+    assert (client.send_label(id_, "owl"), client.send_label("4.png", "owl")) == (True, False)
+
+
+def test_an_export_of_old_work_labels_new_images(served, client):
+    client.send_image(picture(4), "old/1.png")
+    annotation = {"id": 900, "updated_at": "2020-01-01T00:00:00Z", "result": [{"value": {"choices": ["owl"]}}]}
+    export = [{"id": 900, "data": {"image": "s3://b/old/1.png"}, "annotations": [annotation]}]
+    assert served.call("/label-studio/export", export)[0] == 200
+    served.await_standing({"old/1.png": "owl"})
 
 
 def test_a_large_photo_is_shrunk_before_kafka(served, client):

@@ -48,9 +48,10 @@ FORM = {"Content_Type": "multipart/form-data; boundary=x"}
         (b"", 422, "is empty"),
         (JPEG[: len(JPEG) // 2], 422, "damaged"),
         (b"not a picture", 422, "not an image"),
+        (b"\0\0\0\x18ftypheic" + bytes(64), 422, "Convert it"),
         (billion_pixels(), 413, "64,000,000 pixels"),
     ],
-    ids=["empty", "cut off", "text", "a billion pixels"],
+    ids=["empty", "cut off", "text", "HEIC", "a billion pixels"],
 )
 def test_a_bad_image_is_refused_by_name(served, data, status, words):
     for name, (got, answer) in {
@@ -60,6 +61,12 @@ def test_a_bad_image_is_refused_by_name(served, data, status, words):
         assert got == status
         assert name in answer["error"]
         assert words in answer["error"]
+
+
+def test_the_client_names_a_bad_file(served, tmp_path):
+    (file := tmp_path / "cut.jpg").write_bytes(JPEG[: len(JPEG) // 2])
+    with Client(served.url, token=TOKEN) as client, pytest.raises(ServerError, match=r"cut\.jpg: The image is rej"):
+        client.send_image(file)
 
 
 def test_an_oversized_request_gets_413_however_it_is_sent(served):
@@ -93,6 +100,7 @@ def test_good_requests_get_503_while_the_broker_is_down(served):
         ("/label-studio/webhook", {"action": "ANNOTATION_CREATED"}, "Send payload"),
         ("/label-studio/webhook", {"id": "a", "label": "cat"}, "go to /labels"),
         ("/label-studio/export", [{"image": "a.jpg", "choice": "cat"}], "not as JSON-MIN"),
+        ("/label-studio/export", b"annotation_id,choice", "Export as JSON"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -156,6 +164,8 @@ def test_the_client_names_its_callers_mistakes(tmp_path):
             client.send_label("a", "cat", time="2025-01-31T09:30:00Z")
         with pytest.raises(LookbackError, match="An id or a label is text"):
             client.send_label(tmp_path, "cat")
+        with pytest.raises(LookbackError, match="a dict from id to class, not list"):
+            client.send_labels([("a", "cat")])
         with pytest.raises(ServerError, match="`lookback serve` runs") as raised:
             client.send_label("a", "cat")
     assert raised.value.status is None
