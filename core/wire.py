@@ -1,5 +1,6 @@
 """How each event looks on a topic. docs/topics.md is the contract."""
 
+import re
 import unicodedata
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
@@ -98,6 +99,8 @@ def class_name(value: object) -> str | None:
         return str(value).lower()
     if isinstance(value, int) or (isinstance(value, float) and value.is_integer()):
         return str(int(value))
+    if isinstance(value, str) and re.search(r"[\ud800-\udfff]", value):
+        raise BadRecordError("malformed", f"The label {value!r:.60} has half a character, from a wrong encoding")
     if isinstance(value, str) and 0 < len(value.strip()) <= MAX_LABEL_LENGTH:
         return unicodedata.normalize("NFC", value.strip())
     raise BadRecordError(

@@ -33,6 +33,11 @@ def plain(cell: Any, place: str) -> Any:
     return text or None
 
 
+def encodable(text: str) -> str:
+    """JSON can spell half a character, which UTF-8 cannot. It becomes an escape, as in a photo's id."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def as_name(cell: Any, place: str) -> str | None:
     """An id, a path or a source. Text is never taken for a number.
 
@@ -43,7 +48,7 @@ def as_name(cell: Any, place: str) -> str | None:
     if value is None:
         return None
     if isinstance(value, str | UUID):
-        return unicodedata.normalize("NFC", str(value).encode(errors="backslashreplace").decode())
+        return unicodedata.normalize("NFC", encodable(str(value)))
     if type(value) is int or (isinstance(value, float) and value.is_integer() and abs(value) < 1e15):
         return str(int(value))
     raise LookbackError(f"{place} has {value!r:.60} where a name belongs. Store that column as text.")

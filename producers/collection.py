@@ -24,6 +24,7 @@ from lookback.producers.matching import Matcher
 logger = logging.getLogger(__name__)
 
 _REPORT_S = 5
+_AS_RECORDED = "--order recorded --delay recorded"
 
 
 class Found(NamedTuple):
@@ -97,6 +98,8 @@ class Collector:
         self.doubts.check_classes(classes)
         labeled = sum(label is not None for label in final.values())
         logger.info("Found %s images, %s with a label. %s", f"{len(self._images):,}", f"{labeled:,}", _named(classes))
+        if not recorded and any(row.time is not None for row in rows):
+            logger.info("The labels have times, but the delays are made up. For the real ones, add %s", _AS_RECORDED)
         place: dict[str | None, int] = {None: UNLABELED} | {name: n for n, name in enumerate(classes)}
 
         def split(ids: list[str], times: list[int] | None, history: list[tuple[Change, ...]] | None) -> Split:
@@ -138,16 +141,11 @@ class Collector:
             self.doubts.check_folders({id_: its_rows[0].name for id_, its_rows in by_id.items()})
         labels = {}
         for id_, its_rows in by_id.items():
-            changes, clash = in_order(its_rows)
+            changes = in_order(id_, its_rows, self.doubts)
             if id_ in self._images:
                 labels[id_] = changes
             elif changes:
                 self._reject(id_, "label", BadRecordError("image_rejected", "This label's image was rejected."), None)
-            if clash:
-                self.doubts.add(
-                    "Images with two labels and no times to order them, where the later row stands",
-                    f"{id_}: " + ", then ".join(f"{row.label or ''!r} ({row.place})" for row in clash),
-                )
         return labels
 
     def _match(self, name: str, from_studio: bool) -> str:
@@ -177,7 +175,10 @@ class Collector:
             rows = labels.get(id_, [])
             history.append(changes := as_delays(rows, time))
             if rows and (rows[0].time or 0) < time:
-                heading = "Labels dated before their image, which come together with it (check files.timezone)"
+                heading = (
+                    "Labels dated before their image, which come together with it "
+                    "(check files.timezone, and whether copying has reset the files' times)"
+                )
                 self.doubts.add(heading, f"{id_} ({rows[0].place})")
             if changes and changes[-1].delay > wait:
                 heading = f"Labels later than the wait of {self._settings.wait}, which expire (add --set wait=90d, say)"

@@ -77,6 +77,10 @@ def choose(file: str, header: list[str], wanted: Mapping[str, Column]) -> dict[s
     return chosen
 
 
+def describe(chosen: Mapping[str, str], wanted: Mapping[str, Column]) -> str:
+    return ", ".join(f"{name!r} for {wanted[role].holds}" for role, name in chosen.items())
+
+
 def _spelled(name: str) -> str:
     """
     >>> {_spelled(name) for name in ("file_name", " File Name ", "FILENAME:")}

@@ -37,6 +37,7 @@ def read_times(
     86400
     """
     values = [(place, plain(cell, place)) for place, cell in cells]
+    _require_one_kind(values)
     day_first = files.dates == "day-first" if files.dates else _is_day_first(values)
     zone = UTC if files.timezone == "UTC" else ZoneInfo(files.timezone)
     times: list[int | None] = []
@@ -50,6 +51,17 @@ def read_times(
                 f"{place}: cannot read the time {value!r:.60}{why}. Write it as 2025-01-31 09:30:00{other}."
             ) from None
     return times
+
+
+def _require_one_kind(values: Sequence[tuple[str, Any]]) -> None:
+    """A spreadsheet that expects the month first converts 12/03 to December, and leaves 13/03 as text."""
+    converted = next((place for place, value in values if isinstance(value, date)), None)
+    for place, value in values if converted else ():
+        if isinstance(value, str) and _YEAR_LAST.search(value):
+            raise LookbackError(
+                f"{place} has the date {value!r:.60} as text, and {converted} a date cell. The spreadsheet converted "
+                "only some, and may have swapped their day and month. Check them, and write all as 2025-01-31."
+            )
 
 
 def _is_day_first(values: Sequence[tuple[str, Any]]) -> bool:

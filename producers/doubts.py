@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from lookback.producers.matching import folder_above
 
@@ -18,6 +18,10 @@ class Doubts:
 
     def add(self, heading: str, line: str) -> None:
         self._lines[heading].append(line)
+
+    def add_missing_label(self, place: str, cells: Mapping[str, object], column: str) -> None:
+        heading = f"Rows that give no label, as they lack the cell {column!r} (add it, even if empty)"
+        self.add(heading, f"{place} has only {', '.join(cells):.200}")
 
     def check_classes(self, classes: Iterable[str]) -> None:
         alike: dict[str, list[str]] = defaultdict(list)

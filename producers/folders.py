@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePath
 from zoneinfo import ZoneInfo
@@ -12,12 +13,14 @@ from lookback.producers.cells import as_class
 from lookback.producers.collection import Collector, Found
 from lookback.producers.dataset import Dataset
 from lookback.producers.delays import is_recorded
+from lookback.producers.doubts import Doubts
 from lookback.producers.label_files import LabelRow, read_labels
 from lookback.producers.photos import is_hidden, is_photo, natural_order, photo_id, taken_at
 
 logger = logging.getLogger(__name__)
 
 _TEST_FOLDERS = ("test", "val", "valid", "validation")
+_SPLIT_FOLDERS = {"train", "training", "testing", *_TEST_FOLDERS}
 
 
 def list_photos(folder: Path) -> list[PurePath]:
@@ -31,7 +34,7 @@ def list_photos(folder: Path) -> list[PurePath]:
 
 def read_folder(folder: Path, photos: Sequence[PurePath], settings: Settings, collector: Collector) -> Dataset:
     if settings.labels:
-        rows, test_folder = read_labels(settings.labels, settings), None
+        rows, test_folder = read_labels(settings.labels, settings, collector.doubts), None
     else:
         photos, rows, test_folder = _class_folders(folder, photos, collector)
         if is_recorded(settings):
@@ -73,6 +76,8 @@ def _class_folders(
     """The photos to use, their labels, and the subfolder of test images if the classes lie one level down."""
     tops = {relative.parts[0].lower(): relative.parts[0] for relative in photos if len(relative.parts) > 1}
     is_split = "train" in tops and tops.keys() <= {"train", *_TEST_FOLDERS}
+    if not is_split:
+        _check_tops_are_classes(folder, photos, collector.doubts)
     test = next((tops[name] for name in _TEST_FOLDERS if name in tops), None) if is_split else None
     unused = set(tops.values()) - {tops["train"], test} if is_split else set()
     for name in sorted(unused):
@@ -83,12 +88,30 @@ def _class_folders(
         if folders := id_.split("/")[is_split:-1]:
             rows.append(LabelRow(id_, as_class(folders[0], id_), None, id_))
         else:
-            collector.doubts.add("Photos outside the class folders, which have no label", id_)
+            heading = "Photos outside the class folders, which have no label (if those are no classes, add --labels)"
+            collector.doubts.add(heading, id_)
     if not rows:
         raise LookbackError(
             f"{folder} has photos but no labels. Add --labels FILE, or put the photos in one subfolder for each class."
         )
+    logger.info("Taking the subfolders for classes. If the labels are in a file, add --labels FILE")
     return used, rows, test
+
+
+def _check_tops_are_classes(folder: Path, photos: Sequence[PurePath], doubts: Doubts) -> None:
+    tops = sorted({relative.parts[0] for relative in photos if len(relative.parts) > 1})
+    if len(splits := [top for top in tops if top.lower() in _SPLIT_FOLDERS]) > 1:  # A train alone may be a class.
+        raise LookbackError(
+            f"{folder} has the subfolders {', '.join(tops):.200}, and {' and '.join(splits)} would become classes. "
+            "Leave only two, named train and test, or give --data the one that holds the classes."
+        )
+    tops_of: dict[str, set[str]] = defaultdict(set)
+    for top, *below in (relative.parts for relative in photos if len(relative.parts) > 2):
+        tops_of[below[0]].add(top)
+    for name, sharing in tops_of.items():
+        if len(sharing) > 1:
+            heading = "Subfolders that several classes share (if these are the classes, give --data one folder below)"
+            doubts.add(heading, f"{name} is in {', '.join(sorted(sharing)):.200}")
 
 
 def _chosen_times(taken: dict[str, int | None], modified: dict[str, int], clock: str | None) -> dict[str, int | None]:

@@ -3,7 +3,9 @@
 import base64
 import contextlib
 import itertools
+import logging
 import re
+from collections.abc import Iterator
 from pathlib import Path, PurePath
 from typing import Any
 from unicodedata import normalize
@@ -22,11 +24,14 @@ from lookback.producers.columns import (
     TIME_NAMES,
     Column,
     choose,
+    describe,
 )
 from lookback.producers.dataset import Dataset
 from lookback.producers.listings import Entry, collect
 from lookback.producers.photos import photo_id
 from lookback.producers.table_files import read_table
+
+logger = logging.getLogger(__name__)
 
 _BYTES_NAMES = "bytes imagebytes imagedata base64 imagebase64"
 _IMAGE_TIME_NAMES = "imagetime imagetimestamp capturetime capturedat captured takenat taken datetaken"
@@ -49,11 +54,15 @@ def read_manifest(path: Path, settings: Settings, collector: Collector) -> Datas
     chosen = choose(path.name, header, wanted)
     if not settings.labels and "label" not in chosen:
         raise LookbackError(f"{path.name} has no column of labels. Name it with --label-column, or add --labels FILE.")
-    entries = (
-        _entry(number, place, {role: cells.get(name) for role, name in chosen.items()}, path.parent)
-        for number, (place, cells) in enumerate(itertools.chain(first, records))
-    )
-    return collect(entries, settings, collector, has_columns=True)
+    logger.info("%s: taking %s", path.name, describe(chosen, wanted))
+
+    def entries() -> Iterator[Entry]:
+        for number, (place, cells) in enumerate(itertools.chain(first, records)):
+            if "label" in chosen and chosen["label"] not in cells and cells.keys() - chosen.values():
+                collector.doubts.add_missing_label(place, cells, chosen["label"])  # It may be under another key.
+            yield _entry(number, place, {role: cells.get(name) for role, name in chosen.items()}, path.parent)
+
+    return collect(entries(), settings, collector, has_columns=True)
 
 
 def _entry(number: int, place: str, cells: dict[str, Any], folder: Path) -> Entry:

@@ -10,9 +10,20 @@ from lookback.core.errors import LookbackError
 from lookback.core.file_settings import ColumnSettings
 from lookback.core.settings import Settings
 from lookback.producers import label_studio
-from lookback.producers.cells import as_class, as_name
-from lookback.producers.columns import FILE_NAMES, ID_NAMES, LABEL_NAMES, LABEL_TIME_NAMES, TIME_NAMES, Column, choose
+from lookback.producers.cells import as_class, as_name, encodable
+from lookback.producers.columns import (
+    FILE_NAMES,
+    ID_NAMES,
+    LABEL_NAMES,
+    LABEL_TIME_NAMES,
+    TIME_NAMES,
+    Column,
+    choose,
+    describe,
+)
 from lookback.producers.dates import read_times
+from lookback.producers.doubts import Doubts
+from lookback.producers.row_checks import require_no_better_names, require_split
 from lookback.producers.table_files import Table, read_table
 
 logger = logging.getLogger(__name__)
@@ -30,26 +41,33 @@ class LabelRow(NamedTuple):
     """For `Matcher.match`: Label Studio respells the names of uploads."""
 
 
-def read_labels(path: Path, settings: Settings) -> list[LabelRow]:
+def read_labels(path: Path, settings: Settings, doubts: Doubts) -> list[LabelRow]:
     """Every row, in the file's order. Raises `LookbackError` for a file that cannot be read safely."""
     wanted = _wanted(settings.columns)
     table = read_table(path.expanduser(), wanted, settings.files.sheet)
     if not table.header:
         return []
-    if (exported := _from_label_studio(path, table, settings.columns)) is not None:
+    if (exported := _from_label_studio(path, table, settings.columns, doubts)) is not None:
         return exported
 
     chosen = choose(path.name, table.header, wanted)
-    logger.debug("%s: columns %s", path.name, chosen)
+    records = [(place, cells) for place, cells in table.records if cells]
+    if not settings.columns.id:
+        require_no_better_names(path.name, [cells for _, cells in records], chosen)
+    logger.info("%s: taking %s", path.name, describe(chosen, wanted))
     rows, times = [], []
-    for place, cells in table.records:
+    for place, cells in records:
         name, label = as_name(cells.get(chosen["name"]), place), as_class(cells.get(chosen["label"]), place)
         if name is None and label is not None:
             raise LookbackError(
                 f"{place} has the label {label!r} but nothing under {chosen['name']!r}. "
                 "Name its image, or delete the row."
             )
-        if name is not None:
+        if label is None:
+            require_split(place, cells, chosen["name"], chosen["label"])
+        if chosen["label"] not in cells:
+            doubts.add_missing_label(place, cells, chosen["label"])
+        elif name is not None:
             rows.append(LabelRow(name, label, None, place))
             times.append((place, cells.get(chosen["time"]) if "time" in chosen else None))
     return [row._replace(time=time) for row, time in zip(rows, read_times(times, settings.files), strict=True)]
@@ -64,20 +82,24 @@ def _wanted(columns: ColumnSettings) -> dict[str, Column]:
     }
 
 
-def _from_label_studio(path: Path, table: Table, columns: ColumnSettings) -> list[LabelRow] | None:
+def _from_label_studio(path: Path, table: Table, columns: ColumnSettings, doubts: Doubts) -> list[LabelRow] | None:
     """None if the table is no export."""
     found: Iterable[label_studio.StudioLabel]
     try:
         if "data" in table.header and {"annotations", "completions"} & set(table.header):
-            found = label_studio.labels_from_json([cells for _, cells in table.records], columns)
+            found = label_studio.labels_from_json([cells for _, cells in table.records], columns, doubts)
         elif label_studio.is_csv_export(table.header):
             rows = ({name: _as_text(cells.get(name)) for name in table.header} for _, cells in table.records)
-            found = label_studio.labels_from_csv(rows, columns)
+            found = label_studio.labels_from_csv(rows, columns, doubts)
         else:
             return None
     except LookbackError as error:
         raise LookbackError(str(error) if path.name in str(error) else f"{path.name}: {error}") from None
-    return [LabelRow(one.name, one.label, one.time, f"{path.name}, {one.place}", from_studio=True) for one in found]
+    logger.info("%s: taking it for an export of Label Studio", path.name)
+    return [
+        LabelRow(one.name, one.label, one.time, encodable(f"{path.name}, {one.place}"), from_studio=True)
+        for one in found
+    ]
 
 
 def _as_text(cell: Any) -> str:

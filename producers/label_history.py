@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from lookback.core.errors import BadRecordError, LookbackError
 from lookback.producers.dataset import Change
+from lookback.producers.doubts import Doubts
 from lookback.producers.label_files import LabelRow
-from lookback.producers.matching import rival_names
+from lookback.producers.matching import folder_above, rival_names
 
 
 class Unplaced(NamedTuple):
@@ -28,8 +29,10 @@ def match_rows(
         except BadRecordError as error:
             failed.append(Unplaced(row, error.with_traceback(None)))
     for id_, its_rows in list(by_id.items()):
-        if len(its_rows) > 1 and (rivals := rival_names(id_, [row.name for row in its_rows])):
-            failed += [Unplaced(row, BadRecordError("ambiguous", rivals)) for row in by_id.pop(id_)]
+        by_id[id_], rivals = without_rivals(id_, its_rows)
+        failed += rivals
+        if not by_id[id_]:
+            del by_id[id_]
     unplaced: dict[str, Unplaced] = {}
     for one in failed:
         if one.row.label is not None:
@@ -37,8 +40,24 @@ def match_rows(
     return by_id, list(unplaced.values())
 
 
-def in_order(rows: Sequence[LabelRow]) -> tuple[list[LabelRow], tuple[LabelRow, LabelRow] | None]:
-    """One image's rows that change its label, oldest first, and two that only their order in the file decides.
+def without_rivals(id: str, rows: list[LabelRow]) -> tuple[list[LabelRow], list[Unplaced]]:
+    """Of the rows that fit one image, those that are its own, and those that may mean a namesake elsewhere."""
+    if len(rows) < 2:
+        return rows, []
+    exact = [row for row in rows if not folder_above(id, row.name)]
+    if not exact:
+        rivals = rival_names(id, [row.name for row in rows])
+        return ([], [Unplaced(row, BadRecordError("ambiguous", rivals)) for row in rows]) if rivals else (rows, [])
+    error = BadRecordError(
+        "ambiguous",
+        f"This path only ends in {id!r}, which another row names without that folder. "
+        "If both mean one image, spell them alike.",
+    )
+    return exact, [Unplaced(row, error) for row in rows if folder_above(id, row.name)]
+
+
+def in_order(id: str, rows: Sequence[LabelRow], doubts: Doubts) -> list[LabelRow]:
+    """One image's rows that change its label, oldest first.
 
     An empty label withdraws the one before it.
     """
@@ -55,7 +74,12 @@ def in_order(rows: Sequence[LabelRow]) -> tuple[list[LabelRow], tuple[LabelRow, 
     for _, row in sorted(by_time.items()):
         if row.label != (changes[-1].label if changes else None):
             changes.append(row)
-    return changes, clash
+    if clash:
+        doubts.add(
+            "Images with two labels and no times to order them, where the later row stands",
+            f"{id}: " + ", then ".join(f"{row.label or ''!r} ({row.place})" for row in clash),
+        )
+    return changes
 
 
 def as_delays(rows: Sequence[LabelRow], image_time: int) -> tuple[Change, ...]:

@@ -15,7 +15,8 @@ import orjson
 from lookback.core.errors import LookbackError
 from lookback.core.file_settings import ColumnSettings
 from lookback.core.times import FOREVER, SECOND, parse_time
-from lookback.producers.cells import as_class
+from lookback.producers.cells import as_class, encodable
+from lookback.producers.doubts import Doubts
 
 _ID_FIELDS = ("lookback_id", "image_id", "id")
 _IMAGE_FIELDS = ("image", "_data_image", "$undefined$")
@@ -37,15 +38,38 @@ class StudioLabel(NamedTuple):
     """Where it was read, for messages."""
 
 
-def labels_from_json(tasks: object, columns: ColumnSettings = _USUAL) -> list[StudioLabel]:
+class _Uploads:
+    """An upload keeps only its file name, so photos from two folders can become one."""
+
+    def __init__(self, doubts: Doubts | None) -> None:
+        self._doubts = doubts
+        self._places: dict[str, dict[str, str]] = {}
+
+    def add(self, name: str, data: Mapping[str, object], place: str) -> None:
+        for url in data.values():
+            if isinstance(url, str) and _UPLOAD.search(url) and name_in_url(url) == name:
+                places = self._places.setdefault(name, {})
+                if self._doubts and places and url not in places:
+                    self._doubts.add(
+                        "Uploads with one name, taken for one image whose latest label stands "
+                        "(if they differ, give each task an image_id)",
+                        f"{name}: {next(iter(places.values()))} and {place}",
+                    )
+                places.setdefault(url, place)
+
+
+def labels_from_json(
+    tasks: object, columns: ColumnSettings = _USUAL, doubts: Doubts | None = None
+) -> list[StudioLabel]:
     """One label for each image of a JSON or JSON-MIN export. Raises `LookbackError` rather than guess."""
     listed = objects(tasks, "A Label Studio export")
     if listed and "data" not in listed[0] and is_csv_export(list(listed[0])):
-        return labels_from_csv([{key: _cell(value) for key, value in row.items()} for row in listed], columns)
-    found = []
+        return labels_from_csv([{key: _cell(value) for key, value in row.items()} for row in listed], columns, doubts)
+    found, uploads = [], _Uploads(doubts)
     for number, task in enumerate(listed, 1):
         place = f"task {task.get('id', number)}"
         name = image_name(task.get("data"), place, columns)
+        uploads.add(name, task["data"], place)
         found.append(StudioLabel(name, None, None, place))
         for annotation in sorted(annotations_of(task, place), key=lambda a: _number(a.get("id"))):
             where = f"{place}, annotation {annotation.get('id', '?')}"
@@ -65,19 +89,22 @@ def is_csv_export(columns: Sequence[str]) -> bool:
     return set(map(_header, columns)) >= _CSV_MARKS
 
 
-def labels_from_csv(rows: Iterable[Mapping[str, str]], columns: ColumnSettings = _USUAL) -> list[StudioLabel]:
+def labels_from_csv(
+    rows: Iterable[Mapping[str, str]], columns: ColumnSettings = _USUAL, doubts: Doubts | None = None
+) -> list[StudioLabel]:
     """One label for each image of a CSV export. Raises `LookbackError` rather than guess."""
     table = [{_header(key): (cell or "").strip() for key, cell in row.items() if key} for row in rows]
     table = [row for row in table if any(row.values())]
     control = _choice_column(table, columns)
     # `id` is the task's number, unless the user's own field of that name has replaced it.
     own_ids = columns.id == "id" or not all(_WHOLE_NUMBER.fullmatch(row.get("id", "0")) for row in table)
-    found = []
+    found, uploads = [], _Uploads(doubts)
     for row in sorted(table, key=lambda row: _number(row.get("annotation_id"))):
         place = f"task {row.get('id') or '?'}" + (f", annotation {n}" if (n := row.get("annotation_id")) else "")
         data = {key: cell for key, cell in row.items() if key != control and (own_ids or key != "id")}
         label = _one_class(_choices_in(row.get(control, "")), place)
-        found.append(StudioLabel(image_name(data, place, columns), label, changed_at(row, place), place))
+        uploads.add(name := image_name(data, place, columns), data, place)
+        found.append(StudioLabel(name, label, changed_at(row, place), place))
     return _standing(found)
 
 
@@ -94,11 +121,14 @@ def annotations_of(task: Mapping[str, Any], place: str) -> list[dict[str, Any]]:
 def image_name(data: object, place: str, columns: ColumnSettings = _USUAL) -> str:
     """What a task's data calls its image."""
     given = data.items() if isinstance(data, dict) else ()
-    fields = {key: text for key, value in given if isinstance(value, str | int) and (text := str(value).strip())}
-    for key in [columns.id] if columns.id else [*_ID_FIELDS, *_IMAGE_FIELDS]:
+    texts = ((key, encodable(str(value).strip())) for key, value in given if isinstance(value, str | int))
+    fields = {key: text for key, text in texts if text}
+    images = [name for text in fields.values() if _IMAGE_SUFFIX.search(name := name_in_url(text))]
+    # A bare number under `id` most likely counts the rows of the table from which the tasks were made.
+    passed_over = "id" if images and _WHOLE_NUMBER.fullmatch(fields.get("id", "")) else None
+    for key in [columns.id] if columns.id else [key for key in (*_ID_FIELDS, *_IMAGE_FIELDS) if key != passed_over]:
         if named := fields.get(key):
             return named if key in _ID_FIELDS else name_in_url(named)
-    images = [name for text in fields.values() if _IMAGE_SUFFIX.search(name := name_in_url(text))]
     if len(images) == 1 and not columns.id:
         return images[0]
     raise LookbackError(

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from posixpath import splitext
 from urllib.parse import unquote
 
@@ -39,17 +39,21 @@ class Matcher:
 
     def match(self, name: str, from_studio: bool = False) -> str:
         """The id. Raises `BadRecordError` with the reason "unmatched" or "ambiguous"."""
-        if name in self._ids:
-            return name
-        path = _as_path(name)
-        for index in (*self._indexes, self._uploads) if from_studio else self._indexes:
-            found = index.find(path)
-            if len(found) == 1:
-                return found[0]
-            if found:
-                shown = ", ".join(found[:_MOST_SHOWN]) + (" and more" if len(found) > _MOST_SHOWN else "")
-                raise BadRecordError("ambiguous", f"{name!r} could be any of {shown}. Give its path under the folder.")
+        found = self.candidates(name, from_studio)
+        if len(found) == 1:
+            return found[0]
+        if found:
+            shown = ", ".join(found[:_MOST_SHOWN]) + (" and more" if len(found) > _MOST_SHOWN else "")
+            raise BadRecordError("ambiguous", f"{name!r} could be any of {shown}. Give its path under the folder.")
         raise BadRecordError("unmatched", f"No image is named {name!r}.")
+
+    def candidates(self, name: str, from_studio: bool = False) -> Sequence[str]:
+        """Every id that the name fits equally well."""
+        if name in self._ids:
+            return [name]
+        path = _as_path(name)
+        indexes = (*self._indexes, self._uploads) if from_studio else self._indexes
+        return next((found for index in indexes if (found := index.find(path))), [])
 
 
 def folder_above(id: str, name: str) -> str | None:
@@ -77,14 +81,14 @@ class _Index:
     def __init__(self, ids: list[str], spell_id: Callable[[str], str], spell_name: Callable[[str], str]) -> None:
         self._ids, self._indexed = ids, 0
         self._spell_id, self._spell_name = spell_id, spell_name
-        self._whole: dict[str, tuple[str, ...]] = {}
-        self._ends: dict[str, tuple[str, ...]] = {}
+        self._whole: dict[str, list[str]] = {}
+        self._ends: dict[str, list[str]] = {}
 
-    def find(self, path: str) -> tuple[str, ...]:
+    def find(self, path: str) -> Sequence[str]:
         for id_ in self._ids[self._indexed :]:
             for place, end in enumerate(_ends(self._spell_id(_plain(id_)))):
                 table = self._ends if place else self._whole
-                table[end] = (*table.get(end, ())[:_MOST_SHOWN], id_)
+                table.setdefault(end, []).append(id_)
         self._indexed = len(self._ids)
 
         whole, *ends = _ends(self._spell_name(path))
@@ -92,7 +96,7 @@ class _Index:
             return found
         for end in ends:
             if found := self._whole.get(end):
-                return found + self._ends.get(end, ())  # The folder that was dropped may be another one's.
+                return found + self._ends.get(end, [])  # The folder that was dropped may be another one's.
         return ()
 
 

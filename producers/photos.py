@@ -32,8 +32,12 @@ def is_photo(relative: PurePath) -> bool:
     >>> [is_photo(PurePath(name)) for name in ("a/1.JPG", "Thumbs.db", "a/._1.jpg", ".thumbnails/1.jpg")]
     [True, False, False, False]
     """
-    suffix = relative.suffix.lower()
-    return (suffix in _SUFFIXES or suffix in _UNREADABLE_SUFFIXES) and not any(map(is_hidden, relative.parts))
+    return has_photo_suffix(relative.suffix) and not any(map(is_hidden, relative.parts))
+
+
+def has_photo_suffix(name: str) -> bool:
+    suffix = name[name.rfind(".") :].rstrip().lower()
+    return suffix in _SUFFIXES or suffix in _UNREADABLE_SUFFIXES
 
 
 def photo_id(relative: PurePath) -> str:

@@ -14,14 +14,18 @@ import pyarrow.parquet as pq
 from lookback.core.errors import LookbackError
 from lookback.producers.columns import Column, fit
 from lookback.producers.parquet import declared_classes
+from lookback.producers.row_checks import DELIMITERS, repeats_header, require_no_swallowed_rows
 
-_DELIMITERS = ",;\t|"
 _MOST_ROWS_ABOVE_HEADER = 50
 
 csv.field_size_limit(2**31 - 1)  # A cell may hold an image.
 
 Record = tuple[str, Mapping[str, Any]]
-"""Where a row lies, as in "labels.csv, row 7", and its cells by their column's name."""
+"""Where a row lies, as in "labels.csv, row 7", and its cells by their column's name. It may lack some."""
+
+
+class UnreadableError(LookbackError):
+    """The system could not read the file, which it may well do later."""
 
 
 class Table(NamedTuple):
@@ -46,7 +50,7 @@ def read_table(path: Path, wanted: Mapping[str, Column], sheet: str | None) -> T
             case ".parquet" | ".pq":
                 return _parquet(path)
     except OSError as error:
-        raise LookbackError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+        raise UnreadableError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     except UnicodeDecodeError:
         raise LookbackError(f'{path} is not UTF-8 text. Save it as UTF-8, which Excel calls "CSV UTF-8".') from None
     problem = "is a folder" if path.is_dir() else "is not a kind of file that Lookback reads"
@@ -78,11 +82,11 @@ def _csv(path: Path, wanted: Mapping[str, Column]) -> Table:
                     "Close each quote right before the delimiter, and double any quote inside a cell."
                 ) from None
 
-    delimiter = max(_DELIMITERS, key=header_fit)
+    delimiter = max(DELIMITERS, key=header_fit)
     for _ in rows():  # So that a flaw anywhere in the file shows before any row is used.
         pass
     number, header = _find_header(rows(), wanted)
-    return Table(header, _below_header(path.name, rows(), number, header, spills=True))
+    return Table(header, _below_header(path.name, rows(), number, header, delimiter))
 
 
 def _xlsx(path: Path, wanted: Mapping[str, Column], sheet: str | None) -> Table:
@@ -98,7 +102,7 @@ def _xlsx(path: Path, wanted: Mapping[str, Column], sheet: str | None) -> Table:
         )
     title = max(headers, key=lambda title: fit(headers[title][1], wanted))
     number, header = headers[title]
-    return Table(header, _below_header(path.name, sheets[title], number, header, spills=False))
+    return Table(header, _below_header(path.name, sheets[title], number, header, None))
 
 
 def _find_header(rows: Iterable[Sequence[Any]], wanted: Mapping[str, Column]) -> tuple[int, list[str]]:
@@ -119,19 +123,23 @@ def _as_names(row: Sequence[Any]) -> list[str]:
 
 
 def _below_header(
-    file: str, rows: Iterable[Sequence[Any]], header_number: int, header: list[str], spills: bool
+    file: str, rows: Iterable[Sequence[Any]], header_number: int, header: list[str], delimiter: str | None
 ) -> Iterator[Record]:
     width = max((place for place, name in enumerate(header, 1) if name), default=0)
     for number, row in enumerate(itertools.islice(rows, header_number, None), header_number + 1):
-        texts = _as_names(row)
-        if not any(texts) or texts[:width] == header[:width]:  # Joined files repeat their header.
+        place, texts = f"{file}, row {number}", _as_names(row)
+        if not any(texts) or repeats_header(place, texts, header):
             continue
-        if spills and any(texts[width:]):
+        if delimiter is None:  # A workbook stores no empty cells, so none is missing.
+            yield place, dict(zip(header, itertools.chain(row, itertools.repeat(None)), strict=False))
+            continue
+        require_no_swallowed_rows(place, row, delimiter, width)
+        if any(texts[width:]):
             raise LookbackError(
-                f"{file}, row {number} has more cells than the header has names. "
+                f"{place} has more cells than the header has names. "
                 "Put quotes around any cell that holds the delimiter, or name every column."
             )
-        yield f"{file}, row {number}", dict(zip(header, row, strict=False))
+        yield place, dict(zip(header, row, strict=False))
 
 
 def _json_lines(path: Path) -> Iterator[Record]:
@@ -173,7 +181,8 @@ def _object(place: str, item: Any) -> dict[str, Any]:
 
 def _parquet(path: Path) -> Table:
     def unreadable(error: Exception) -> LookbackError:
-        return LookbackError(f"Cannot read {path} as Parquet: {error} Check the path, or write the file again.")
+        kind = UnreadableError if isinstance(error, OSError) and error.errno else LookbackError
+        return kind(f"Cannot read {path} as Parquet: {error} Check the path, or write the file again.")
 
     def records() -> Iterator[Record]:
         classes = {name: found for name in schema.names if (found := declared_classes(schema, name))}

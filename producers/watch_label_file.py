@@ -6,7 +6,9 @@ from pathlib import Path
 
 from lookback.core.errors import LookbackError
 from lookback.core.settings import Settings
+from lookback.producers.doubts import Doubts
 from lookback.producers.label_files import LabelRow, read_labels
+from lookback.producers.table_files import UnreadableError
 from lookback.producers.watch_folder import Stamp
 
 logger = logging.getLogger(__name__)
@@ -23,24 +25,27 @@ class LabelFile:
         """The file's stamp, and since when it has had it."""
         self._read = self._complaint = ""
         self._unread_since: int | None = None
+        self.doubts = Doubts()
+        """About the rows that were read last."""
 
     def new_rows(self, now: int) -> list[LabelRow] | None:
         """None if the file is as it was, or cannot be read yet."""
         try:
-            rows = self._reread(now)
-        except OSError as error:
+            rows = self._reread(now, doubts := Doubts())
+        except (OSError, UnreadableError) as error:
             self._read, self._seen, self._unread_since = "", ("", now), None
-            self._complain(f"Cannot read {self._path}: {error.strerror}. Waiting for it.")
+            cause = f"Cannot read {self._path}: {error.strerror}." if isinstance(error, OSError) else error
+            self._complain(f"{cause} Waiting for it.")
             return None
         except LookbackError as error:
             self._complain(f"{error} Waiting for {self._path.name} to be saved again; the labels read so far stand.")
             return None
         if rows is not None:
             logger.info("Read %s: %s rows", self._path, f"{len(rows):,}")
-            self._complaint = ""
+            self._complaint, self.doubts = "", doubts
         return rows
 
-    def _reread(self, now: int) -> list[LabelRow] | None:
+    def _reread(self, now: int, doubts: Doubts) -> list[LabelRow] | None:
         stamp = Stamp.of(self._path)
         if self._seen is None or self._seen[0] != stamp.text:
             self._seen = stamp.text, now if self._seen else min(stamp.changed, now)
@@ -52,23 +57,23 @@ class LabelFile:
             if suffix not in _IN_LINES or now - self._unread_since < self._settle + self._patience:
                 return None
             self._unread_since = None
-            return self._whole_lines()
+            return self._whole_lines(doubts)
         # A last line with no end may be half a label, and `ca` would become a class for good.
         if suffix in _DELIMITED and still < self._patience and not self._ends_a_line():
             wait = self._settings.files.patience
             self._complain(f"The last line of {self._path} has no end. Waiting {wait} in case more follows.")
             return None
         self._read, self._unread_since = stamp.text, None
-        rows = read_labels(self._path, self._settings)
+        rows = read_labels(self._path, self._settings, doubts)
         return rows if Stamp.of(self._path) == stamp else None
 
-    def _whole_lines(self) -> list[LabelRow]:
+    def _whole_lines(self, doubts: Doubts) -> list[LabelRow]:
         """A file that a program keeps adding to is never still, so a copy is read."""
         data = self._path.read_bytes()
         with tempfile.TemporaryDirectory() as folder:
             (copy := Path(folder, self._path.name)).write_bytes(data[: data.rfind(b"\n") + 1])
             try:
-                return read_labels(copy, self._settings)
+                return read_labels(copy, self._settings, doubts)
             except LookbackError as error:
                 raise LookbackError(str(error).replace(str(copy), str(self._path))) from None
 

@@ -3,7 +3,8 @@
 import logging
 import sqlite3
 import time
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from lookback.core.errors import BadRecordError
@@ -11,8 +12,7 @@ from lookback.core.events import EXPIRED, Label, SetAside
 from lookback.core.settings import Settings
 from lookback.producers.doubts import Doubts
 from lookback.producers.label_files import LabelRow
-from lookback.producers.label_history import in_order
-from lookback.producers.matching import rival_names
+from lookback.producers.label_history import in_order, without_rivals
 from lookback.producers.watch_label_file import LabelFile
 from lookback.producers.watch_photos import WatchedPhotos
 
@@ -24,6 +24,8 @@ _SCHEMA = (
 )
 _REST_PER_MATCHING = 20
 """New photos have the file matched again, in a fixed share of the time however long it is."""
+_UNDECIDED = "undecided"
+"""In place of a reason: a name fits several photos, which may yet turn out to be one."""
 
 
 class _Sent(NamedTuple):
@@ -59,9 +61,11 @@ class WatchedLabels:
         if (rows := self._file.new_rows(now)) is not None:
             self._rows = rows
         if rows is not None or (version != self._matched_version and now >= self._next_matching):
-            started = time.monotonic_ns()
+            started, due_before = time.monotonic_ns(), self._due
             if rows is not None or self._fits_have_changed():
                 self._match()
+            if rows is not None:
+                self._log_changes(due_before)
             self._matched_version = version
             self._next_matching = now + _REST_PER_MATCHING * (time.monotonic_ns() - started) // 1000
 
@@ -83,6 +87,12 @@ class WatchedLabels:
         if self._photos is not None:
             if (taken := self._photos.taken(id_)) is None:
                 return None
+            if taken.is_reused:
+                detail = (
+                    "Two photos have had this name, and the label may be meant for the second, which was rejected. "
+                    "Give that file a new name, and label it under that."
+                )
+                return self._list(row, BadRecordError("ambiguous", detail))
             image_time = taken.time
         if image_time is None:
             return self._list(row, BadRecordError("image_rejected", "This label's image was rejected."))
@@ -101,7 +111,34 @@ class WatchedLabels:
         return Label(id_, moment, row.label)
 
     def _fit(self, name: str, from_studio: bool) -> str:
-        return name if self._photos is None else self._photos.matcher.match(name, from_studio)
+        if self._photos is None:
+            return name
+        ids = self._photos.matcher.candidates(name, from_studio)
+        if len(ids) == 1:
+            return ids[0]
+        return self._one_of_copies(name, ids, self._photos) or self._photos.matcher.match(name, from_studio)
+
+    def _one_of_copies(self, name: str, ids: Sequence[str], photos: WatchedPhotos) -> str | None:
+        """A photo that was moved has several ids. The name stays with one that it has labeled, or means the newest."""
+        digests, times = set(), {}
+        for id_ in ids:
+            if taken := photos.taken(id_):
+                digests.add(taken.digest)
+                if taken.time is None or taken.is_reused or len(digests) > 1:
+                    return None
+                times[id_] = taken.time
+        if len(times) < len(set(ids)):
+            raise BadRecordError(_UNDECIDED, "")
+        labeled = [id_ for id_ in times if id_ in self._sent and self._sent[id_].name == name]
+        return max(labeled or times, key=lambda id_: (times[id_], id_), default=None)
+
+    def _log_changes(self, due_before: dict[str, LabelRow]) -> None:
+        counts: Counter[str] = Counter()
+        for id_, row in self._due.items():
+            if id_ not in due_before or due_before[id_].label != row.label:
+                had_one = id_ in self._sent and self._sent[id_].label is not None
+                counts["withdrawn" if row.label is None else "changed" if had_one else "new"] += 1
+        logger.info("Labels: %s", ", ".join(f"{counts[kind]:,} {kind}" for kind in ("new", "changed", "withdrawn")))
 
     def _fits_have_changed(self) -> bool:
         """Whether new photos give any name another meaning. They cannot if it is the id of a labeled image."""
@@ -120,20 +157,15 @@ class WatchedLabels:
         self._ready.clear()
         by_id, standing = self._place_rows()
         doubts = Doubts()
-        for id_, rows in by_id.items():
-            if len(rows) > 1 and (rivals := rival_names(id_, [row.name for row in rows])):
-                self._ready += [(row, BadRecordError("ambiguous", rivals)) for row in rows if row.label is not None]
-                continue
-            changes, clash = in_order(rows) if len(rows) > 1 else (rows, None)
-            standing[id_] = changes[-1] if changes else rows[-1]._replace(label=None)
-            if clash:
-                labels = ", then ".join(repr(row.label or "") for row in clash)
-                doubts.add(
-                    "Images with two labels and no times to order them, where the later row stands", f"{id_}: {labels}"
-                )
+        for id_, fitting in by_id.items():
+            rows, rivals = without_rivals(id_, fitting)
+            self._ready += [rival for rival in rivals if rival.row.label is not None]
+            if rows:
+                changes = in_order(id_, rows, doubts) if len(rows) > 1 else rows
+                standing[id_] = changes[-1] if changes else rows[-1]._replace(label=None)
         doubts.check_classes(sorted({row.label for row in standing.values() if row.label}))
         doubts.check_folders({id_: row.name for id_, row in standing.items() if row.name != id_})
-        said, self._warnings = self._warnings, doubts.as_warnings()
+        said, self._warnings = self._warnings, self._file.doubts.as_warnings() + doubts.as_warnings()
         for warning in self._warnings:
             if warning not in said:
                 logger.warning("%s", warning)
@@ -157,7 +189,11 @@ class WatchedLabels:
                 id_ = self._fits[key] = self._fit(*key)
             except BadRecordError as error:
                 self._fits[key] = error.reason
-                if row.label is not None and (row.name, error.reason) not in self._listed:
+                if (
+                    row.label is not None
+                    and error.reason != _UNDECIDED
+                    and (row.name, error.reason) not in self._listed
+                ):
                     stays = f" Until then its label stays with {earlier}." if earlier else ""
                     self._ready.append((row, BadRecordError(error.reason, f"{error}{stays}")))
                 if earlier:

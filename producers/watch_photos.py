@@ -3,6 +3,7 @@
 import heapq
 import os
 import sqlite3
+import unicodedata
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from lookback.producers.watch_folder import FolderChanges, Stamp
 _SCHEMA = (
     "CREATE TABLE IF NOT EXISTS watched_files (path BLOB PRIMARY KEY, stamp TEXT, problem TEXT) WITHOUT ROWID",
     "CREATE TABLE IF NOT EXISTS watched_photos (id TEXT PRIMARY KEY, digest INTEGER, time INTEGER) WITHOUT ROWID",
+    "CREATE TABLE IF NOT EXISTS watched_reused (id TEXT PRIMARY KEY) WITHOUT ROWID",
 )
 _UNWRITTEN = bytes(512)
 """How a file ends that was given its full size first, as Windows does when it copies."""
@@ -24,6 +26,9 @@ _UNWRITTEN = bytes(512)
 class Taken(NamedTuple):
     time: int | None
     """The image's event time, or None if its file was rejected."""
+    digest: int | None
+    is_reused: bool
+    """Whether another photo has since been saved under its name."""
 
 
 class WatchedPhotos:
@@ -31,7 +36,7 @@ class WatchedPhotos:
 
     def __init__(self, folder: Path, settings: Settings, database: sqlite3.Connection, now: int) -> None:
         self.version = 0
-        """Rises whenever `matcher` may answer otherwise."""
+        """Rises whenever `matcher` or `taken` may answer otherwise."""
         self._folder, self._database, self._shrink = folder, database, settings.files.shrink
         self._settle, self._patience = map(settings.duration, (settings.files.settle, settings.files.patience))
         self._pending: dict[str, tuple[str, int, int]] = {}
@@ -63,7 +68,11 @@ class WatchedPhotos:
         return self._matcher
 
     def taken(self, id_: str) -> Taken | None:
-        row = self._database.execute("SELECT time FROM watched_photos WHERE id = ?", [id_]).fetchone()
+        """None while its file is yet to be read, or to be read again."""
+        if id_ in self._pending or unicodedata.normalize("NFD", id_) in self._pending:
+            return None
+        query = "SELECT time, digest, id IN watched_reused FROM watched_photos WHERE id = ?"
+        row = self._database.execute(query, [id_]).fetchone()
         return Taken(*row) if row else None
 
     def look(self, now: int) -> None:
@@ -72,6 +81,10 @@ class WatchedPhotos:
 
     def is_ready(self, now: int) -> bool:
         return bool(self._queue) and self._queue[0][0] <= now
+
+    def next_id(self) -> str:
+        """Of the file that `take` will deal with."""
+        return photos.photo_id(PurePath(self._queue[0][1]))
 
     def take(self, now: int) -> Image | SetAside | None:
         """Deal with the file that has been still for longest. None if that gives nothing new."""
@@ -104,14 +117,17 @@ class WatchedPhotos:
         self, path: str, stamp: Stamp, hashed: int | None, result: bytes | BadRecordError, now: int
     ) -> Image | SetAside | None:
         id_, before = photos.photo_id(PurePath(path)), self._known(path)
+        self.version += 1
         first = self._database.execute("SELECT digest FROM watched_photos WHERE id = ?", [id_]).fetchone()
         if not first or first[0] is None:
             row = [id_, hashed, now] if isinstance(result, bytes) else [id_, None, None]
             self._database.execute("REPLACE INTO watched_photos VALUES (?, ?, ?)", row)
         elif hashed == first[0]:
+            self._database.execute("DELETE FROM watched_reused WHERE id = ?", [id_])
             self._remember(path, stamp, None)
             return None
-        elif hashed is not None:
+        elif hashed is not None or (isinstance(result, BadRecordError) and result.reason == "too_large"):
+            self._database.execute("REPLACE INTO watched_reused VALUES (?)", [id_])
             result = BadRecordError("conflict", "This name came before, with other bytes. Give the file a new name.")
         if isinstance(result, bytes):
             self._remember(path, stamp, None)

@@ -66,9 +66,9 @@ class Watcher:
             if labels and labels.is_ready() and (labels_turn or not photo_ready):
                 event, labels_turn = labels.take(now), False  # In turns, so that a burst of either holds up neither.
             elif photos is not None and photo_ready:
+                if labels:
+                    labels.on_photo(photos.next_id())
                 event, labels_turn = photos.take(now), True
-                if labels and event and event.id:
-                    labels.on_photo(event.id)
             else:
                 return
             if isinstance(event, SetAside):

@@ -29,6 +29,8 @@ def _load(path: Path, data_only: bool) -> Any:
         try:
             return openpyxl.load_workbook(file, data_only=data_only, keep_links=False)
         except Exception as error:  # A damaged file raises whatever its zip or XML reader does.
+            if isinstance(error, OSError) and error.errno:
+                raise
             raise LookbackError(
                 f"Cannot read {path} as a workbook: {error}. Save it again as .xlsx, with no password."
             ) from None

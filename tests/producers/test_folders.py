@@ -35,7 +35,8 @@ def test_subfolders_are_classes_and_stray_files_are_passed_over(tmp_path):
     (tmp_path / "7" / "circle").symlink_to(tmp_path)
     dataset = load(tmp_path)
     assert labels_of(dataset) == {"007/a.png": "007", "7/deep/a.png": "7", "loose.png": None}
-    assert dataset.warnings == ["Photos outside the class folders, which have no label: 1\n  loose.png"]
+    (warning,) = dataset.warnings
+    assert warning.startswith("Photos outside the class") and warning.endswith("add --labels): 1\n  loose.png")
 
 
 def test_train_and_test_folders_are_not_taken_for_classes(tmp_path):
@@ -197,3 +198,27 @@ def test_shrinking_lets_a_file_over_the_byte_limit_through(tmp_path):
         load(tmp_path)
     (batch,) = plan_of(tmp_path, files__shrink=16).batches()
     assert Image.open(io.BytesIO(batch.images[0].data)).getcolors() == [(256, (255, 0, 0))]
+
+
+@pytest.mark.parametrize("tops", [("train", "test", "samples"), ("Training", "Test")])
+def test_other_splits_do_not_become_classes(tmp_path, tops):
+    with pytest.raises(LookbackError, match=r"would become classes.*named train and test"):
+        load(write_photos(tmp_path, [f"{top}/cat/1.png" for top in tops]))
+
+
+def test_classes_that_share_their_subfolders_are_pointed_out(tmp_path):
+    assert load(write_photos(tmp_path, ["a/cat/1.png", "b/cat/1.png"])).warnings[0].endswith("cat is in a, b")
+
+
+def test_an_exact_name_wins_over_a_longer_path(photos):
+    dataset = labeled(photos, ("10.png", "a", "2025-01-01"), ("archive/2024/10.png", "b", "2025-01-02"))
+    assert (labels_of(dataset)["10.png"], set_aside(dataset)) == ("a", {("archive/2024/10.png", "ambiguous")})
+
+
+def test_labels_with_times_and_a_made_up_delay_get_a_hint(photos, caplog):
+    caplog.set_level("INFO")
+    labeled(photos, ("9", "a"))
+    labeled(photos, ("9", "a", "2025-01-01"))
+    (warning,) = labeled(photos, ("9", "a", "2001-01-01"), delay="recorded").warnings
+    assert caplog.text.count("--order recorded --delay recorded") == 1
+    assert "copying has reset" in warning

@@ -9,6 +9,7 @@ import pytest
 
 from lookback.core.errors import BadRecordError, LookbackError
 from lookback.core.times import format_time
+from lookback.producers.doubts import Doubts
 from lookback.producers.label_files import read_labels
 from lookback.producers.matching import Matcher
 from tests.producers.own import labels_of, load, set_aside, write_photos
@@ -19,8 +20,9 @@ ROWS = [("007", "007", "2025-03-04T09:30"), ("café 2.png", "green glass", "2025
 EXPORTS = Path(__file__).parents[1] / "fixtures" / "label-studio"
 
 
-def read(path, **values):
-    return [(r.name, r.label, r.time and format_time(r.time)[:16]) for r in read_labels(path, settings_of(**values))]
+def read(path, doubts=None, **values):
+    rows = read_labels(path, settings_of(**values), doubts or Doubts())
+    return [(r.name, r.label, r.time and format_time(r.time)[:16]) for r in rows]
 
 
 def saved(folder, text, name="labels.csv"):
@@ -99,6 +101,16 @@ def test_every_format_gives_the_same_rows(tmp_path):
         ('file,label\n1,"cat\n2,dog\n', "line 2: the quotes do not pair up"),
         ("file,label\n,cat\n", "row 2 has the label 'cat' but nothing under 'file'"),
         ("file,label\n1,#N/A\n", "spreadsheet error #N/A"),
+        ("ID,Foto,Class\n004,008.jpg,a\n", "'ID' has '004' where 'Foto' has '008.jpg'.*--id-column"),
+        ("id,name,label\n1,3.jpg,a\n", "two columns that could name the image"),
+        ("id,url,label\n1,http://x/3.jpg?v=1,a\n", "two columns that could name the image"),
+        ("file,label\n1.jpg,a\n2.jpg;b\n", "row 3 is all in one cell"),
+        ('file,label\n"2.jpg,b",\n', "row 2 is all in one cell"),
+        ('file,label\n"2,b"\n', "row 2 is all in one cell"),
+        ("n,file,label\n1;2;b\n", "row 2 is all in one cell"),
+        ('file,label,note\n1.jpg,a,"big\n2.jpg, b, 5"\n', "row 2 has a quoted cell .* another row"),
+        ('file,label,note\n1,a,"big\n2,b,5"\n', "row 2 has a quoted cell .* another row"),
+        ("file,label,by\n1,a,ann\nFile,By,Label\n2,bob,b\n", "row 3 is a second header"),
         (CLEAN.encode("cp1252"), "not UTF-8"),
     ],
 )
@@ -175,3 +187,61 @@ def test_an_export_with_two_controls_needs_one_named(tmp_path):
     with pytest.raises(LookbackError, match=r"export\.json: Several controls"):
         read(path)
     assert read(path, columns__label="quality")[0][:2] == ("plain.png", "blurred")
+
+
+def test_what_only_resembles_a_slip_is_read_and_the_columns_are_told(tmp_path, caplog):
+    caplog.set_level("INFO")
+    assert read(saved(tmp_path, 'id,url,label,note\n7,x/7.jpg,a,"big\nred, round, wet, old"\n')) == [("7", "a", None)]
+    assert "taking 'id' for the image's name, 'label' for the label" in caplog.text
+    assert read(saved(tmp_path, 'file,label\n"a,b.jpg",\n"c,d",\n')) == [("a,b.jpg", None, None), ("c,d", None, None)]
+    assert read(saved(tmp_path, "id,name,label\n1,3.jpg,a\n"), columns__id="id") == [("1", "a", None)]
+
+
+def test_a_row_without_the_labels_cell_says_nothing_and_is_pointed_out(tmp_path):
+    path = saved(tmp_path, '{"file": "1", "label": "a"}\n{"file": "1", "class": "b"}\n', "l.jsonl")
+    assert read(path, doubts := Doubts()) == [("1", "a", None)]
+    assert doubts.as_warnings()[0].endswith("l.jsonl, line 2 has only file, class")
+    write_photos(tmp_path, ["1.png", "2.png"])
+    manifest = saved(tmp_path, '{"file": "1.png", "label": "a"}\n{"file": "2.png", "class": "b"}\n', "m.jsonl")
+    assert "line 2 has only file, class" in load(manifest).warnings[0]
+
+
+def test_a_workbooks_empty_cell_is_there_and_its_half_converted_dates_are_refused(tmp_path):
+    book, path = openpyxl.Workbook(), tmp_path / "labels.xlsx"
+    for row in (["file", "label", "date"], ["1"], ["2", "a", datetime(2025, 12, 3)]):
+        book.active.append(row)
+    book.save(path)
+    assert read(path)[0] == ("1", None, None)
+    book.active.append(["2", "b", "13/03/2025"])
+    book.save(path)
+    with pytest.raises(LookbackError, match=r"row 4 has the date '13/03/2025' as text.*swapped"):
+        read(path, files__dates="day-first")
+
+
+def test_half_a_character_in_a_label_is_refused(tmp_path):
+    with pytest.raises(LookbackError, match=r"line 1: .* half a character"):
+        read(saved(tmp_path, json.dumps({"file": "1", "label": "caf\udce9"}), "l.jsonl"))
+
+
+def exported(folder, *data):
+    annotations = [{"result": [{"from_name": "choice", "value": {"choices": ["cat"]}}]}]
+    return saved(folder, json.dumps([{"data": one, "annotations": annotations} for one in data]), "export.json")
+
+
+@pytest.mark.parametrize(
+    ("data", "name"),
+    [
+        ({"id": 1, "image": "/data/upload/1/0a1b2c3d-3.jpg"}, "3.jpg"),
+        ({"id": "gate-1", "image": "3.jpg"}, "gate-1"),
+        ({"id": 1, "image": "https://example.org/blob"}, "1"),
+        ({"image": "caf\udce9.jpg"}, "caf\\udce9.jpg"),
+    ],
+)
+def test_what_names_a_tasks_image(tmp_path, data, name):
+    assert read(exported(tmp_path, data)) == [(name, "cat", None)]
+
+
+def test_uploads_that_share_a_name_are_pointed_out(tmp_path):
+    uploads = ({"image": f"/data/upload/1/{mark * 8}-1.jpg"} for mark in "aab")
+    read(exported(tmp_path, *uploads), doubts := Doubts())
+    assert doubts.as_warnings()[0].endswith(": 1\n  1.jpg: task 1 and task 3")

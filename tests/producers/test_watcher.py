@@ -265,7 +265,7 @@ def test_doubtful_labels_are_pointed_out_once(rig, caplog):
     for more in ("3,dog", "4,dog"):
         rig.save("1,dog", "1,cat", "2,Cat", more)
         rig.after()
-    assert caplog.text.count("1: 'dog', then 'cat'") == 1
+    assert caplog.text.count("1: 'dog' (labels.csv, row 2), then 'cat'") == 1
     assert caplog.text.count("'Cat', 'cat'") == 1
 
 
@@ -273,7 +273,7 @@ def test_unmatched_and_ambiguous_names_are_listed_once_and_a_late_photo_gets_its
     rig.drop("north/7.png")
     rig.drop("south/7.png")
     rig.save("7.png,cat", "8.png,dog", "9.png,")
-    assert [e for e in rig.start().after() if len(e) == 2] == [("7.png", "AMBIGUOUS"), ("8.png", "UNMATCHED")]
+    assert {e for e in rig.start().after() if len(e) == 2} == {("7.png", "AMBIGUOUS"), ("8.png", "UNMATCHED")}
     rig.database.commit()
     assert rig.start().after() == []
     rig.drop("north/8.png")
@@ -287,7 +287,11 @@ def test_a_name_that_comes_to_fit_other_photos(rig):
     assert {("north/7.png", "cat"), ("8.png", "dog")} < set(rig.start().after())
     rig.drop("south/7.png")
     rig.drop("south/8.png")
-    assert {e for e in rig.after() if len(e) == 2} == {("7.png", "AMBIGUOUS"), ("8.png", None), ("south/8.png", "dog")}
+    assert {e for e in rig.after() + rig.after() if len(e) == 2} == {
+        ("7.png", "AMBIGUOUS"),
+        ("8.png", None),
+        ("south/8.png", "dog"),
+    }
     rig.save("7.png,fox", "south/8.png,dog")
     assert rig.after() == []
 
@@ -326,3 +330,62 @@ def test_on_kafka_a_label_file_may_be_watched_alone(rig):
 def test_watching_needs_a_folder(rig, data, words):
     with pytest.raises(LookbackError, match=words):
         rig.start(data=data)
+
+
+def test_a_short_row_withdraws_nothing_and_each_save_is_counted(rig, caplog):
+    caplog.set_level("INFO")
+    rig.save("1,cat", "2,cat", "3,cat")
+    rig.start(data="sample", broker="local").after()
+    rig.save("1", "2,", "3,dog", "4,dog", "5,dog")
+    assert rig.after() == [("2", None), ("3", "dog"), ("4", "dog"), ("5", "dog")]
+    assert "row 2 has only file" in caplog.text and "2 new, 1 changed, 1 withdrawn" in caplog.text
+
+
+def test_an_exact_name_wins_over_a_longer_path(rig):
+    rig.drop("7.png")
+    rig.save("7.png,cat", "archive/7.png,dog")
+    assert set(rig.start().after()) == {"7.png", ("7.png", "cat"), ("archive/7.png", "AMBIGUOUS")}
+
+
+@pytest.mark.parametrize("while_stopped", [False, True])
+def test_a_label_for_a_reused_name_does_not_reach_the_first_photo(rig, while_stopped):
+    rig.drop("a.png")
+    rig.save("a.png,cat")
+    rig.start().after()
+    rig.database.commit()
+    rig.drop("a.png", encoded(NOISE))
+    rig.save("a.png,dog")
+    if while_stopped:
+        rig.start()
+    assert rig.after() == [("a.png", "CONFLICT"), ("a.png", "AMBIGUOUS")]
+
+
+def test_a_touched_photo_still_gets_its_label(rig):
+    rig.drop("a.png")
+    rig.start().after()
+    os.utime(rig.photos / "a.png", (0, 0))
+    rig.save("a.png,cat")
+    assert rig.after() == [("a.png", "cat")]
+
+
+def test_a_label_file_is_read_again_after_a_passing_error(rig, monkeypatch):
+    def fail(*_):
+        raise OSError(errno.EBUSY, os.strerror(errno.EBUSY))
+
+    rig.save("1,cat")
+    with monkeypatch.context() as outage:
+        outage.setattr("lookback.producers.table_files._open", fail)
+        assert rig.start(data="sample", broker="local").after() == []
+    assert rig.after() == [("1", "cat")]
+
+
+def test_a_moved_photo_keeps_its_short_name(rig):
+    rig.drop("inbox/7.png")
+    rig.start().after()
+    (rig.photos / "inbox").rename(rig.photos / "done")
+    rig.save("7.png,cat")
+    assert rig.after() + rig.after() == ["done/7.png", ("done/7.png", "cat")]
+    (rig.photos / "done").rename(rig.photos / "old")
+    assert rig.after() + rig.after() == ["old/7.png"]
+    rig.save("7.png,dog")
+    assert rig.after() == [("done/7.png", "dog")]
