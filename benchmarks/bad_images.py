@@ -1,4 +1,7 @@
-"""Time the rejection of bad image files, and the memory that it takes, beside the decoding of a good photo."""
+"""Time the rejection of bad image files, and the memory that it takes, beside the decoding of a good photo.
+
+Each goes through a source's check and the learner's decoder. Exits 1 on a wrong outcome, or past 1 s or 200 MB.
+"""
 
 import io
 import resource
@@ -6,13 +9,18 @@ import struct
 import sys
 import time
 import zlib
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 
 from PIL import Image
 
 from lookback.core.errors import BadRecordError
-from lookback.learner.pixels import Decoder, PixelCache, Shape
+from lookback.producers.photos import require_whole
+
+MOST_S, MOST_MB = 1, 200
+GOOD = "a good JPEG of 12 megapixels"
 
 
 def saved(size: tuple[int, int], kind: str, **options: object) -> bytes:
@@ -27,7 +35,7 @@ def files() -> dict[str, bytes]:
     side, size_at = 32_000, jpeg.index(b"\xff\xc0") + 5
     header = b"IHDR" + struct.pack(">2I5B", side, side, 8, 2, 0, 0, 0)
     return {
-        "a good JPEG of 12 megapixels": photo,
+        GOOD: photo,
         "the same, cut off": photo[: len(photo) // 2],
         "a progressive one, cut off": progressive[: len(progressive) // 2],
         "an empty file": b"",
@@ -40,20 +48,32 @@ def files() -> dict[str, bytes]:
     }
 
 
-def measure(name: str, data: bytes) -> str:
+def measure(stage: str, name: str, data: bytes) -> tuple[str, bool]:
+    """A line for the table, and whether the targets are met."""
+    read: Callable[[bytes], object] = require_whole
+    if stage == "learner":
+        from lookback.learner.pixels import Decoder, PixelCache, Shape  # A source does without its memory.
+
+        read = partial(Decoder(Shape(32, 32, 3), PixelCache()).pixels, digest=0)
     started, outcome = time.perf_counter(), "decoded"
     try:
-        Decoder(Shape(32, 32, 3), PixelCache()).pixels(data, 0)
+        read(data)
     except BadRecordError as error:
         outcome = error.reason
+    took_s = time.perf_counter() - started
     peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
-    return f"{name:<36}{outcome:<13}{time.perf_counter() - started:6.3f} s {peak_mb:5.0f} MB at most"
+    met = (outcome == "decoded") == (name == GOOD) and took_s <= MOST_S and peak_mb <= MOST_MB
+    return f"{stage:<9}{name:<36}{outcome:<13}{took_s:6.3f} s {peak_mb:5.0f} MB at most{'' if met else '  MISSED'}", met
 
 
 def main() -> None:
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as apart:
         made = apart.submit(files).result()  # A child's peak memory starts from its parent's.
-        print(*apart.map(measure, made, made.values()), sep="\n")
+        results = [
+            apart.submit(measure, stage, *file).result() for stage in ("source", "learner") for file in made.items()
+        ]
+    print(*(line for line, _ in results), sep="\n")
+    sys.exit(0 if all(met for _, met in results) else 1)
 
 
 if __name__ == "__main__":

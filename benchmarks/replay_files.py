@@ -1,6 +1,7 @@
 """The peak memory of a replay of many large photos, beside that of a tenth as many.
 
 Usage: python benchmarks/replay_files.py [--photos N]. It writes N twelve-megapixel photos to a temporary folder.
+Exits 1 if the added photos raise the peak by more than a quarter of their bytes, as holding them would.
 """
 
 import argparse
@@ -44,6 +45,8 @@ def main() -> None:
         photo_mb = (folder / "good.jpg").stat().st_size / 2**20
         print(f"Photos of {photo_mb:.1f} MB: {sizes[0]} peak at {few:.0f} MB, {count} at {many:.0f} MB")
         print(f"Ten times the photos take {many / few:.2f} times the memory")
+        if many - few > (allowed := (count - sizes[0]) * photo_mb / 4):
+            sys.exit(f"Missed: the peak rose by more than {allowed:.0f} MB")
 
 
 if __name__ == "__main__":
