@@ -224,9 +224,9 @@ class Learner:
 
     def _record_rejection(self, notice: SetAside) -> None:
         self.metrics.totals["rejected"] += 1
-        if notice.reason not in self._reasons_logged:
+        if notice.stage != "producer" and notice.reason not in self._reasons_logged:  # A source logs its own.
             self._reasons_logged.add(notice.reason)
-            text = "Rejected the %s %r as %s: %r. More of this kind are listed only in the table `rejected`."
+            text = "Rejected the %s %r as %s (%r). More of this kind are listed only in the table `rejected`."
             logger.warning(text, notice.kind, notice.id, notice.reason, notice.detail)
         self.rows["rejected"].append(
             (notice.id, notice.stage, notice.reason, notice.kind, notice.detail, notice.origin or None)

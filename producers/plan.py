@@ -1,5 +1,6 @@
 """The replay plan: which image is sent in which tick. A pure function of the data, settings and seed."""
 
+import logging
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -19,6 +20,8 @@ from lookback.core.times import Ticks
 from lookback.producers.dataset import UNLABELED, Dataset, Split
 from lookback.producers.lazy_images import LazyImages
 from lookback.producers.photos import require_size
+
+logger = logging.getLogger(__name__)
 
 _PAPER_ORDER = (4, 1, 7, 5, 3, 9, 0, 8, 6, 2)
 
@@ -92,6 +95,7 @@ class Plan:
             try:
                 require_size(len(data := stream.images[row]), None)
             except BadRecordError as error:
+                logger.warning("Set aside the image %r (%s). %s", id_, error.reason, error)
                 set_aside.append(SetAside(id_, "image", "producer", error.reason, str(error), time))
                 if stream.labels[row] != UNLABELED:
                     detail = "This label's image was rejected."

@@ -79,6 +79,13 @@ def test_bad_files_and_labels_too_early_or_late_are_pointed_out(history):
     assert "wait of 14d" in late and NAMES[3] in late
 
 
+def test_a_rejection_is_logged_once(tmp_path, caplog):
+    write_photos(tmp_path / "photos", ["1.png"])
+    labels = write_csv(tmp_path / "labels.csv", [("file", "label"), ("1.png", "a"), ("gone.png", "a")])
+    run_embedded(tmp_path / "run", data=tmp_path / "photos", labels=labels)
+    assert caplog.text.count("No image is named") == 1
+
+
 def test_a_stopped_replay_resumes_to_the_same_result(history, replayed, tmp_path, monkeypatch):
     stop, learn = threading.Event(), Learner.learn
     with monkeypatch.context() as patch:
