@@ -21,7 +21,7 @@ _ALWAYS_FREE = {
 _REPLAY_ONLY = {"limit", "holdout", "order", "delay", "delay_options", "tasks"}
 _DURATIONS = ("tick", "wait", "edr.half_life", "output.window")
 
-LIVE_CHANGES = ("budget", "strategy", "edr.half_life")
+LIVE_CHANGES = ("budget", "strategy", "edr.half_life", "wait")
 """What a live run accepts anew at a restart."""
 
 

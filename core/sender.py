@@ -16,6 +16,9 @@ _TUNING = {"linger.ms": 5, "queue.buffering.max.kbytes": 64 << 10}
 _REQUIRED = {
     "enable.idempotence": True,
     "enable.gapless.guarantee": True,  # No mark may be stored after a record before it has failed.
+    # A broker that refuses our first batch, being not yet the leader, takes the second whatever its sequence number.
+    # librdkafka then reports the first as delivered: https://github.com/apache/kafka/pull/23234
+    "max.in.flight.requests.per.connection": 1,
     "message.timeout.ms": 0,
     "partitioner": "murmur2_random",  # As Java and aiokafka do. librdkafka's own default differs.
 }

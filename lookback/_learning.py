@@ -70,10 +70,8 @@ def learn(
         if loop.finished:
             store.mark_finished()
             if settings.updates_per_tick and not loop.totals()["updates"] and not loop.totals()["refused_updates"]:
-                logger.warning(
-                    "Nothing was learned, as no label came before the last image. To study long delays, make the "
-                    "stream last longer, as with --set tick=10m."
-                )
+                longer = "a shorter --delay" if settings.order == "recorded" else "a longer tick, as in --set tick=10m"
+                logger.warning("Nothing was learned, as no label came before the last image. Try %s.", longer)
     return folder
 
 

@@ -58,6 +58,7 @@ def audit(sent, address, name, folder):
     count("doubled in the table expired", [row for row, times in Counter(expired).items() if times > 1])
     count("rejected", column("rejected", "id"))
 
+    count("missing from the input", sent.keys() - {r.key().decode() for r in read_topic(address, f"{name}.images")})
     announced = {record.key().decode() for record in read_topic(address, f"{name}.predictions")}
     count("missing from the topic predictions", sent.keys() - announced)
     with_bytes = set()

@@ -123,7 +123,8 @@ class Client(threading.Thread):
         super().__init__(daemon=True)
         self.sent, self.errors, self.done = {}, [], threading.Event()
         self._name, self._per_s = stages.name, per_s
-        self._producer = Producer({"bootstrap.servers": stages.address, "enable.idempotence": True, "log_level": 0})
+        config = {"enable.idempotence": True, "max.in.flight": 1, "log_level": 0}  # As docs/topics.md advises.
+        self._producer = Producer({"bootstrap.servers": stages.address, **config})
 
     def run(self):
         lag = 3 * self._per_s

@@ -1,14 +1,20 @@
 """Crashes at the worst moments, and damage to the topics."""
 
 import sys
+import threading
+import time
+import uuid
 
 import pytest
 from confluent_kafka import TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
+from lookback.core.cluster import Cluster
+from lookback.core.sender import Sender
+from lookback.core.wire import Outgoing
 from tests import chaos
 from tests.audit import Sent, audit, read_topic
-from tests.support import assert_refused, picture, rows, wait_for
+from tests.support import assert_refused, picture, rows, settings_of, wait_for
 
 SENT = {str(n): Sent(picture(n), str(n % 3)) for n in range(90)}
 
@@ -78,6 +84,20 @@ def test_a_crash_after_any_step_of_the_safe_order_loses_nothing(stages):
 def test_the_audit_fails_when_the_safe_order_is_broken(stages):
     findings = crash_then_recover(stages, "changelog")
     assert findings.keys() == {"missing from the topic labeled", "missing from the table labels"}
+
+
+def test_the_first_records_on_a_new_topic_are_not_lost(broker):
+    """With several requests in flight, about one topic in four loses some, though all are acknowledged."""
+    cluster = Cluster(settings_of(broker=broker, kafka__properties={"linger.ms": 1}), threading.Event())
+    senders = [Sender(cluster) for _ in range(3)]
+    for topic in (f"new-{uuid.uuid4().hex}" for _ in range(15)):
+        cluster.admin.create_topics([NewTopic(topic, 12)])[topic].result()
+        for n in range(60):
+            senders[n % 3].send(topic, Outgoing(b"%d" % n, b"", []), 11)
+            time.sleep(0.0005)
+        for sender in senders:
+            sender.flush()
+        assert cluster.end_offsets([(topic, 11)]) == {(topic, 11): 60}
 
 
 def ran_a_while(stages):

@@ -216,7 +216,7 @@ def test_a_live_run_starts_at_the_latest_and_takes_a_new_budget_but_no_new_model
     stages.kill("learn#2")
     stages.stop("learn")
 
-    stages.settings |= {"budget": 2, "strategy": "er"}
+    stages.settings |= {"budget": 2, "strategy": "er", "wait": "20d"}
     stages.start("join", "learn")
     stages.await_log("join", "Joining")
     stages.send("labels", [("new", {"label": "cat"})])
@@ -224,7 +224,11 @@ def test_a_live_run_starts_at_the_latest_and_takes_a_new_budget_but_no_new_model
     stages.stop("join", "learn")
     assert [row["id"] for row in rows(stages.out, "predictions") + rows(stages.out, "labels")] == ["new", "new"]
     changes = json.loads((stages.out / "run.json").read_text())["changes"]
-    assert [(c["setting"], c["from"], c["to"]) for c in changes] == [("budget", "1", "2"), ("strategy", "edr", "er")]
+    assert [(c["setting"], c["from"], c["to"]) for c in changes] == [
+        ("budget", "1", "2"),
+        ("strategy", "edr", "er"),
+        ("wait", "1209600s", "1728000s"),
+    ]
     stages.settings["model.hidden"] = 8
     stages.start("learn")
     assert_refused(stages.refusal("learn"), "model.hidden is 64 there and 8 here")
