@@ -160,6 +160,7 @@ class Member:
             consumer_group_instance_id=instance,
             canonical_url="http://localhost",  # Faust asserts that it outlasts a restart; a container's name does not.
             web_enabled=False,
+            table_standby_replicas=0,  # With any, Faust may leave a new worker idle while others hold two partitions.
             topic_disable_leader=True,
             topic_allow_declare=False,
             key_serializer="raw",

@@ -7,6 +7,8 @@ import threading
 from pathlib import Path
 
 import pytest
+from faust.assignor.client_assignment import CopartitionedAssignment
+from faust.assignor.copartitioned_assignor import CopartitionedAssignor
 
 from lookback.core.cluster import Cluster, Committed
 from lookback.core.topics import prepare_topics
@@ -67,6 +69,13 @@ async def check_assumptions(address, name, folder):
     assert await agent.member.commit(agent.wanted.assignment, offsets)
     assert cluster.committed(group, [agent.images]) == offsets
     assert cluster.admin.list_topics(timeout=10).topics.keys() - topics <= {"__consumer_offsets"}
+
+    # Workers that come one after another each get a share of four partitions.
+    workers = {}
+    for worker in "abcd":
+        workers[worker] = CopartitionedAssignment(topics={"images"})
+        CopartitionedAssignor(["images"], workers, 4, agent.member._app.assignor.replicas).get_assignment()
+        assert all(share.actives for share in workers.values())
 
     # An error in the agent ends the worker. Faust would log it and go on.
     agent.failure = ZeroDivisionError()
