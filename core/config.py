@@ -21,12 +21,15 @@ _PAPER: dict[str, Any] = {
     "budget": "1",
     "edr": {"half_life": PAPER_HALF_LIFE, "utility": "loss"},
     "pool": {"size": 4096},
-    "reservoir": {"size": 128},
-    "model": {"hidden": 64, "outputs": 10, "learning_rate": 0.001},
+    "reservoir": {"size": 128, "balanced": False},
+    "model": {"hidden": 64, "outputs": 10, "learning_rate": 0.001, "balanced": False},
+    "decision": {"track": False},
 }
 PRESETS: dict[str, dict[str, Any]] = {
     "paper": _PAPER,
     "table1": {**_PAPER, "delay": "queue:p=0.4,d=100", "pool": {"keep": False}, "carry_over": False},
+    "pixels": {"model": {"backbone": "random", "classifier": "lda"}},
+    "photos": {"model": {"backbone": "timm/vit_small_patch14_dinov2.lvd142m", "side": 112, "classifier": "lda"}},
 }
 _PREFIX = "LOOKBACK_"
 
@@ -52,7 +55,7 @@ def load_settings(flags: Mapping[str, Any], config: Path | None = None, variable
 
 def unused_settings(settings: Settings) -> list[str]:
     """Those that were changed for `lookback run`, but mean nothing to a run of this kind."""
-    names = ["delay", "order", "limit", "holdout", "speed"] if settings.live else []
+    names = ["delay", "order", "limit", "holdout", "speed", "wrong_labels"] if settings.live else []
     names += [] if settings.broker else ["partitions"]
     plain = load_settings({"preset": settings.preset}, variables=False)
     return [name for name in names if getattr(settings, name) != getattr(plain, name)]

@@ -56,7 +56,7 @@ class Prediction(NamedTuple):
     id: str
     time: int
     top: list[tuple[str, float]]
-    """The likeliest classes with their probabilities, best first. Empty before any class is known."""
+    """The answer, then the likeliest other classes, with their probabilities. Empty before any class is known."""
     model_version: int
 
 

@@ -9,26 +9,28 @@ from typing import Any
 
 from lookback.core.config import flatten
 from lookback.core.errors import LookbackError
+from lookback.core.model_settings import DecisionSettings, ModelSettings
 from lookback.core.plugins import code_hash, parse_spec
+from lookback.core.run_file import read_run_file
 from lookback.core.settings import Settings
 
 Identity = dict[str, Any]
 
 _ALWAYS_FREE = {
     "preset", "data", "speed", "out", "broker", "name", "partitions", "threads", "log_level", "kafka",
-    "output.checkpoint", "labels", "watch", "columns", "files", "serve",
+    "output.checkpoint", "labels", "watch", "columns", "files", "serve", "device",
 }  # fmt: skip
-_REPLAY_ONLY = {"limit", "holdout", "order", "delay", "delay_options", "tasks"}
-_DURATIONS = ("tick", "wait", "edr.half_life", "output.window")
+_REPLAY_ONLY = {"limit", "holdout", "order", "delay", "delay_options", "tasks", "recurring", "wrong_labels"}
+_DURATIONS = ("tick", "wait", "edr.half_life", "output.window", "recurring.every")
 
-LIVE_CHANGES = ("budget", "strategy", "edr.half_life", "wait")
+LIVE_CHANGES = ("budget", "strategy", "edr.half_life", "wait", "decision")
 """What a live run accepts anew at a restart."""
 
 
 def settings_identity(settings: Settings) -> Identity:
     """The settings that affect results, spelled one way: `60s` and `1m` are the same run."""
     skipped = _ALWAYS_FREE | (_REPLAY_ONLY if settings.live else set())
-    values = flatten(settings.without_secrets())
+    values = flatten(settings.without_secrets() | {"decision": _as_text(settings.decision)})
     values |= {name: f"{settings.seconds(values[name]):.15g}s" for name in _DURATIONS if values[name] != "auto"}
     values["budget"] = f"{float(settings.updates_per_tick):.15g}"
     for name in ("delay", "strategy"):
@@ -48,7 +50,28 @@ def replay_identity(settings: Settings, fingerprint: str) -> Identity:
         "data": fingerprint,
         "delay code": code_hash(parse_spec(settings.delay, {})),
         "strategy code": code_hash(parse_spec(settings.strategy, {})),
+        "classifier's code": code_hash(parse_spec(settings.model.classifier, {})),
+        "preprocessing code": code_hash(parse_spec(settings.model.preprocess or "", {})),
+        "starting model's data": _starting_model(settings.model),
     }
+
+
+def _starting_model(model: ModelSettings) -> str | None:
+    if model.start:
+        run = read_run_file(model.start)
+        return identity_hash({"identity": run["identity"], "started": run["started"]})
+    if model.weights is None:
+        return None
+    try:
+        with model.weights.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+    except OSError as error:
+        raise LookbackError(f"Cannot read {model.weights}: {error.strerror}. Check model.weights.") from None
+
+
+def _as_text(decision: DecisionSettings) -> str:
+    """One value, so that a class that is added or dropped shows as a difference too."""
+    return json.dumps(decision.model_dump(), sort_keys=True, ensure_ascii=False)
 
 
 def identity_hash(identity: Mapping[str, Any]) -> str:

@@ -9,6 +9,7 @@ from platformdirs import user_cache_path
 from pydantic import AfterValidator, Field, SecretStr, TypeAdapter, WrapValidator, field_validator, model_validator
 
 from lookback.core.file_settings import ColumnSettings, FileSettings
+from lookback.core.model_settings import DecisionSettings, ModelSettings
 from lookback.core.section import Duration, Section
 from lookback.core.serve_settings import ServeSettings
 from lookback.core.times import SECOND, parse_duration, parse_rate
@@ -40,6 +41,13 @@ class TaskSettings(Section):
     """Evenly spaced holdout evaluations per task."""
 
 
+class RecurringSettings(Section):
+    every: Duration = "94"
+    """How long a mix of classes lasts under `--order recurring`. The first is the data's own."""
+    evenness: float = Field(default=0.2, ge=0.01)
+    """The parameter of the Dirichlet distribution of mixes. The lower, the more a few classes dominate."""
+
+
 class EdrSettings(Section):
     half_life: Annotated[Duration, WrapValidator(_or_auto)] = "auto"
     """The age at which an example's weight has halved. `auto` follows the delays observed."""
@@ -59,21 +67,8 @@ class ReservoirSettings(Section):
     """Past examples kept for replay."""
     offer: Literal["strategy", "labeled", "trained"] = "strategy"
     """Which examples are offered: all labeled ones, those trained on, or as the strategy prefers."""
-
-
-class ModelSettings(Section):
-    hidden: int = Field(default=64, ge=1, le=65_536)
-    """ReLU units in the hidden layer."""
-    outputs: int = Field(default=10, ge=2, le=10_000)
-    """Outputs at the start. Classes take them as their labels first come, and more are added as needed."""
-    max_classes: int = Field(default=1000, ge=1, le=10_000)
-    """A label that would add a class beyond this many is rejected."""
-    learning_rate: float = Field(default=0.001, gt=0)
-    """Adam's step size."""
-    side: int | None = Field(default=None, ge=1, le=512)
-    """Images are resized to this square. Default: the size of the first image, up to 32 by 32."""
-    color: bool | None = None
-    """Whether the model sees color. Default: as the first image is."""
+    balanced: bool = True
+    """Give every class an equal part of it, instead of its share of the labels."""
 
 
 class OutputSettings(Section):
@@ -161,8 +156,10 @@ class Settings(Section):
     """Replay only this many images, drawn at random."""
     holdout: float = Field(default=0, ge=0, lt=1)
     """The share to set aside for scoring, from data that has no test split."""
-    order: Literal["shuffled", "tasks", "recorded"] = "shuffled"
-    """The order of a replay: random, a few classes at a time, or as stored."""
+    order: Literal["shuffled", "tasks", "recurring", "recorded"] = "shuffled"
+    """The order of a replay: random, a few classes at a time, in mixes that jump, or as stored."""
+    wrong_labels: float = Field(default=0, ge=0, le=1)
+    """The share of a replay's labels that name another class. The `truth` table keeps the right one."""
     batch: int = Field(default=32, ge=1)
     """Images per tick in a replay, and examples from the pool per update."""
     delay: str = "exponential:mean=2s"
@@ -195,18 +192,22 @@ class Settings(Section):
     """The prefix of topics and groups."""
     partitions: int | None = Field(default=None, ge=1, le=1024)
     """Partitions of each topic that Lookback creates, and so the most join workers. Default: 4."""
-    threads: int = Field(default=1, ge=1, le=1024)
-    """Torch's threads. The small network is fastest on one."""
+    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    """Where networks run. `auto` takes a GPU, if there is one, for `cnn`, a pretrained network or your own."""
+    threads: int | None = Field(default=None, ge=1, le=1024)
+    """Torch's threads. Default: every core for those networks, and one for the others and in a sweep."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     """The least serious message that is logged."""
 
     columns: ColumnSettings = ColumnSettings()
     files: FileSettings = FileSettings()
     tasks: TaskSettings = TaskSettings()
+    recurring: RecurringSettings = RecurringSettings()
     edr: EdrSettings = EdrSettings()
     pool: PoolSettings = PoolSettings()
     reservoir: ReservoirSettings = ReservoirSettings()
     model: ModelSettings = ModelSettings()
+    decision: DecisionSettings = DecisionSettings()
     output: OutputSettings = OutputSettings()
     kafka: KafkaSettings = KafkaSettings()
     serve: ServeSettings = ServeSettings()

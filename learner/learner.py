@@ -11,23 +11,23 @@ from numpy.typing import NDArray
 
 from lookback.core.errors import BadRecordError
 from lookback.core.events import EXPIRED, REPEATED, Image, Labeled, Prediction, SetAside, digest
+from lookback.core.model_settings import DecisionSettings
 from lookback.core.settings import Settings
 from lookback.core.times import FOREVER, SECOND, Ticks
+from lookback.learner.decision import decide, top_classes
 from lookback.learner.ledger import Entry, Ledger
 from lookback.learner.metrics import Metrics
 from lookback.learner.model import Model
-from lookback.learner.pixels import PixelCache
 from lookback.learner.pool import Example
 from lookback.learner.rows import Rows
 from lookback.learner.scoring import score_label
 from lookback.learner.ticks import Tick
+from lookback.learner.tracking import Tracker
 from lookback.learner.trainer import Trainer
 
 logger = logging.getLogger(__name__)
 
 STAGE = "learner"
-_TOP = 5
-_LABELS_AT_ONCE = 8192
 
 
 @dataclass
@@ -40,22 +40,22 @@ class Outcome:
     classes: list[str] = field(default_factory=list)
     model_version: int = 0
     rejected: list[SetAside] = field(default_factory=list)
+    decision: DecisionSettings = field(default_factory=DecisionSettings)
 
     def predictions(self) -> Iterator[Prediction]:
-        best = np.argsort(-self.scores, axis=1, kind="stable")[:, :_TOP]
-        chances = np.exp(np.take_along_axis(self.scores, best, axis=1))
-        for image, outputs, row in zip(self.images, best.tolist(), chances.tolist(), strict=True):
-            top = [(self.classes[output], chance) for output, chance in zip(outputs, row, strict=True)]
+        tops = top_classes(self.scores, self.classes, self.decision) if self.images else []
+        for image, top in zip(self.images, tops, strict=True):
             yield Prediction(image.id, image.time, top, self.model_version)
 
 
 class Learner:
-    def __init__(self, settings: Settings, ticks: Ticks, ledger: Ledger, cache: PixelCache) -> None:
+    def __init__(self, settings: Settings, ticks: Ticks, ledger: Ledger, model: Model) -> None:
         self.rows = Rows()
-        self.model = Model(settings.model, settings.seed, cache)
+        self.model = model
         self.metrics = Metrics(self.rows, ticks, settings.duration(settings.output.window))
         self._trainer = Trainer(settings, self.model, self.rows, self.metrics)
         self._ledger = ledger
+        self._decision, self._tracker = settings.decision, Tracker()
         self._newest_label: tuple[int, str | None] = (-FOREVER, None)
         self._outcome = Outcome()
         self._reasons_logged: set[str] = set()
@@ -63,7 +63,7 @@ class Learner:
     def predict(self, tick: Tick) -> Outcome:
         """The first half of a tick. It is apart so that predictions leave before any update is made."""
         self.metrics.begin(tick.index)
-        self._outcome = Outcome(classes=self.model.classes, model_version=self.model.version)
+        self._outcome = Outcome(classes=self.model.classes, model_version=self.model.version, decision=self._decision)
         entries, inputs = self._admit(tick)
         if inputs:
             self._record_predictions(tick, inputs, entries)
@@ -83,18 +83,18 @@ class Learner:
 
     def wake_tick(self) -> int | None:
         """The next tick that has work even if no event comes."""
-        return self._trainer.budget.next_tick() if self._trainer.pool else None
+        return self._trainer.budget.next_tick() if self._trainer.has_work() else None
 
     def _admit(self, tick: Tick) -> tuple[dict[str, Entry], list[bytes]]:
         """Decode each image whose id is new. Returns their entries, and the inputs of those that are good."""
         known = self._ledger.find(image.id for image in tick.images)
-        entries, inputs = {}, []
+        entries, decoded = {}, []
         for image in tick.images:
             hashed = digest(data := tick.fetch(image.data))
             if (first := known.get(image.id)) is None:
                 entry = known[image.id] = entries[image.id] = Entry(hashed, None, None)
                 try:
-                    inputs.append(self.model.prepare(data, hashed))
+                    decoded.append(self.model.decode(data, hashed))
                     self._outcome.images.append(image)
                 except BadRecordError as error:
                     entry.settled = tick.time
@@ -103,14 +103,16 @@ class Learner:
                 self.metrics.counts["repeated"] += 1
             else:
                 self._reject(image, BadRecordError("conflict", "This id came before, with other bytes. Use a new id."))
-        return entries, inputs
+        return entries, self.model.encode(decoded)
 
     def _record_predictions(self, tick: Tick, inputs: list[bytes], entries: dict[str, Entry]) -> None:
         classes, version, blind = self.model.classes, self.model.version, self._newest_label[1]
         scores = self.model.log_probabilities(inputs)
         known = self._outcome.scores = scores[:, : len(classes)]
-        best = known.argmax(axis=1).tolist() if classes else [None] * len(inputs)
-        confidences = np.exp(known.max(axis=1)).tolist() if classes else best
+        if self._decision.track and version:  # A model that came trained is itself until its first update.
+            known[:] = self._tracker.adjust(known, self._outcome.images)
+        best = decide(known, classes, self._decision).tolist() if classes else [None] * len(inputs)
+        confidences = np.exp(known[np.arange(len(best)), best]).tolist() if classes else best
         rows = self.rows["predictions"]
         for image, row, output, confidence in zip(self._outcome.images, scores, best, confidences, strict=True):
             entry = entries[image.id]
@@ -123,8 +125,8 @@ class Learner:
         """Some at a time, so that a burst's predictions and pixels are never all in memory."""
         files = {pair.id: pair.data for pair in tick.labeled if pair.data}
         pairs = sorted(tick.labeled, key=_oldest_image_first)
-        for start in range(0, len(pairs), _LABELS_AT_ONCE):
-            self._take_some(tick, pairs[start : start + _LABELS_AT_ONCE], files)
+        for start in range(0, len(pairs), step := self.model.examples_at_once):
+            self._take_some(tick, pairs[start : start + step], files)
 
     def _take_some(self, tick: Tick, pairs: list[Labeled], files: dict[str, bytes]) -> None:
         entries = self._ledger.find(pair.id for pair in pairs)
@@ -190,11 +192,12 @@ class Learner:
         if output is not None and tick.learn:
             if pair.image_time >= self._newest_label[0]:
                 self._newest_label = (min(pair.image_time, tick.time), pair.label)
+            self._tracker.label(pair.id, output)
             file = file and tick.fetch(file)
             # Other bytes than were predicted come only with a conflict, which is already reported.
             if file and digest(file) == entry.digest and not (entry.revisions > 1 and self._trainer.holds(pair.id)):
-                pixels = self.model.prepare(file, entry.digest)
-                fresh[pair.id] = Example(pair.id, pixels, output, pair.image_time, loss, margin)
+                input_ = self.model.prepare(file, entry.digest)
+                fresh[pair.id] = Example(pair.id, input_, output, pair.image_time, loss, margin)
 
     def take_notices(self, notices: list[SetAside], now: int) -> None:
         """Record, once each, what other stages set aside."""
@@ -236,6 +239,7 @@ class Learner:
         return {
             "model": self.model.state_dict(),
             "trainer": self._trainer.state_dict(),
+            "tracker": self._tracker.state_dict(),
             "metrics": self.metrics.state_dict(),
             "newest_label": self._newest_label,
         }
@@ -243,6 +247,7 @@ class Learner:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.model.load_state_dict(state["model"])
         self._trainer.load_state_dict(state["trainer"])
+        self._tracker.load_state_dict(state["tracker"])
         self.metrics.load_state_dict(state["metrics"])
         self._newest_label = state["newest_label"]
 

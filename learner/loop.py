@@ -6,8 +6,6 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any, Protocol
 
-import torch
-
 from lookback.core import times
 from lookback.core.events import EXPIRED, SetAside
 from lookback.core.manifest import REPLAY_ORIGIN
@@ -15,7 +13,6 @@ from lookback.core.settings import Settings
 from lookback.learner.learner import Learner, Outcome
 from lookback.learner.model import Model
 from lookback.learner.packing import pack, unpack
-from lookback.learner.pixels import PixelCache
 from lookback.learner.rows import Rows
 from lookback.learner.store import Store
 from lookback.learner.ticks import Tick
@@ -46,17 +43,14 @@ Observer = Callable[[int, Model, Rows], None]
 
 
 class Loop:
-    def __init__(
-        self, settings: Settings, store: Store, cache: PixelCache | None = None, origin: int = REPLAY_ORIGIN
-    ) -> None:
+    def __init__(self, settings: Settings, store: Store, model: Model, origin: int = REPLAY_ORIGIN) -> None:
         """`origin` is where a replay starts."""
-        torch.set_num_threads(settings.threads)
         self._settings, self._store = settings, store
         saved = store.load()
         state = unpack(*saved) if saved else {}
         origin = state.get("origin", times.now() if settings.live else origin)
         self._ticks = times.Ticks(origin, settings.tick_length)
-        self._learner = Learner(settings, self._ticks, store.ledger, cache or PixelCache())
+        self._learner = Learner(settings, self._ticks, store.ledger, model)
         if state:
             self._learner.load_state_dict(state["learner"])
         self._wait, self._joined_until = settings.duration(settings.wait), -times.FOREVER

@@ -1,51 +1,105 @@
-"""The paper's network and its optimizer, with outputs that classes take as they appear."""
+"""The model: its classes, the way from an image file to an input, and the classifier that learns."""
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
-from torch.optim.adam import adam
 
-from lookback.core.errors import BadRecordError
-from lookback.core.settings import ModelSettings
-from lookback.learner.pixels import Decoder, PixelCache, Shape, choose_shape
+from lookback.core.errors import BadRecordError, LookbackError
+from lookback.core.model_settings import RANDOM
+from lookback.core.plugins import load_attribute
+from lookback.core.settings import Settings
+from lookback.learner.models import networks
+from lookback.learner.models.device import choose_device
+from lookback.learner.models.feature_store import FeatureStore
+from lookback.learner.models.gradient import Gradient
+from lookback.learner.models.inputs import Decoded, Features, Inputs, Pixels, Preprocessed
+from lookback.learner.models.lda import Lda
+from lookback.learner.models.pretrained import DEFAULT_SIDE, load_pretrained
+from lookback.learner.models.random_features import RandomFeatures
+from lookback.learner.pixels import PixelCache, Shape, choose_shape
+
+_LEAST_LOG_PROBABILITY = -50.0
+_VALUES_A_PASS = 2 << 20
+_MOST_AT_ONCE, _MOST_BYTES_AT_ONCE = 8192, 128 << 20
+_MOST_BYTES_HELD = 700 << 20
+"""By the pool and the reservoir, which are part of every checkpoint. SQLite takes a gigabyte at most."""
+
+
+class Classifier(Protocol):
+    replays: bool
+    """Whether an update also takes examples from the reservoir."""
+
+    @property
+    def network(self) -> nn.Module: ...
+
+    def logits(self, inputs: Tensor, classes: int) -> Tensor: ...
+
+    def update(self, inputs: Tensor, outputs: Tensor, classes: int) -> float | None: ...
+
+    def state_dict(self) -> dict[str, Any]: ...
+
+    def load_state_dict(self, state: dict[str, Any]) -> None: ...
 
 
 class Model:
-    """One hidden layer of ReLU units over pixels in [0, 1]. It is built when the first image shows its size."""
+    """Unless the settings fix the size of its input, it is built when the first image shows it."""
 
-    def __init__(self, settings: ModelSettings, seed: int, cache: PixelCache) -> None:
-        self.classes: list[str] = []
+    classifier: Classifier
+    inputs: Inputs
+
+    def __init__(self, settings: Settings, cache: PixelCache | None = None) -> None:
+        self._settings = model = settings.model
+        self._seed, self._cache = settings.seed, cache or PixelCache()
+        self._examples_held = settings.pool.size + settings.reservoir.size
+        self.device = choose_device(settings)
+        self.classes = list(model.classes)
         """Class names, in the order of their outputs."""
+        self._outputs = {label: output for output, label in enumerate(self.classes)}
         self.version = 0
-        self.network = nn.Sequential()
-        self._settings = settings
-        self._seed = seed
-        self._cache = cache
-        self._outputs: dict[str, int] = {}
-        self._decoder: Decoder | None = None
+        self.is_built = False
+        self.shape: Shape | None = None
+        """Of the pixels that it takes. None with the user's own preprocessing."""
+        self.frozen: nn.Module = nn.Identity()
+        """From those pixels to an input."""
+        self.store = FeatureStore()
+        self.examples_at_once = _MOST_AT_ONCE
+        """How many examples of a burst may be in memory beside the pool."""
+        side = model.side or DEFAULT_SIDE
+        with networks.seeded(self._seed):
+            self._own = networks.own_network(model) if model.is_own else None
+            self._pretrained = load_pretrained(str(model.backbone), side) if model.is_pretrained else None
+        self._fingerprint = self._pretrained.fingerprint() if self._pretrained and not model.finetune else ""
+        if self._pretrained:
+            self._build(Shape(side, side, 3))
+        elif model.preprocess:
+            self._build(None)
+        elif model.side and model.color is not None:
+            self._build(Shape(model.side, model.side, 3 if model.color else 1))
+
+    def decode(self, data: bytes, digest: int) -> Decoded:
+        """The first half of `prepare`. Raises `BadRecordError`."""
+        if not self.is_built:
+            self._build(choose_shape(data, self._settings.side, self._settings.color))
+        return self.inputs.decode(data, digest)
+
+    def encode(self, images: Sequence[Decoded]) -> list[bytes]:
+        """The second half, for many images at once."""
+        return self.inputs.encode(images) if images else []
 
     def prepare(self, data: bytes, digest: int) -> bytes:
         """An image file as the model's input. Raises `BadRecordError`."""
-        if self._decoder is None:
-            self._build(choose_shape(data, self._settings.side, self._settings.color), self._settings.outputs)
-        assert self._decoder
-        return self._decoder.pixels(data, digest)
-
-    def tensor(self, inputs: Sequence[bytes]) -> Tensor:
-        """Prepared inputs as a float tensor of shape (n, channels, height, width)."""
-        assert self._decoder
-        pixels = np.frombuffer(b"".join(inputs), np.uint8).reshape(-1, *self._decoder.shape)
-        return torch.from_numpy(pixels.transpose(0, 3, 1, 2).astype(np.float32, order="C")).div_(255)
+        image = self.decode(data, digest)
+        return image.data if image.is_input else self.encode([image])[0]
 
     def output_for(self, label: str) -> int:
         """The output of a class. A new class takes the next one."""
         if label not in self._outputs:
-            if len(self.classes) == self._settings.max_classes:
+            if len(self.classes) >= self._settings.max_classes:
                 raise BadRecordError(
                     "too_many_classes",
                     f"{label!r} would be one more than the {len(self.classes)} classes of model.max_classes. "
@@ -53,77 +107,99 @@ class Model:
                 )
             self._outputs[label] = len(self.classes)
             self.classes.append(label)
-            if len(self.classes) > len(self._weights[-1]):
-                self._grow()
         return self._outputs[label]
 
     def log_probabilities(self, inputs: Sequence[bytes]) -> NDArray[np.float32]:
-        """Shape (n, outputs), over all outputs, whether or not a class has taken them yet."""
+        """A row for each input, with a column for each class and perhaps spare ones after those."""
+        step = max(_VALUES_A_PASS // math.prod(self.inputs.shape), 1)
         with torch.no_grad():
-            return torch.log_softmax(self.network(self.tensor(inputs)), dim=1).numpy()
+            parts = [self.scores(self.inputs.tensor(inputs[at : at + step])) for at in range(0, len(inputs), step)]
+            return torch.cat(parts).numpy()
+
+    def scores(self, inputs: Tensor) -> Tensor:
+        """As `log_probabilities`. A class that no update has given an output yet is as unlikely as can be."""
+        scores = self.classifier.logits(inputs, len(self.classes)).log_softmax(dim=1)
+        if (missing := max(len(self.classes), 2) - scores.shape[1]) > 0:
+            scores = nn.functional.pad(scores, (0, missing), value=_LEAST_LOG_PROBABILITY)
+        return scores.clamp(min=_LEAST_LOG_PROBABILITY)
 
     def update(self, inputs: Sequence[bytes], outputs: Sequence[int]) -> float | None:
-        """Make one Adam step and return its loss. If anything turns out not finite, undo it and return None."""
-        batch = self.tensor(inputs)
-        loss = nn.functional.cross_entropy(self.network(batch), torch.tensor(outputs))
-        gradients = list(torch.autograd.grad(loss, self._weights))
-        with torch.no_grad():
-            torch._foreach_copy_(self._backup, self._tensors)
-            # The function, since the Adam class imports torch's compiler: 1.5 s and 150 MB.
-            adam(
-                self._weights, gradients, self._means, self._squares, [], self._steps, fused=True, amsgrad=False,
-                beta1=0.9, beta2=0.999, lr=self._settings.learning_rate, weight_decay=0, eps=1e-8, maximize=False,
-            )  # fmt: skip
-            # Finite weights can still overflow the outputs, so try them too.
-            checks = [loss, self.network(batch[:2]).sum(), *(weight.sum() for weight in self._weights)]
-            if not math.isfinite(sum(check.item() for check in checks)):
-                torch._foreach_copy_(self._tensors, self._backup)
-                return None
-        self.version += 1
-        return loss.item()
+        """Learn from a batch and return its loss. If anything is not finite, change nothing and return None."""
+        loss = self.classifier.update(self.inputs.tensor(inputs), torch.tensor(outputs), len(self.classes))
+        self.version += loss is not None
+        return loss
+
+    def load_weights(self) -> None:
+        if self._own and self._settings.weights:
+            networks.load_weights(self._own, self._settings.weights)
 
     def state_dict(self) -> dict[str, Any]:
-        if self._decoder is None:
+        if not self.is_built:
             return {}
         return {
-            "shape": self._decoder.shape,
+            "shape": self.shape,
+            "backbone": self._fingerprint,
             "classes": self.classes,
             "version": self.version,
-            "weights": dict(self.network.state_dict()),
-            "adam": {"means": self._means, "squares": self._squares, "steps": self._steps},
+            "classifier": self.classifier.state_dict(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        if state:
-            self.classes, self.version = state["classes"], state["version"]
-            self._outputs = {label: output for output, label in enumerate(self.classes)}
-            weights, moments = list(state["weights"].values()), state["adam"]
-            self._build(Shape(*state["shape"]), len(weights[-1]))
-            self._fill([*weights, *moments["means"], *moments["squares"], *moments["steps"]])
-
-    def _build(self, shape: Shape, outputs: int) -> None:
-        self._decoder = Decoder(shape, self._cache)
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(self._seed)
-            hidden = self._settings.hidden
-            self.network = nn.Sequential(
-                nn.Flatten(), nn.Linear(math.prod(shape), hidden), nn.ReLU(), nn.Linear(hidden, outputs)
+        if not state:
+            return
+        if state["backbone"] != self._fingerprint:
+            raise LookbackError(
+                f"The weights of {self._settings.backbone} are not those that this model learned with. "
+                "Bring those back, or start a new run."
             )
-        self._weights: list[Tensor] = list(self.network.parameters())
-        self._means = [torch.zeros_like(weight) for weight in self._weights]
-        self._squares = [torch.zeros_like(weight) for weight in self._weights]
-        self._steps = [torch.zeros(()) for _ in self._weights]
-        self._tensors = [*self._weights, *self._means, *self._squares, *self._steps]
-        self._backup = [torch.empty_like(tensor) for tensor in self._tensors]
+        self.classes, self.version = state["classes"], state["version"]
+        self._outputs = {label: output for output, label in enumerate(self.classes)}
+        if not self.is_built:
+            self._build(Shape(*state["shape"]))
+        try:
+            self.classifier.load_state_dict(state["classifier"])
+        except (RuntimeError, ValueError) as error:
+            raise LookbackError(
+                f"The saved weights do not fit the classifier {self._settings.classifier!r}: "
+                f"{' '.join(str(error).split())[:300]} Bring back the code that they were saved with."
+            ) from None
 
-    def _grow(self) -> None:
-        """Add half as many outputs again, keeping all that was learned."""
-        assert self._decoder
-        learned, outputs = self._tensors, len(self._weights[-1])
-        self._build(self._decoder.shape, min(outputs + outputs // 2, self._settings.max_classes))
-        self._fill(learned)
+    def _build(self, shape: Shape | None) -> None:
+        self.shape, self.inputs = shape, self._make_inputs(shape)
+        size = math.prod(self.inputs.shape) * (1 if isinstance(self.inputs, Pixels) else 4)
+        if size * self._examples_held > _MOST_BYTES_HELD:
+            raise LookbackError(
+                f"Each example takes {size // 1024:,} KB, too much to hold {self._examples_held:,}. Lower pool.size and "
+                f"reservoir.size to {_MOST_BYTES_HELD // size:,} together, as in --set pool.size=512."
+            )
+        self.examples_at_once = min(_MOST_AT_ONCE, _MOST_BYTES_AT_ONCE // size)
+        with networks.seeded(self._seed):
+            self.classifier = self._make_classifier()
+        self.is_built = True
 
-    def _fill(self, values: list[Tensor]) -> None:
-        with torch.no_grad():
-            for tensor, value in zip(self._tensors, values, strict=True):
-                (tensor[: len(value)] if value.ndim else tensor).copy_(value)
+    def _make_inputs(self, shape: Shape | None) -> Inputs:
+        if shape is None:
+            name = str(self._settings.preprocess)
+            return Preprocessed(load_attribute("preprocessing", name), name)
+        if self._settings.backbone == RANDOM:  # On the CPU, where its sums are exact.
+            self.frozen = RandomFeatures(shape)
+            return Features(shape, self.frozen, RANDOM, self._cache, torch.device("cpu"))
+        if self._pretrained and not self._settings.finetune:
+            self.frozen = self._pretrained
+            return Features(shape, self.frozen, self._fingerprint, self.store, self.device)
+        return Pixels(shape, self._cache)
+
+    def _make_classifier(self) -> Classifier:
+        settings, shape = self._settings, self.inputs.shape
+        if settings.classifier == "lda":
+            return Lda(math.prod(shape), settings.lda_half_life)
+        body = self._pretrained if settings.finetune else None
+        if body:
+            shape = tuple(body(torch.zeros(1, *shape)).shape[1:])
+        network = self._own or networks.built_in_network(settings, shape)
+        if self._own:
+            networks.require_logits(network, settings.classifier, shape)
+        trained = set(network.modules()) - {networks.last_layer(network)} if settings.classes else set()
+        if body:
+            network, trained = nn.Sequential(body, network), trained | set(body.modules())
+        return Gradient(network, trained, settings, self._seed, self.device)

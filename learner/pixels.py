@@ -1,5 +1,6 @@
 """Turns an image file into the fixed-size pixels that the model takes."""
 
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
@@ -18,18 +19,22 @@ class Shape(NamedTuple):
 
 
 class PixelCache:
-    """Decoded images by their digest, oldest out first, so that a label's image is seldom decoded again."""
+    """Decoded images, or their features, by digest, oldest out first. A label's image is seldom decoded again."""
 
     def __init__(self, max_bytes: int = _CACHE_BYTES) -> None:
         self._max_bytes = max_bytes
-        self._pixels: dict[tuple[Shape, int], bytes] = {}
+        self._pixels: dict[tuple[Hashable, int], bytes] = {}
         self._bytes = 0
 
-    def get(self, shape: Shape, digest: int) -> bytes | None:
-        return self._pixels.get((shape, digest))
+    def get(self, kind: Hashable, digest: int) -> bytes | None:
+        return self._pixels.get((kind, digest))
 
-    def put(self, shape: Shape, digest: int, pixels: bytes) -> None:
-        self._pixels[shape, digest] = pixels
+    def put_all(self, kind: Hashable, features: dict[int, bytes]) -> None:
+        for digest, values in features.items():
+            self.put(kind, digest, values)
+
+    def put(self, kind: Hashable, digest: int, pixels: bytes) -> None:
+        self._pixels[kind, digest] = pixels
         self._bytes += len(pixels) + 200  # Roughly what Python adds to each entry.
         if self._bytes > self._max_bytes:
             self._pixels = dict(list(self._pixels.items())[len(self._pixels) // 4 + 1 :])
@@ -50,7 +55,7 @@ class Decoder:
         pixels = self._cache.get(self.shape, digest)
         if pixels is None:
             size = (self.shape.width, self.shape.height)
-            image = _as(_open(data, size), "L" if self.shape.channels == 1 else "RGB")
+            image = _as(open_image(data, size), "L" if self.shape.channels == 1 else "RGB")
             pixels = (image if image.size == size else image.resize(size, Image.Resampling.BILINEAR)).tobytes()
             # Pillow cuts these from a larger block, so they never fill the gaps that evicted ones leave. A copy does.
             pixels = bytes(memoryview(pixels))
@@ -60,14 +65,14 @@ class Decoder:
 
 def choose_shape(first: bytes, side: int | None, color: bool | None) -> Shape:
     """The model's input: as the settings say, and where they do not, as the first image suggests."""
-    image = _open(first, (2 * _LARGEST_DEFAULT_SIDE, 2 * _LARGEST_DEFAULT_SIDE))
+    image = open_image(first, (2 * _LARGEST_DEFAULT_SIDE, 2 * _LARGEST_DEFAULT_SIDE))
     channels = 3 if (image.mode != "L" if color is None else color) else 1
     if side is None and max(image.size) <= _LARGEST_DEFAULT_SIDE:
         return Shape(image.height, image.width, channels)
     return Shape(side or _LARGEST_DEFAULT_SIDE, side or _LARGEST_DEFAULT_SIDE, channels)
 
 
-def _open(data: bytes, at_least: tuple[int, int]) -> Image.Image:
+def open_image(data: bytes, at_least: tuple[int, int] | None) -> Image.Image:
     """The image as a person sees it, in 8-bit grey or RGB. A large JPEG is shrunk while it is decoded."""
     with opened(data) as image:
         image.draft(None, at_least)

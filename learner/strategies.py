@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from lookback.core.errors import LookbackError
 from lookback.core.plugins import build, parse_spec
 from lookback.core.settings import PAPER_HALF_LIFE, Settings
+from lookback.learner.iwms import Iwms
 from lookback.learner.strategy import Candidates, Places, Strategy
 
 AUTO_MEAN_DELAYS = 1.0
@@ -90,6 +91,7 @@ def built_in_strategies(settings: Settings) -> dict[str, Callable[[], Strategy]]
         "er-2b": Er2b,
         "rer": Rer,
         "freshest": Freshest,
+        "iwms": Iwms,
     }
 
 

@@ -63,17 +63,28 @@ class Candidates:
 
     @property
     def model(self) -> nn.Module:
-        """The current network, from inputs to logits. Do not change its weights."""
-        return self._model.network
+        """The current classifier, from inputs to logits. Do not change its weights."""
+        return self._model.classifier.network
 
     def inputs(self, places: Places | None = None) -> Tensor:
-        """The inputs of these examples, or of all: shape (n, channels, height, width), values 0 to 1."""
+        """The inputs of these examples, or of all, on the classifier's device.
+
+        They are pixels from 0 to 1 in the shape (n, channels, height, width), or a frozen backbone's features.
+        """
         chosen = self._pool.at(np.arange(len(self)) if places is None else places)
-        return self._model.tensor([example.input for example in chosen])
+        return self._tensor([example.input for example in chosen])
 
     def unlabeled(self) -> Tensor:
         """The newest images predicted, up to one batch, shaped as `inputs`."""
-        return self._model.tensor(self._unlabeled)
+        return self._tensor(self._unlabeled)
+
+    def _tensor(self, inputs: Sequence[bytes]) -> Tensor:
+        return self._model.inputs.tensor(inputs).to(next(self.model.parameters()).device)
+
+    def _embed(self, inputs: Tensor) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        from lookback.learner.models.networks import embed
+
+        return embed(self.model, inputs)
 
 
 class Strategy(ABC):
@@ -83,6 +94,8 @@ class Strategy(ABC):
     """What is offered to the reservoir, unless `reservoir.offer` says otherwise."""
     budget_factor: ClassVar[int] = 1
     """Multiplies the run's budget."""
+    _reuses: ClassVar[bool] = False
+    """Whether chosen examples stay in the pool."""
 
     @abstractmethod
     def select(self, pool: Candidates, n: int) -> Places:

@@ -16,16 +16,13 @@ from lookback.learner.mean_delay import MeanDelay
 from lookback.learner.metrics import Metrics
 from lookback.learner.model import Model
 from lookback.learner.pool import Example, Pool
-from lookback.learner.reservoir import Reservoir
+from lookback.learner.reservoir import BalancedReservoir, Reservoir
 from lookback.learner.rows import Rows
 from lookback.learner.strategies import make_strategy
 from lookback.learner.strategy import Candidates, Places
 from lookback.learner.ticks import Tick
 
 logger = logging.getLogger(__name__)
-
-_MOST_OVERFLOW = 8192
-"""A tick's updates choose before a full pool evicts, but a burst may overfill it by no more than this."""
 
 
 class Trainer:
@@ -34,8 +31,14 @@ class Trainer:
         self._strategy = make_strategy(settings)
         self._offers = self._strategy.offers if settings.reservoir.offer == "strategy" else settings.reservoir.offer
         self._rng = np.random.default_rng([settings.seed, *b"strategy"])
-        self._reservoir = Reservoir(settings.reservoir.size, np.random.default_rng([settings.seed, *b"reservoir"]))
+        self._reservoir = (BalancedReservoir if settings.reservoir.balanced else Reservoir)(
+            settings.reservoir.size, np.random.default_rng([settings.seed, *b"reservoir"])
+        )
         self._unlabeled: list[bytes] = []
+        self._has_news = False
+        """Whether an image has come since the last tick with an update."""
+        self._used: set[str] = set()
+        """The examples that were trained on and stayed in the pool."""
         self._delay = MeanDelay()
         self._refusing = False
         self.pool = Pool()
@@ -44,20 +47,27 @@ class Trainer:
     def see(self, inputs: Sequence[bytes]) -> None:
         """Note the newest images, which a strategy may look at."""
         self._unlabeled = [*self._unlabeled, *inputs][-self._settings.batch :]
+        self._has_news = True
+
+    def has_work(self) -> bool:
+        """A strategy that reuses examples never empties the pool, so it rests while no image comes."""
+        return bool(self.pool) and (self._has_news or not self._strategy._reuses)
 
     def add(self, examples: Sequence[Example], tick: Tick) -> None:
         for example in examples:  # The ledger may have forgotten an id that the pool still holds.
             if self.pool.take_id(example.id):
-                self._metrics.counts["evicted"] += 1
+                self._count_evicted([example])
         self.pool.add(examples)
         self._delay.observe([max(tick.time - example.time, 0) / SECOND for example in examples])
         if examples and self._offers == "labeled":
             self._reservoir.offer(examples)
-        self._shrink_pool(self._settings.pool.size + _MOST_OVERFLOW, tick)
+        # A tick's updates choose before a full pool evicts, but a burst may overfill it only so far.
+        self._shrink_pool(self._settings.pool.size + self._model.examples_at_once, tick)
 
     def correct(self, id_: str, output: int | None, loss: float, margin: float) -> None:
         """Change a held example's class, or with None drop it. A corrected example joins the pool anew."""
         pooled, kept = self.pool.take_id(id_), self._reservoir.relabel(id_, output)
+        self._used.discard(id_)
         if (example := pooled or kept) and output is not None:
             self.pool.add([example._replace(output=output, loss=loss, margin=margin)])
 
@@ -65,26 +75,39 @@ class Trainer:
         return id_ in self.pool
 
     def train(self, tick: Tick) -> None:
+        made = 0
         for _ in range(self.budget.allowed(tick.index)):
-            if not self.pool:
+            if not self.has_work():
                 break
             self.budget.spend()
             self._update(tick)
+            made += 1
+        self._has_news &= not made
         self._shrink_pool(self._settings.pool.size if self._settings.pool.keep else 0, tick)
 
     def _shrink_pool(self, size: int, tick: Tick) -> None:
         excess = len(self.pool) - size
         if excess > 0:
-            self.pool.take(self._checked("evict", self._strategy.evict(self._candidates(tick), excess), excess, excess))
-            self._metrics.counts["evicted"] += excess
+            places = self._checked("evict", self._strategy.evict(self._candidates(tick), excess), excess, excess)
+            self._count_evicted(self.pool.take(places))
+
+    def _count_evicted(self, examples: Sequence[Example]) -> None:
+        ids = {example.id for example in examples}
+        self._metrics.counts["evicted"] += len(ids - self._used)
+        self._used -= ids
 
     def _update(self, tick: Tick) -> None:
         pool_size = len(self.pool)
         n = min(self._settings.batch, pool_size)
         candidates = self._candidates(tick)
         half_life_s = self._strategy.half_life_s(candidates)
-        chosen = self.pool.take(self._checked("select", self._strategy.select(candidates, n), 1, n))
-        batch = chosen + self._reservoir.draw(len(chosen))
+        places = self._checked("select", self._strategy.select(candidates, n), 1, n)
+        if self._strategy._reuses:
+            chosen = self.pool.at(places)
+            self._used.update(example.id for example in chosen)
+        else:
+            chosen = self.pool.take(places)
+        batch = chosen + self._reservoir.draw(len(chosen)) if self._model.classifier.replays else chosen
         loss = self._model.update([example.input for example in batch], [example.output for example in batch])
         if loss is None:
             self._refuse(tick)
@@ -144,6 +167,8 @@ class Trainer:
             "delay": self._delay.state_dict(),
             "rng": self._rng.bit_generator.state,
             "unlabeled": [np.frombuffer(pixels, np.uint8) for pixels in self._unlabeled],
+            "has_news": self._has_news,
+            "used": sorted(self._used),
             "strategy": {type(self._strategy).__name__: self._strategy.state_dict()},
         }
 
@@ -151,8 +176,9 @@ class Trainer:
         self.pool.load_state_dict(state["pool"])
         self._reservoir.load_state_dict(state["reservoir"])
         self.budget.load_state_dict(state["budget"])
-        self._delay = MeanDelay(**state.get("delay", {}))
+        self._delay = MeanDelay(**state["delay"])
         self._rng.bit_generator.state = state["rng"]
         self._unlabeled = [pixels.tobytes() for pixels in state["unlabeled"]]
+        self._has_news, self._used = state["has_news"], set(state["used"])
         if (name := type(self._strategy).__name__) in state["strategy"]:  # A live run may change its strategy.
             self._strategy.load_state_dict(state["strategy"][name])

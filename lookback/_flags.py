@@ -21,6 +21,9 @@ _IN_SECTIONS = {
     "label_column": "columns.label",
     "time_column": "columns.time",
     "shrink": "files.shrink",
+    "classifier": "model.classifier",
+    "backbone": "model.backbone",
+    "start": "model.start",
 }
 _SECRET_WORDS = ("password", "secret", "token", "jaas", "key.pem")
 
@@ -56,7 +59,9 @@ def with_settings(stage: Stage) -> Callable[..., None]:
         shrink: Annotated[
             int | None, _option("Your files", "PIXELS", "Shrink each photo at its source, to at most this side.")
         ] = None,
-        order: Annotated[str | None, _option("Stream", "ORDER", "shuffled (default), tasks or recorded.")] = None,
+        order: Annotated[
+            str | None, _option("Stream", "ORDER", "shuffled (default), tasks, recurring or recorded.")
+        ] = None,
         delay: Annotated[
             str | None,
             _option(
@@ -80,13 +85,21 @@ def with_settings(stage: Stage) -> Callable[..., None]:
         ] = None,
         strategy: Annotated[
             str | None,
-            _option("Learning", "NAME", "edr (default), edr-top, er, er-2b, rer, freshest, or file.py:Class."),
+            _option("Learning", "NAME", "edr (default), edr-top, er, er-2b, rer, freshest, iwms, or file.py:Class."),
         ] = None,
         budget: Annotated[
             str | None, _option("Learning", "RATE", "Updates per tick (default 1) or per time (20/s).")
         ] = None,
         batch: Annotated[int | None, _option("Learning", "N", "Images per tick and per update. Default: 32.")] = None,
         seed: Annotated[int | None, _option("Learning", "N", "Fixes all randomness. Default: 0.")] = None,
+        classifier: Annotated[
+            str | None, _option("Model", "NAME", "mlp (default), cnn, linear, lda, or file.py:name.")
+        ] = None,
+        backbone: Annotated[
+            str | None, _option("Model", "NAME|DIR", "random, or a pretrained network from timm or Hugging Face.")
+        ] = None,
+        start: Annotated[Path | None, _option("Model", "RUN", "Start from this run's model.")] = None,
+        device: Annotated[str | None, _option("Model", "DEVICE", "auto (default), cpu, cuda or mps.")] = None,
         broker: Annotated[
             str | None, _option("Kafka", "local|HOST:PORT", "The cluster; local starts a private one.")
         ] = None,

@@ -14,7 +14,10 @@ from lookback.core.errors import LookbackError
 from lookback.core.identity import run_path, settings_identity
 from lookback.core.settings import Settings
 from lookback.learner.loop import Link, Loop
+from lookback.learner.model import Model
+from lookback.learner.models import feature_store
 from lookback.learner.pixels import PixelCache
+from lookback.learner.saved_model import begin, saved_state
 from lookback.learner.store import open_run, stored_run
 from lookback.learner.strategies import make_strategy
 from lookback.producers.dataset import Dataset
@@ -32,10 +35,12 @@ def learn(
     progress: bool = False,
     dataset: Dataset | None = None,
     cache: PixelCache | None = None,
+    features: Path | None = None,
 ) -> Path:
     """Run the learner until its replay ends or `stop` is set, and return the run folder.
 
-    Without a broker this is the whole pipeline. Many runs in one process may share `dataset` and `cache`.
+    Without a broker this is the whole pipeline. Many runs in one process may share `dataset` and `cache`, and
+    any runs a folder of `features`.
     """
     if settings.watch and not settings.broker:
         watched_folder(settings)
@@ -52,11 +57,14 @@ def learn(
         for warning in plan.warnings if plan and not dataset else ():  # Whoever shares a data set has said them.
             logger.warning("%s", warning)
         stored = stored_run(folder, settings, identity)
+        model = Model(settings, cache)
+        if not (stored and saved_state(folder)):
+            begin(model, settings)
         link: Link | None = embedded
         if settings.broker and not (stored and stored["finished"]):  # First, so that a refused run leaves no folder.
             link = stack.enter_context(_kafka_link(settings, plan, stop))
         store = stack.enter_context(open_run(folder, settings, identity, _describe_data(plan)))
-        loop = Loop(settings, store, cache, plan.ticks.origin) if plan else Loop(settings, store, cache)
+        loop = Loop(settings, store, model, plan.ticks.origin) if plan else Loop(settings, store, model)
         if settings.watch and not settings.broker:
             link = stack.enter_context(contextlib.closing(WatchedLink(settings, store.database)))
         if loop.finished or not link:
@@ -64,11 +72,16 @@ def learn(
         else:
             if loop.next_tick:
                 logger.info("Resuming %s after %s images", folder, f"{loop.totals()['images']:,}")
+            if settings.model.is_pretrained and not settings.model.finetune:
+                model.store.open(features or folder, settings.seconds(settings.wait) if settings.live else None)
+                stack.callback(model.store.close)
             total = len(plan.stream) if plan else None
             report = stack.enter_context(show_progress(loop.totals, total)) if progress else lambda: None
-            loop.run(link, stop, Scorer(plan, settings.tasks.evaluations) if plan else None, report)
+            loop.run(link, stop, Scorer(plan, settings) if plan else None, report)
         if loop.finished:
             store.mark_finished()
+            model.store.close()
+            (folder / feature_store.FILE).unlink(missing_ok=True)
             if settings.updates_per_tick and not loop.totals()["updates"] and not loop.totals()["refused_updates"]:
                 longer = "a shorter --delay" if settings.order == "recorded" else "a longer tick, as in --set tick=10m"
                 logger.warning("Nothing was learned, as no label came before the last image. Try %s.", longer)
@@ -94,12 +107,24 @@ def _describe_data(plan: Plan | None) -> dict[str, Any] | None:
     }
 
 
+def _describe_model(settings: Settings) -> str:
+    model = settings.model
+    parts = {
+        f"one hidden layer of {model.hidden} units" if model.classifier == "mlp" else model.classifier: True,
+        f"on {'fine-tuned' if model.finetune else 'frozen'} {model.backbone} features": model.backbone,
+        f"from {model.start or model.weights}": model.start or model.weights,
+        f"Adam at {model.learning_rate:g}": model.classifier != "lda",
+        "class-balanced": model.balanced and model.classifier != "lda",
+        "tracking the class mix": settings.decision.track,
+    }
+    return ", ".join(text for text, applies in parts.items() if applies)
+
+
 def _announce(settings: Settings, plan: Plan | None, budget_factor: int) -> None:
     logger.info(
-        "Strategy %s; model: one hidden layer of %d units, Adam at %g; budget: %g per %s tick, batches of %d",
+        "Strategy %s; model: %s; budget: %g per %s tick, batches of %d",
         settings.strategy,
-        settings.model.hidden,
-        settings.model.learning_rate,
+        _describe_model(settings),
         settings.updates_per_tick * budget_factor,
         settings.tick,
         settings.batch,

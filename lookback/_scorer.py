@@ -2,12 +2,15 @@
 
 import logging
 import math
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lookback.core.errors import BadRecordError
 from lookback.core.events import digest
+from lookback.core.settings import Settings
+from lookback.learner.decision import decide
 from lookback.learner.model import Model
 from lookback.learner.rows import Row, Rows
 from lookback.producers.plan import Plan
@@ -15,43 +18,47 @@ from lookback.producers.plan import Plan
 logger = logging.getLogger(__name__)
 
 _CHUNK = 512
+_MOST_BYTES_HELD = 256 << 20
 
 
 class Scorer:
-    def __init__(self, plan: Plan, evaluations: int) -> None:
-        self._plan = plan
+    def __init__(self, plan: Plan, settings: Settings) -> None:
+        self._plan, self._decision, evaluations = plan, settings.decision, settings.tasks.evaluations
         self._evaluated_in_task: dict[int, int] = {}
         for task, (start, end) in enumerate(zip([0, *plan.task_ends], plan.task_ends, strict=False)):
             busy = list(dict.fromkeys(plan.tick_of_row[plan.first_row(start) : plan.first_row(end)]))
             for step in range(1, evaluations + 1):
                 self._evaluated_in_task[busy[math.ceil(len(busy) * step / evaluations) - 1]] = task
-        self._holdout: tuple[list[bytes], NDArray[np.int64]] | None = None
-        self._unusable: list[Row] = []
+        self._held: list[tuple[list[bytes], list[int]]] = []
+        self._held_bytes = 0
+        self._unusable: dict[str, Row] = {}
 
     def __call__(self, tick: int, model: Model, rows: Rows) -> None:
         if tick < self._plan.tick_count:
             rows["truth"] += [(truth.id, truth.label, truth.task) for truth in self._plan.truth(tick)]
         # Until an image has given the model its shape, a holdout image must not.
-        if self._plan.holdout and tick in self._evaluated_in_task and len(model.network):
+        if self._plan.holdout and tick in self._evaluated_in_task and model.is_built:
             rows["holdout"] += self._evaluate(tick, model)
             if tick + 1 == self._plan.tick_count:  # Only then, so that a resumed run does not list them twice.
-                rows["rejected"] += self._unusable
+                rows["rejected"] += self._unusable.values()
 
     def _evaluate(self, tick: int, model: Model) -> list[Row]:
         plan, current_task = self._plan, self._evaluated_in_task[tick]
-        inputs, labels = self._holdout = self._holdout or self._prepare(model)
-        if not inputs:
+        assert plan.holdout
+        parts = [(model.log_probabilities(inputs), rows) for inputs, rows in self._chunks(model) if rows]
+        if not parts:
             return []
-        scores = np.concatenate(
-            [model.log_probabilities(inputs[start : start + _CHUNK]) for start in range(0, len(inputs), _CHUNK)]
-        )
-        class_of_output = np.array([plan.classes.index(name) for name in model.classes], np.int64)
+        scores = np.concatenate([part for part, _ in parts])
+        labels = plan.holdout.labels[np.concatenate([rows for _, rows in parts])]
+        places = {name: place for place, name in enumerate(plan.classes)}  # A trained model may know others too.
+        class_of_output = np.array([places.get(name, -1) for name in model.classes], np.int64)
         task_of_output = np.array([plan.task_of_class.get(label, -1) for label in class_of_output.tolist()], np.int64)
 
         def correct(label: int, outputs: NDArray[np.intp]) -> int:
             if not len(outputs):
                 return 0
-            best = outputs[scores[labels == label][:, outputs].argmax(axis=1)]
+            names = [model.classes[output] for output in outputs.tolist()]
+            best = outputs[decide(scores[labels == label][:, outputs], names, self._decision)]
             return int((class_of_output[best] == label).sum())
 
         return [
@@ -68,16 +75,29 @@ class Scorer:
             for label in np.unique(labels).tolist()
         ]
 
-    def _prepare(self, model: Model) -> tuple[list[bytes], NDArray[np.int64]]:
+    def _chunks(self, model: Model) -> Iterator[tuple[list[bytes], list[int]]]:
+        """The holdout's inputs with their rows. As many are kept for the next evaluation as fit."""
+        assert self._plan.holdout
+        yield from self._held
+        total, step = len(self._plan.holdout), min(_CHUNK, model.examples_at_once)
+        for start in range(len(self._held) * step, total, step):
+            chunk = self._prepare(model, range(start, min(start + step, total)))
+            self._held_bytes += sum(map(len, chunk[0]))
+            if self._held_bytes <= _MOST_BYTES_HELD:
+                self._held.append(chunk)
+            yield chunk
+
+    def _prepare(self, model: Model, rows: range) -> tuple[list[bytes], list[int]]:
         holdout = self._plan.holdout
         assert holdout
-        inputs, usable = [], []
-        for row, id_ in enumerate(holdout.ids):
+        decoded, usable = [], []
+        for row in rows:
             try:
                 data = holdout.images[row]
-                inputs.append(model.prepare(data, digest(data)))
+                decoded.append(model.decode(data, digest(data)))
                 usable.append(row)
             except BadRecordError as error:
-                logger.warning("The holdout image %s is left out of the scores. %s", id_, error)
-                self._unusable.append((id_, "holdout", error.reason, "image", str(error), None))
-        return inputs, holdout.labels[usable]
+                if (id_ := holdout.ids[row]) not in self._unusable:
+                    logger.warning("The holdout image %s is left out of the scores. %s", id_, error)
+                    self._unusable[id_] = (id_, "holdout", error.reason, "image", str(error), None)
+        return model.encode(decoded), usable

@@ -40,10 +40,14 @@ def run_sweep(grid: Grid, chosen: Grid, folder: Path, workers: int | None, stop:
         to_run = [job for job in jobs if not _is_done(folder, job.name)]
         for job in to_run:
             result_file(folder, job.name).unlink(missing_ok=True)
-        workers = min(len(to_run), workers or max(1, _cores() // max(job.settings.threads for job in jobs)))
+        workers = min(len(to_run), workers or max(1, _cores() // max(job.settings.threads or 1 for job in jobs)))
         logger.info(
             "%s, with %d done; %s", counted(len(jobs), "run"), len(jobs) - len(to_run), counted(workers, "worker")
         )
+        if frozen := [job for job in to_run if job.settings.model.is_pretrained and not job.settings.model.finetune]:
+            from lookback._sweep_features import extract_features
+
+            extract_features(frozen, folder, stop)
         with show_progress(len(jobs) - len(to_run), len(jobs)) as report:
 
             def record(job: Job, result: dict[str, Any]) -> None:

@@ -53,7 +53,8 @@ def _attempt(settings: Settings, folder: Path, stop: threading.Event, cache: Pix
         dataset = _datasets.load(settings, stop)
         if run_name(settings, dataset.fingerprint) != folder.name:
             raise LookbackError("Its data or plug-in code changed after the sweep began. Run the sweep again.")
-        run = Run(learn(settings.model_copy(update={"out": folder}), stop, dataset=dataset, cache=cache))
+        settings = settings.model_copy(update={"out": folder, "threads": settings.threads or 1})
+        run = Run(learn(settings, stop, dataset=dataset, cache=cache, features=folder.parents[1]))
         return {"summary": run.summary(), "error": None} if run.finished else None
     except StoppedError:
         return None

@@ -12,7 +12,7 @@ from typing import Annotated
 
 import typer
 
-from lookback import _offline_commands, _serve_command, _sweep_command
+from lookback import _model_commands, _offline_commands, _serve_command, _sweep_command
 from lookback._flags import with_settings
 from lookback._process import SUPERVISED, collect_garbage_seldom, set_up_logging, stop_on_signals
 from lookback.core.config import unused_settings
@@ -142,6 +142,7 @@ def _options(
 
 
 app.add_typer(_serve_command.commands)
+app.add_typer(_model_commands.commands)
 app.add_typer(_offline_commands.commands)
 app.add_typer(_sweep_command.commands)
 

@@ -15,15 +15,14 @@ from lookback.core.events import Image, Label, Mark, SetAside
 from lookback.core.identity import replay_identity
 from lookback.core.manifest import REPLAY_ORIGIN, Manifest
 from lookback.core.plugins import parse_spec
-from lookback.core.settings import Settings, TaskSettings
+from lookback.core.settings import Settings
 from lookback.core.times import Ticks
 from lookback.producers.dataset import UNLABELED, Dataset, Split
 from lookback.producers.lazy_images import LazyImages
+from lookback.producers.orders import recurring_order, task_rows
 from lookback.producers.photos import require_size
 
 logger = logging.getLogger(__name__)
-
-_PAPER_ORDER = (4, 1, 7, 5, 3, 9, 0, 8, 6, 2)
 
 
 class Batch(NamedTuple):
@@ -49,6 +48,8 @@ class Plan:
     """Recorded times leave gaps between ticks."""
     task_ends: list[int]
     """For each task, the first tick after it."""
+    told: NDArray[np.int64]
+    """For each image of the stream, the label that is sent."""
     holdout: Split | None
     batch_size: int
     set_aside: Sequence[SetAside]
@@ -64,7 +65,7 @@ class Plan:
 
     def truth(self, tick: int) -> list[Label]:
         """The label that stands in the end, for each of this tick's images that has one."""
-        return self._standing(range(self.first_row(tick), self.first_row(tick + 1)))
+        return self._standing(range(self.first_row(tick), self.first_row(tick + 1)), self.stream.labels)
 
     def batches(self, first_tick: int = 0) -> Iterator[Batch]:
         start = self.first_row(first_tick)
@@ -105,15 +106,16 @@ class Plan:
                 sent.append(row)
         is_last = rows.stop == len(stream)
         mark = Mark(self.ticks.start(tick + 1 if is_last else self.tick_of_row[rows.stop]), end=is_last)
-        return Batch(tick, images, self._as_recorded(sent) if stream.history else self._standing(sent), set_aside, mark)
+        labels = self._as_recorded(sent) if stream.history else self._standing(sent, self.told)
+        return Batch(tick, images, labels, set_aside, mark)
 
     def _time(self, row: int) -> int:
         return self.stream.times[row] if self.stream.times else self.ticks.start(self.tick_of_row[row])
 
-    def _standing(self, rows: Sequence[int]) -> list[Label]:
+    def _standing(self, rows: Sequence[int], labels: NDArray[np.int64]) -> list[Label]:
         return [
-            Label(self.stream.ids[row], self._time(row), self.classes[label], self.task_of_class[label])
-            for row, label in zip(rows, self.stream.labels[list(rows)].tolist(), strict=True)
+            Label(self.stream.ids[row], self._time(row), self.classes[label], self.task_of_class[true])
+            for row, label, true in zip(rows, labels[rows].tolist(), self.stream.labels[rows].tolist(), strict=True)
             if label != UNLABELED
         ]
 
@@ -132,8 +134,10 @@ def make_plan(dataset: Dataset, settings: Settings) -> Plan:
     rows = np.sort(rows[: settings.limit]) if settings.order == "recorded" else rows[: settings.limit]
     if dataset.train.times:
         rows = rows[np.argsort(np.array(dataset.train.times)[rows], kind="stable")]
+    if settings.order == "recurring":
+        rows = rows[recurring_order(dataset.train.labels[rows], settings, rng)]
     if settings.order == "tasks":
-        tasks = _tasks(dataset, rows, settings.tasks)
+        tasks = task_rows(dataset, rows, settings.tasks)
     else:
         tasks = [(list(range(len(dataset.classes))), rows)]
     if not any(len(members) for _, members in tasks):
@@ -163,11 +167,25 @@ def make_plan(dataset: Dataset, settings: Settings) -> Plan:
         stream,
         tick_of_row,
         task_ends,
+        _with_mistakes(stream, settings),
         holdout,
         settings.batch,
         dataset.set_aside,
         [*dataset.warnings, *_too_many_classes(len(dataset.classes), settings.model.max_classes)],
     )
+
+
+def _with_mistakes(stream: Split, settings: Settings) -> NDArray[np.int64]:
+    """A wrong label is any other class of the stream, each as likely."""
+    classes = np.setdiff1d(stream.labels, UNLABELED)
+    if not settings.wrong_labels or len(classes) < 2:
+        return stream.labels
+    if stream.history:
+        raise LookbackError("--delay recorded replays labels as they were. Drop it, or wrong_labels.")
+    rng = np.random.default_rng([settings.seed, *b"mistakes"])
+    others = (np.searchsorted(classes, stream.labels) + rng.integers(1, len(classes), len(stream))) % len(classes)
+    wrong = (rng.random(len(stream)) < settings.wrong_labels) & (stream.labels != UNLABELED)
+    return np.where(wrong, classes[others], stream.labels)
 
 
 def _too_many_classes(count: int, most: int) -> list[str]:
@@ -191,25 +209,3 @@ def _set_aside_holdout(
     labeled = np.flatnonzero(dataset.train.labels[rows] != UNLABELED)
     held = labeled[: max(1, round(share * len(labeled)))]
     return np.delete(rows, held), dataset.train.take(rows[held])
-
-
-def _tasks(
-    dataset: Dataset, rows: NDArray[np.int64], settings: TaskSettings
-) -> list[tuple[list[int], NDArray[np.int64]]]:
-    """Each task's classes and rows. Images without a label are dealt out among the tasks."""
-    labels = dataset.train.labels[rows]
-    groups = [group for group in _task_classes(dataset.classes, settings) if np.isin(labels, group).any()]
-    turns = np.where(labels == UNLABELED, np.cumsum(labels == UNLABELED) % max(len(groups), 1), -1)
-    return [(group, rows[np.isin(labels, group) | (turns == task)]) for task, group in enumerate(groups)]
-
-
-def _task_classes(classes: Sequence[str], tasks: TaskSettings) -> list[list[int]]:
-    if tasks.classes is None:
-        order = list(_PAPER_ORDER if len(classes) == len(_PAPER_ORDER) else range(len(classes)))
-        return [order[start : start + tasks.size] for start in range(0, len(order), tasks.size)]
-    named = [name for group in tasks.classes for name in group]
-    if unknown := [name for name in named if name not in classes]:
-        raise LookbackError(f"tasks.classes names {unknown[0]!r}, but the classes are: {', '.join(classes)}.")
-    if len(set(named)) < len(named):
-        raise LookbackError("tasks.classes names a class twice. Put each class in one task.")
-    return [[classes.index(name) for name in group] for group in tasks.classes]

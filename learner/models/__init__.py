@@ -1,0 +1,1 @@
+"""The parts that `learner.model` puts together: inputs, backbones and classifiers."""

@@ -1,0 +1,98 @@
+"""Loads a pretrained backbone from timm or Hugging Face Transformers, by name or from a folder."""
+
+import inspect
+import json
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from xxhash import xxh3_64
+
+from lookback.core.errors import LookbackError
+
+DEFAULT_SIDE = 224
+
+
+class Pretrained(nn.Module):
+    """From RGB pixels in [0, 1] to one row of features an image."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, network: nn.Module, mean: Sequence[float], std: Sequence[float], **options: Any) -> None:
+        super().__init__()
+        self.network, self._options = network, options
+        self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1))
+        self.register_buffer("std", torch.tensor(std).view(-1, 1, 1))
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        found = self.network((pixels - self.mean) / self.std, **self._options)
+        if isinstance(found, Tensor):
+            return found
+        hidden: Tensor = found.last_hidden_state  # A pooler's weights are often not in the file.
+        return hidden[:, 0] if hidden.ndim == 3 else hidden.mean((2, 3))
+
+    def fingerprint(self) -> str:
+        hashed = xxh3_64()
+        for tensor in self.state_dict().values():
+            hashed.update(tensor.numpy(force=True).tobytes())
+        return hashed.hexdigest()
+
+
+def load_pretrained(name: str, side: int) -> Pretrained:
+    """`name` is a folder, a repository on Hugging Face, or one of timm's own names, which have no slash."""
+    for library in ("httpx", "huggingface_hub", "timm"):  # They log every request.
+        logging.getLogger(library).setLevel(logging.ERROR)
+    try:
+        is_folder = Path(name).is_dir()
+        if not is_folder and "/" not in name:
+            backbone = _from_timm(name, side)
+        elif "pretrained_cfg" in _read_json(name, "config.json"):
+            backbone = _from_timm(f"{'local-dir' if is_folder else 'hf-hub'}:{name}", side)
+        else:
+            backbone = _from_transformers(name)
+        with torch.no_grad():
+            backbone.eval()(torch.zeros(1, 3, side, side))
+    except ImportError as error:
+        raise LookbackError(
+            f"A pretrained backbone needs {error.name or error}. Install it with: pip install 'lookback-stream[pretrained]'"
+        ) from None
+    except Exception as error:  # Each library has its own kinds, for a wrong name, a damaged file or no network.
+        cause = " ".join(str(error).split())[:300].rstrip(".")
+        raise LookbackError(
+            f"Cannot use the backbone {name!r} at {side} pixels: {cause}. Check model.side, and that this is an image "
+            "model's name in timm or on Hugging Face. Without the internet, give a folder with its config and weights."
+        ) from error
+    return backbone
+
+
+def _read_json(name: str, file: str) -> dict[str, Any]:
+    from huggingface_hub import hf_hub_download
+
+    path = Path(name, file) if Path(name).is_dir() else Path(hf_hub_download(name, file))
+    return dict(json.loads(path.read_bytes()))
+
+
+def _from_timm(name: str, side: int) -> Pretrained:
+    import timm
+
+    config = timm.create_model(name, device="meta").pretrained_cfg
+    size = {"img_size": side} if config.get("fixed_input_size") else {}  # type: ignore[operator, union-attr]
+    network = timm.create_model(name, pretrained=True, num_classes=0, **size)
+    return Pretrained(network, config["mean"], config["std"])  # type: ignore[index, arg-type]
+
+
+def _from_transformers(name: str) -> Pretrained:
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    network = transformers.AutoModel.from_pretrained(name, dtype=torch.float32, trust_remote_code=False)
+    network = getattr(network, "vision_model", network)
+    config = _read_json(name, "preprocessor_config.json")
+    resizes = "interpolate_pos_encoding" in inspect.signature(network.forward).parameters
+    options = {"interpolate_pos_encoding": True} if resizes else {}
+    return Pretrained(network, config["image_mean"], config["image_std"], **options)

@@ -1,0 +1,62 @@
+"""Reads the model in a run folder, which may still be running. It writes nothing there."""
+
+import contextlib
+import sqlite3
+from pathlib import Path
+from typing import Any
+
+from lookback.core.config import load_settings
+from lookback.core.errors import LookbackError
+from lookback.core.run_file import read_run_file, require_known_format
+from lookback.core.settings import Settings
+from lookback.learner.model import Model
+from lookback.learner.packing import unpack
+from lookback.learner.store import CHECKPOINT
+
+_ARCHITECTURE = ("classifier", "backbone", "finetune", "hidden", "outputs", "side", "color", "preprocess")
+
+
+def saved_state(folder: Path) -> dict[str, Any]:
+    """The model's state at the last checkpoint. Empty if there is none yet."""
+    path = folder / CHECKPOINT
+    if not path.exists():
+        return {}
+    # Without a log there is no writer, and then SQLite needs no right to make one.
+    mode = "mode=ro" if path.with_name(f"{CHECKPOINT}-wal").exists() else "immutable=1"
+    try:
+        with contextlib.closing(sqlite3.connect(f"{path.absolute().as_uri()}?{mode}", uri=True)) as database:
+            require_known_format(version := database.execute("PRAGMA user_version").fetchone()[0], path)
+            row = database.execute("SELECT state, arrays FROM checkpoint").fetchone() if version else None
+    except sqlite3.Error as error:
+        raise LookbackError(f"Cannot read {path}: {error}. If it is damaged, restore it from a copy.") from None
+    return dict(unpack(*row)["learner"]["model"]) if row else {}
+
+
+def open_model(folder: Path, device: str) -> tuple[Model, Settings]:
+    stored = read_run_file(folder)["settings"]
+    kept = {name: stored[name] for name in ("model", "decision", "seed", "pool", "reservoir")}
+    settings = load_settings(kept | {"device": device}, variables=False)
+    state = _trained_state(folder)
+    model = Model(settings)
+    model.load_state_dict(state)
+    return model, settings
+
+
+def begin(model: Model, settings: Settings) -> None:
+    """Give a new run's model the weights that the settings name, if any."""
+    if (folder := settings.model.start) is None:
+        model.load_weights()
+        return
+    theirs = read_run_file(folder)["settings"]["model"]
+    differing = [name for name in _ARCHITECTURE if theirs[name] != getattr(settings.model, name)]
+    if differing:
+        flags = " ".join(f"--set model.{name}={'null' if theirs[name] is None else theirs[name]}" for name in differing)
+        raise LookbackError(f"The model in {folder} is of another kind. To start from it, add: {flags}")
+    model.load_state_dict(_trained_state(folder) | {"version": 0})
+
+
+def _trained_state(folder: Path) -> dict[str, Any]:
+    state = saved_state(folder)
+    if not state.get("classes"):
+        raise LookbackError(f"{folder} has saved no model that knows a class. Let that run take in some labels first.")
+    return state
