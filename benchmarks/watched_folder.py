@@ -25,6 +25,7 @@ from lookback.core import times
 from lookback.core.config import load_settings
 from lookback.core.identity import settings_identity
 from lookback.learner.loop import Loop
+from lookback.learner.model import Model
 from lookback.learner.store import open_run
 
 MORE = 2000
@@ -51,7 +52,7 @@ def measure(count: int) -> list[float]:
         write_photos(photos, range(count))
         labels.write_text("file,label\n")
         store = stack.enter_context(open_run(out, settings, settings_identity(settings), None))
-        loop, costs, skipped = Loop(settings, store), [], 0
+        loop, costs, skipped = Loop(settings, store, Model(settings)), [], 0
 
         def run_until(done: Callable[[], bool], files: int) -> None:
             stop = threading.Event()

@@ -46,7 +46,7 @@ def gradient_norms(pool: lookback.Candidates, places: NDArray[np.int64]) -> NDAr
     """For cross-entropy that gradient is the outer product of the error and the layer's input, with 1 for the bias."""
     *body, head = pool.model.children()
     features = torch.nn.Sequential(*body)(pool.inputs(places))
-    errors = head(features).softmax(dim=1)
-    errors[torch.arange(len(places)), torch.from_numpy(pool.labels[places])] -= 1
-    norms: torch.Tensor = errors.norm(dim=1) * (features.square().sum(dim=1) + 1).sqrt()
+    errors = head(features).softmax(dim=1).cpu()
+    errors -= torch.from_numpy(pool.labels[places, None] == np.arange(errors.shape[1])).float()
+    norms: torch.Tensor = errors.norm(dim=1) * (features.square().sum(dim=1).cpu() + 1).sqrt()
     return norms.numpy()

@@ -37,9 +37,7 @@ def export_onnx(model: Model, settings: Settings, path: Path) -> float:
         import onnxruntime
         import onnxscript  # noqa: F401
     except ImportError as error:
-        raise LookbackError(
-            f"Exporting needs {error.name}. Install it with: pip install 'lookback-stream[onnx]'"
-        ) from None
+        raise LookbackError(f"Exporting needs {error.name}. In Lookback's folder, run: pip install '.[onnx]'") from None
     whole, trial = _Whole(model).eval(), _trial_images(model)
     proto = _convert(whole, trial[:2])
     for key, value in _metadata(model, settings).items():

@@ -72,6 +72,7 @@ class Model:
         side = model.side or DEFAULT_SIDE
         with networks.seeded(self._seed):
             self._own = networks.own_network(model) if model.is_own else None
+        with networks.seeded(0):  # Weights that the file lacks are drawn, and are part of the fingerprint.
             self._pretrained = load_pretrained(str(model.backbone), side) if model.is_pretrained else None
         self._fingerprint = self._pretrained.fingerprint() if self._pretrained and not model.finetune else ""
         if self._pretrained:
@@ -169,8 +170,8 @@ class Model:
         size = math.prod(self.inputs.shape) * (1 if isinstance(self.inputs, Pixels) else 4)
         if size * self._examples_held > _MOST_BYTES_HELD:
             raise LookbackError(
-                f"Each example takes {size // 1024:,} KB, too much to hold {self._examples_held:,}. Lower pool.size and "
-                f"reservoir.size to {_MOST_BYTES_HELD // size:,} together, as in --set pool.size=512."
+                f"Each example takes {size // 1024:,} KB, too much to hold {self._examples_held:,}. Lower pool.size "
+                f"and reservoir.size to {_MOST_BYTES_HELD // size:,} together, as in --set pool.size=512."
             )
         self.examples_at_once = min(_MOST_AT_ONCE, _MOST_BYTES_AT_ONCE // size)
         with networks.seeded(self._seed):

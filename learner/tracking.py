@@ -20,7 +20,7 @@ _USUAL = 50_000
 _FLOOR = 0.02
 """Of an even share: no class counts as rarer."""
 _LABEL_WEIGHT = 2
-_CHANCE, _SURE = 3, 6
+_CHANCE, _SURE = 8, 16
 """In standard deviations: the difference at which the mix begins to be used, and at which it is used in full."""
 _MOST_SOURCES = 1024
 _MOST_FRESH = 1024

@@ -88,7 +88,7 @@ def weights(folder):
     with closing(sqlite3.connect(folder / "checkpoint.sqlite")) as database:
         state, arrays = database.execute("SELECT state, arrays FROM checkpoint").fetchone()
     archive = np.load(io.BytesIO(arrays))
-    named = json.loads(state)["learner"]["model"]["weights"]
+    named = json.loads(state)["learner"]["model"]["classifier"]["weights"]
     assert named
     return {name: archive[reference["$tensor"]].tobytes() for name, reference in named.items()}
 

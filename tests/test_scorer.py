@@ -25,13 +25,16 @@ SCORES = {  # Each holdout image starts with its class. It has a score for each 
 
 
 class FixedModel:
-    network = ("built",)
+    is_built, examples_at_once = True, 3
 
     def __init__(self, known):
         self.classes = list(OUTPUTS[:known])
 
-    def prepare(self, data, digest):
+    def decode(self, data, digest):
         return data
+
+    def encode(self, images):
+        return images
 
     def log_probabilities(self, inputs):
         return np.array([SCORES[image] for image in inputs], np.float32)
@@ -42,7 +45,7 @@ def scored(tick, known):
     train = Split.numbered("train", [b""] * 4, np.arange(4))
     test = Split.numbered("test", list(SCORES), np.array([CLASSES.index(chr(image[0])) for image in SCORES]))
     plan = make_plan(Dataset(list(CLASSES), train, test), settings_of(order="tasks", batch=1))
-    Scorer(plan, evaluations=2)(tick, FixedModel(known), rows := Rows())
+    Scorer(plan, settings_of(tasks__evaluations=2))(tick, FixedModel(known), rows := Rows())
     return [dict(zip(SCHEMAS["holdout"].names, row, strict=True)) for row in rows["holdout"]]
 
 

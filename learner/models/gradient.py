@@ -34,7 +34,7 @@ class Gradient:
         self._gather()
 
     def logits(self, inputs: Tensor, classes: int) -> Tensor:
-        """As in the paper, outputs that no class has taken yet compete too. Balanced training would never lower them."""
+        """As in the paper, spare outputs compete too, except under balanced training, which would not lower them."""
         logits: Tensor = self.network(inputs.to(self._device)).cpu()
         return logits[:, : max(classes, 1)] if self._settings.balanced else logits
 
@@ -105,10 +105,7 @@ class Gradient:
         with seeded(self._seed):
             wider = nn.Linear(head.in_features, outputs, bias=head.bias is not None).to(self._device)
         for name, weight in wider.named_parameters():
-            weight.requires_grad_(getattr(head, name).requires_grad).data[: head.out_features] = getattr(
-                head, name
-            ).data
-            setattr(head, name, weight)
+            setattr(head, name, weight.requires_grad_(getattr(head, name).requires_grad))
         head.out_features = outputs
         self._gather()
         _fill(self._tensors, learned)

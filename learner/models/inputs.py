@@ -109,9 +109,8 @@ class Features(Inputs):
         pixels = {image.digest: image.data for image in images if not image.is_input}
         waiting, rows = list(pixels.values()), []
         for start in range(0, len(waiting), _IMAGES_A_PASS):
-            rows += [
-                row.tobytes() for row in self._extract(self._pixels.tensor(waiting[start : start + _IMAGES_A_PASS]))
-            ]
+            batch = self._pixels.tensor(waiting[start : start + _IMAGES_A_PASS])
+            rows += [row.tobytes() for row in self._extract(batch)]
         features = dict(zip(pixels, rows, strict=True))
         self._cache.put_all(self._kind, features)
         return [image.data if image.is_input else features[image.digest] for image in images]

@@ -104,11 +104,10 @@ class Lda:
         self._layer.out_features = len(bias)
 
     def state_dict(self) -> dict[str, Any]:
-        layer = {"weight": self._layer.weight, "bias": self._layer.bias}
-        return layer | {name[1:]: getattr(self, name) for name in _STATE}
+        return {"weights": dict(self._layer.state_dict())} | {name[1:]: getattr(self, name) for name in _STATE}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._set_layer(state["weight"].clone(), state["bias"].clone())
+        self._set_layer(state["weights"]["weight"].clone(), state["weights"]["bias"].clone())
         for name in _STATE:
             value = state[name[1:]]
             setattr(self, name, value.clone() if isinstance(value, Tensor) else value)

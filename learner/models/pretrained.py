@@ -58,7 +58,7 @@ def load_pretrained(name: str, side: int) -> Pretrained:
             backbone.eval()(torch.zeros(1, 3, side, side))
     except ImportError as error:
         raise LookbackError(
-            f"A pretrained backbone needs {error.name or error}. Install it with: pip install 'lookback-stream[pretrained]'"
+            f"A pretrained backbone needs {error.name}. In Lookback's folder, run: pip install '.[pretrained]'"
         ) from None
     except Exception as error:  # Each library has its own kinds, for a wrong name, a damaged file or no network.
         cause = " ".join(str(error).split())[:300].rstrip(".")

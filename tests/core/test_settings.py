@@ -41,7 +41,7 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
         ({"budget": "-1"}, "not a rate"),
         ({"wait": "3 fortnights"}, "not a duration"),
         ({"tick": "100"}, "needs a unit"),
-        ({"order": "random"}, "'shuffled', 'tasks' or 'recorded'"),
+        ({"order": "random"}, "'shuffled', 'tasks', 'recurring' or 'recorded'"),
         ({"preset": "best"}, "paper, table1"),
         ({"broker": "localhost"}, "HOST:PORT"),
         ({"name": "a b"}, "letters, digits"),

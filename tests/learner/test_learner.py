@@ -10,8 +10,8 @@ from lookback.core.tables import SCHEMAS
 from lookback.core.times import Ticks
 from lookback.learner.learner import Learner
 from lookback.learner.ledger import Ledger
+from lookback.learner.model import Model
 from lookback.learner.packing import pack, unpack
-from lookback.learner.pixels import PixelCache
 from lookback.learner.pool import unpack_examples
 from lookback.learner.ticks import Tick
 from tests.support import picture, settings_of
@@ -22,7 +22,7 @@ TICK = 100_000
 class Bench:
     def __init__(self, **values):
         self.settings, self.ledger, self.index = settings_of(**values), Ledger(sqlite3.connect(":memory:")), 0
-        self.learner = Learner(self.settings, Ticks(0, TICK), self.ledger, PixelCache())
+        self.learner = Learner(self.settings, Ticks(0, TICK), self.ledger, Model(self.settings))
 
     def tick(self, images=(), labeled=(), notices=(), learn=True):
         tick = Tick(self.index, self.index * TICK, list(images), list(labeled), list(notices), learn)
@@ -180,8 +180,7 @@ def test_a_thousand_classes_come_at_any_time_and_survive_a_restart():
 
 
 def test_a_burst_two_days_late_is_all_scored_and_the_pool_keeps_the_most_useful(monkeypatch):
-    monkeypatch.setattr("lookback.learner.learner._LABELS_AT_ONCE", 100)
-    monkeypatch.setattr("lookback.learner.trainer._MOST_OVERFLOW", 100)
+    monkeypatch.setattr("lookback.learner.model._MOST_AT_ONCE", 100)
     bench, late = Bench(budget=0, pool__size=50), 2 * 86_400 * 10
     bench.tick(map(image, range(1000)))
     bench.index = late

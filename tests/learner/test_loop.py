@@ -14,6 +14,7 @@ from lookback.core.events import Image, Labeled
 from lookback.core.identity import settings_identity
 from lookback.learner import kafka_link
 from lookback.learner.loop import Loop
+from lookback.learner.model import Model
 from lookback.learner.store import open_run
 from lookback.learner.ticks import Tick
 from tests.support import picture, rows, settings_of
@@ -52,7 +53,7 @@ def run(folder, *steps):
     """Returns the ids that the ledger then holds."""
     settings, link = settings_of(out=folder, live=True, broker="local", wait="1h"), Script(steps)
     with open_run(folder, settings, settings_identity(settings), None) as store:
-        Loop(settings, store).run(link, link.stop, None, lambda: None)
+        Loop(settings, store, Model(settings)).run(link, link.stop, None, lambda: None)
         return set(store.ledger.find("abc"))
 
 

@@ -16,7 +16,6 @@ from lookback.core.settings import Settings
 from lookback.core.times import SECOND, Ticks
 from lookback.learner.metrics import Metrics
 from lookback.learner.model import Model
-from lookback.learner.pixels import PixelCache
 from lookback.learner.pool import Example, Pool, unpack_examples
 from lookback.learner.rows import Rows
 from lookback.learner.strategies import built_in_strategies, make_strategy
@@ -38,7 +37,7 @@ def strategy_of(name: str, **edr: str) -> Strategy:
 
 
 def tiny_model() -> Model:
-    model = Model(Settings().model, 0, PixelCache())
+    model = Model(Settings())
     model.prepare(b"P5\n2 2\n255\n\0\0\0\0", 0)
     for label in "ab":
         model.output_for(label)
@@ -71,7 +70,8 @@ class TestEveryStrategy:
     @pytest.mark.parametrize(("size", "n"), [(1, 1), (8, 8), (50, 8)])
     def test_picks_n_distinct_places(self, name: str, method: str, size: int, n: int) -> None:
         picked = list(getattr(strategy_of(name), method)(candidates(mixed(size)), n))
-        assert len(picked) == len(set(picked) & set(range(size))) == n
+        expected = 1 if (name, method) == ("iwms", "select") else n  # One for each new image.
+        assert len(picked) == len(set(picked) & set(range(size))) == expected
 
     def test_is_repeatable_from_a_seed(self, name: str, method: str) -> None:
         first, second = (list(getattr(strategy_of(name), method)(candidates(mixed(50), 7), 8)) for _ in range(2))

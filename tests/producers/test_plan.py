@@ -67,3 +67,22 @@ def test_an_image_too_large_for_kafka_is_set_aside():
 def test_settings_that_do_not_fit_the_data_are_explained(values, words):
     with pytest.raises(LookbackError, match=words):
         make_plan(dataset(test=True), settings_of(**values))
+
+
+def test_a_recurring_order_starts_with_every_class_and_then_jumps_between_mixes():
+    plan = make_plan(dataset(4050), settings_of(order="recurring", batch=10, recurring__every=20))
+    assert sorted(ids(plan)) == dataset(4050).train.ids[:]
+    shares = np.array([np.bincount(part, minlength=10) / 100 for part in plan.stream.labels[:4000].reshape(-1, 100)])
+    assert shares[:2].min() > 0
+    assert np.median(shares[2:].max(axis=1)) > 0.4
+    moves = np.abs(np.diff(shares, axis=0)).sum(axis=1)
+    assert np.median(moves[1::2]) > 3 * np.median(moves[::2])  # Between stretches, and within them.
+
+
+def test_wrong_labels_are_sent_while_the_truth_and_the_order_stay():
+    clean, plan = (make_plan(dataset(2000), settings_of(order="tasks", wrong_labels=share)) for share in (0, 0.1))
+    truth = [label for tick in range(plan.tick_count) for label in plan.truth(tick)]
+    assert truth == [label for batch in clean.batches() for label in batch.truth]
+    sent = [label for batch in plan.batches() for label in batch.truth]
+    assert [(label.id, label.task) for label in sent] == [(label.id, label.task) for label in truth]
+    assert np.mean([a.label != b.label for a, b in zip(sent, truth, strict=True)]) == pytest.approx(0.1, abs=0.02)
