@@ -9,7 +9,10 @@ WORKDIR /src
 COPY constraints.txt .
 RUN pip install --constraint constraints.txt ${TORCH_INDEX:+--index-url $TORCH_INDEX} torch torchvision
 COPY pyproject.toml .
-RUN python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['dependencies'], sep='\n')" \
+# Any of `pretrained` and `onnx`, with a space between.
+ARG EXTRAS=
+RUN python -c "import sys, tomllib; project = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
+print(*sum(map(project['optional-dependencies'].get, sys.argv[1:]), project['dependencies']), sep='\n')" $EXTRAS \
         > /tmp/requirements.txt \
     && pip install --constraint constraints.txt --requirement /tmp/requirements.txt
 

@@ -6,6 +6,7 @@ x-stage: &stage
     context: .
     args:
       TORCH_INDEX: ${TORCH_INDEX-https://download.pytorch.org/whl/cpu}
+      EXTRAS: ${EXTRAS:-}
   env_file:
     - path: .env
       required: false

@@ -28,7 +28,7 @@ def main() -> None:
                 with tempfile.TemporaryDirectory() as out:
                     run = lookback.run(
                         data=options.data, limit=30_000, tick="20m", budget=0.25, order=order, delay=delay, seed=seed,
-                        edr={"half_life": half_life}, tasks={"evaluations": 1}, out=out,
+                        preset="paper", edr={"half_life": half_life}, tasks={"evaluations": 1}, out=out,
                     )  # fmt: skip
                     summaries.append(run.summary())
             online, final = (100 * fmean(s[key] for s in summaries) for key in ("online_accuracy", "final_accuracy"))

@@ -19,7 +19,7 @@ SCHEMAS: dict[str, pa.Schema] = {
         tick=(_INT, "The tick in which it was predicted"),
         time=(_TIME, "The image's event time"),
         source=(_TEXT, "Which camera, if given"),
-        predicted=(_TEXT, "The likeliest class; null before any class is known"),
+        predicted=(_TEXT, "The answer: the likeliest class, unless one has a threshold or cost; null before any class is known"),
         confidence=(_REAL, "That class's probability"),
         model_version=(_INT, "Updates made before the prediction"),
         blind=(_TEXT, "The blind baseline's answer: the label of the newest image labeled so far"),
@@ -35,7 +35,7 @@ SCHEMAS: dict[str, pa.Schema] = {
         revision=(_INT, "0 for an id's first row, then 1, 2 and so on; the highest stands"),
     ),
     "updates": _table(
-        "optimizer step",
+        "update",
         tick=(_INT, "The tick in which it was made"),
         model_version=(_INT, "The version that it produced"),
         loss=(_REAL, "Mean cross-entropy of the chosen and replayed examples, before the step"),

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from lookback.core.errors import LookbackError
+from lookback.learner.models.credence import Credence
 
 _MOST_FEATURES = 4096
 _LEAST_SHRINKAGE = 0.01
@@ -16,7 +17,7 @@ _GROWTH_TO_INVERT = 0.1
 """Inverting the covariance is the costly step, so it waits for this share of new examples. The means never wait."""
 _UNSEEN = -1e4
 """The logit of a class with no example yet."""
-_STATE = ("_counts", "_means", "_scatter", "_precision", "_center", "_freedom", "_since_inverted")
+_STATE = ("_counts", "_means", "_scatter", "_precision", "_center", "_freedom", "_since_inverted", "_bias")
 
 
 class Lda:
@@ -35,6 +36,8 @@ class Lda:
         self._freedom = 0.0
         """How many directions the shrinkage leaves free."""
         self._since_inverted = 0
+        self._credence, self._bias = Credence(), torch.zeros(0)
+        """The bias, before any class is held back."""
         self._layer = nn.utils.skip_init(nn.Linear, features, 1)
         self._set_layer(torch.zeros(1, features), torch.zeros(1))
         self.network = nn.Sequential(nn.Flatten(), self._layer)
@@ -51,20 +54,24 @@ class Lda:
         with torch.no_grad():
             self._make_room(classes)
             known = self._counts[outputs] > 0
-            loss = nn.functional.cross_entropy(self._layer(features)[known], outputs[known]) if known.any() else 0.0
+            logits = nn.functional.linear(features[known], self._layer.weight, self._bias)
+            loss = nn.functional.cross_entropy(logits, outputs[known]) if known.any() else 0.0
+            self._credence.observe(logits, outputs[known])
             changed = self._absorb(features, outputs)
             self._since_inverted += len(features)
             if self._since_inverted >= _GROWTH_TO_INVERT * self._counts.sum():
                 self._invert()
                 changed = self._counts.nonzero().flatten()
             self._solve(changed)
+            self._layer.bias.copy_(self._bias + self._credence.penalties())
         return float(loss)
 
     def _make_room(self, classes: int) -> None:
         if more := classes - len(self._counts):
-            weight, bias = (tensor[: len(self._counts)] for tensor in (self._layer.weight, self._layer.bias))
             pad = nn.functional.pad
-            self._set_layer(pad(weight, (0, 0, 0, more)), pad(bias, (0, more), value=_UNSEEN))
+            self._bias = pad(self._bias, (0, more), value=_UNSEEN)
+            self._set_layer(pad(self._layer.weight[: len(self._counts)], (0, 0, 0, more)), self._bias.clone())
+            self._credence.make_room(classes)
             self._counts, self._means = pad(self._counts, (0, more)), pad(self._means, (0, 0, 0, more))
 
     def _absorb(self, features: Tensor, outputs: Tensor) -> Tensor:
@@ -97,17 +104,19 @@ class Lda:
         self._layer.weight[classes] = weights = means @ self._precision
         # The noise in a mean of few examples moves it away from every image, which would hide new and rare classes.
         noise = (self._freedom / self._counts[classes]).float()
-        self._layer.bias[classes] = (noise - (weights * means).sum(dim=1)) / 2 - weights @ self._center
+        self._bias[classes] = (noise - (weights * means).sum(dim=1)) / 2 - weights @ self._center
 
     def _set_layer(self, weight: Tensor, bias: Tensor) -> None:
         self._layer.weight, self._layer.bias = nn.Parameter(weight), nn.Parameter(bias)
         self._layer.out_features = len(bias)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"weights": dict(self._layer.state_dict())} | {name[1:]: getattr(self, name) for name in _STATE}
+        parts = {"weights": dict(self._layer.state_dict()), "credence": self._credence.sums}
+        return parts | {name[1:]: getattr(self, name) for name in _STATE}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._set_layer(state["weights"]["weight"].clone(), state["weights"]["bias"].clone())
+        self._credence.sums = state["credence"].clone()
         for name in _STATE:
             value = state[name[1:]]
             setattr(self, name, value.clone() if isinstance(value, Tensor) else value)

@@ -1,0 +1,210 @@
+"""Measure the models of docs/learning.md, and print its tables. Needs Linux. Exits 1 if a target is missed.
+
+Each result is kept in --out, so running it again resumes it. Delete that file after changing Lookback.
+"""
+
+import argparse
+import dataclasses
+import functools
+import json
+import multiprocessing
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+import lookback
+from lookback._learning import learn
+from lookback.core.config import load_settings
+from lookback.learner.pixels import PixelCache
+from lookback.producers.sources import DatasetCache
+
+Values = dict[str, Any]
+
+DATA = {"mnist": "MNIST", "fashion-mnist": "Fashion-MNIST", "cifar10": "CIFAR-10"}
+REGIME = {"order": "tasks", "delay": "paper:p=0.4,d=100"}
+PAPER, PIXELS, UNTRACKED = {"preset": "paper"}, {"preset": "pixels"}, {"decision.track": False}
+MODELS: dict[str, Values] = {
+    "`edr` as published": PAPER,
+    "`iwms`, on that model": PAPER | {"strategy": "iwms"},
+    "The default": {},
+    "... with no balanced training": {"model.balanced": False},
+    "... with no balanced reservoir": {"reservoir.balanced": False},
+    "... with no tracking": UNTRACKED,
+    "... with `--classifier cnn`": {"model.classifier": "cnn"},
+    "`pixels`": PIXELS,
+    "... without tracking": PIXELS | UNTRACKED,
+}
+LEAST = {"mnist": (94, 94), "fashion-mnist": (88, 84), "cifar10": (68, 45)}
+RARE, RARE_SHARE = 8, 0.03
+"""The place of the class that is thinned out, and its share of the stream."""
+
+_datasets, _cache = DatasetCache(1), PixelCache(1 << 30)
+
+
+def accuracy(values: Values) -> Values:
+    """One run, in this process."""
+    stop, is_rare = threading.Event(), values.pop("rare", False)
+    with tempfile.TemporaryDirectory() as out:
+        settings = load_settings(values | {"out": out, "threads": 1, "tasks.evaluations": 1}, variables=False)
+        dataset = _datasets.load(settings, stop)
+        if is_rare:
+            labels = dataset.train.labels
+            kept = np.flatnonzero(labels == RARE)[: round((labels != RARE).sum() * RARE_SHARE / (1 - RARE_SHARE))]
+            dataset = dataclasses.replace(dataset, train=dataset.train.take(np.r_[np.flatnonzero(labels != RARE), kept]))
+        run = lookback.open_run(learn(settings, stop, dataset=dataset, cache=_cache))
+        found = {name: 100 * run.summary()[f"{name}_accuracy"] for name in ("online", "final", "blind")}
+        name = dataset.classes[RARE]
+        rare = run.table("truth").filter(pc.field("label") == name).join(run.table("predictions"), "id")
+        return found | {"recall": 100 * rare["predicted"].to_pylist().count(name) / len(rare)}
+
+
+def cost(values: Values) -> Values:
+    """One `lookback run`, with its start-up and all of its holdout evaluations."""
+    with tempfile.TemporaryDirectory() as out:
+        flags = [f"--set={key}={json.dumps(value)}" for key, value in (values | {"out": out}).items()]
+        began = time.monotonic()
+        child = subprocess.Popen([sys.executable, "-m", "lookback", "run", *flags], stdout=subprocess.DEVNULL)
+        _, status, used = os.wait4(child.pid, 0)
+        assert not status
+        wall_s, run = time.monotonic() - began, lookback.open_run(out)
+        images = run.summary()["images"] + json.loads(Path(out, "run.json").read_text())["data"]["holdout_images"]
+        return {"cpu_s": used.ru_utime + used.ru_stime, "mb": used.ru_maxrss / 1024, "per_s": images / wall_s}
+
+
+class Bench:
+    def __init__(self, options: argparse.Namespace) -> None:
+        self.out, self.seeds, self.missed = options.out, options.seeds, False
+        self.data = {name: name for name in DATA} | dict(pair.split("=", 1) for pair in options.data)
+        self.out.parent.mkdir(parents=True, exist_ok=True)
+        self.out.touch()
+        self.known = dict(map(json.loads, self.out.read_text().splitlines()))
+        self.pool = ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn"))
+
+    def measure(self, how: Any, cells: Iterable[Values]) -> list[Values]:
+        keys = [json.dumps([how.__name__, cell], sort_keys=True) for cell in cells]
+        new = sorted({key for key in keys if key not in self.known}, key=lambda key: json.loads(key)[1]["data"])
+        for key, found in zip(new, self.pool.map(how, [json.loads(key)[1] for key in new]), strict=True):
+            self.known[key] = found
+            with self.out.open("a") as file:
+                print(json.dumps([key, found]), file=file)
+        return [self.known[key] for key in keys]
+
+    def means(self, cells: Sequence[Values]) -> list[list[Values]]:
+        """For each cell, the mean over the seeds on each data set."""
+        runs = [c | {"data": self.data[d], "seed": s} for c in cells for d in DATA for s in range(self.seeds)]
+        found = iter(self.measure(accuracy, runs))
+        return [[mean([next(found) for _ in range(self.seeds)]) for _ in DATA] for _ in cells]
+
+    def check(self, met: bool, text: str) -> None:
+        print("met   " if met else "MISSED", text, file=sys.stderr)
+        self.missed |= not met
+
+
+def mean(results: Sequence[Values]) -> Values:
+    return {name: fmean(result[name] for result in results) for name in results[0]}
+
+
+def pair(found: Values, second: str = "final") -> str:
+    return f"{found['online']:.1f} / {found[second]:.1f}"
+
+
+Table = Iterator[Sequence[str]]
+
+
+def targets(bench: Bench) -> Table:
+    yield "Model", *DATA.values()
+    (found,) = bench.means([REGIME | PIXELS | {"budget": 1}])
+    yield "`pixels`", *map(pair, found)
+    costs = bench.measure(cost, [REGIME | m | {"budget": 1, "data": bench.data[d]} for d in DATA for m in (PIXELS, PAPER)])
+    ratios = [ours["cpu_s"] / paper["cpu_s"] for ours, paper in zip(costs[::2], costs[1::2], strict=True)]
+    yield "Its CPU time over that of `paper`", *(f"{ratio:.1f}" for ratio in ratios)
+    for (data, least), ours, ratio in zip(LEAST.items(), found, ratios, strict=True):
+        bench.check(ours["online"] >= least[0] and ours["final"] >= least[1], f"{data}: {pair(ours)}, of {least}")
+        bench.check(ratio <= 5, f"{data}: {ratio:.1f} times the CPU time, of 5")
+
+
+def ablation(bench: Bench, budget: float) -> Table:
+    yield "Model", *DATA.values(), "CPU", "Memory"
+    cells = [REGIME | values | {"budget": budget} for values in MODELS.values()]
+    found, costs = bench.means(cells), bench.measure(cost, [cell | {"data": bench.data["mnist"]} for cell in cells])
+    yield "Blind", *(f"{result['blind']:.1f}" for result in found[0]), "", ""
+    for name, results, used in zip(MODELS, found, costs, strict=True):
+        yield name, *map(pair, results), f"{used['cpu_s']:.0f} s", f"{used['mb']:,.0f} MB"
+
+
+def steady(bench: Bench) -> Table:
+    """Online accuracy, and the recall of a class that makes up 3% of a shuffled stream."""
+    yield "Model", *DATA.values()
+    for name, values in {"The default": {}, "`pixels`": PIXELS}.items():
+        stream = REGIME | values | {"order": "shuffled", "rare": True}
+        tracked, untracked = bench.means([stream, stream | UNTRACKED])
+        yield name, *(pair(found, "recall") for found in tracked)
+        yield "... with no tracking", *(pair(found, "recall") for found in untracked)
+        for data, ours, plain in zip(DATA, tracked, untracked, strict=True):
+            online, recall = (ours[measure] - plain[measure] for measure in ("online", "recall"))
+            bench.check(online > -0.5, f"{name}, {data}: tracking changes online accuracy by {online:+.2f}")
+            bench.check(recall >= 0, f"{name}, {data}: tracking changes the rare class's recall by {recall:+.2f}")
+
+
+def noise(bench: Bench) -> Table:
+    """The change in points when a tenth of the labels is wrong."""
+    yield "Model and budget", *DATA.values()
+    for name, values in {
+        "`pixels`, 1": PIXELS | {"budget": 1},
+        "`edr` as published, 1": PAPER | {"budget": 1},
+        "`edr` as published, 0.25": PAPER | {"budget": 0.25},
+        "`freshest` on that model, 0.25": PAPER | {"budget": 0.25, "strategy": "freshest"},
+    }.items():
+        clean, noisy = bench.means([REGIME | values, REGIME | values | {"wrong_labels": 0.1}])
+        changes = [[b[m] - a[m] for m in ("online", "final")] for a, b in zip(clean, noisy, strict=True)]
+        yield name, *(f"{online:+.1f} / {final:+.1f}" for online, final in changes)
+        if values["preset"] == "pixels":
+            bench.check(np.min(changes) > -3, f"wrong labels cost `pixels` at most {-np.min(changes):.1f}, of 3")
+
+
+def photos(bench: Bench) -> Table:
+    yield "Data", "Seeds", "`photos`"
+    shuffled = {"order": "shuffled", "batch": 8, "delay": "fixed:20"}
+    for name, stream, seeds, least in (("trashnet", shuffled, bench.seeds, (77, 87)), ("cifar10", REGIME, 1, (92, 82))):
+        if name not in bench.data:
+            sys.exit(f"Give --data {name}=DIR.")
+        settings = stream | {"preset": "photos", "data": bench.data[name]}
+        sweep = lookback.sweep({"seeds": seeds, "settings": settings, "grid": {"budget": [1]}}, bench.out.parent / name)
+        found = {m: 100 * sweep.means(f"{m}_accuracy")["mean"][0].as_py() for m in ("online", "final")}
+        yield name, str(seeds), pair(found)
+        bench.check(found["online"] >= least[0] and found["final"] >= least[1], f"{name}: {pair(found)}, of {least}")
+    (used,) = bench.measure(cost, [shuffled | {"preset": "photos", "data": bench.data["trashnet"]}])
+    bench.check(used["per_s"] >= 30, f"{used['per_s']:.0f} photos a second, of 30, in {used['mb']:,.0f} MB")
+
+
+def main() -> None:
+    tables = {table.__name__: table for table in (targets, steady, noise, photos)}
+    tables |= {f"budget-{budget}": functools.partial(ablation, budget=budget) for budget in (1, 0.25)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("table", nargs="*", help=f"any of {', '.join(tables)}; default: all")
+    parser.add_argument("--out", type=Path, default=Path("runs/learning/results.jsonl"))
+    parser.add_argument("--data", action="append", default=[], metavar="NAME=DIR", help="read a data set from a folder")
+    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--jobs", type=int, help="default: one for each core")
+    options = parser.parse_args()
+    bench = Bench(options)
+    for name in options.table or tables:
+        heading, *body = tables[name](bench)
+        print(f"\n{name}, {options.seeds} seeds\n")
+        print("\n".join(f"| {' | '.join(row)} |" for row in (heading, ["---"] * len(heading), *body)), flush=True)
+    sys.exit(bench.missed)
+
+
+if __name__ == "__main__":
+    main()

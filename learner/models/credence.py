@@ -1,0 +1,44 @@
+"""Holds back a class that the model cannot tell from the rest, as when its only labels are mistakes.
+
+The mean of such a class lies amid the others, and a balanced model would give it every doubtful image.
+"""
+
+import torch
+from torch import Tensor
+
+_MEMORY = 32
+"""In examples of the class itself."""
+_MEMORY_OF_OTHERS = 256
+_BENEFIT_OF_DOUBT = 0.5
+"""A new class starts as though this many of its examples had been recognized."""
+_ENOUGH = 0.2
+_MOST_HELD_BACK = 12
+"""In logits."""
+
+
+class Credence:
+    """Youden's index for each class: its mean probability on its own examples, less that on the others."""
+
+    def __init__(self) -> None:
+        self.sums = torch.zeros(4, 0)
+        """Faded sums, by class: of its probability on its own examples, of their count, and the same on others."""
+
+    def make_room(self, classes: int) -> None:
+        new = torch.tensor([[_BENEFIT_OF_DOUBT], [_BENEFIT_OF_DOUBT], [0], [1]])
+        self.sums = torch.cat([self.sums, new.expand(4, classes - self.sums.shape[1])], dim=1)
+
+    def penalties(self) -> Tensor:
+        index = self.sums[0] / self.sums[1] - self.sums[2] / self.sums[3]
+        return -_MOST_HELD_BACK * (1 - index / _ENOUGH).clamp(0, 1)
+
+    def observe(self, logits: Tensor, outputs: Tensor) -> None:
+        """`logits` hold no penalties, and come from before these examples were learned."""
+        penalized = logits + self.penalties()
+        whole = penalized.logsumexp(dim=1, keepdim=True)
+        rivals = whole + (-(penalized - whole).exp()).log1p().clamp(min=-30)
+        chances = (logits - rivals).sigmoid()  # As if each class alone were not held back.
+        own = torch.nn.functional.one_hot(outputs, logits.shape[1]).float()
+        for row, among, memory in ((0, own, _MEMORY), (2, 1 - own, _MEMORY_OF_OTHERS)):
+            counts = among.sum(dim=0)
+            added = torch.stack([(chances * among).sum(dim=0), counts])
+            self.sums[row : row + 2] = self.sums[row : row + 2] * (-counts / memory).exp() + added
