@@ -61,7 +61,9 @@ def accuracy(values: Values) -> Values:
         if is_rare:
             labels = dataset.train.labels
             kept = np.flatnonzero(labels == RARE)[: round((labels != RARE).sum() * RARE_SHARE / (1 - RARE_SHARE))]
-            dataset = dataclasses.replace(dataset, train=dataset.train.take(np.r_[np.flatnonzero(labels != RARE), kept]))
+            dataset = dataclasses.replace(
+                dataset, train=dataset.train.take(np.r_[np.flatnonzero(labels != RARE), kept])
+            )
         run = lookback.open_run(learn(settings, stop, dataset=dataset, cache=_cache))
         found = {name: 100 * run.summary()[f"{name}_accuracy"] for name in ("online", "final", "blind")}
         name = dataset.classes[RARE]
@@ -126,7 +128,9 @@ def targets(bench: Bench) -> Table:
     yield "Model", *DATA.values()
     (found,) = bench.means([REGIME | PIXELS | {"budget": 1}])
     yield "`pixels`", *map(pair, found)
-    costs = bench.measure(cost, [REGIME | m | {"budget": 1, "data": bench.data[d]} for d in DATA for m in (PIXELS, PAPER)])
+    costs = bench.measure(
+        cost, [REGIME | m | {"budget": 1, "data": bench.data[d]} for d in DATA for m in (PIXELS, PAPER)]
+    )
     ratios = [ours["cpu_s"] / paper["cpu_s"] for ours, paper in zip(costs[::2], costs[1::2], strict=True)]
     yield "Its CPU time over that of `paper`", *(f"{ratio:.1f}" for ratio in ratios)
     for (data, least), ours, ratio in zip(LEAST.items(), found, ratios, strict=True):

@@ -115,7 +115,8 @@ def as_variables(settings: Settings) -> dict[str, str]:
 
     return {
         _PREFIX + name.upper(): json.dumps(value, default=plain) if isinstance(value, dict) else str(value)
-        for name, value in settings.model_dump(exclude_none=True).items()
+        for name, value in settings.model_dump().items()
+        if value is not None  # A None within a section is kept, since it may undo the preset.
     }
 
 

@@ -43,7 +43,7 @@ class TaskSettings(Section):
 
 class RecurringSettings(Section):
     every: Duration = "94"
-    """How long a mix of classes lasts under `--order recurring`. The first is the data's own."""
+    """How long a mix of classes lasts under `--order recurring`: at most a fifth of the stream."""
     evenness: float = Field(default=0.2, ge=0.01)
     """The parameter of the Dirichlet distribution of mixes. The lower, the more a few classes dominate."""
 

@@ -19,7 +19,10 @@ SCHEMAS: dict[str, pa.Schema] = {
         tick=(_INT, "The tick in which it was predicted"),
         time=(_TIME, "The image's event time"),
         source=(_TEXT, "Which camera, if given"),
-        predicted=(_TEXT, "The answer: the likeliest class, unless one has a threshold or cost; null before any class is known"),
+        predicted=(
+            _TEXT,
+            "The answer: the likeliest class, unless one has a threshold or cost; null before any class is known",
+        ),
         confidence=(_REAL, "That class's probability"),
         model_version=(_INT, "Updates made before the prediction"),
         blind=(_TEXT, "The blind baseline's answer: the label of the newest image labeled so far"),

@@ -6,6 +6,8 @@ from lookback.learner.strategy import Candidates, Places, Strategy
 
 _CONSIDERED = 64
 _TINY = 1e-6
+_LEAST_LOG_ODDS = -5
+"""Else a model that rules out what it has not learned, as `lda` does, would never draw a new class."""
 
 
 class Iwms(Strategy):
@@ -23,7 +25,8 @@ class Iwms(Strategy):
         labels = pool.labels
         stored = np.unique(labels)
         logits = np.pad(logits, ((0, 0), (0, max(stored[-1] + 1 - logits.shape[1], 0))), mode="mean")
-        drawn = stored[(logits[:, stored] + pool.rng.gumbel(size=(len(logits), len(stored)))).argmax(axis=1)]
+        odds = np.maximum(logits[:, stored] - logits[:, stored].max(axis=1, keepdims=True), _LEAST_LOG_ODDS)
+        drawn = stored[(odds + pool.rng.gumbel(size=(len(logits), len(stored)))).argmax(axis=1)]
         chosen = []
         for label in np.unique(drawn):
             places = pool.rng.permutation(np.flatnonzero(labels == label))[:_CONSIDERED]

@@ -1,7 +1,9 @@
 """The learner's rule for one tick: predict the new images, take in the labels, spend the budget."""
 
+import itertools
 import logging
 import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -18,6 +20,7 @@ from lookback.learner.decision import decide, top_classes
 from lookback.learner.ledger import Entry, Ledger
 from lookback.learner.metrics import Metrics
 from lookback.learner.model import Model
+from lookback.learner.models.inputs import Decoded
 from lookback.learner.pool import Example
 from lookback.learner.rows import Rows
 from lookback.learner.scoring import score_label
@@ -57,6 +60,7 @@ class Learner:
         self._ledger = ledger
         self._decision, self._tracker = settings.decision, Tracker()
         self._newest_label: tuple[int, str | None] = (-FOREVER, None)
+        self._standing = Counter(model.classes)  # A class that came with the model counts one that nobody takes back.
         self._outcome = Outcome()
         self._reasons_logged: set[str] = set()
 
@@ -64,10 +68,14 @@ class Learner:
         """The first half of a tick. It is apart so that predictions leave before any update is made."""
         self.metrics.begin(tick.index)
         self._outcome = Outcome(classes=self.model.classes, model_version=self.model.version, decision=self._decision)
-        entries, inputs = self._admit(tick)
-        if inputs:
-            self._record_predictions(tick, inputs, entries)
+        entries: dict[str, Entry] = {}
+        scores, admitted = [], self._admit(tick, entries)
+        for first in admitted:  # Some at a time, so that a crowded tick's pixels are never all in memory.
+            inputs = self.model.encode([first, *itertools.islice(admitted, self.model.examples_at_once - 1)])
+            scores.append(self.model.log_probabilities(inputs))
             self._trainer.see(inputs)
+        if scores:
+            self._record_predictions(tick, np.concatenate(scores), entries)
         self._ledger.put(entries)
         return self._outcome
 
@@ -85,33 +93,32 @@ class Learner:
         """The next tick that has work even if no event comes."""
         return self._trainer.budget.next_tick() if self._trainer.has_work() else None
 
-    def _admit(self, tick: Tick) -> tuple[dict[str, Entry], list[bytes]]:
-        """Decode each image whose id is new. Returns their entries, and the inputs of those that are good."""
+    def _admit(self, tick: Tick, entries: dict[str, Entry]) -> Iterator[Decoded]:
+        """Give each image whose id is new an entry, and yield those that can be decoded."""
         known = self._ledger.find(image.id for image in tick.images)
-        entries, decoded = {}, []
         for image in tick.images:
             hashed = digest(data := tick.fetch(image.data))
             if (first := known.get(image.id)) is None:
                 entry = known[image.id] = entries[image.id] = Entry(hashed, None, None)
                 try:
-                    decoded.append(self.model.decode(data, hashed))
-                    self._outcome.images.append(image)
+                    decoded = self.model.decode(data, hashed)
                 except BadRecordError as error:
                     entry.settled = tick.time
                     self._reject(image, error)
+                else:
+                    self._outcome.images.append(image)
+                    yield decoded
             elif first.digest == hashed:
                 self.metrics.counts["repeated"] += 1
             else:
                 self._reject(image, BadRecordError("conflict", "This id came before, with other bytes. Use a new id."))
-        return entries, self.model.encode(decoded)
 
-    def _record_predictions(self, tick: Tick, inputs: list[bytes], entries: dict[str, Entry]) -> None:
+    def _record_predictions(self, tick: Tick, scores: NDArray[np.float32], entries: dict[str, Entry]) -> None:
         classes, version, blind = self.model.classes, self.model.version, self._newest_label[1]
-        scores = self.model.log_probabilities(inputs)
         known = self._outcome.scores = scores[:, : len(classes)]
         if self._decision.track and version:  # A model that came trained is itself until its first update.
             known[:] = self._tracker.adjust(known, self._outcome.images)
-        best = decide(known, classes, self._decision).tolist() if classes else [None] * len(inputs)
+        best = decide(known, classes, self._decision).tolist() if classes else [None] * len(scores)
         confidences = np.exp(known[np.arange(len(best)), best]).tolist() if classes else best
         rows = self.rows["predictions"]
         for image, row, output, confidence in zip(self._outcome.images, scores, best, confidences, strict=True):
@@ -119,7 +126,7 @@ class Learner:
             entry.predicted, entry.scores = output, row.tobytes()
             predicted = None if output is None else classes[output]
             rows.append((image.id, tick.index, image.time, image.source, predicted, confidence, version, blind))
-        self.metrics.counts["images"] += len(inputs)
+        self.metrics.counts["images"] += len(scores)
 
     def _take_labels(self, tick: Tick) -> None:
         """Some at a time, so that a burst's predictions and pixels are never all in memory."""
@@ -186,6 +193,8 @@ class Learner:
             counts["labels"] += 1
             counts["correct"] += output == entry.predicted
             counts["delay"] += delay
+        if tick.learn:
+            self._count_standing(entry.label, pair.label)
         entry.label, entry.label_time, entry.settled = pair.label, pair.label_time, tick.time
         entry.revisions += 1
 
@@ -198,6 +207,15 @@ class Learner:
             if file and digest(file) == entry.digest and not (entry.revisions > 1 and self._trainer.holds(pair.id)):
                 input_ = self.model.prepare(file, entry.digest)
                 fresh[pair.id] = Example(pair.id, input_, output, pair.image_time, loss, margin)
+
+    def _count_standing(self, old: str | None, new: str | None) -> None:
+        """A class whose every label was taken back, such as a typing mistake, should not be an answer."""
+        if new is not None:
+            self._standing[new] += 1
+        if old is not None:
+            self._standing[old] -= 1
+            if not self._standing[old]:
+                self.model.classifier.forget(self.model.output_for(old))
 
     def take_notices(self, notices: list[SetAside], now: int) -> None:
         """Record, once each, what other stages set aside."""
@@ -242,6 +260,7 @@ class Learner:
             "tracker": self._tracker.state_dict(),
             "metrics": self.metrics.state_dict(),
             "newest_label": self._newest_label,
+            "standing": list(self._standing.items()),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -250,6 +269,7 @@ class Learner:
         self._tracker.load_state_dict(state["tracker"])
         self.metrics.load_state_dict(state["metrics"])
         self._newest_label = state["newest_label"]
+        self._standing = Counter(dict(state["standing"]))
 
 
 def _oldest_image_first(pair: Labeled) -> tuple[int, str, int, str]:

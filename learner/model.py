@@ -26,8 +26,9 @@ from lookback.learner.pixels import PixelCache, Shape, choose_shape
 _LEAST_LOG_PROBABILITY = -50.0
 _VALUES_A_PASS = 2 << 20
 _MOST_AT_ONCE, _MOST_BYTES_AT_ONCE = 8192, 128 << 20
-_MOST_BYTES_HELD = 700 << 20
-"""By the pool and the reservoir, which are part of every checkpoint. SQLite takes a gigabyte at most."""
+_MOST_BYTES_SAVED = 900_000_000
+"""Of the weights, the pool and the reservoir. They are one value in the checkpoint, and SQLite takes a gigabyte."""
+_BYTES_A_WEIGHT = 12  # With Adam's two moments.
 
 
 class Classifier(Protocol):
@@ -40,6 +41,8 @@ class Classifier(Protocol):
     def logits(self, inputs: Tensor, classes: int) -> Tensor: ...
 
     def update(self, inputs: Tensor, outputs: Tensor, classes: int) -> float | None: ...
+
+    def forget(self, output: int) -> None: ...
 
     def state_dict(self) -> dict[str, Any]: ...
 
@@ -72,7 +75,6 @@ class Model:
         side = model.side or DEFAULT_SIDE
         with networks.seeded(self._seed):
             self._own = networks.own_network(model) if model.is_own else None
-        with networks.seeded(0):  # Weights that the file lacks are drawn, and are part of the fingerprint.
             self._pretrained = load_pretrained(str(model.backbone), side) if model.is_pretrained else None
         self._fingerprint = self._pretrained.fingerprint() if self._pretrained and not model.finetune else ""
         if self._pretrained:
@@ -168,14 +170,20 @@ class Model:
     def _build(self, shape: Shape | None) -> None:
         self.shape, self.inputs = shape, self._make_inputs(shape)
         size = math.prod(self.inputs.shape) * (1 if isinstance(self.inputs, Pixels) else 4)
-        if size * self._examples_held > _MOST_BYTES_HELD:
-            raise LookbackError(
-                f"Each example takes {size // 1024:,} KB, too much to hold {self._examples_held:,}. Lower pool.size "
-                f"and reservoir.size to {_MOST_BYTES_HELD // size:,} together, as in --set pool.size=512."
-            )
-        self.examples_at_once = min(_MOST_AT_ONCE, _MOST_BYTES_AT_ONCE // size)
+        self.examples_at_once = max(min(_MOST_AT_ONCE, _MOST_BYTES_AT_ONCE // size), 1)
         with networks.seeded(self._seed):
             self.classifier = self._make_classifier()
+        weights = sum(weight.numel() for weight in self.classifier.network.parameters() if weight.requires_grad)
+        if (room := (_MOST_BYTES_SAVED - weights * _BYTES_A_WEIGHT) // size) < 1:
+            raise LookbackError(
+                f"A checkpoint cannot hold a network that trains {weights:,} weights. "
+                f"Freeze it, or choose one with under {_MOST_BYTES_SAVED // _BYTES_A_WEIGHT:,}."
+            )
+        if self._examples_held > room:
+            raise LookbackError(
+                f"Each example takes {size // 1024:,} KB, too much to hold {self._examples_held:,}. Lower pool.size "
+                f"and reservoir.size to {room:,} together, as in --set pool.size={room // 2}."
+            )
         self.is_built = True
 
     def _make_inputs(self, shape: Shape | None) -> Inputs:

@@ -1,6 +1,8 @@
 """Reads the model in a run folder, which may still be running. It writes nothing there."""
 
 import contextlib
+import json
+import shlex
 import sqlite3
 from pathlib import Path
 from typing import Any
@@ -13,7 +15,7 @@ from lookback.learner.model import Model
 from lookback.learner.packing import unpack
 from lookback.learner.store import CHECKPOINT
 
-_ARCHITECTURE = ("classifier", "backbone", "finetune", "hidden", "outputs", "side", "color", "preprocess")
+_ARCHITECTURE = ("classifier", "backbone", "finetune", "hidden", "outputs", "side", "color", "preprocess", "classes")
 
 
 def saved_state(folder: Path) -> dict[str, Any]:
@@ -50,9 +52,13 @@ def begin(model: Model, settings: Settings) -> None:
     theirs = read_run_file(folder)["settings"]["model"]
     differing = [name for name in _ARCHITECTURE if theirs[name] != getattr(settings.model, name)]
     if differing:
-        flags = " ".join(f"--set model.{name}={'null' if theirs[name] is None else theirs[name]}" for name in differing)
+        flags = " ".join(f"--set {shlex.quote(f'model.{name}={_typed(theirs[name])}')}" for name in differing)
         raise LookbackError(f"The model in {folder} is of another kind. To start from it, add: {flags}")
     model.load_state_dict(_trained_state(folder) | {"version": 0})
+
+
+def _typed(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def _trained_state(folder: Path) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Follows each source's class mix without waiting for labels, and leans predictions toward it.
 
 The mix is a running mean of the model's own posteriors (Saerens et al., 2002), which fresh labels pull on. It is
-used only while it differs from the stream's usual mix by more than chance. So on a steady stream predictions
+used only while it differs from the stream's usual mix by more than chance. So on one steady stream predictions
 stay balanced, and a rare class is not held down for being rare.
 """
 
@@ -70,11 +70,11 @@ class Tracker:
             "usual": self._usual,
             "sums": np.array([_widened(sums, width) for sums, _ in self._sources.values()]),
             "sources": [(source, count) for source, (_, count) in self._sources.items()],
-            "fresh": self._fresh,
+            "fresh": list(self._fresh.items()),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._usual, self._fresh = state["usual"], state["fresh"]
+        self._usual, self._fresh = state["usual"], dict(state["fresh"])
         pairs = zip(state["sources"], state["sums"], strict=True)
         self._sources = {source: (sums, count) for (source, count), sums in pairs}
 

@@ -17,14 +17,15 @@ def recurring_order(labels: NDArray[np.int64], settings: Settings, rng: np.rando
 
     Each later one draws from the images that are left, with a random weight for each class.
     """
-    length = settings.batch * max(settings.duration(settings.recurring.every) // settings.tick_length, 1)
+    ticks = min(settings.duration(settings.recurring.every) // settings.tick_length, len(labels) // settings.batch // 5)
+    length = settings.batch * max(ticks, 1)
     _, classes = np.unique(labels, return_inverse=True)
     order = np.arange(len(labels))
     for start in range(length, len(labels) - length, length):
         weights = rng.gamma(settings.recurring.evenness, size=classes.max() + 1) + 1e-12
         left = order[start:]
         waits = rng.standard_exponential(len(left)) / weights[classes[left]]
-        order[start:] = left[np.argpartition(waits, length)]
+        order[start:] = left[np.argsort(waits, kind="stable")]
     for start in range(length, len(labels), length):
         rng.shuffle(order[start : start + length])
     return order

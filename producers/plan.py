@@ -171,7 +171,11 @@ def make_plan(dataset: Dataset, settings: Settings) -> Plan:
         holdout,
         settings.batch,
         dataset.set_aside,
-        [*dataset.warnings, *_too_many_classes(len(dataset.classes), settings.model.max_classes)],
+        [
+            *dataset.warnings,
+            *_too_many_classes(len(dataset.classes), settings.model.max_classes),
+            *_unknown(dataset, settings),
+        ],
     )
 
 
@@ -186,6 +190,13 @@ def _with_mistakes(stream: Split, settings: Settings) -> NDArray[np.int64]:
     others = (np.searchsorted(classes, stream.labels) + rng.integers(1, len(classes), len(stream))) % len(classes)
     wrong = (rng.random(len(stream)) < settings.wrong_labels) & (stream.labels != UNLABELED)
     return np.where(wrong, classes[others], stream.labels)
+
+
+def _unknown(dataset: Dataset, settings: Settings) -> list[str]:
+    named = {*settings.decision.threshold, *settings.decision.cost} - {*dataset.classes, *settings.model.classes}
+    return [
+        f"{name!r} has a threshold or cost, but is no class of this data. Check its spelling." for name in sorted(named)
+    ]
 
 
 def _too_many_classes(count: int, most: int) -> list[str]:

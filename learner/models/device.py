@@ -18,5 +18,5 @@ def choose_device(settings: Settings) -> torch.device:
     if not present[name]:
         raise LookbackError(f"PyTorch {torch.__version__} finds no {name} device here. Use --device auto or cpu.")
     if name == "cuda":
-        torch.backends.cudnn.deterministic = True
+        torch.backends.cudnn.deterministic, torch.backends.cudnn.allow_tf32 = True, False
     return torch.device(name)

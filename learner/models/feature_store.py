@@ -7,6 +7,8 @@ import sqlite3
 import time
 from pathlib import Path
 
+from lookback.core.errors import LookbackError
+
 FILE = "features.sqlite"
 
 _SCHEMA = """
@@ -15,6 +17,10 @@ PRAGMA synchronous = NORMAL;
 CREATE TABLE IF NOT EXISTS features (kind TEXT, digest INTEGER, stored REAL, data BLOB, UNIQUE (digest, kind));
 CREATE INDEX IF NOT EXISTS features_stored ON features (stored);
 """
+
+
+def _explained(path: Path, error: sqlite3.Error) -> LookbackError:
+    return LookbackError(f"Cannot use {path}: {error}. It is only a cache, so delete it and run again.")
 
 
 class FeatureStore:
@@ -26,7 +32,10 @@ class FeatureStore:
 
     def open(self, folder: Path, keep_s: float | None = None) -> None:
         self._database, self._keep_s = sqlite3.connect(folder / FILE, timeout=60), keep_s
-        self._database.executescript(_SCHEMA)
+        try:
+            self._database.executescript(_SCHEMA)
+        except sqlite3.DatabaseError as error:
+            raise _explained(folder / FILE, error) from None
 
     def close(self) -> None:
         if self._database:

@@ -34,6 +34,9 @@ class Gradient:
         self._gather()
 
     def logits(self, inputs: Tensor, classes: int) -> Tensor:
+        return self._forward(inputs, len(self._mix) or classes)  # The mix lacks the classes new since the last update.
+
+    def _forward(self, inputs: Tensor, classes: int) -> Tensor:
         """As in the paper, spare outputs compete too, except under balanced training, which would not lower them."""
         logits: Tensor = self.network(inputs.to(self._device)).cpu()
         return logits[:, : max(classes, 1)] if self._settings.balanced else logits
@@ -53,22 +56,25 @@ class Gradient:
         with torch.no_grad():
             self._step(gradients)
             # Finite weights can still overflow the outputs, so try them too.
-            checks = [loss, self.logits(inputs[:2], classes).sum(), *(weight.sum() for weight in self._weights)]
+            checks = [loss, self._forward(inputs[:2], classes).sum(), *(weight.sum() for weight in self._weights)]
             if not math.isfinite(sum(check.item() for check in checks)):
                 torch._foreach_copy_(self._tensors, self._backup)
                 return None
         self._mix, self._updates = mix, self._updates + 1
         return loss.item()
 
+    def forget(self, output: int) -> None:
+        """A step cannot be undone. Later ones wear the class away."""
+
     def _training_logits(self, inputs: Tensor, classes: int) -> Tensor:
         if not self._has_modes:
-            return self.logits(inputs, classes)
+            return self._forward(inputs, classes)
         self.network.train()
         for layer in self.network.modules():
             if isinstance(layer, _BatchNorm) and (layer in self._trained or len(inputs) == 1):
                 layer.eval()
         with seeded(self._seed + self._updates, self._device):  # For dropout.
-            logits = self.logits(inputs, classes)
+            logits = self._forward(inputs, classes)
         self.network.eval()
         return logits
 

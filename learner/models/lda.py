@@ -66,6 +66,12 @@ class Lda:
             self._layer.bias.copy_(self._bias + self._credence.penalties())
         return float(loss)
 
+    def forget(self, output: int) -> None:
+        if output < len(self._counts):
+            with torch.no_grad():
+                self._counts[output] = self._layer.weight[output] = 0
+                self._bias[output] = self._layer.bias[output] = _UNSEEN
+
     def _make_room(self, classes: int) -> None:
         if more := classes - len(self._counts):
             pad = nn.functional.pad

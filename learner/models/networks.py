@@ -18,12 +18,14 @@ from lookback.core.plugins import load_attribute, parse_spec
 
 @contextlib.contextmanager
 def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
-    """Fix torch's draws, and leave the caller's generators as they were."""
+    """Fix torch's draws, and leave the caller's CPU and CUDA generators as they were."""
     cuda = [device] if device and device.type == "cuda" else []
     with torch.random.fork_rng(devices=cuda):
         torch.default_generator.manual_seed(seed % 2**63)
         for gpu in cuda:
             torch.cuda.default_generators[gpu.index or 0].manual_seed(seed % 2**63)
+        if device and device.type == "mps":
+            torch.mps.manual_seed(seed % 2**63)
         yield
 
 

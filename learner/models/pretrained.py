@@ -25,6 +25,8 @@ class Pretrained(nn.Module):
     def __init__(self, network: nn.Module, mean: Sequence[float], std: Sequence[float], **options: Any) -> None:
         super().__init__()
         self.network, self._options = network, options
+        names = [name for name, _ in network.named_parameters()]
+        self._has_class_token = any("cls_token" in name or "class_embedding" in name for name in names)
         self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1))
         self.register_buffer("std", torch.tensor(std).view(-1, 1, 1))
 
@@ -33,12 +35,15 @@ class Pretrained(nn.Module):
         if isinstance(found, Tensor):
             return found
         hidden: Tensor = found.last_hidden_state  # A pooler's weights are often not in the file.
-        return hidden[:, 0] if hidden.ndim == 3 else hidden.mean((2, 3))
+        if hidden.ndim == 4:
+            return hidden.mean((2, 3))
+        return hidden[:, 0] if self._has_class_token else hidden.mean(1)
 
     def fingerprint(self) -> str:
         hashed = xxh3_64()
-        for tensor in self.state_dict().values():
-            hashed.update(tensor.numpy(force=True).tobytes())
+        for name, tensor in self.state_dict().items():
+            if "pooler" not in name and "pos_embed" not in name:  # These may be drawn or resampled on loading.
+                hashed.update(tensor.numpy(force=True).tobytes())
         return hashed.hexdigest()
 
 

@@ -65,3 +65,13 @@ def test_a_batch_that_is_not_finite_changes_nothing():
 def test_too_many_features_are_refused():
     with pytest.raises(LookbackError, match="lower model"):
         Lda(5000, None)
+
+
+def test_a_class_made_of_wrong_labels_is_held_back_until_it_has_real_ones():
+    rng = np.random.default_rng(0)
+    points, labels = blobs(6000)
+    early = np.flatnonzero(labels[:4500] < 2)
+    lda = feed(Lda(3, None), points[early], np.where(rng.random(len(early)) < 0.03, 2, labels[early]))
+    assert (probabilities(lda, points[early]).argmax(axis=1) == 2).mean() < 0.01
+    feed(lda, points[4500:], labels[4500:])
+    assert (probabilities(lda, points[labels == 2]).argmax(axis=1) == 2).mean() > 0.5

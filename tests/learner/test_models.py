@@ -2,10 +2,8 @@
 
 import io
 import json
-import sqlite3
 import threading
 from collections import Counter
-from contextlib import closing
 
 import numpy as np
 import onnxruntime
@@ -25,6 +23,7 @@ from lookback.learner.models.pretrained import Pretrained
 from lookback.learner.saved_model import saved_state
 from tests.audit import differences
 from tests.learner import own
+from tests.learner.test_learner import Bench, image, pair
 from tests.support import encoded, pattern, picture, rows, run_embedded, settings_of, write_idx
 
 OWN = "tests.learner.own"
@@ -94,7 +93,7 @@ def test_a_stop_changes_nothing_and_a_frozen_backbone_sees_each_image_once(
     forward = Pretrained.forward
 
     def counted(self, pixels):
-        seen.update(image.numpy().tobytes() for image in pixels if image.any())
+        seen.update(image.numpy(force=True).tobytes() for image in pixels if image.any())
         return forward(self, pixels)
 
     monkeypatch.setattr(Pretrained, "forward", counted)
@@ -155,7 +154,7 @@ def test_a_trained_network_predicts_as_before_until_its_first_update_and_then_le
     torch.save(original.eval().state_dict(), tmp_path / "net.pt")
     model = {"classifier": f"{OWN}:net:3,3", "weights": tmp_path / "net.pt", "classes": classes}
     model["preprocess"] = f"{OWN}:preprocess"
-    run = run_embedded(tmp_path / "run", **stream | {"budget": 0.04, "threads": 1}, model=model)
+    run = run_embedded(tmp_path / "run", **stream | {"budget": 0.04, "threads": 1, "device": "cpu"}, model=model)
 
     pixels, _ = write_idx(tmp_path / "data", train=480)
     early = [row for row in rows(run, "predictions") if row["model_version"] == 0]
@@ -174,20 +173,48 @@ def test_a_trained_network_predicts_as_before_until_its_first_update_and_then_le
 
 def test_a_sweep_computes_features_once_for_all_its_runs(stream, kinds, tmp_path, monkeypatch):
     seen, forward = [], Pretrained.forward
-    monkeypatch.setattr(Pretrained, "forward", lambda self, x: (x.any() and seen.append(len(x)), forward(self, x))[1])
+
+    def blinded(self, pixels):  # Not in the workers, which would therefore learn if they computed features themselves.
+        seen.append(len(pixels) * bool(pixels.any()))
+        return forward(self, pixels) * 0
+
+    monkeypatch.setattr(Pretrained, "forward", blinded)
     grid = {"seeds": 2, "settings": stream | kinds["frozen"], "grid": {"budget": [1]}}
-    assert [cell.status for cell in lookback.sweep(grid, tmp_path, jobs=1).cells] == ["done"] * 2
-    with closing(sqlite3.connect(tmp_path / "features.sqlite")) as database:
-        assert database.execute("SELECT count(*) FROM features").fetchone()[0] == sum(seen) == 480 + 60
+    finals = [cell.summary["final_accuracy"] for cell in lookback.sweep(grid, tmp_path, jobs=1).cells]
+    assert (sum(seen), finals) == (480 + 60, [pytest.approx(1 / 6)] * 2)
 
 
 def test_balancing_and_tracking_each_help_on_tasks(tmp_path):
     def online(name, **values):
-        run = run_embedded(tmp_path / name, preset="paper", batch=8, delay="fixed:5", tasks__evaluations=1, **values)
+        run = run_embedded(tmp_path / name, preset="paper", batch=8, delay="fixed:5", limit=2500, **values)
         return lookback.open_run(run).summary()["online_accuracy"]
 
-    balanced = online("balanced", model__balanced=True)
-    assert online("both", model__balanced=True, decision__track=True) > max(balanced, online("paper")) + 0.02
+    paper, tracked = online("paper"), online("tracked", decision__track=True)
+    assert online("both", model__balanced=True, decision__track=True) > tracked + 0.01 > paper + 0.02
+
+
+def test_iwms_brings_new_classes_to_lda(stream, tmp_path):
+    run = run_embedded(tmp_path, **stream, preset="pixels", strategy="iwms", budget=3)
+    assert sum(row["correct"] > 0 for row in rows(run, "holdout")[-6:]) >= 5
+
+
+def test_lda_forgets_a_class_whose_only_label_is_corrected():
+    bench = Bench(preset="pixels", budget=2)
+    bench.tick([image(0), image(1)], [pair(0, "cat"), pair(1, "dgo")])
+    assert bench.tick([image(1)._replace(id="a")], [pair(1, "dog", 2, first=False)])[0].top[0][0] == "dgo"
+    assert bench.tick([image(1)._replace(id="b")])[0].top[0][0] == "dog"
+
+
+def test_a_crowded_tick_is_predicted_alike_in_parts(monkeypatch):
+    def predicted():
+        bench = Bench(preset="pixels")
+        bench.tick([image(0), image(1)], [pair(0, "cat"), pair(1, "dog")])
+        return [(p.id, p.top[0][0]) for p in bench.tick(map(image, range(2, 12)))]
+
+    whole = predicted()
+    monkeypatch.setattr("lookback.learner.model._MOST_AT_ONCE", 3)
+    assert predicted() == whole
+    assert len(whole) == 10
 
 
 def test_random_features_do_not_depend_on_the_batch():

@@ -79,6 +79,11 @@ def test_a_recurring_order_starts_with_every_class_and_then_jumps_between_mixes(
     assert np.median(moves[1::2]) > 3 * np.median(moves[::2])  # Between stretches, and within them.
 
 
+def test_a_short_stream_still_jumps():
+    labels = make_plan(dataset(2000), settings_of(order="recurring", batch=10)).stream.labels
+    assert np.bincount(labels[400:800]).max() > 100
+
+
 def test_wrong_labels_are_sent_while_the_truth_and_the_order_stay():
     clean, plan = (make_plan(dataset(2000), settings_of(order="tasks", wrong_labels=share)) for share in (0, 0.1))
     truth = [label for tick in range(plan.tick_count) for label in plan.truth(tick)]
