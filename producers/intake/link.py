@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import threading
+import time
 from collections.abc import Callable, Sequence
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
@@ -21,6 +22,8 @@ from lookback.producers.intake.studio_store import StudioStore
 logger = logging.getLogger(__name__)
 
 _TUNING = {"linger.ms": 2, "queue.buffering.max.kbytes": 256 << 10, "queue.buffering.max.messages": 1_000_000}
+_CROWD, _GATHER_S = 4, 0.04
+"""While this many sends are under way, more wait and go together: a request to Kafka costs far more than a record."""
 _PROBE_S = 1
 _MISSED_PROBES = 2
 
@@ -30,7 +33,7 @@ class Link:
         self._settings, self._stop = settings, stop
         self._timeout_s = settings.seconds(settings.serve.timeout)
         self._connected = asyncio.Event()
-        self._missed = 0
+        self._missed = self._under_way = 0
 
     @property
     def is_up(self) -> bool:
@@ -49,7 +52,10 @@ class Link:
     async def send(self, topic: Topic, records: Sequence[Outgoing]) -> None:
         """Return once the broker has every record. After a `RefusedError` it may have any of them."""
         await self.ready()
+        self._under_way += 1
         try:
+            if self._under_way > _CROWD:
+                await asyncio.sleep(-time.monotonic() % _GATHER_S)
             async with asyncio.timeout(self._timeout_s):
                 error = await self._produce(self._settings.topic(topic), records) if records else None
         except TimeoutError:
@@ -58,6 +64,8 @@ class Link:
             raise broker_down("too many records are waiting for the broker") from None
         except KafkaException as failure:
             error = failure.args[0]
+        finally:
+            self._under_way -= 1
         if error:
             raise self._explain(error, topic)
 

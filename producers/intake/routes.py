@@ -15,6 +15,7 @@ from lookback.core import times, wire
 from lookback.core.errors import BadRecordError, LookbackError
 from lookback.core.events import Image, Label, digest
 from lookback.core.file_settings import ColumnSettings
+from lookback.core.image_files import opened
 from lookback.core.settings import Settings
 from lookback.producers import photos
 from lookback.producers.intake.bodies import Bodies
@@ -32,6 +33,7 @@ logger = logging.getLogger(__name__)
 StudioReader = Callable[[object, ColumnSettings, int], tuple[Changes, list[str]]]
 
 _DECODERS = 2
+_TINY_BYTES, _TINY_PIXELS = 8192, 128 * 128
 _LISTED = 5
 
 
@@ -73,7 +75,7 @@ class Intake:
         async with self._bodies.holding(request) as body:
             query = checked(ImageQuery, {**body.fields, **_query(request)}, "The request")
             try:
-                data = await asyncio.get_running_loop().run_in_executor(self._decoders, self._prepare, body.data)
+                data = await self._prepared(body.data)
             except BadRecordError as error:
                 name = query.id or body.file_name or "The body"
                 logger.info("Rejected %r: %s", name, error)
@@ -100,6 +102,13 @@ class Intake:
             detail = f"{image.id} came before, with other bytes. Give each image its own id."
             raise RefusedError(409, "conflict", detail)
         return image._replace(time=known.posted)
+
+    async def _prepared(self, data: bytes) -> bytes:
+        if len(data) <= _TINY_BYTES:  # Handing a tiny image to a thread costs more than decoding it.
+            with opened(data) as image:
+                if image.width * image.height <= _TINY_PIXELS:
+                    return self._prepare(data)
+        return await asyncio.get_running_loop().run_in_executor(self._decoders, self._prepare, data)
 
     def _prepare(self, data: bytes) -> bytes:
         """The bytes to send. Decoding here tells the sender at once what the learner would reject later."""
