@@ -88,6 +88,7 @@ def _trial_images(model: Model) -> Tensor:
 
 
 def _metadata(model: Model, settings: Settings) -> dict[str, object]:
+    preprocessing: dict[str, object]
     if model.shape:
         preprocessing = {
             "mode": "RGB" if model.shape.channels == 3 else "L",

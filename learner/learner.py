@@ -118,7 +118,7 @@ class Learner:
         known = self._outcome.scores = scores[:, : len(classes)]
         if self._decision.track and version:  # A model that came trained is itself until its first update.
             known[:] = self._tracker.adjust(known, self._outcome.images)
-        best = decide(known, classes, self._decision).tolist() if classes else [None] * len(scores)
+        best: list[Any] = decide(known, classes, self._decision).tolist() if classes else [None] * len(scores)
         confidences = np.exp(known[np.arange(len(best)), best]).tolist() if classes else best
         rows = self.rows["predictions"]
         for image, row, output, confidence in zip(self._outcome.images, scores, best, confidences, strict=True):

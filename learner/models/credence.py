@@ -12,6 +12,8 @@ _MEMORY_OF_OTHERS = 256
 _BENEFIT_OF_DOUBT = 0.5
 """A new class starts as though this many of its examples had been recognized."""
 _ENOUGH = 0.2
+_PROOF = 0.4
+"""A class that has reached this is never held back: once it is gone from the stream, only mistakes name it."""
 _MOST_HELD_BACK = 12
 """In logits."""
 
@@ -22,14 +24,18 @@ class Credence:
     def __init__(self) -> None:
         self.sums = torch.zeros(4, 0)
         """Faded sums, by class: of its probability on its own examples, of their count, and the same on others."""
+        self.proven = torch.zeros(0, dtype=torch.bool)
 
     def make_room(self, classes: int) -> None:
         new = torch.tensor([[_BENEFIT_OF_DOUBT], [_BENEFIT_OF_DOUBT], [0], [1]])
         self.sums = torch.cat([self.sums, new.expand(4, classes - self.sums.shape[1])], dim=1)
+        self.proven = torch.nn.functional.pad(self.proven, (0, classes - len(self.proven)))
 
     def penalties(self) -> Tensor:
-        index = self.sums[0] / self.sums[1] - self.sums[2] / self.sums[3]
-        return -_MOST_HELD_BACK * (1 - index / _ENOUGH).clamp(0, 1)
+        return -_MOST_HELD_BACK * (1 - self._index() / _ENOUGH).clamp(0, 1) * ~self.proven
+
+    def _index(self) -> Tensor:
+        return self.sums[0] / self.sums[1] - self.sums[2] / self.sums[3]
 
     def observe(self, logits: Tensor, outputs: Tensor) -> None:
         """`logits` hold no penalties, and come from before these examples were learned."""
@@ -42,3 +48,4 @@ class Credence:
             counts = among.sum(dim=0)
             added = torch.stack([(chances * among).sum(dim=0), counts])
             self.sums[row : row + 2] = self.sums[row : row + 2] * (-counts / memory).exp() + added
+        self.proven |= (self._index() >= _PROOF) & (self.sums[1] >= _MEMORY / 2)

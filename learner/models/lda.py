@@ -117,12 +117,12 @@ class Lda:
         self._layer.out_features = len(bias)
 
     def state_dict(self) -> dict[str, Any]:
-        parts = {"weights": dict(self._layer.state_dict()), "credence": self._credence.sums}
+        parts = {"weights": dict(self._layer.state_dict()), "credence": [self._credence.sums, self._credence.proven]}
         return parts | {name[1:]: getattr(self, name) for name in _STATE}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._set_layer(state["weights"]["weight"].clone(), state["weights"]["bias"].clone())
-        self._credence.sums = state["credence"].clone()
+        self._credence.sums, self._credence.proven = (tensor.clone() for tensor in state["credence"])
         for name in _STATE:
             value = state[name[1:]]
             setattr(self, name, value.clone() if isinstance(value, Tensor) else value)

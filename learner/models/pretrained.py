@@ -85,9 +85,9 @@ def _from_timm(name: str, side: int) -> Pretrained:
     import timm
 
     config = timm.create_model(name, device="meta").pretrained_cfg
-    size = {"img_size": side} if config.get("fixed_input_size") else {}  # type: ignore[operator, union-attr]
+    size = {"img_size": side} if config.get("fixed_input_size") else {}
     network = timm.create_model(name, pretrained=True, num_classes=0, **size)
-    return Pretrained(network, config["mean"], config["std"])  # type: ignore[index, arg-type]
+    return Pretrained(network, config["mean"], config["std"])
 
 
 def _from_transformers(name: str) -> Pretrained:

@@ -75,3 +75,5 @@ def test_a_class_made_of_wrong_labels_is_held_back_until_it_has_real_ones():
     assert (probabilities(lda, points[early]).argmax(axis=1) == 2).mean() < 0.01
     feed(lda, points[4500:], labels[4500:])
     assert (probabilities(lda, points[labels == 2]).argmax(axis=1) == 2).mean() > 0.5
+    feed(lda, points[labels == 0][:300], np.where(np.arange(300) % 2, 2, 0))  # Now only mistakes name it.
+    assert (probabilities(lda, points[labels == 2]).argmax(axis=1) == 2).mean() > 0.5

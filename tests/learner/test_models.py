@@ -189,8 +189,8 @@ def test_balancing_and_tracking_each_help_on_tasks(tmp_path):
         run = run_embedded(tmp_path / name, preset="paper", batch=8, delay="fixed:5", limit=2500, **values)
         return lookback.open_run(run).summary()["online_accuracy"]
 
-    paper, tracked = online("paper"), online("tracked", decision__track=True)
-    assert online("both", model__balanced=True, decision__track=True) > tracked + 0.01 > paper + 0.02
+    either = online("balanced", model__balanced=True), online("tracked", decision__track=True)
+    assert online("both", model__balanced=True, decision__track=True) > max(either) + 0.01
 
 
 def test_iwms_brings_new_classes_to_lda(stream, tmp_path):
