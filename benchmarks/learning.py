@@ -126,7 +126,10 @@ Table = Iterator[Sequence[str]]
 
 def targets(bench: Bench) -> Table:
     yield "Model", *DATA.values()
-    (found,) = bench.means([REGIME | PIXELS | {"budget": 1}])
+    paper, default, found = bench.means([REGIME | values | {"budget": 1} for values in (PAPER, {}, PIXELS)])
+    yield "Blind", *(f"{result['blind']:.1f}" for result in paper)
+    yield "`edr` as published", *map(pair, paper)
+    yield "The default", *map(pair, default)
     yield "`pixels`", *map(pair, found)
     costs = bench.measure(
         cost, [REGIME | m | {"budget": 1, "data": bench.data[d]} for d in DATA for m in (PIXELS, PAPER)]
@@ -177,23 +180,30 @@ def noise(bench: Bench) -> Table:
             bench.check(np.min(changes) > -3, f"wrong labels cost `pixels` at most {-np.min(changes):.1f}, of 3")
 
 
-def photos(bench: Bench) -> Table:
+def photos(bench: Bench, name: str, stream: Values, seeds: int, least: tuple[int, int]) -> Table:
     yield "Data", "Seeds", "`photos`"
-    shuffled = {"order": "shuffled", "batch": 8, "delay": "fixed:20"}
-    for name, stream, seeds, least in (("trashnet", shuffled, bench.seeds, (77, 87)), ("cifar10", REGIME, 1, (92, 82))):
-        if name not in bench.data:
-            sys.exit(f"Give --data {name}=DIR.")
-        settings = stream | {"preset": "photos", "data": bench.data[name]}
-        sweep = lookback.sweep({"seeds": seeds, "settings": settings, "grid": {"budget": [1]}}, bench.out.parent / name)
-        found = {m: 100 * sweep.means(f"{m}_accuracy")["mean"][0].as_py() for m in ("online", "final")}
-        yield name, str(seeds), pair(found)
-        bench.check(found["online"] >= least[0] and found["final"] >= least[1], f"{name}: {pair(found)}, of {least}")
-    (used,) = bench.measure(cost, [shuffled | {"preset": "photos", "data": bench.data["trashnet"]}])
+    settings = stream | {"preset": "photos", "data": bench.data[name]}
+    sweep = lookback.sweep({"seeds": seeds, "settings": settings, "grid": {"budget": [1]}}, bench.out.parent / name)
+    found = {m: 100 * sweep.means(f"{m}_accuracy")["mean"][0].as_py() for m in ("online", "final")}
+    yield name, str(seeds), pair(found)
+    bench.check(found["online"] >= least[0] and found["final"] >= least[1], f"{name}: {pair(found)}, of {least}")
+
+
+def photos_cifar10(bench: Bench) -> Table:
+    return photos(bench, "cifar10", REGIME, 1, (92, 82))
+
+
+def photos_trashnet(bench: Bench) -> Table:
+    if "trashnet" not in bench.data:
+        sys.exit("TrashNet is not downloaded by name. Give --data trashnet=DIR, with a train and a test split.")
+    stream = {"order": "shuffled", "batch": 8, "delay": "fixed:20"}
+    (used,) = bench.measure(cost, [stream | {"preset": "photos", "data": bench.data["trashnet"]}])
     bench.check(used["per_s"] >= 30, f"{used['per_s']:.0f} photos a second, of 30, in {used['mb']:,.0f} MB")
+    return photos(bench, "trashnet", stream, bench.seeds, (77, 87))
 
 
 def main() -> None:
-    tables = {table.__name__: table for table in (targets, steady, noise, photos)}
+    tables = {table.__name__: table for table in (targets, steady, noise, photos_cifar10, photos_trashnet)}
     tables |= {f"budget-{budget}": functools.partial(ablation, budget=budget) for budget in (1, 0.25)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", nargs="*", help=f"any of {', '.join(tables)}; default: all")
