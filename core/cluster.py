@@ -142,7 +142,10 @@ class Cluster:
         if self.settings.kafka.start == "earliest":
             return offsets
         group = self.settings.group("start")
-        for topic in self.topics({name for name, _ in partitions}).values() if is_new else ():
+        names = {name for name, _ in partitions}
+        if self.settings.topic("images") in names:  # Else the labels of images read before the join starts are skipped.
+            names.add(self.settings.topic("labels"))
+        for topic in self.topics(names).values() if is_new else ():
             if not self.committed(group, topic.partitions):
                 self.commit(group, {p: Committed(end, "") for p, end in self.end_offsets(topic.partitions).items()})
         return offsets | {partition: found.offset for partition, found in self.committed(group, partitions).items()}

@@ -217,9 +217,8 @@ def test_a_live_run_starts_at_the_latest_and_takes_a_new_budget_but_no_new_model
     stages.stop("learn")
 
     stages.settings |= {"budget": 2, "strategy": "er", "wait": "20d"}
+    stages.send("labels", [("new", {"label": "cat"})])  # Before the join has ever run.
     stages.start("join", "learn")
-    stages.await_log("join", "Joining")
-    stages.send("labels", [("new", {"label": "cat"})])
     stages.await_rows("updates", 1)
     stages.stop("join", "learn")
     assert [row["id"] for row in rows(stages.out, "predictions") + rows(stages.out, "labels")] == ["new", "new"]
