@@ -116,7 +116,9 @@ class Bench:
         self.stages.start(*STAGES)
         self.send(1, 1)
         back = {"join": lambda: answers("labeled") > pairs, "learn": lambda: answers("predictions") > predictions}
-        return self._time(started, back)
+        seconds = self._time(started, back)
+        say("Back after a kill: " + ", ".join(f"{stage} in {taken:.1f} s" for stage, taken in seconds.items()))
+        return seconds
 
     def rebuild(self) -> float:
         """Changelog records a second, onto an empty disk."""

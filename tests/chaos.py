@@ -70,7 +70,11 @@ class Faults:
         def rebalances():
             return sum(self.stages.log(stage).count("Joining partitions") for stage in ("join#2", "join#3"))
 
-        time.sleep(3)  # For all three to be at work.
+        def at_work(stage):
+            return "Joining partitions" in self.stages.log(stage)[self.stages.started_at[stage] :]
+
+        self.stages.await_(lambda: all(map(at_work, ("join", "join#2", "join#3"))), "all three to be at work")
+        time.sleep(1)
         self.stages.processes["join"].send_signal(signal.SIGSTOP)
         before = rebalances()
         time.sleep(SESSION_S + 1)

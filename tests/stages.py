@@ -25,6 +25,7 @@ class Stages:
             key.replace("__", "."): value for key, value in settings.items()
         }
         self.processes = {}
+        self.started_at = {}
         self.environment = {}
         folder.mkdir(parents=True, exist_ok=True)
 
@@ -58,6 +59,7 @@ class Stages:
     def start(self, *stages, program=LOOKBACK):
         for stage in stages:
             with (self.folder / f"{stage}.log").open("ab") as log:
+                self.started_at[stage] = len(self.log(stage))
                 line = [*program, stage.partition("#")[0], *self.flags(stage)]
                 self.processes[stage] = spawn(line, stdout=log, stderr=log, env=clean_environment(**self.environment))
 

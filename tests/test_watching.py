@@ -41,10 +41,10 @@ def test_a_kill_neither_skips_nor_repeats(tmp_path):
     labels = {n: "ab"[n % 2] for n in range(1500)}
     drop(photos, range(1400))
     save(file, {n: labels[n] for n in range(0, 1400, 2)} | {9999: "a"})
-    with running(*flags, "--set=output.checkpoint=10ms", "--set=tick=10ms"):
+    with running(*flags, "--set=output.checkpoint=10ms", "--set=tick=40ms"):
         wait_for(lambda: rows(out, "labels"), "the first labels")
 
-    with running(*flags, "--set=output.checkpoint=200ms", "--set=tick=10ms") as process:
+    with running(*flags, "--set=output.checkpoint=200ms", "--set=tick=40ms") as process:
         wait_for(lambda: len(rows(out, "predictions")) >= 1400, "the rest")
         drop(photos, range(1400, 1500))
         save(file, labels := labels | {0: "c"})
