@@ -41,7 +41,7 @@ _TABLES = {
         SELECT id, tick, time, if(i % 100 = 1, wrong, label), delay_s, luck, 0 FROM images WHERE i % 50 > 0
         UNION ALL SELECT id, tick, time, label, delay_s, luck, 1 FROM images WHERE i % 100 = 1""",
     "expired": "SELECT id, 'image', time FROM images WHERE i % 100 = 0",
-    "updates": f"SELECT tick, tick + 1, luck, 4096, delay_s, {BATCH}, {BATCH} FROM images WHERE i % {BATCH} = 0",
+    "updates": f"SELECT tick, tick + 1, luck, 4096, delay_s, {BATCH}, {BATCH}, 7 FROM images WHERE i % {BATCH} = 0",
     "metrics": f"""
         SELECT tick, time, 320, 314, luck, delay_s, 10, 1.0, 4064, delay_s, 0, 0, 0
         FROM images WHERE i % {BATCH * 10} = 0""",

@@ -155,4 +155,5 @@ def main() -> None:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
     finally:
-        gc.freeze()  # Else Python spends a second of its exit walking torch's objects.
+        if "triton" not in sys.modules:  # Transformers and ONNX load it, and it would list its frozen objects as leaks.
+            gc.freeze()  # Else Python spends a second of its exit walking torch's objects.
