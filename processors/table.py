@@ -22,20 +22,17 @@ _INDEX = struct.Struct(">cH?Q")
 class Table:
     def __init__(self, folder: Path) -> None:
         blocks = BlockBasedOptions()
-        blocks.set_block_cache(Cache(128 << 20))
+        blocks.set_block_cache(Cache(48 << 20))
         blocks.set_bloom_filter(10, False)
         options = Options(raw_mode=True)
         options.create_if_missing(True)
         options.set_block_based_table_factory(blocks)
         options.set_write_buffer_size(32 << 20)
-        options.set_memtable_whole_key_filtering(True)  # Every new image is first looked for in vain.
-        options.set_memtable_prefix_bloom_ratio(0.05)
         options.set_compression_type(DBCompressionType.none())
         options.set_keep_log_file_num(2)
         options.set_enable_blob_files(True)  # Compaction then moves keys, not images.
         options.set_min_blob_size(512)
         options.set_enable_blob_gc(True)
-        options.set_blob_gc_age_cutoff(0.05)  # Old files empty by themselves, so few are worth rewriting.
         self._folder = folder
         try:
             self._db = Rdict(str(folder), options)
