@@ -54,6 +54,11 @@ class ModelSettings(Section):
         return self.backbone not in (None, RANDOM)
 
     @property
+    def is_frozen(self) -> bool:
+        """Whether it has a pretrained backbone that does not learn."""
+        return self.is_pretrained and not self.finetune
+
+    @property
     def is_small(self) -> bool:
         """Whether it is fastest on one thread of the CPU."""
         return not (self.is_own or self.is_pretrained or self.classifier == "cnn")

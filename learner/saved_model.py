@@ -45,7 +45,7 @@ def open_model(folder: Path, device: str) -> tuple[Model, Settings]:
 
 
 def begin(model: Model, settings: Settings) -> None:
-    """Give a new run's model the weights that the settings name, if any."""
+    """Give a new run's model the weights that the settings name."""
     if (folder := settings.model.start) is None:
         model.load_weights()
         return

@@ -58,7 +58,7 @@ def learn(
             logger.warning("%s", warning)
         stored = stored_run(folder, settings, identity)
         model = Model(settings, cache)
-        if not (stored and saved_state(folder)):
+        if (settings.model.start or settings.model.weights) and not (stored and saved_state(folder)):
             begin(model, settings)
         link: Link | None = embedded
         if settings.broker and not (stored and stored["finished"]):  # First, so that a refused run leaves no folder.
@@ -72,7 +72,7 @@ def learn(
         else:
             if loop.next_tick:
                 logger.info("Resuming %s after %s images", folder, f"{loop.totals()['images']:,}")
-            if settings.model.is_pretrained and not settings.model.finetune:
+            if settings.model.is_frozen:
                 model.store.open(features or folder, settings.seconds(settings.wait) if settings.live else None)
                 stack.callback(model.store.close)
             total = len(plan.stream) if plan else None

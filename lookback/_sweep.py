@@ -44,7 +44,7 @@ def run_sweep(grid: Grid, chosen: Grid, folder: Path, workers: int | None, stop:
         logger.info(
             "%s, with %d done; %s", counted(len(jobs), "run"), len(jobs) - len(to_run), counted(workers, "worker")
         )
-        if frozen := [job for job in to_run if job.settings.model.is_pretrained and not job.settings.model.finetune]:
+        if frozen := [job for job in to_run if job.settings.model.is_frozen]:
             from lookback._sweep_features import extract_features
 
             extract_features(frozen, folder, stop)

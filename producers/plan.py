@@ -181,8 +181,7 @@ def make_plan(dataset: Dataset, settings: Settings) -> Plan:
 
 def _with_mistakes(stream: Split, settings: Settings) -> NDArray[np.int64]:
     """A wrong label is any other class of the stream, each as likely."""
-    classes = np.setdiff1d(stream.labels, UNLABELED)
-    if not settings.wrong_labels or len(classes) < 2:
+    if not settings.wrong_labels or len(classes := np.setdiff1d(stream.labels, UNLABELED)) < 2:
         return stream.labels
     if stream.history:
         raise LookbackError("--delay recorded replays labels as they were. Drop it, or wrong_labels.")
