@@ -49,7 +49,7 @@ LEAST = {"mnist": (94, 94), "fashion-mnist": (88, 84), "cifar10": (68, 45)}
 RARE, RARE_SHARE = 8, 0.03
 """The place of the class that is thinned out, and its share of the stream."""
 
-_datasets, _cache = DatasetCache(1), PixelCache(1 << 30)
+_datasets, _cache = DatasetCache(1), PixelCache(2 << 30)
 
 
 def accuracy(values: Values) -> Values:
@@ -91,12 +91,15 @@ class Bench:
         self.out.parent.mkdir(parents=True, exist_ok=True)
         self.out.touch()
         self.known = dict(map(json.loads, self.out.read_text().splitlines()))
-        self.pool = ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn"))
+        # A child's peak memory starts from its parent's, so `cost` has workers that hold no cache.
+        self.pools = {
+            how: ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) for how in (accuracy, cost)
+        }
 
     def measure(self, how: Any, cells: Iterable[Values]) -> list[Values]:
         keys = [json.dumps([how.__name__, cell], sort_keys=True) for cell in cells]
         new = sorted({key for key in keys if key not in self.known}, key=lambda key: json.loads(key)[1]["data"])
-        for key, found in zip(new, self.pool.map(how, [json.loads(key)[1] for key in new]), strict=True):
+        for key, found in zip(new, self.pools[how].map(how, [json.loads(key)[1] for key in new]), strict=True):
             self.known[key] = found
             with self.out.open("a") as file:
                 print(json.dumps([key, found]), file=file)

@@ -2,7 +2,8 @@
 
 The mix is a running mean of the model's own posteriors (Saerens et al., 2002), which fresh labels pull on. It is
 used only while it differs from the stream's usual mix by more than chance. So on one steady stream predictions
-stay balanced, and a rare class is not held down for being rare.
+stay balanced, and a rare class is not held down for being rare. A young model's answers drift as it learns, so at
+first the labels must show a change too.
 """
 
 from collections.abc import Sequence
@@ -22,6 +23,8 @@ _FLOOR = 0.02
 _LABEL_WEIGHT = 2
 _CHANCE, _SURE = 8, 16
 """In standard deviations: the difference at which the mix begins to be used, and at which it is used in full."""
+_YOUNG = 10_000
+"""For how many images or labels the model counts as young."""
 _MOST_SOURCES = 1024
 _MOST_FRESH = 1024
 
@@ -33,6 +36,8 @@ class Tracker:
         """Each one's faded sum of posteriors and its count of images, with the least recently seen first."""
         self._fresh: dict[str, tuple[str, int]] = {}
         """The newest images' sources, and those sources' counts then."""
+        self._early_labels: list[int] | None = []
+        """None once the model is no longer young, or these have shown a change."""
 
     def adjust(self, scores: NDArray[np.float32], images: Sequence[Image]) -> NDArray[np.float32]:
         """Lean one tick's log probabilities by what earlier ticks showed, and only then take them in."""
@@ -42,11 +47,13 @@ class Tracker:
             rows_of.setdefault(image.source or "", []).append(row)
         adjusted, usual = scores.copy(), _widened(self._usual, classes)
         self._usual = usual * np.exp(-len(images) / _USUAL)
+        if (early := self._early_labels) is not None and (max(usual.sum(), len(early)) > _YOUNG or _has_changed(early)):
+            self._early_labels = None
         for source, rows in rows_of.items():
             sums, count = self._sources.pop(source, (np.zeros(0), 0))
             sums = _widened(sums, classes)
             lean = np.log(sums / max(sums.sum(), 1) + _FLOOR / classes)
-            if trust := _trust(sums, usual):
+            if self._early_labels is None and (trust := _trust(sums, usual)):
                 adjusted[rows] = _normalized(scores[rows] + trust * lean)
             seen = np.nansum(np.exp(_normalized(scores[rows] + lean)), axis=0)
             self._sources[source] = sums * np.exp(-len(rows) / _RECENT) + seen, count + len(rows)
@@ -58,6 +65,8 @@ class Tracker:
 
     def label(self, id_: str, output: int) -> None:
         """A label counts only as far as its image is still recent."""
+        if self._early_labels is not None and len(self._early_labels) <= _YOUNG:
+            self._early_labels.append(output)
         if (fresh := self._fresh.pop(id_, None)) and fresh[0] in self._sources:
             sums, count = self._sources[fresh[0]]
             sums = _widened(sums, output + 1)
@@ -71,12 +80,18 @@ class Tracker:
             "sums": np.array([_widened(sums, width) for sums, _ in self._sources.values()]),
             "sources": [(source, count) for source, (_, count) in self._sources.items()],
             "fresh": list(self._fresh.items()),
+            "early_labels": self._early_labels,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._usual, self._fresh = state["usual"], dict(state["fresh"])
+        self._usual, self._fresh, self._early_labels = state["usual"], dict(state["fresh"]), state["early_labels"]
         pairs = zip(state["sources"], state["sums"], strict=True)
         self._sources = {source: (sums, count) for (source, count), sums in pairs}
+
+
+def _has_changed(labels: list[int]) -> bool:
+    usual = np.bincount(labels, minlength=1).astype(float)
+    return _trust(np.bincount(labels[-_RECENT:], minlength=len(usual)).astype(float), usual) > 0
 
 
 def _trust(sums: NDArray[np.float64], usual: NDArray[np.float64]) -> float:

@@ -35,22 +35,33 @@ def accuracy(labels, scores):
 
 def test_a_jump_in_the_mix_is_followed_with_no_label():
     stream = Stream()
-    stream.ticks(200, EVEN)
+    stream.ticks(400, EVEN)
     labels, plain, leaned = stream.ticks(30, [0.95, 0.05, 0, 0])
     assert accuracy(labels, leaned) > accuracy(labels, plain) + 0.2
     assert np.exp(leaned).sum(axis=1) == pytest.approx(1, abs=1e-5)
 
 
 def test_a_steady_stream_keeps_the_recall_of_its_rare_class():
-    labels, plain, leaned = Stream().ticks(300, [0.03, 0.47, 0.25, 0.25])
+    labels, plain, leaned = Stream().ticks(800, [0.03, 0.47, 0.25, 0.25])
     assert (leaned[labels == 0].argmax(axis=1) == 0).sum() >= (plain[labels == 0].argmax(axis=1) == 0).sum() > 100
+
+
+@pytest.mark.parametrize("labels_change", [False, True])
+def test_a_young_model_is_leaned_only_once_labels_show_a_change(labels_change):
+    stream = Stream()
+    for tick in range(30):
+        mix = EVEN if tick < 20 else [1, 0, 0, 0]
+        _, plain, leaned = stream.tick(mix)
+        for output in stream.rng.choice(4, 16, p=mix if labels_change else EVEN):
+            stream.tracker.label("an old image", int(output))
+    assert (leaned != plain).any() == labels_change
 
 
 def test_a_tick_is_not_leaned_by_its_own_images():
     found = []
     for mix in (EVEN, [0, 0, 0, 1]):
         stream = Stream()
-        stream.ticks(200, EVEN)
+        stream.ticks(400, EVEN)
         stream.ticks(20, [1, 0, 0, 0])
         _, plain, leaned = stream.tick(mix)
         lean = (leaned - plain)[0]
@@ -61,7 +72,7 @@ def test_a_tick_is_not_leaned_by_its_own_images():
 
 def test_each_source_has_its_own_mix():
     stream = Stream()
-    for _ in range(50):
+    for _ in range(100):
         seen = [stream.tick(np.eye(4)[camera], source=str(camera)) for camera in range(4)]
     assert all(accuracy(labels, leaned) > 0.9 > accuracy(labels, plain) for labels, plain, leaned in seen)
 
@@ -69,7 +80,7 @@ def test_each_source_has_its_own_mix():
 @pytest.mark.parametrize(("ticks_late", "pulls"), [(0, True), (20, False)])
 def test_only_fresh_labels_pull_the_mix(ticks_late, pulls):
     stream = Stream()
-    stream.ticks(200, EVEN)
+    stream.ticks(400, EVEN)
     ids = stream.ids
     for _ in range(ticks_late):
         stream.tick(EVEN)
