@@ -7,6 +7,8 @@ x-live: &live
   LOOKBACK_LIVE: "true"
   LOOKBACK_NAME: ${LOOKBACK_NAME:-folders}
   LOOKBACK_OUT: /runs/${LOOKBACK_NAME:-folders}
+  LOOKBACK_SPEED: ${LOOKBACK_SPEED:-}
+  LOOKBACK_OUTPUT__CHECKPOINT: ${LOOKBACK_OUTPUT__CHECKPOINT:-}
 
 services:
   kafka:
@@ -42,6 +44,9 @@ services:
     restart: unless-stopped
   learner:
     environment: *live
+    restart: unless-stopped
+  dashboard:
+    command: dashboard /runs/${LOOKBACK_NAME:-folders} --wait --host 0.0.0.0 --port ${DASHBOARD_PORT:-8050}
     restart: unless-stopped
 
 volumes:

@@ -7,6 +7,8 @@ x-live: &live
   LOOKBACK_LIVE: "true"
   LOOKBACK_NAME: ${LOOKBACK_NAME:-http}
   LOOKBACK_OUT: /runs/${LOOKBACK_NAME:-http}
+  LOOKBACK_SPEED: ${LOOKBACK_SPEED:-}
+  LOOKBACK_OUTPUT__CHECKPOINT: ${LOOKBACK_OUTPUT__CHECKPOINT:-}
 
 services:
   kafka:
@@ -21,11 +23,6 @@ services:
       LOOKBACK_SERVE__TOKEN: ${LOOKBACK_SERVE__TOKEN:?Set LOOKBACK_SERVE__TOKEN to a long random text}
     ports:
       - ${HTTP_ADDRESS:-127.0.0.1}:${HTTP_PORT:-8000}:8000
-    healthcheck:
-      test: ["CMD", "python", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/health')"]
-      interval: 10s
-      timeout: 5s
-      start_period: 1m
     volumes:
       - served:/runs
     restart: unless-stopped
@@ -36,6 +33,9 @@ services:
     restart: unless-stopped
   learner:
     environment: *live
+    restart: unless-stopped
+  dashboard:
+    command: dashboard /runs/${LOOKBACK_NAME:-http} --wait --host 0.0.0.0 --port ${DASHBOARD_PORT:-8050}
     restart: unless-stopped
 
 volumes:

@@ -6,6 +6,8 @@ x-live: &live
     LOOKBACK_LIVE: "true"
     LOOKBACK_NAME: ${LOOKBACK_NAME:-live}
     LOOKBACK_OUT: /runs/${LOOKBACK_NAME:-live}
+    LOOKBACK_SPEED: ${LOOKBACK_SPEED:-}
+    LOOKBACK_OUTPUT__CHECKPOINT: ${LOOKBACK_OUTPUT__CHECKPOINT:-}
   restart: unless-stopped
 
 services:
@@ -22,3 +24,6 @@ services:
     <<: *live
   learner:
     <<: *live
+  dashboard:
+    command: dashboard /runs/${LOOKBACK_NAME:-live} --wait --host 0.0.0.0 --port ${DASHBOARD_PORT:-8050}
+    restart: unless-stopped

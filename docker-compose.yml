@@ -1,4 +1,4 @@
-# `docker compose up` replays the bundled sample and leaves the run in ./runs/lookback.
+# `docker compose up` replays the bundled sample, shows it at http://127.0.0.1:8050 and leaves it in ./runs/lookback.
 # docs/compose.md says how to change the settings, use your own data, or go live.
 
 x-stage: &stage
@@ -15,6 +15,12 @@ x-stage: &stage
     LOOKBACK_NAME: ${LOOKBACK_NAME:-lookback}
     LOOKBACK_OUT: /runs/${LOOKBACK_NAME:-lookback}
     LOOKBACK_KAFKA__CONNECT_TIMEOUT: 5m
+    # /metrics and /health, within Compose's own network.
+    LOOKBACK_MONITOR__HOST: 0.0.0.0
+    LOOKBACK_MONITOR__PORT: 9400
+    # The sample then takes a minute and a half. Empty means full speed.
+    LOOKBACK_SPEED: ${LOOKBACK_SPEED-0.2}
+    LOOKBACK_OUTPUT__CHECKPOINT: ${LOOKBACK_OUTPUT__CHECKPOINT:-2s}
     # Taken from your shell if it sets them. Any other setting can go in .env.
     LOOKBACK_PRESET:
     LOOKBACK_DATA:
@@ -23,8 +29,13 @@ x-stage: &stage
     LOOKBACK_STRATEGY:
     LOOKBACK_BUDGET:
     LOOKBACK_SEED:
-    LOOKBACK_SPEED:
     LOOKBACK_PARTITIONS:
+    LOOKBACK_LOG_FORMAT:
+  healthcheck: &healthcheck
+    test: ["CMD", "python", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:9400/health')"]
+    interval: 10s
+    timeout: 5s
+    start_period: 5m
   depends_on:
     kafka:
       condition: service_healthy
@@ -91,6 +102,19 @@ services:
     volumes:
       - ./runs:/runs
       - ${DATA_DIR:-./producers/sample}:/data:ro
+
+  dashboard:
+    <<: *stage
+    user: root
+    entrypoint: [as-owner, /runs, lookback]
+    command: dashboard /runs/${LOOKBACK_NAME:-lookback} --wait --host 0.0.0.0 --port ${DASHBOARD_PORT:-8050}
+    ports:
+      - 127.0.0.1:${DASHBOARD_PORT:-8050}:${DASHBOARD_PORT:-8050}
+    healthcheck:
+      <<: *healthcheck
+      test: ["CMD", "python", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:${DASHBOARD_PORT:-8050}/health')"]
+    volumes:
+      - ./runs:/runs:ro
 
 volumes:
   kafka:

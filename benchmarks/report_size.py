@@ -29,21 +29,23 @@ CREATE OR REPLACE TABLE images AS
 SELECT i, md5(i::TEXT) AS id, i // {BATCH} AS tick, to_timestamp(tick / 10) AS time, i * {TASKS} // $total AS task,
     'class-' || task * {CLASSES // TASKS} + hash(i, 1) % {CLASSES // TASKS} AS label,
     'class-' || hash(i, 2) % {CLASSES} AS wrong, hash(i, 3) % 1000 / 1000 AS luck,
-    exp(hash(i, 4) % 1000 / 200 + hash(i, 5) % 1000 / 200) AS delay_s, i * {TASKS} % $total / $total AS progress
+    exp(hash(i, 4) % 1000 / 200 + hash(i, 5) % 1000 / 200) AS delay_s, i * {TASKS} % $total / $total AS progress,
+    if(luck < 0.3 + 0.6 * progress ** 0.3, label, wrong) AS predicted
 FROM range($start, $stop) AS numbers(i)
 """
 _TABLES = {
     "predictions": f"""
         SELECT id, tick, time, 'camera-' || hash(i, 6) % {SOURCES},
-            if(luck < 0.3 + 0.6 * progress ** 0.3, label, wrong), luck, tick, wrong FROM images""",
-    "truth": "SELECT id, label, task FROM images",
+            predicted, luck, tick, wrong, luck FROM images""",
+    "truth": "SELECT id, label, task, time, predicted = label FROM images",
     "labels": """
-        SELECT id, tick, time, if(i % 100 = 1, wrong, label), delay_s, luck, 0 FROM images WHERE i % 50 > 0
-        UNION ALL SELECT id, tick, time, label, delay_s, luck, 1 FROM images WHERE i % 100 = 1""",
+        SELECT id, tick, time, if(i % 100 = 1, wrong, label), delay_s, luck, 0, NULL, time, predicted
+        FROM images WHERE i % 50 > 0
+        UNION ALL SELECT id, tick, time, label, delay_s, luck, 1, wrong, time, predicted FROM images WHERE i % 100 = 1""",
     "expired": "SELECT id, 'image', time FROM images WHERE i % 100 = 0",
     "updates": f"SELECT tick, tick + 1, luck, 4096, delay_s, {BATCH}, {BATCH}, 7 FROM images WHERE i % {BATCH} = 0",
     "metrics": f"""
-        SELECT tick, time, 320, 314, luck, delay_s, 10, 1.0, 4064, delay_s, 0, 0, 0
+        SELECT tick, time, 320, 314, luck, delay_s, 10, 1.0, 4064, delay_s, 0, 0, 0, luck, 0.02
         FROM images WHERE i % {BATCH * 10} = 0""",
 }
 _HOLDOUT = f"""

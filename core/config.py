@@ -12,6 +12,7 @@ from pydantic_core import ErrorDetails
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
 from lookback.core.errors import LookbackError
+from lookback.core.recording import is_recording
 from lookback.core.settings import PAPER_HALF_LIFE, Settings
 
 _PAPER: dict[str, Any] = {
@@ -38,12 +39,16 @@ class _Variables(BaseSettings, Settings):
     model_config = SettingsConfigDict(env_prefix=_PREFIX, env_nested_delimiter="__", env_ignore_empty=True)
 
 
-def load_settings(flags: Mapping[str, Any], config: Path | None = None, variables: bool = True) -> Settings:
-    """Combine every source of settings. Keys may be nested or dotted, as in `pool.size`."""
-    layers = [read_toml(config) if config else {}, _read_variables() if variables else {}, flags]
+def load_settings(
+    flags: Mapping[str, Any], config: Path | None = None, variables: bool = True, base: Mapping[str, Any] | None = None
+) -> Settings:
+    """Combine every source of settings, on top of `base`. Keys may be nested or dotted, as in `pool.size`."""
+    layers = [base or {}, read_toml(config) if config else {}, _read_variables() if variables else {}, flags]
     given: dict[str, Any] = {}
     for layer in layers:
         given |= flatten(layer)
+    if is_recording(given.get("data")):
+        given = {"order": "recorded", "delay": "recorded"} | given
     preset = given.get("preset")
     if preset is not None and str(preset) not in PRESETS:
         raise LookbackError(f"There is no preset {preset!r}. Choose one of: {', '.join(PRESETS)}.")

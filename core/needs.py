@@ -6,7 +6,7 @@ from lookback.core.times import SECOND
 
 DEFAULT_PARTITIONS = 4
 INPUTS: tuple[Topic, ...] = ("images", "labels")
-OWN: tuple[Topic, ...] = ("labeled", "predictions", "rejected", "rerouted", "changelog")
+OWN: tuple[Topic, ...] = ("labeled", "predictions", "rejected", "rerouted", "changelog", "status")
 
 _SPARE_RETENTION = 14 * 86_400 * SECOND
 _WITH_IMAGES = ("images", "labeled", "rerouted", "changelog")
@@ -17,6 +17,8 @@ def needed_topics(settings: Settings) -> tuple[Topic, ...]:
 
 
 def topic_config(settings: Settings, topic: Topic) -> dict[str, str]:
+    if topic == "status":  # It is read whole, so it must stay small.
+        return {"cleanup.policy": "compact,delete", "segment.bytes": str(1 << 20), "retention.ms": str(7 * 86_400_000)}
     config = {"max.message.bytes": str(MAX_MESSAGE_BYTES)} if topic in _WITH_IMAGES else {}
     retention = settings.kafka.retention
     span = settings.duration(retention) if retention else settings.duration(settings.wait) + _SPARE_RETENTION

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, Field, SecretStr, TypeAdapter, WrapValidato
 
 from lookback.core.file_settings import ColumnSettings, FileSettings
 from lookback.core.model_settings import DecisionSettings, ModelSettings
+from lookback.core.monitor_settings import MonitorSettings, SnapshotSettings
 from lookback.core.section import Duration, Section
 from lookback.core.serve_settings import ServeSettings
 from lookback.core.times import SECOND, parse_duration, parse_rate
@@ -28,7 +29,7 @@ PAPER_HALF_LIFE = "69.3147"
 """In ticks: the paper's k = 0.01."""
 
 KafkaName = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,200}$")]
-Topic = Literal["images", "labels", "truth", "labeled", "predictions", "rejected", "rerouted", "changelog"]
+Topic = Literal["images", "labels", "truth", "labeled", "predictions", "rejected", "rerouted", "changelog", "status"]
 Group = Literal["injector", "join", "learner", "start"]
 
 
@@ -78,6 +79,8 @@ class OutputSettings(Section):
     """The span of one row of `metrics`."""
     checkpoint: Duration = "5s"
     """Wall-clock time between checkpoints. Rows appear in the run folder at each."""
+    thumbnails: bool = True
+    """Keep small copies of the last few images and mistakes in the run folder, for the dashboard."""
 
 
 class KafkaSettings(Section):
@@ -198,6 +201,8 @@ class Settings(Section):
     """Torch's threads. Default: every core for those networks, and one for the others and in a sweep."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     """The least serious message that is logged."""
+    log_format: Literal["text", "json"] = "text"
+    """With `json`, each line on standard error is one object: `time`, `level`, `stage` and `message`."""
 
     columns: ColumnSettings = ColumnSettings()
     files: FileSettings = FileSettings()
@@ -209,6 +214,8 @@ class Settings(Section):
     model: ModelSettings = ModelSettings()
     decision: DecisionSettings = DecisionSettings()
     output: OutputSettings = OutputSettings()
+    snapshots: SnapshotSettings = SnapshotSettings()
+    monitor: MonitorSettings = MonitorSettings()
     kafka: KafkaSettings = KafkaSettings()
     serve: ServeSettings = ServeSettings()
 

@@ -7,6 +7,8 @@ from fractions import Fraction
 from functools import lru_cache
 from typing import NamedTuple
 
+from lookback.core.errors import LookbackError
+
 SECOND = 1_000_000
 FOREVER = 2**62
 """Later than any event."""
@@ -83,13 +85,30 @@ def parse_duration(text: str, tick_length: int) -> int:
     return duration
 
 
+def parse_when(flag: str, text: str | None, now: int) -> int | None:
+    """Read a flag's time, or how long before `now`.
+
+    >>> parse_when("--to", "2s", 5 * SECOND), parse_when("--to", "1970-01-01T00:00:01Z", 0)
+    (3000000, 1000000)
+    """
+    try:
+        if text is None:
+            return None
+        return parse_time(text) if ":" in text or text[-1:].isdecimal() else now - parse_duration(text, 0)
+    except (ValueError, OverflowError):
+        raise LookbackError(
+            f"{flag} takes a time with its zone, as in 2025-01-31T09:30:00Z, or how long ago, as in 90s, 2h or 3d. "
+            f"It cannot use {text!r}."
+        ) from None
+
+
 def parse_rate(text: str, tick_length: int) -> Fraction:
     """Read a count per tick or per unit of time, as a count per tick.
 
     >>> parse_rate("0.25", 100_000), parse_rate("20/s", 100_000)
     (Fraction(1, 4), Fraction(2, 1))
     """
-    match = re.fullmatch(rf"{_NUMBER}(?:\s*/\s*([a-z]+))?", text.strip())
+    match = re.fullmatch(r"((?:\d+\.?\d*|\.\d+)(?:e-\d\d?)?)(?:\s*/\s*([a-z]+))?", text.strip())
     if not match or match[2] not in (None, *_UNITS):
         raise ValueError(f"{text!r} is not a rate; write a count per tick (1, 0.25) or per time (20/s, 5/m)")
     return Fraction(match[1]) * tick_length / _UNITS.get(match[2], tick_length)

@@ -87,7 +87,7 @@ def _check_configs(cluster: Cluster, topics: Topics) -> None:
                 f"{resource.name} has cleanup.policy={policy}, which would drop images that still wait. "
                 "Set it to compact."
             )
-        if too_short and topic != "predictions":
+        if too_short and topic not in ("predictions", "status"):
             logger.warning(
                 "%s keeps records for %.3g days, no longer than the wait of %s. A stage that is down for longer "
                 "cannot resume. Raise the topic's retention.ms.",

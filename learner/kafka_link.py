@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import threading
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -20,10 +19,8 @@ from lookback.core.manifest import Manifest
 from lookback.core.marks import await_manifest, read_mark, unmarked
 from lookback.core.reader import Reader
 from lookback.core.sender import Sender
-from lookback.core.settings import Settings
 from lookback.core.topics import Topics, prepare_topics
 from lookback.learner.learner import STAGE, Outcome
-from lookback.learner.loop import Link
 from lookback.learner.ticks import ReplayTicks, Tick
 
 logger = logging.getLogger(__name__)
@@ -34,9 +31,8 @@ _MOST_HELD_BYTES = 48 << 20
 
 
 @contextlib.contextmanager
-def connect(settings: Settings, manifest: Manifest | None, stop: threading.Event) -> Iterator[Link]:
+def connect(cluster: Cluster, manifest: Manifest | None) -> Iterator["_ReplayLink | _LiveLink"]:
     """A link to the run's topics, once they are known to hold this run. Without a manifest the run is live."""
-    cluster = Cluster(settings, stop)
     topics = prepare_topics(cluster)
     if manifest:
         await_manifest(cluster, "learner", topics["images"], manifest.identity)
@@ -127,9 +123,13 @@ class _KafkaLink:
             self._sender.send(self._rejected, wire.write_set_aside(notice))
         self._sender.poll()
 
+    def offsets(self) -> dict[Partition, int]:
+        """In each partition, the first record that has not been used."""
+        return self._reader.positions | {p: b.held[0].offset for p, b in self._backlogs.items() if b.held}
+
     def position(self) -> dict[str, Any]:
         self._sender.flush()
-        offsets = self._reader.positions | {p: b.held[0].offset for p, b in self._backlogs.items() if b.held}
+        offsets = self.offsets()
         return {
             "topics": {
                 role: {"id": topic.id, "offsets": [offsets[p] for p in sorted(offsets) if p[0] == topic.name]}

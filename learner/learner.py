@@ -17,6 +17,9 @@ from lookback.core.model_settings import DecisionSettings
 from lookback.core.settings import Settings
 from lookback.core.times import FOREVER, SECOND, Ticks
 from lookback.learner.decision import decide, top_classes
+from lookback.learner.estimate import Estimator, Guess
+from lookback.learner.gallery import SHOWN, Gallery
+from lookback.learner.label_gaps import LabelGaps
 from lookback.learner.ledger import Entry, Ledger
 from lookback.learner.metrics import Metrics
 from lookback.learner.model import Model
@@ -55,13 +58,17 @@ class Learner:
     def __init__(self, settings: Settings, ticks: Ticks, ledger: Ledger, model: Model) -> None:
         self.rows = Rows()
         self.model = model
-        self.metrics = Metrics(self.rows, ticks, settings.duration(settings.output.window))
+        self.estimator, self.label_gaps, self.gallery = Estimator(), LabelGaps([]), Gallery()
+        self.metrics = Metrics(self.rows, ticks, settings.duration(settings.output.window), self.estimator.error)
+        self.paused = False
+        """Labels are then scored and recorded, and never learned."""
         self._trainer = Trainer(settings, self.model, self.rows, self.metrics)
         self._ledger = ledger
         self._decision, self._tracker = settings.decision, Tracker()
         self._newest_label: tuple[int, str | None] = (-FOREVER, None)
         self._standing = Counter(model.classes)  # A class that came with the model counts one that nobody takes back.
         self._outcome = Outcome()
+        self._borne_out: list[tuple[Guess, bool]] = []
         self._reasons_logged: set[str] = set()
 
     def predict(self, tick: Tick) -> Outcome:
@@ -84,14 +91,18 @@ class Learner:
         self._outcome = Outcome()
         self._take_labels(tick)
         self.take_notices(tick.notices, tick.time)
-        if tick.learn:
+        if tick.learn and not self.paused:
             self._trainer.train(tick)
         self.metrics.end(self._trainer.pool, tick.time, float(self._trainer.budget.per_tick))
         return self._outcome
 
     def wake_tick(self) -> int | None:
         """The next tick that has work even if no event comes."""
-        return self._trainer.budget.next_tick() if self._trainer.has_work() else None
+        return self._trainer.budget.next_tick() if self._trainer.has_work() and not self.paused else None
+
+    @property
+    def pool_size(self) -> int:
+        return len(self._trainer.pool)
 
     def _admit(self, tick: Tick, entries: dict[str, Entry]) -> Iterator[Decoded]:
         """Give each image whose id is new an entry, and yield those that can be decoded."""
@@ -118,15 +129,27 @@ class Learner:
         known = self._outcome.scores = scores[:, : len(classes)]
         if self._decision.track and version:  # A model that came trained is itself until its first update.
             known[:] = self._tracker.adjust(known, self._outcome.images)
-        best: list[Any] = decide(known, classes, self._decision).tolist() if classes else [None] * len(scores)
-        confidences = np.exp(known[np.arange(len(best)), best]).tolist() if classes else best
+        images, counts = self._outcome.images, self.metrics.counts
+        answers: list[tuple[str | None, float | None, float | None]] = [(None, None, None)] * len(images)
+        if classes:
+            best = decide(known, classes, self._decision)
+            guesses, confidences = self.estimator.guess(scores, best), np.exp(known[np.arange(len(best)), best])
+            for place, (output, confidence) in enumerate(zip(best.tolist(), confidences.tolist(), strict=True)):
+                entry = entries[images[place].id]
+                entry.predicted, entry.guess = output, guesses[place]
+                answers[place] = classes[output], confidence, guesses[place].estimate
+            counts["estimated"] += len(guesses)
+            counts["estimate"] += round(1e6 * sum(guess.estimate for guess in guesses))
         rows = self.rows["predictions"]
-        for image, row, output, confidence in zip(self._outcome.images, scores, best, confidences, strict=True):
-            entry = entries[image.id]
-            entry.predicted, entry.scores = output, row.tobytes()
-            predicted = None if output is None else classes[output]
-            rows.append((image.id, tick.index, image.time, image.source, predicted, confidence, version, blind))
-        self.metrics.counts["images"] += len(scores)
+        for image, row, (predicted, confidence, estimate) in zip(images, scores, answers, strict=True):
+            entries[image.id].scores = row.tobytes()
+            rows.append(
+                (image.id, tick.index, image.time, image.source, predicted, confidence, version, blind, estimate)
+            )
+        for image, (predicted, confidence, _) in zip(images[-SHOWN:], answers[-SHOWN:], strict=True):
+            card = {"id": image.id, "time": image.time, "predicted": predicted, "confidence": confidence}
+            self.gallery.images.add(card, image.data, tick.fetch)
+        counts["images"] += len(images)
 
     def _take_labels(self, tick: Tick) -> None:
         """Some at a time, so that a burst's predictions and pixels are never all in memory."""
@@ -151,7 +174,10 @@ class Learner:
                     entry.settled = tick.time
                 self._reject(pair, error)
         self._ledger.put(entries)
-        if tick.learn:
+        self.estimator.observe(self._borne_out)
+        self._borne_out = []
+        self.label_gaps.note(tick.time)
+        if tick.learn and not self.paused:
             self._trainer.add(list(fresh.values()), tick)
 
     def _take_label(self, tick: Tick, pair: Labeled, entry: Entry, file: bytes, fresh: dict[str, Example]) -> None:
@@ -172,6 +198,7 @@ class Learner:
         output = None if pair.label is None else self.model.output_for(pair.label)
         loss, margin = (math.nan, math.nan) if output is None else score_label(entry.scores, output)
         delay = pair.time - pair.image_time
+        predicted = None if entry.predicted is None else self.model.classes[entry.predicted]
         self.rows["labels"].append(
             (
                 pair.id,
@@ -181,11 +208,15 @@ class Learner:
                 delay / SECOND,
                 None if output is None else loss,
                 entry.revisions,
+                entry.label,
+                pair.image_time,
+                predicted,
             )
         )
         if entry.label_time is not None:
             entry.remember(entry.label_time, entry.label)
             fresh.pop(pair.id, None)
+            self.gallery.mistakes.remove(pair.id)
             if tick.learn:
                 self._trainer.correct(pair.id, output, loss, margin)
         elif output is not None:
@@ -193,6 +224,12 @@ class Learner:
             counts["labels"] += 1
             counts["correct"] += output == entry.predicted
             counts["delay"] += delay
+            counts["evicted"] += self.paused
+            if entry.guess:
+                self._borne_out.append((entry.guess, output == entry.predicted))
+            if file and predicted not in (None, pair.label):
+                card = {"id": pair.id, "time": pair.image_time, "predicted": predicted, "label": pair.label}
+                self.gallery.mistakes.add(card, file, tick.fetch)
         if tick.learn:
             self._count_standing(entry.label, pair.label)
         entry.label, entry.label_time, entry.settled = pair.label, pair.label_time, tick.time
@@ -201,6 +238,8 @@ class Learner:
         if output is not None and tick.learn:
             if pair.image_time >= self._newest_label[0]:
                 self._newest_label = (min(pair.image_time, tick.time), pair.label)
+            if self.paused:
+                return
             self._tracker.label(pair.id, output)
             file = file and tick.fetch(file)
             # Other bytes than were predicted come only with a conflict, which is already reported.
@@ -233,6 +272,7 @@ class Learner:
                     self.rows["expired"].append((notice.id, notice.kind, notice.time))
             elif entry and entry.scores and entry.label is None:
                 entry.settled = now
+                self.metrics.totals["expired"] += 1
                 self.rows["expired"].append((notice.id, notice.kind, notice.time))
         self._ledger.put(entries)
 
@@ -253,6 +293,27 @@ class Learner:
             (notice.id, notice.stage, notice.reason, notice.kind, notice.detail, notice.origin or None)
         )
 
+    def snapshot(self) -> dict[str, Any]:
+        """All that labels have shaped."""
+        return {
+            "model": self.model.state_dict(),
+            "reservoir": self._trainer.reservoir.state_dict(),
+            "tracker": self._tracker.state_dict(),
+            "calibration": self.estimator.calibration,
+        }
+
+    def roll_back(self, snapshot: dict[str, Any], taken: int) -> None:
+        """Bring a snapshot back, and let go of each example whose label has come or changed since it was taken."""
+        self.model.roll_back(snapshot["model"])
+        for name in self.model.classes:
+            if not self._standing[name]:
+                self.model.classifier.forget(self.model.output_for(name))
+        self._tracker.load_state_dict(snapshot["tracker"])
+        self.estimator.calibration = snapshot["calibration"]
+        self._trainer.reservoir.load_state_dict(snapshot["reservoir"])
+        held = self._ledger.find(self._trainer.held_ids())
+        self._trainer.drop({id_ for id_, entry in held.items() if (entry.settled or 0) > taken})
+
     def state_dict(self) -> dict[str, Any]:
         return {
             "model": self.model.state_dict(),
@@ -261,6 +322,9 @@ class Learner:
             "metrics": self.metrics.state_dict(),
             "newest_label": self._newest_label,
             "standing": list(self._standing.items()),
+            "estimator": self.estimator.state_dict(),
+            "label_gaps": list(self.label_gaps.seconds),
+            "paused": self.paused,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -270,6 +334,8 @@ class Learner:
         self.metrics.load_state_dict(state["metrics"])
         self._newest_label = state["newest_label"]
         self._standing = Counter(dict(state["standing"]))
+        self.estimator.load_state_dict(state["estimator"])
+        self.label_gaps, self.paused = LabelGaps(state["label_gaps"]), state["paused"]
 
 
 def _oldest_image_first(pair: Labeled) -> tuple[int, str, int, str]:

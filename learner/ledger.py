@@ -11,11 +11,13 @@ from dataclasses import dataclass
 import orjson
 
 from lookback.core.events import EXPIRED, SetAside
+from lookback.learner.estimate import Guess
 
 _SCHEMA = (
     """CREATE TABLE IF NOT EXISTS images (
         id TEXT UNIQUE NOT NULL, digest INTEGER, predicted INTEGER, scores BLOB,
-        label TEXT, label_time INTEGER, revisions INTEGER, earlier BLOB, settled INTEGER)""",
+        label TEXT, label_time INTEGER, revisions INTEGER, earlier BLOB, settled INTEGER,
+        sureness REAL, estimate REAL, stretch INTEGER)""",
     "CREATE INDEX IF NOT EXISTS images_settled ON images (settled) WHERE settled IS NOT NULL",
     "CREATE TABLE IF NOT EXISTS notices (key BLOB PRIMARY KEY, time INTEGER) WITHOUT ROWID",
     "CREATE INDEX IF NOT EXISTS notices_time ON notices (time)",
@@ -39,6 +41,7 @@ class Entry:
     """The other labels seen, as JSON, so that their redelivery is known."""
     settled: int | None = None
     """When it was last labeled, expired or rejected. Only settled entries are pruned."""
+    guess: Guess | None = None
 
     def has_seen(self, time: int, label: str | None) -> bool:
         if time == self.label_time and label == self.label:
@@ -70,7 +73,9 @@ class Ledger:
         rest = iter(missing)
         while chunk := list(itertools.islice(rest, _IDS_PER_QUERY)):
             query = f"SELECT * FROM images WHERE id IN ({','.join('?' * len(chunk))})"
-            found.update((row[0], Entry(*row[1:])) for row in self._database.execute(query, chunk))
+            for row in self._database.execute(query, chunk):
+                entry = found[row[0]] = Entry(*row[1:9])
+                entry.guess = None if row[9] is None else Guess(*row[9:])
         return found
 
     def put(self, entries: dict[str, Entry]) -> None:
@@ -87,7 +92,7 @@ class Ledger:
     def write(self) -> None:
         """Move all changes into the open transaction."""
         self._database.executemany(
-            "INSERT OR REPLACE INTO images VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT OR REPLACE INTO images VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             (
                 (
                     id_,
@@ -99,6 +104,7 @@ class Ledger:
                     e.revisions,
                     e.earlier,
                     e.settled,
+                    *(e.guess or (None, None, None)),
                 )
                 for id_, e in self._unwritten.items()
             ),

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
 from lookback.core import times
@@ -14,6 +14,7 @@ from lookback.learner.learner import Learner, Outcome
 from lookback.learner.model import Model
 from lookback.learner.packing import pack, unpack
 from lookback.learner.rows import Rows
+from lookback.learner.steering import Steering
 from lookback.learner.store import Store
 from lookback.learner.ticks import Tick
 
@@ -50,25 +51,45 @@ class Loop:
         state = unpack(*saved) if saved else {}
         origin = state.get("origin", times.now() if settings.live else origin)
         self._ticks = times.Ticks(origin, settings.tick_length)
-        self._learner = Learner(settings, self._ticks, store.ledger, model)
+        self.learner = Learner(settings, self._ticks, store.ledger, model)
         if state:
-            self._learner.load_state_dict(state["learner"])
+            self.learner.load_state_dict(state["learner"])
         self._wait, self._joined_until = settings.duration(settings.wait), -times.FOREVER
         self._position: dict[str, Any] = state.get("position", {})
         self.next_tick: int = state.get("next_tick", 0)
         self.finished: bool = state.get("finished", False)
+        self._steering = None
+        if settings.live:  # A replay's results depend on its data and settings alone.
+            self._steering = Steering(settings, store.folder, self._ticks, self.learner, state.get("last_request", ""))
+        self._saved_tick, self._checkpoint_due = self.next_tick, 0.0
+
+    def now(self) -> int:
+        """The event time that the run has reached."""
+        return times.now() if self._settings.live else self._ticks.start(self.next_tick)
+
+    def obey(self) -> None:
+        """Carry out the waiting requests of a live run that is not running."""
+        assert self._steering
+        self._steering.obey(lambda: self._checkpoint(self._position))
 
     def totals(self) -> Counter[str]:
-        return self._learner.metrics.totals + self._learner.metrics.counts
+        return self.learner.metrics.totals + self.learner.metrics.counts
 
-    def run(self, link: Link, stop: threading.Event, observer: Observer | None, report: Callable[[], None]) -> None:
-        """Go on until the replay is over or `stop` is set."""
-        learner, metrics = self._learner, self._learner.metrics
-        interval_s = self._settings.seconds(self._settings.output.checkpoint)
+    def run(
+        self, link: Link, stop: threading.Event, observer: Observer | None, reports: Iterable[Callable[[], None]] = ()
+    ) -> None:
+        """Go on until the replay is over or `stop` is set. Each of `reports` is called after every step."""
+        learner, metrics = self.learner, self.learner.metrics
         link.open(self._ticks, self.next_tick, self._position)
-        self._checkpoint(link)
-        saved_tick, due = self.next_tick, time.monotonic() + interval_s
+
+        def commit() -> None:
+            # Predictions are acknowledged first. After the commit, nothing would send them again.
+            self._checkpoint(link.position())
+
+        commit()
         while not (self.finished or stop.is_set()):
+            if self._steering:
+                self._steering.step(commit)
             wake = learner.wake_tick()
             if self._settings.live and any(metrics.counts.values()):
                 wake = min(wake or metrics.window_end, metrics.window_end)  # So that a lull hides no counts.
@@ -83,13 +104,14 @@ class Loop:
             elif (notices := link.ending()) is not None:
                 learner.take_notices(notices, self._ticks.start(self.next_tick))
                 self.finished = True
-            if self.next_tick > saved_tick and (time.monotonic() > due or learner.rows.count() > _MOST_ROWS_IN_MEMORY):
-                self._checkpoint(link)
-                saved_tick, due = self.next_tick, time.monotonic() + interval_s
-            report()
+            is_due = time.monotonic() > self._checkpoint_due or learner.rows.count() > _MOST_ROWS_IN_MEMORY
+            if is_due and self.next_tick > self._saved_tick:
+                commit()
+            for report in reports:
+                report()
         if self.finished or self._settings.live:  # A paused replay must go on to write the same rows.
             metrics.cut(self.next_tick)
-        self._checkpoint(link)
+        commit()
 
     def _follow_join(self, tick: Tick) -> None:
         """The ledger is pruned by the join's progress, not the clock, so that an outage drops no correction.
@@ -100,15 +122,16 @@ class Loop:
         for moment in (*(pair.time for pair in tick.labeled), *expired):
             self._joined_until = max(self._joined_until, min(moment, tick.time))
 
-    def _checkpoint(self, link: Link) -> None:
-        # Predictions are acknowledged first. After the commit, nothing would send them again.
-        position = link.position()
+    def _checkpoint(self, position: dict[str, Any]) -> None:
         self._store.ledger.prune(self._joined_until - 2 * self._wait)
         state = {
             "origin": self._ticks.origin,
             "next_tick": self.next_tick,
             "finished": self.finished,
             "position": position,
-            "learner": self._learner.state_dict(),
+            "last_request": self._steering.last_request if self._steering else "",
+            "learner": self.learner.state_dict(),
         }
-        self._store.commit(pack(state), self._learner.rows.drain())
+        self._store.commit(pack(state), self.learner.rows.drain())
+        self._saved_tick = self.next_tick
+        self._checkpoint_due = time.monotonic() + self._settings.seconds(self._settings.output.checkpoint)

@@ -1,6 +1,7 @@
 """Sums each window of ticks into one row of the `metrics` table."""
 
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 from lookback.core.times import SECOND, Ticks
@@ -9,16 +10,19 @@ from lookback.learner.rows import Rows
 
 
 class Metrics:
-    def __init__(self, rows: Rows, ticks: Ticks, window: int) -> None:
+    def __init__(self, rows: Rows, ticks: Ticks, window: int, estimate_error: Callable[[], float | None]) -> None:
         self.counts: Counter[str] = Counter()
-        """Of the open window. `delay` is a sum of microseconds."""
+        """Of the open window. `delay` is a sum of microseconds, and `estimate` one of millionths."""
         self.totals: Counter[str] = Counter()
-        """Of all closed windows, and every input `rejected`."""
-        self._rows, self._ticks = rows, ticks
+        """Of all closed windows, and every input `rejected` and image `expired`."""
+        self._rows, self._ticks, self._estimate_error = rows, ticks, estimate_error
         self._width = max(1, round(window / ticks.length))
         self._first_tick = 0
         self._pool: tuple[int, float | None] = (0, None)
         self._budget = 0.0
+
+    def total(self, name: str) -> int:
+        return self.totals[name] + self.counts[name]
 
     def begin(self, tick: int) -> None:
         """Close the open window, if `tick` lies beyond it."""
@@ -57,6 +61,8 @@ class Metrics:
                     counts["evicted"],
                     counts["repeated"],
                     counts["refused_updates"],
+                    counts["estimate"] / counts["estimated"] / 1e6 if counts["estimated"] else None,
+                    self._estimate_error(),
                 )
             )
         self.totals.update(counts)

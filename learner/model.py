@@ -167,6 +167,11 @@ class Model:
                 f"{' '.join(str(error).split())[:300]} Bring back the code that they were saved with."
             ) from None
 
+    def roll_back(self, state: dict[str, Any]) -> None:
+        """Predict as an earlier state did, under a new version. Classes that have come since keep their outputs."""
+        self.classifier.load_state_dict(state["classifier"])
+        self.version += 1
+
     def _build(self, shape: Shape | None) -> None:
         self.shape, self.inputs = shape, self._make_inputs(shape)
         size = math.prod(self.inputs.shape) * (1 if isinstance(self.inputs, Pixels) else 4)

@@ -4,7 +4,7 @@ import contextlib
 import errno
 import logging
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib.metadata import version
 from pathlib import Path
 from platform import python_version
@@ -26,6 +26,8 @@ logger = logging.getLogger(__name__)
 
 CHECKPOINT = "checkpoint.sqlite"
 _LIBRARIES = ("lookback-stream", "torch", "numpy", "pillow", "pyarrow", "confluent-kafka", "faust-streaming")
+_LOCK = ".lock"
+_LOCK_WAIT_S = 2  # For a command such as `lookback pause`, which takes the lock while the learner is down.
 _SCHEMA = (
     "CREATE TABLE IF NOT EXISTS checkpoint (id INTEGER PRIMARY KEY, number INTEGER, state TEXT, arrays BLOB)",
     "CREATE TABLE IF NOT EXISTS parts (name TEXT PRIMARY KEY, rows INTEGER)",
@@ -33,11 +35,17 @@ _SCHEMA = (
 )
 
 
+class BusyError(LookbackError):
+    """Another process has the run folder."""
+
+
 class Store:
     def __init__(self, folder: Path, database: sqlite3.Connection) -> None:
         self.folder = folder
         self.database = database
         self.ledger = Ledger(database)
+        self.on_commit: Callable[[int, dict[str, pa.Table]], None] = lambda number, tables: None
+        """Told of each checkpoint's number and rows, once they are published."""
         for statement in _SCHEMA:
             database.execute(statement)
         if not database.execute("PRAGMA user_version").fetchone()[0]:
@@ -67,6 +75,7 @@ class Store:
         self._number = number
 
         parts.publish(self.folder, named)
+        self.on_commit(number, tables)
 
     def listed_parts(self) -> dict[str, int]:
         """The committed parts in order, with their numbers of rows."""
@@ -110,14 +119,20 @@ class Store:
         write_run_file(self.folder, read_run_file(self.folder) | {"finished": True, "rows": rows})
 
 
+def is_locked(folder: Path) -> bool:
+    with _explained(folder), contextlib.suppress(Timeout), FileLock(folder / _LOCK, timeout=0):
+        return False
+    return True
+
+
 @contextlib.contextmanager
 def open_store(folder: Path) -> Iterator[Store]:
     """Lock a run folder and open its checkpoint. Whatever is not committed on leaving is dropped."""
     with _explained(folder), contextlib.ExitStack() as stack:
         try:
-            stack.enter_context(FileLock(folder / ".lock", timeout=0))
+            stack.enter_context(FileLock(folder / _LOCK, timeout=_LOCK_WAIT_S))
         except Timeout:
-            raise LookbackError(
+            raise BusyError(
                 f"Another Lookback process is writing to {folder}. Stop it first, or use another folder."
             ) from None
         database = stack.enter_context(contextlib.closing(sqlite3.connect(folder / CHECKPOINT)))

@@ -31,7 +31,7 @@ class Trainer:
         self._strategy = make_strategy(settings)
         self._offers = self._strategy.offers if settings.reservoir.offer == "strategy" else settings.reservoir.offer
         self._rng = np.random.default_rng([settings.seed, *b"strategy"])
-        self._reservoir = (BalancedReservoir if settings.reservoir.balanced else Reservoir)(
+        self.reservoir = (BalancedReservoir if settings.reservoir.balanced else Reservoir)(
             settings.reservoir.size, np.random.default_rng([settings.seed, *b"reservoir"])
         )
         self._unlabeled: list[bytes] = []
@@ -60,19 +60,27 @@ class Trainer:
         self.pool.add(examples)
         self._delay.observe([max(tick.time - example.time, 0) / SECOND for example in examples])
         if examples and self._offers == "labeled":
-            self._reservoir.offer(examples)
+            self.reservoir.offer(examples)
         # A tick's updates choose before a full pool evicts, but a burst may overfill it only so far.
         self._shrink_pool(self._settings.pool.size + self._model.examples_at_once, tick)
 
     def correct(self, id_: str, output: int | None, loss: float, margin: float) -> None:
         """Change a held example's class, or with None drop it. A corrected example joins the pool anew."""
-        pooled, kept = self.pool.take_id(id_), self._reservoir.relabel(id_, output)
+        pooled, kept = self.pool.take_id(id_), self.reservoir.relabel(id_, output)
         self._used.discard(id_)
         if (example := pooled or kept) and output is not None:
             self.pool.add([example._replace(output=output, loss=loss, margin=margin)])
 
     def holds(self, id_: str) -> bool:
         return id_ in self.pool
+
+    def held_ids(self) -> set[str]:
+        return {example.id for example in (*self.pool.at(range(len(self.pool))), *self.reservoir.examples)}
+
+    def drop(self, ids: set[str]) -> None:
+        places = [place for place, example in enumerate(self.pool.at(range(len(self.pool)))) if example.id in ids]
+        self._count_evicted(self.pool.take(places))
+        self.reservoir.examples = [example for example in self.reservoir.examples if example.id not in ids]
 
     def train(self, tick: Tick) -> None:
         made = 0
@@ -107,14 +115,14 @@ class Trainer:
             self._used.update(example.id for example in chosen)
         else:
             chosen = self.pool.take(places)
-        batch = chosen + self._reservoir.draw(len(chosen)) if self._model.classifier.replays else chosen
+        batch = chosen + self.reservoir.draw(len(chosen)) if self._model.classifier.replays else chosen
         loss = self._model.update([example.input for example in batch], [example.output for example in batch])
         if loss is None:
             self._refuse(tick)
             return
         self._refusing = False
         if self._offers == "trained":
-            self._reservoir.offer(chosen)
+            self.reservoir.offer(chosen)
 
         version, ages_s = (
             self._model.version,
@@ -162,7 +170,7 @@ class Trainer:
     def state_dict(self) -> dict[str, Any]:
         return {
             "pool": self.pool.state_dict(),
-            "reservoir": self._reservoir.state_dict(),
+            "reservoir": self.reservoir.state_dict(),
             "budget": self.budget.state_dict(),
             "delay": self._delay.state_dict(),
             "rng": self._rng.bit_generator.state,
@@ -174,7 +182,7 @@ class Trainer:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.pool.load_state_dict(state["pool"])
-        self._reservoir.load_state_dict(state["reservoir"])
+        self.reservoir.load_state_dict(state["reservoir"])
         self.budget.load_state_dict(state["budget"])
         self._delay = MeanDelay(**state["delay"])
         self._rng.bit_generator.state = state["rng"]

@@ -24,6 +24,7 @@ _IN_SECTIONS = {
     "classifier": "model.classifier",
     "backbone": "model.backbone",
     "start": "model.start",
+    "metrics_port": "monitor.port",
 }
 _SECRET_WORDS = ("password", "secret", "token", "jaas", "key.pem")
 
@@ -107,6 +108,10 @@ def with_settings(stage: Stage) -> Callable[..., None]:
             str | None, _option("Kafka", "PREFIX", "The prefix of topics and groups. Default: lookback.")
         ] = None,
         partitions: Annotated[int | None, _option("Kafka", "N", "Partitions of each new topic. Default: 4.")] = None,
+        metrics_port: Annotated[
+            int | None, _option("Monitoring", "N", "Serve /metrics and /health on this port, on loopback.")
+        ] = None,
+        log_format: Annotated[str | None, _option("Monitoring", "FORMAT", "text (default) or json.")] = None,
         out: Annotated[
             Path | None,
             _option("Settings", "DIR", "The run folder; running again resumes it. Default: under runs."),
@@ -121,7 +126,7 @@ def with_settings(stage: Stage) -> Callable[..., None]:
         flags = {name: value for name, value in given.items() if name in Settings.model_fields}
         flags |= {key: given[name] for name, key in _IN_SECTIONS.items() if name in given}
         settings = load_settings(dict(map(_assignment, assignments or ())) | flags, config)
-        set_up_logging(settings.log_level, stage.__name__)
+        set_up_logging(settings.log_level, stage.__name__, settings.log_format == "json")
         stop = stop_on_signals()
         with contextlib.suppress(StoppedError):
             stage(settings, stop)

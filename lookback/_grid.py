@@ -13,6 +13,7 @@ from pydantic_core import to_jsonable_python
 from lookback.analysis.sweep import as_text
 from lookback.core.config import flatten, load_settings, read_toml
 from lookback.core.errors import LookbackError
+from lookback.core.recording import GRID_FILE, is_recording
 from lookback.core.settings import Settings
 
 _READY = Path(__file__).with_name("grids")
@@ -94,7 +95,9 @@ class Grid:
 
 
 def load_grid(source: str | os.PathLike[str] | Mapping[str, Any]) -> Grid:
-    """Read a ready grid by its name, a TOML file, or a mapping shaped like one."""
+    """Read a ready grid by its name, a TOML file, a mapping shaped like one, or the one in a recording."""
+    if not isinstance(source, Mapping) and is_recording(source):
+        return load_grid(Path(source, GRID_FILE)).fixing({"data": source})
     document, place = (source, "The grid") if isinstance(source, Mapping) else (read_toml(_find(source)), source)
     for key, value in document.items():
         if key not in ("seeds", "settings", "grid"):

@@ -8,10 +8,12 @@ from typing import Any
 
 from lookback._embedded import EmbeddedLink
 from lookback._progress import show_progress
+from lookback._reporting import beating, keep_views
 from lookback._scorer import Scorer
 from lookback._watched import WatchedLink
 from lookback.core.errors import LookbackError
 from lookback.core.identity import run_path, settings_identity
+from lookback.core.monitor import Monitor, monitoring
 from lookback.core.settings import Settings
 from lookback.learner.loop import Link, Loop
 from lookback.learner.model import Model
@@ -46,6 +48,19 @@ def learn(
         watched_folder(settings)
     elif settings.live and not settings.broker:
         raise LookbackError("A live run needs a source. Add --watch for a folder, or --broker HOST:PORT or local.")
+    with monitoring(settings, "learner", stop) as monitor:
+        return _learn(settings, stop, monitor, progress, dataset, cache, features)
+
+
+def _learn(
+    settings: Settings,
+    stop: threading.Event,
+    monitor: Monitor,
+    progress: bool,
+    dataset: Dataset | None,
+    cache: PixelCache | None,
+    features: Path | None,
+) -> Path:
     folder = run_path(settings)
     budget_factor = make_strategy(settings).budget_factor
     plan = None if settings.live else make_plan(dataset or load_dataset(settings, stop), settings)
@@ -61,8 +76,14 @@ def learn(
         if (settings.model.start or settings.model.weights) and not (stored and saved_state(folder)):
             begin(model, settings)
         link: Link | None = embedded
+        kafka = None
         if settings.broker and not (stored and stored["finished"]):  # First, so that a refused run leaves no folder.
-            link = stack.enter_context(_kafka_link(settings, plan, stop))
+            from lookback.core.cluster import Cluster
+            from lookback.learner.kafka_link import connect
+
+            cluster = Cluster(settings, stop)
+            link = on_kafka = stack.enter_context(connect(cluster, plan.manifest if plan else None))
+            kafka = cluster, on_kafka.offsets
         store = stack.enter_context(open_run(folder, settings, identity, _describe_data(plan)))
         loop = Loop(settings, store, model, plan.ticks.origin) if plan else Loop(settings, store, model)
         if settings.watch and not settings.broker:
@@ -76,8 +97,10 @@ def learn(
                 model.store.open(features or folder, settings.seconds(settings.wait) if settings.live else None)
                 stack.callback(model.store.close)
             total = len(plan.stream) if plan else None
-            report = stack.enter_context(show_progress(loop.totals, total)) if progress else lambda: None
-            loop.run(link, stop, Scorer(plan, settings) if plan else None, report)
+            keep_views(settings, store, loop)
+            reports = [stack.enter_context(beating(settings, store, loop, monitor, kafka, stop))]
+            reports += [stack.enter_context(show_progress(loop.totals, total))] if progress else []
+            loop.run(link, stop, Scorer(plan, settings) if plan else None, reports)
         if loop.finished:
             store.mark_finished()
             model.store.close()
@@ -86,14 +109,6 @@ def learn(
                 longer = "a shorter --delay" if settings.order == "recorded" else "a longer tick, as in --set tick=10m"
                 logger.warning("Nothing was learned, as no label came before the last image. Try %s.", longer)
     return folder
-
-
-def _kafka_link(
-    settings: Settings, plan: Plan | None, stop: threading.Event
-) -> contextlib.AbstractContextManager[Link]:
-    from lookback.learner.kafka_link import connect
-
-    return connect(settings, plan.manifest if plan else None, stop)
 
 
 def _describe_data(plan: Plan | None) -> dict[str, Any] | None:

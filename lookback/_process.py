@@ -1,10 +1,13 @@
 """What a command sets up for its own process: logging, signals and the garbage collector."""
 
 import gc
+import json
 import logging
 import signal
 import sys
 import threading
+
+from lookback.core.times import SECOND, format_time
 
 SUPERVISED = "_LOOKBACK_SUPERVISED"
 """A variable that `lookback run` sets for its stages. It prints the summary for them, and must tell a stage
@@ -19,11 +22,29 @@ class _StandardError(logging.Handler):
         sys.stderr.write(self.format(record) + "\n")
 
 
-def set_up_logging(level: str, stage: str = "") -> None:
-    form = f"%(asctime)s %(levelname)s {stage + ': ' if stage else ''}%(message)s"
-    others = logging.DEBUG if level == "debug" else logging.ERROR
-    logging.basicConfig(level=others, format=form, datefmt="%Y-%m-%d %H:%M:%S", handlers=[_StandardError()], force=True)
+class _JsonLines(logging.Formatter):
+    def __init__(self, stage: str) -> None:
+        super().__init__()
+        self._stage = stage
+
+    def format(self, record: logging.LogRecord) -> str:
+        time = format_time(round(record.created * SECOND))
+        fields = {"time": time, "level": record.levelname.lower(), "stage": self._stage, "message": record.getMessage()}
+        return json.dumps(fields | ({"traceback": self.formatException(record.exc_info)} if record.exc_info else {}))
+
+
+def set_up_logging(level: str, stage: str, as_json: bool = False) -> None:
+    handler, text = _StandardError(), f"%(asctime)s %(levelname)s {stage}: %(message)s"
+    handler.setFormatter(_JsonLines(stage) if as_json else logging.Formatter(text, "%Y-%m-%d %H:%M:%S"))
+    logging.basicConfig(level=logging.DEBUG if level == "debug" else logging.ERROR, handlers=[handler], force=True)
     logging.getLogger("lookback").setLevel(level.upper())
+    if as_json:
+        logging.captureWarnings(True)
+        sys.excepthook = lambda *error: logging.critical("Crashed", exc_info=error)
+
+
+def logs_json() -> bool:
+    return any(isinstance(handler.formatter, _JsonLines) for handler in logging.getLogger().handlers)
 
 
 def stop_on_signals() -> threading.Event:

@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterator
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
+from lookback._process import logs_json
+
 logger = logging.getLogger(__name__)
 
 _REDRAW_S = 0.2
@@ -19,7 +21,7 @@ _LOG_S = 5
 @contextlib.contextmanager
 def show_progress(totals: Callable[[], Counter[str]], images: int | None) -> Iterator[Callable[[], None]]:
     """Yields a function to call often. It reports when a report is due and something has changed."""
-    on_terminal = sys.stderr.isatty()
+    on_terminal = sys.stderr.isatty() and not logs_json()
     columns = BarColumn(bar_width=None), TextColumn("{task.description}"), TimeElapsedColumn()
     bar = Progress(*columns, console=Console(stderr=True), transient=True, auto_refresh=False)
     task = bar.add_task("", total=images)

@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Iterator
+from itertools import takewhile
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,7 +36,11 @@ class Scorer:
 
     def __call__(self, tick: int, model: Model, rows: Rows) -> None:
         if tick < self._plan.tick_count:
-            rows["truth"] += [(truth.id, truth.label, truth.task) for truth in self._plan.truth(tick)]
+            predicted = {row[0]: row[4] for row in takewhile(lambda row: row[1] == tick, reversed(rows["predictions"]))}
+            rows["truth"] += [
+                (id_, label, task, time, predicted[id_] == label if id_ in predicted else None)
+                for id_, time, label, task, _ in self._plan.truth(tick)
+            ]
         # Until an image has given the model its shape, a holdout image must not.
         if self._plan.holdout and tick in self._evaluated_in_task and model.is_built:
             rows["holdout"] += self._evaluate(tick, model)

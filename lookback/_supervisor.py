@@ -18,6 +18,7 @@ from lookback.core.config import as_variables
 from lookback.core.errors import LookbackError
 from lookback.core.identity import Identity, run_path, settings_identity
 from lookback.core.marks import await_manifest
+from lookback.core.monitor import RESTARTED
 from lookback.core.settings import Settings
 from lookback.core.topics import prepare_topics
 from lookback.learner.parts import part_name
@@ -33,6 +34,7 @@ logger = logging.getLogger(__name__)
 _MOST_DEATHS = 5
 _HEALTHY_AFTER_S = 300
 _USER_ERROR = 2
+_PORT_ORDER = ("learn", "join", "inject", "produce", "serve")
 
 
 def supervise(settings: Settings, stop: threading.Event, also: tuple[str, ...] = ()) -> int:
@@ -106,6 +108,8 @@ class _Stage:
         # The broker has answered once, so a stage that starts during an outage waits it out.
         kafka = settings.kafka.model_copy(update={"connect_timeout": "3650d"})
         own = {"out": folder, "kafka": kafka, "log_level": "warning" if quiet else settings.log_level}
+        if port := settings.monitor.port:
+            own["monitor"] = settings.monitor.model_copy(update={"port": port + _PORT_ORDER.index(name)})
         variables = as_variables(settings.model_copy(update=own))
         self._environment = {k: v for k, v in os.environ.items() if not k.upper().startswith("LOOKBACK_")}
         self._environment |= variables | {SUPERVISED: "1"}
@@ -125,6 +129,7 @@ class _Stage:
                 f"the last time {how}. {cause} Put that right, and run the same command to resume."
             )
         logger.warning("`lookback %s` %s; starting it again", self.name, how)
+        self._environment[RESTARTED] = "1"
         self._start()
 
     def _start(self) -> None:

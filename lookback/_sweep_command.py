@@ -14,7 +14,9 @@ commands = typer.Typer()
 
 @commands.command()
 def sweep(
-    grid: Annotated[str, typer.Argument(metavar="GRID", help="A TOML file, or a ready grid such as paper or delays.")],
+    grid: Annotated[
+        str, typer.Argument(metavar="GRID", help="A TOML file, a recording, or a ready grid: paper, delays.")
+    ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The sweep folder; running again resumes it.")],
     jobs: Annotated[int | None, typer.Option(min=1, metavar="N", help="Runs at a time. Default: all cores.")] = None,
     seeds: Annotated[

@@ -12,9 +12,16 @@ from typing import Annotated
 
 import typer
 
-from lookback import _model_commands, _offline_commands, _serve_command, _sweep_command
+from lookback import (
+    _model_commands,
+    _offline_commands,
+    _serve_command,
+    _steer_commands,
+    _sweep_command,
+    _watch_commands,
+)
 from lookback._flags import with_settings
-from lookback._process import SUPERVISED, collect_garbage_seldom, set_up_logging, stop_on_signals
+from lookback._process import SUPERVISED, collect_garbage_seldom, logs_json, set_up_logging, stop_on_signals
 from lookback.core.config import unused_settings
 from lookback.core.errors import LookbackError, StoppedError
 from lookback.core.identity import run_path
@@ -142,6 +149,8 @@ def _options(
 
 
 app.add_typer(_serve_command.commands)
+app.add_typer(_watch_commands.commands)
+app.add_typer(_steer_commands.commands)
 app.add_typer(_model_commands.commands)
 app.add_typer(_offline_commands.commands)
 app.add_typer(_sweep_command.commands)
@@ -152,7 +161,10 @@ def main() -> None:
     try:
         app(prog_name="lookback")
     except LookbackError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        if logs_json():
+            logger.error("%s", error)
+        else:
+            print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
     finally:
         if "triton" not in sys.modules:  # Transformers and ONNX load it, and it would list its frozen objects as leaks.

@@ -86,11 +86,11 @@ class Session:
     def close(self) -> None:
         self._restore.close()
 
-    def process(self, fetches: dict[Partition, Fetch], read_until: int | None) -> None:
-        """Join what was fetched, and expire what is due. `read_until` is a live run's progress."""
+    def process(self, fetches: dict[Partition, Fetch], read_until: int | None) -> list[Image | Label]:
+        """Join what was fetched, expire what is due, and return the joined. `read_until` is a live run's progress."""
         if not self._restore.done:
             self._restore_a_while()
-            return
+            return []
         positions, marks = dict(self._positions), dict(self._marks)
         events: list[Image | Label] = []
         for partition, fetch in fetches.items():
@@ -99,7 +99,7 @@ class Session:
                     self._cluster.require_readable({partition: fetch.start})  # Or a transaction's gap.
                 events += filter(None, (self._read(record, marks) for record in fetch.records))
                 positions[partition] = max(fetch.start, fetch.end)
-        self._join(events)
+        joined = self._join(events)
         if self._run:
             self._follow_marks(self._run, marks)
         elif read_until is not None and read_until != self._swept_until:
@@ -107,6 +107,7 @@ class Session:
             for number in self._owned:
                 self._expire(number, self._rule.horizon(read_until))
         self._positions, self._marks = positions, marks
+        return joined
 
     def _load_positions(self, assigned: list[Partition]) -> dict[Partition, int]:
         committed = self._cluster.committed(self._cluster.settings.group("join"), assigned)
@@ -155,7 +156,8 @@ class Session:
             return None
         return None if self._run and event.time < marks[partition].reach else event
 
-    def _join(self, events: list[Image | Label]) -> None:
+    def _join(self, events: list[Image | Label]) -> list[Image | Label]:
+        """Returns those that were not sent on to another worker."""
         count = self._topics["changelog"].partition_count
         homes = {id_: (murmur2(id_.encode()) & 0x7FFFFFFF) % count for id_ in {event.id for event in events}}
         batch = self._batch({id_: home for id_, home in homes.items() if home in self._owned})
@@ -168,6 +170,7 @@ class Session:
             else:
                 batch.send(self._rule.on_label(case, event, now))
         batch.complete()
+        return [event for event in events if event.id in batch.cases]
 
     def _follow_marks(self, run: str, marks: dict[Partition, Mark]) -> None:
         """Only committed marks may remove a case: a label that is read again must still find its image."""

@@ -16,8 +16,10 @@ from filelock import FileLock, Timeout
 
 from lookback.core.cluster import Cluster, Committed, Partition
 from lookback.core.errors import LookbackError
+from lookback.core.events import Image
 from lookback.core.identity import settings_identity
 from lookback.core.marks import await_manifest
+from lookback.core.monitor import Monitor, monitoring
 from lookback.core.sender import Sender
 from lookback.core.settings import Settings
 from lookback.core.topics import Topics, prepare_topics
@@ -41,18 +43,24 @@ def run_worker(settings: Settings, stop: threading.Event) -> None:
             logging.getLogger(name).setLevel(logging.CRITICAL + 1)
     else:
         logging.getLogger("aiokafka.conn").setLevel(logging.INFO)  # It would log each request, the login included.
+    with monitoring(settings, "join", stop) as monitor:
+        _work(settings, monitor, stop)
+
+
+def _work(settings: Settings, monitor: Monitor, stop: threading.Event) -> None:
     cluster = Cluster(settings, stop)
     topics = prepare_topics(cluster)
     run = None
     if not settings.live:
         run = await_manifest(cluster, "join", topics["images"], settings_identity(settings), only=["wait"]).hash
     cluster.committed(settings.group("join"), topics["images"].partitions)  # Shows a missing permission now.
+    monitor.connect(cluster)
 
     # Named after the changelog's id, so that state from an earlier topic of that name is never used.
     root = settings.kafka.state_folder / f"{topics['changelog'].name}-{topics['changelog'].id.encode().hex()[:16]}"
     with _claim_folder(root) as folder:
         with contextlib.closing(Table(folder / "table")) as table:
-            worker = _Worker(cluster, topics, table, run)
+            worker = _Worker(cluster, topics, table, run, monitor)
             loop = asyncio.new_event_loop()  # Not `asyncio.run`: that would wait for Faust's tasks to end.
             asyncio.set_event_loop(loop)
             finished = loop.run_until_complete(worker.serve(folder))
@@ -86,8 +94,9 @@ def _claim_folder(root: Path) -> Iterator[Path]:
 
 
 class _Worker:
-    def __init__(self, cluster: Cluster, topics: Topics, table: Table, run: str | None) -> None:
+    def __init__(self, cluster: Cluster, topics: Topics, table: Table, run: str | None, monitor: Monitor) -> None:
         self._cluster, self._topics, self._table, self._run = cluster, topics, table, run
+        self._monitor = monitor
         self._sender = Sender(cluster)
         self._session: Session | None = None
         self._assignment: Any = None
@@ -113,6 +122,7 @@ class _Worker:
                     raise RuntimeError(f"The join was not let into its group within {_JOIN_GROUP_S} s")
                 if member.assigned is False:
                     self._end_session()
+                    self._monitor.pulse({})
                 await self._commit(member)
         finally:
             self._watch.halt()
@@ -135,7 +145,10 @@ class _Worker:
             )
             self._assignment = round_.assignment
         assert self._session
-        self._session.process(round_.fetches, self._watch.read_until)
+        events = self._session.process(round_.fetches, self._watch.read_until)
+        images = sum(isinstance(event, Image) for event in events)
+        self._monitor.counts.update(images=images, labels=len(events) - images)
+        self._monitor.pulse(self._session.positions or None)  # It has none while it restores.
 
     def _end_session(self) -> None:
         if self._session:

@@ -16,6 +16,8 @@ from lookback.core.plugins import build, parse_spec
 from lookback.core.settings import Settings
 from lookback.core.times import LONGEST, SECOND, Ticks, parse_duration
 
+_MOST_SCALE = 1000
+
 
 class TrueLabel(NamedTuple):
     """What a delay model knows of the label that it delays."""
@@ -143,8 +145,9 @@ class _BuiltIn:
 
         return _Drawn(draw)
 
-    def recorded(self) -> DelayModel:
-        """The plan has given each true label its recorded time already."""
+    def recorded(self, scale: object = 1) -> DelayModel:
+        """The plan has given each true label its recorded delay already, times `scale`."""
+        _number("scale", scale, most=_MOST_SCALE)
         return self.fixed(0)
 
     def _coin(self, tick: int) -> float:
@@ -159,6 +162,13 @@ DELAY_MODELS = tuple(name for name in vars(_BuiltIn) if not name.startswith("_")
 
 def is_recorded(settings: Settings) -> bool:
     return parse_spec(settings.delay, {}).name == "recorded"
+
+
+def recorded_scale(settings: Settings) -> float:
+    """What `--delay recorded` multiplies each delay by."""
+    Delays(settings, Ticks(0, settings.tick_length))  # It checks the parameters.
+    spec = parse_spec(settings.delay, settings.delay_options)
+    return float(spec.options.get("scale", spec.args[0] if spec.args else 1))
 
 
 class Delays:

@@ -17,6 +17,7 @@ from lookback.core.events import Mark
 from lookback.core.identity import identity_hash, settings_identity
 from lookback.core.manifest import REPLAY_ORIGIN, Manifest
 from lookback.core.marks import await_manifest, read_mark, unmarked
+from lookback.core.monitor import Monitor, monitoring
 from lookback.core.reader import Reader
 from lookback.core.sender import Sender
 from lookback.core.settings import Settings
@@ -34,6 +35,11 @@ _POLL_S = 0.05
 
 def run_injector(settings: Settings, stop: threading.Event) -> None:
     """Go on until a replay's last label is sent or `stop` is set."""
+    with monitoring(settings, "injector", stop) as monitor:
+        _inject(settings, monitor, stop)
+
+
+def _inject(settings: Settings, monitor: Monitor, stop: threading.Event) -> None:
     ticks = times.Ticks(0 if settings.live else REPLAY_ORIGIN, settings.tick_length)
     delays = Delays(settings, ticks)
     cluster = Cluster(settings, stop)
@@ -42,16 +48,19 @@ def run_injector(settings: Settings, stop: threading.Event) -> None:
     if not settings.live:
         manifest = await_manifest(cluster, "injector", topics["truth"], settings_identity(settings), _SETTINGS_USED)
         delays = Delays(settings, ticks._replace(origin=manifest.origin), manifest.second_task_tick)
+    monitor.connect(cluster)
     logger.info("Delaying labels from %s by %s", topics["truth"].name, settings.delay)
     with explained(settings.kafka.state_folder):
-        _Stage(cluster, topics, delays, manifest).run()
+        _Stage(cluster, topics, delays, manifest, monitor).run()
     logger.info("Stopped" if stop.is_set() else "All labels are sent")
 
 
 class _Stage:
-    def __init__(self, cluster: Cluster, topics: Topics, delays: Delays, manifest: Manifest | None) -> None:
+    def __init__(
+        self, cluster: Cluster, topics: Topics, delays: Delays, manifest: Manifest | None, monitor: Monitor
+    ) -> None:
         settings = cluster.settings
-        self._cluster, self._topics, self._manifest = cluster, topics, manifest
+        self._cluster, self._topics, self._manifest, self._monitor = cluster, topics, manifest, monitor
         self._run = manifest.hash if manifest else None
         self._shelf = DiskShelf(settings.kafka.state_folder)
         self._injector = Injector(delays, self._shelf)
@@ -78,6 +87,7 @@ class _Stage:
             while not stop.is_set() and self._released < times.FOREVER:
                 for record in self._reader.poll(_POLL_S):
                     self._hold(record)
+                self._monitor.pulse(self._reader.positions)
                 if not self._reader.has_reached(read_before):
                     continue  # The notes' marks hold only once the shelf is as full as it was.
                 self._release()
@@ -113,6 +123,7 @@ class _Stage:
             for label in labels:
                 self._sender.send(self._topics["labels"].name, wire.write_label(label))
             self._sender.flush()
+            self._monitor.counts["labels"] += len(labels)
             if self._run and released > self._released:
                 self._pass_on(last if released == last.reach else Mark(released))
             self._released = released

@@ -7,6 +7,7 @@ from lookback.core import times, wire
 from lookback.core.cluster import Cluster, Partition, TopicInfo
 from lookback.core.events import Mark
 from lookback.core.marks import await_manifest, read_mark
+from lookback.core.monitor import Monitor, monitoring
 from lookback.core.reader import Reader
 from lookback.core.sender import Sender
 from lookback.core.settings import Settings
@@ -21,6 +22,11 @@ logger = logging.getLogger(__name__)
 
 def run_producer(settings: Settings, stop: threading.Event) -> None:
     """Send until the data ends or `stop` is set. A replay goes on from its last marks."""
+    with monitoring(settings, "producer", stop) as monitor:
+        _produce(settings, monitor, stop)
+
+
+def _produce(settings: Settings, monitor: Monitor, stop: threading.Event) -> None:
     plan = make_plan(load_dataset(settings, stop), settings)
     if settings.live:  # In a replay the learner says these.
         for warning in plan.warnings:
@@ -34,19 +40,26 @@ def run_producer(settings: Settings, stop: threading.Event) -> None:
     sender, run = Sender(cluster), plan.manifest.hash
 
     first_tick = 0 if settings.live else _open(cluster, sender, plan, outputs)
+    monitor.connect(cluster)
     if first_tick >= plan.tick_count:
         logger.info("The replay on %s is already complete", topics["images"].name)
         return
-    logger.info("Sending %s images to %s", f"{len(plan.stream) - plan.first_row(first_tick):,}", topics["images"].name)
+    left = f"{len(plan.stream) - plan.first_row(first_tick):,}"
+    paced = f", at {settings.speed:g} times real time" if settings.speed else ""
+    logger.info("Sending %s images to %s%s", left, topics["images"].name, paced)
     pace = Pace(settings.tick_length, settings.speed or (1 if settings.live else None))
     for batch in plan.batches(first_tick):
-        if stop.wait(pace.wait_s(batch.tick)):
+        while (wait_s := pace.wait_s(batch.tick)) and not stop.wait(min(wait_s, 1)):
+            monitor.pulse()
+        if stop.is_set():
             break
         _send(sender, settings, batch, plan.ticks.start(batch.tick))
         mark = wire.write_mark(batch.mark, run)
         for topic, number in marked:
             sender.send(topic, mark, number)
         sender.poll()
+        monitor.counts.update(images=len(batch.images), labels=len(batch.truth))
+        monitor.pulse()
     sender.flush()
     logger.info("Stopped" if stop.is_set() else "All images are sent")
 

@@ -7,6 +7,7 @@ from lookback.core import times, wire
 from lookback.core.cluster import Cluster
 from lookback.core.events import Image, Label
 from lookback.core.identity import run_path
+from lookback.core.monitor import Monitor, monitoring
 from lookback.core.sender import Sender
 from lookback.core.settings import Settings
 from lookback.core.topics import prepare_topics
@@ -20,8 +21,14 @@ _NAP_S = 0.1
 def run_watcher(settings: Settings, stop: threading.Event) -> None:
     """What has been sent is committed only once the broker has it. After a crash, one round may be sent again."""
     watched_folder(settings)
+    with monitoring(settings, "producer", stop) as monitor:
+        _watch(settings, monitor, stop)
+
+
+def _watch(settings: Settings, monitor: Monitor, stop: threading.Event) -> None:
     cluster = Cluster(settings, stop)
     topics, sender = prepare_topics(cluster), Sender(cluster)
+    monitor.connect(cluster)
     # Named after the topic, so that new topics get every file anew.
     state = run_path(settings) / ".watch" / f"{topics['images'].id.encode().hex()}.sqlite"
     with open_state(state, "", durable=True) as database, contextlib.closing(Watcher(settings, database)) as watcher:
@@ -30,11 +37,14 @@ def run_watcher(settings: Settings, stop: threading.Event) -> None:
             for event in watcher.events(until):
                 if isinstance(event, Image):
                     sender.send(topics["images"].name, wire.write_image(event))
+                    monitor.counts["images"] += 1
                 elif isinstance(event, Label):
                     sender.send(topics["labels"].name, wire.write_label(event))
+                    monitor.counts["labels"] += 1
                 else:
                     sender.send(topics["rejected"].name, wire.write_set_aside(event))
             sender.flush()
             database.commit()
+            monitor.pulse()
             if times.now() < until:
                 stop.wait(_NAP_S)

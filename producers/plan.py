@@ -16,8 +16,9 @@ from lookback.core.identity import replay_identity
 from lookback.core.manifest import REPLAY_ORIGIN, Manifest
 from lookback.core.plugins import parse_spec
 from lookback.core.settings import Settings
-from lookback.core.times import Ticks
-from lookback.producers.dataset import UNLABELED, Dataset, Split
+from lookback.core.times import LONGEST, Ticks
+from lookback.producers.dataset import UNLABELED, Change, Dataset, Split
+from lookback.producers.delays import recorded_scale
 from lookback.producers.lazy_images import LazyImages
 from lookback.producers.orders import recurring_order, task_rows
 from lookback.producers.photos import require_size
@@ -54,6 +55,7 @@ class Plan:
     batch_size: int
     set_aside: Sequence[SetAside]
     warnings: Sequence[str]
+    delay_scale: float
 
     @property
     def tick_count(self) -> int:
@@ -124,7 +126,7 @@ class Plan:
         return [
             Label(self.stream.ids[row], self._time(row) + delay, label)
             for row in rows
-            for delay, label in self.stream.history[row]
+            for delay, label in _scaled(self.stream.history[row], self.delay_scale)
         ]
 
 
@@ -176,7 +178,19 @@ def make_plan(dataset: Dataset, settings: Settings) -> Plan:
             *_too_many_classes(len(dataset.classes), settings.model.max_classes),
             *_unknown(dataset, settings),
         ],
+        recorded_scale(settings) if stream.history else 1,
     )
+
+
+def _scaled(changes: Sequence[Change], scale: float) -> Iterator[Change]:
+    """A correction stays later than what it corrects.
+
+    >>> [delay for delay, _ in _scaled([Change(5, "cat"), Change(9, "dog")], 0)]
+    [0, 1]
+    """
+    last = -1
+    for delay, label in changes:
+        yield Change(last := max(min(round(delay * scale), LONGEST), last + 1), label)
 
 
 def _with_mistakes(stream: Split, settings: Settings) -> NDArray[np.int64]:

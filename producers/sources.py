@@ -12,6 +12,7 @@ from platformdirs import user_cache_path
 
 from lookback.core.errors import LookbackError
 from lookback.core.plugins import parse_spec
+from lookback.core.recording import is_recording
 from lookback.core.settings import Settings
 from lookback.producers.collection import Collector
 from lookback.producers.dataset import Dataset, Split, as_files
@@ -22,6 +23,7 @@ from lookback.producers.image_tables import read_manifest
 from lookback.producers.iterables import read_iterable
 from lookback.producers.parquet import holds_parquet, read_parquet_folder
 from lookback.producers.photos import is_photo
+from lookback.producers.recordings import read_recording
 
 logger = logging.getLogger(__name__)
 
@@ -57,6 +59,8 @@ def load_dataset(settings: Settings, stop: threading.Event | None = None) -> Dat
 
 
 def _from_folder(folder: Path, settings: Settings, collector: Collector) -> Dataset:
+    if is_recording(folder):
+        return read_recording(folder, settings, collector)
     if holds_parquet(folder):
         return _ready_made(settings, lambda: read_parquet_folder(folder))
     if holds_idx(folder):

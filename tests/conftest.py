@@ -1,4 +1,5 @@
 import os
+import shutil
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -52,3 +53,36 @@ def stages_with(broker, tmp_path):
     for stages in made:
         stages.close()
         stages.print_logs()  # Shown only if the test failed.
+
+
+def program(name):
+    if not (path := shutil.which(name)):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"This test needs {name} on the PATH.")
+    return path
+
+
+@pytest.fixture
+def prometheus():
+    """The paths of Prometheus and of promtool."""
+    return program("prometheus"), program("promtool")
+
+
+@pytest.fixture
+def page():
+    """A tab of a real browser. A script's error, or a request to any other site, fails the test."""
+    from playwright.sync_api import expect, sync_playwright
+
+    flags = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+    expect.set_options(timeout=60_000)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=program("chromium"), args=flags, chromium_sandbox=os.geteuid() != 0
+        )
+        tab, troubles = browser.new_page(), []
+        tab.on("pageerror", lambda error: troubles.append(error))
+        tab.on("dialog", lambda dialog: (troubles.append(dialog), dialog.dismiss()))
+        tab.on("console", lambda message: "Content Security" in message.text and troubles.append(message.text))
+        tab.on("request", lambda sent: sent.url.startswith(("http://127.0.0.1:", "data:")) or troubles.append(sent.url))
+        yield tab
+        browser.close()
+    assert not troubles

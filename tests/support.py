@@ -15,7 +15,18 @@ from PIL import Image
 from lookback.core.config import load_settings
 
 LOOKBACK = [sys.executable, "-m", "lookback"]
-TABLES = ("predictions", "labels", "updates", "metrics", "truth", "holdout", "rejected", "expired", "selections")
+TABLES = (
+    "predictions",
+    "labels",
+    "updates",
+    "metrics",
+    "truth",
+    "holdout",
+    "rejected",
+    "expired",
+    "selections",
+    "actions",
+)
 
 
 def settings_of(**values):

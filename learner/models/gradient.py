@@ -107,14 +107,18 @@ class Gradient:
 
     def _widen(self, outputs: int) -> None:
         """Add outputs, keeping all that was learned."""
-        learned, head = self._tensors, self._head
+        learned = self._tensors
+        self._replace_head(outputs)
+        _fill(self._tensors, learned)
+
+    def _replace_head(self, outputs: int) -> None:
+        head = self._head
         with seeded(self._seed):
-            wider = nn.Linear(head.in_features, outputs, bias=head.bias is not None).to(self._device)
-        for name, weight in wider.named_parameters():
+            new = nn.Linear(head.in_features, outputs, bias=head.bias is not None).to(self._device)
+        for name, weight in new.named_parameters():
             setattr(head, name, weight.requires_grad_(getattr(head, name).requires_grad))
         head.out_features = outputs
         self._gather()
-        _fill(self._tensors, learned)
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -126,8 +130,8 @@ class Gradient:
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        if state["outputs"] > self._head.out_features:
-            self._widen(state["outputs"])
+        if state["outputs"] != self._head.out_features:
+            self._replace_head(state["outputs"])
         self.network.load_state_dict(state["weights"])
         _fill(self._moments, state["adam"])
         self._mix, self._updates = state["mix"], state["updates"]

@@ -1,7 +1,6 @@
 """Who may call the HTTP intake, and the one shape of its refusals."""
 
 import hmac
-import ipaddress
 import logging
 from urllib.parse import urlsplit
 
@@ -10,6 +9,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
 from lookback.core.errors import BadRecordError
+from lookback.core.listening import is_loopback
 from lookback.core.serve_settings import ServeSettings
 from lookback.producers.intake.errors import RefusedError
 
@@ -17,18 +17,6 @@ logger = logging.getLogger(__name__)
 
 _OPEN = ("/health", "/openapi.json")
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
-
-
-def is_loopback(host: str) -> bool:
-    """Names are not looked up: another's name may be made to point here.
-
-    >>> [is_loopback(host) for host in ("localhost", "127.0.0.1", "::1", "0.0.0.0", "localhost.example")]
-    [True, True, True, False, False]
-    """
-    try:
-        return host.lower() == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False
 
 
 def reply(fields: object, status: int = 200) -> web.Response:

@@ -10,6 +10,7 @@ from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
 from lookback.core.cluster import Cluster
 from lookback.core.kafka_config import MAX_MESSAGE_BYTES
+from lookback.core.monitor import Monitor
 from lookback.core.needs import describe_needs
 from lookback.core.reader import Reader
 from lookback.core.settings import Settings, Topic
@@ -29,8 +30,8 @@ _MISSED_PROBES = 2
 
 
 class Link:
-    def __init__(self, settings: Settings, stop: threading.Event) -> None:
-        self._settings, self._stop = settings, stop
+    def __init__(self, settings: Settings, monitor: Monitor, stop: threading.Event) -> None:
+        self._settings, self._monitor, self._stop = settings, monitor, stop
         self._timeout_s = settings.seconds(settings.serve.timeout)
         self._connected = asyncio.Event()
         self._missed = self._under_way = 0
@@ -68,6 +69,7 @@ class Link:
             self._under_way -= 1
         if error:
             raise self._explain(error, topic)
+        self._monitor.counts[topic] += len(records)
 
     async def run(self, index: ImageIndex, studio: StudioStore) -> None:
         """Connect, then feed the index with predictions and rejections until a stop is asked for."""
@@ -101,6 +103,7 @@ class Link:
             "partitioner": "murmur2_random",
         }
         topics = prepare_topics(cluster)
+        self._monitor.connect(cluster)
         self._producer = cluster.client(Producer, _TUNING, required)
         return cluster, topics
 

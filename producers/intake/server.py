@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -12,10 +11,11 @@ from aiohttp.http import HttpProcessingError
 
 from lookback.core.errors import LookbackError
 from lookback.core.identity import run_path
+from lookback.core.listening import is_loopback, listen
+from lookback.core.monitor import Monitor, monitoring
 from lookback.core.serve_settings import ServeSettings
 from lookback.core.settings import Settings
 from lookback.producers.intake import image_index, studio_store
-from lookback.producers.intake.guard import is_loopback
 from lookback.producers.intake.link import Link
 from lookback.producers.intake.routes import Intake
 from lookback.producers.state_files import open_state
@@ -37,11 +37,12 @@ def run_server(settings: Settings, stop: threading.Event) -> None:
     logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
     with (
         _listen(settings.serve) as listener,
+        monitoring(settings, "server", stop) as monitor,
         open_state(folder / "annotations.sqlite", studio_store.SCHEMA, durable=True) as annotations,
         open_state(folder / "images.sqlite", image_index.SCHEMA, durable=False) as images,
     ):
         index = image_index.ImageIndex(images, keep=settings.duration(settings.wait))
-        asyncio.run(_serve(settings, listener, index, studio_store.StudioStore(annotations, index), stop))
+        asyncio.run(_serve(settings, listener, index, studio_store.StudioStore(annotations, index), monitor, stop))
 
 
 async def _serve(
@@ -49,11 +50,12 @@ async def _serve(
     listener: socket.socket,
     index: image_index.ImageIndex,
     studio: studio_store.StudioStore,
+    monitor: Monitor,
     stop: threading.Event,
 ) -> None:
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(8))  # The link keeps three busy.
     unlink = threading.Event()  # Set after `stop`, once the requests under way have their answers.
-    link = Link(settings, unlink)
+    link = Link(settings, monitor, unlink)
     intake = Intake(settings, link, index, studio)
     grace_s = settings.seconds(settings.serve.timeout) + 1
     runner = web.AppRunner(intake.application(), access_log=None, auto_decompress=False, shutdown_timeout=grace_s)
@@ -65,6 +67,8 @@ async def _serve(
     try:
         while not stop.is_set() and not (await asyncio.wait([linked], timeout=_CATCH_UP_S))[0]:
             await intake.catch_up()
+            if link.is_up:
+                monitor.pulse()
     finally:
         index.wake()
         await runner.cleanup()
@@ -79,13 +83,7 @@ def _listen(settings: ServeSettings) -> socket.socket:
             f"Others can reach {host}, so it requires a token. Set LOOKBACK_SERVE__TOKEN, or serve.token "
             "in the --config file, to a long random text; or drop --host to listen on loopback."
         )
-    try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "No such address"
-        raise LookbackError(
-            f"Cannot listen on {host}, port {port}: {cause}. Choose another --host or --port."
-        ) from None
+    return listen(host, port)
 
 
 def _is_our_fault(record: logging.LogRecord) -> bool:

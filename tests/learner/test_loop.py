@@ -53,7 +53,7 @@ def run(folder, *steps):
     """Returns the ids that the ledger then holds."""
     settings, link = settings_of(out=folder, live=True, broker="local", wait="1h"), Script(steps)
     with open_run(folder, settings, settings_identity(settings), None) as store:
-        Loop(settings, store, Model(settings)).run(link, link.stop, None, lambda: None)
+        Loop(settings, store, Model(settings)).run(link, link.stop, None)
         return set(store.ledger.find("abc"))
 
 

@@ -1,0 +1,126 @@
+// The charts, drawn by uPlot.
+
+import { byId, count, duration, element, percent } from "./show.js";
+
+const COLORS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442", "#332288", "#882255", "#117733"];
+const [BLUE, ORANGE] = COLORS;
+const INK = "#1c2430";
+const GREY = "#b8bfca";
+const LINES = { stroke: "#596273", grid: { stroke: "#edf0f4", width: 1 }, ticks: { show: false } };
+const SHARES = { ...LINES, values: (_, ticks) => ticks.map((tick) => `${Math.round(100 * tick)}%`) };
+const TIMES = {
+  ...LINES,
+  space: 80,
+  size: 45,
+  // From each spacing of ticks upward: the format of a tick, and what is added where the day changes.
+  values: [
+    [86400, "{MMM} {D}", "\n{YYYY}", null, null, null, null, null, 1],
+    [60, "{HH}:{mm}", "\n{MMM} {D}", null, "\n{MMM} {D}", null, null, null, 1],
+    [0.001, "{HH}:{mm}:{ss}", "\n{MMM} {D}", null, "\n{MMM} {D}", null, null, null, 1],
+  ],
+};
+
+const drawn = new Map();
+const resizer = new ResizeObserver((entries) => {
+  for (const { target } of entries) {
+    const chart = drawn.get(target.id)?.chart;
+    chart?.setSize({ width: target.clientWidth, height: chart.height });
+  }
+});
+
+/** Each series has its `data`. A chart is made anew only when its series change, so that hovering is not disturbed. */
+function draw(id, x, series, options) {
+  const key = JSON.stringify(series.map(({ label }) => label));
+  const data = [x, ...series.map(({ data }) => data)];
+  if (drawn.get(id)?.key === key) return drawn.get(id).chart.setData(data);
+  drawn.get(id)?.chart.destroy();
+  const { first = {}, ...rest } = options;
+  const usual = { width: byId(id).clientWidth, height: 190, axes: [TIMES, SHARES], cursor: { drag: { x: false } } };
+  const chart = new uPlot({ ...usual, ...rest, series: [first, ...series] }, data, byId(id));
+  drawn.set(id, { key, chart });
+  resizer.observe(byId(id));
+}
+
+const tenSecondsOrMore = (_, first, last) => (first != null && last - first < 10 ? [first, first + 10] : [first, last]);
+const overTime = (scales = {}) => ({ scales: { x: { range: tenSecondsOrMore }, y: { range: [0, 1] }, ...scales } });
+
+/** A value between two gaps has no line, so it gets a dot. */
+function lonely(chart, place) {
+  const data = chart.data[place];
+  return [...data.keys()].filter((at) => data[at] != null && data[at - 1] == null && data[at + 1] == null);
+}
+
+function line(label, data, stroke, more = {}) {
+  const value = (_, share) => (share == null ? "" : percent(share));
+  return { label, data, stroke, width: 2, value, points: { show: false, filter: lonely, fill: stroke }, ...more };
+}
+
+export function accuracy(stream, error) {
+  const series = [line("Labels still out", stream.out, GREY, { width: 0, fill: `${GREY}66` })];
+  const bands = [];
+  if (error != null) {
+    const edge = (sign) => stream.estimated.map((share) => (share == null ? null : share + sign * error));
+    const hidden = { width: 0, class: "u-hidden", points: { show: false } };
+    series.push(line("above", edge(1), BLUE, hidden), line("below", edge(-1), BLUE, hidden));
+    series.push(line("Estimated ± past error", stream.estimated, BLUE));
+    bands.push({ series: [2, 3], fill: `${BLUE}2a` });
+  }
+  series.push(line("Measured", stream.measured, ORANGE));
+  if (stream.true.some((share) => share != null)) {
+    series.push(line("True (replay only)", stream.true, INK, { width: 1, dash: [3, 3] }));
+  }
+  draw("accuracy-chart", stream.times, series, { ...overTime(), height: 230, bands });
+}
+
+/** Stacks the classes most predicted in the span shown, and the rest as one. */
+export function mix(stream, classes) {
+  const weight = ({ shares }) => shares.reduce((sum, share, at) => sum + share * stream.images[at], 0);
+  const most = classes.filter((one) => one.shares && weight(one)).sort((a, b) => weight(b) - weight(a));
+  let below = stream.images.map((images) => (images ? 0 : null));
+  const layer = (label, color, shares) => {
+    below = below.map((sum, at) => (sum == null ? null : sum + shares(at)));
+    const value = (chart, top, place, at) => (top == null ? "" : percent(top - (chart.data[place + 1]?.[at] ?? 0)));
+    const paths = uPlot.paths.bars({ size: [1, Infinity], gap: -1 });
+    return { label, data: below, fill: color, stroke: color, width: 0, value, paths, points: { show: false } };
+  };
+  const shown = most.slice(0, COLORS.length).sort((a, b) => a.column - b.column);
+  const series = shown.map((one, place) => layer(one.name, COLORS[place], (at) => one.shares[at]));
+  if (below.some((sum) => sum != null && sum < 0.999)) series.push(layer("Other or none", GREY, (at) => 1 - below[at]));
+  draw("mix-chart", stream.times, series.reverse(), overTime());
+}
+
+export function delays({ seconds, shares }) {
+  const named = [0.1, 1, 10, 60, 600, 3600, 21600, 86400, 604800, 2592000, 31536000];
+  const splits = (_, __, low, high) => {
+    const within = named.filter((at) => at >= low && at <= high);
+    return within.length > 1 ? within : [low, Math.sqrt(low * high), high];
+  };
+  draw("delay-chart", seconds, [line("Labels that had come", shares, BLUE)], {
+    first: { label: "Delay", value: (_, at) => duration(at) },
+    scales: { x: { time: false, distr: 3, range: (_, low, high) => [low ?? 0.1, high ?? 10] }, y: { range: [0, 1] } },
+    axes: [{ ...LINES, splits, filter: (_, all) => all, values: (_, all) => all.map(duration) }, SHARES],
+  });
+}
+
+export function pool({ times, pool, budget }) {
+  const examples = line("Examples in the pool", pool, ORANGE, { scale: "pool", value: (_, size) => count(size) });
+  draw("pool-chart", times, [line("Budget used", budget, BLUE), examples], {
+    ...overTime({
+      y: { range: (_, __, most) => [0, Math.max(most, 1)] },
+      pool: { range: (_, __, most) => [0, Math.max(1.1 * most, 10)] },
+    }),
+    axes: [TIMES, SHARES, { ...LINES, scale: "pool", side: 1, grid: { show: false } }],
+  });
+}
+
+/** One pixel for each bucket, from red through pale to blue. */
+export function strip(shares) {
+  const canvas = element("canvas", { width: Math.max(shares.length, 1), height: 1 });
+  const pen = canvas.getContext("2d");
+  shares.forEach((share, at) => {
+    if (share == null) return;
+    pen.fillStyle = `hsl(${share < 0.5 ? 8 : 203} 75% ${90 - 104 * Math.abs(share - 0.5)}%)`;
+    pen.fillRect(at, 0, 1, 1);
+  });
+  return canvas;
+}

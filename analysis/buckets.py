@@ -1,0 +1,61 @@
+"""Sums by time and class at several resolutions, each of which keeps only its newest buckets."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lookback.core.times import SECOND
+
+WIDTHS_S = (1, 5, 30, 120, 720, 3600, 21_600, 86_400, 604_800)
+SHOWN = 120
+"""Buckets in a chart: two minutes at the finest, and over two years at the coarsest."""
+MOST_COLUMNS = 102
+"""In a bucket, further classes share the last column."""
+_KEPT = SHOWN + 30  # Some may be taken by images with a wrong date.
+
+Sums = Mapping[int, float | NDArray[Any]]
+"""For a row, what each event adds to it."""
+
+
+class Buckets:
+    def __init__(self, rows: int) -> None:
+        self.whole = np.zeros((rows, 1))
+        """Over all time, with a column for every class."""
+        self.levels: dict[int, dict[int, NDArray[np.float64]]] = {width: {} for width in WIDTHS_S}
+        """For each width, the buckets that have anything, by the second at which they start."""
+
+    def add(self, moments: NDArray[np.int64], columns: NDArray[np.int64], sums: Sums) -> None:
+        if not len(moments):
+            return
+        count = int(columns.max()) + 1
+        cells, places = np.unique(moments // SECOND * count + columns, return_inverse=True)
+        seconds, columns = np.divmod(cells, count)
+        values = np.zeros((len(self.whole), len(cells)))
+        for row, each in sums.items():
+            values[row] = np.bincount(places, np.broadcast_to(each, len(places)))
+        self.whole = _plus(self.whole, columns, values)
+        columns = columns.clip(max=MOST_COLUMNS - 1)
+        for width, level in self.levels.items():
+            starts, firsts = np.unique(seconds - seconds % width, return_index=True)
+            spans = zip(starts.tolist(), firsts.tolist(), [*firsts[1:].tolist(), len(seconds)], strict=True)
+            for start, first, end in list(spans)[-_KEPT:]:
+                level[start] = _plus(level.get(start, self.whole[:, :0]), columns[first:end], values[:, first:end])
+            for start in sorted(level)[:-_KEPT]:
+                del level[start]
+
+    def saved(self) -> dict[str, Any]:
+        return {"whole": self.whole, "levels": [list(level.items()) for level in self.levels.values()]}
+
+    def load(self, saved: dict[str, Any]) -> None:
+        self.whole = np.array(saved["whole"])
+        for width, level in zip(WIDTHS_S, saved["levels"], strict=True):
+            self.levels[width] = {start: np.array(sums) for start, sums in level}
+
+
+def _plus(sums: NDArray[np.float64], columns: NDArray[np.int64], values: NDArray[np.float64]) -> NDArray[np.float64]:
+    total = np.zeros((len(sums), max(sums.shape[1], int(columns.max()) + 1)))
+    total[:, : sums.shape[1]] = sums
+    np.add.at(total.T, columns, values.T)
+    return total

@@ -1,0 +1,41 @@
+"""The stages' health as a few lines of plain text."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from lookback.analysis.text import duration, percent, printable
+
+
+def describe(health: dict[str, Any]) -> str:
+    blocks = [list(map(printable, health["warnings"])), list(_stages(health)), list(_learning(health["learner"]))]
+    return "\n\n".join("\n".join(lines) for lines in blocks if lines)
+
+
+def _stages(health: dict[str, Any]) -> Iterator[str]:
+    form = "{:<10}{:<10}{:>12}{:>12}{:>10}{:>10}{:>11}{:>10}"
+    yield form.format("Stage", "State", "Images", "Labels", "Images/s", "Labels/s", "Lag", "Up for")
+    for row in health["stages"]:
+        figures = (_number(row[name]) for name in ("images", "labels", "images_per_s", "labels_per_s", "lag"))
+        up = "" if row["up_s"] is None else duration(round(row["up_s"]))
+        yield form.format(row["stage"], row["state"], *figures, up).rstrip()
+
+
+def _learning(gauges: dict[str, float]) -> Iterator[str]:
+    if not gauges:
+        return
+    lines = []
+    if (error := gauges.get("estimate_error")) is not None:
+        off = f"the last 256 images; lately off by {100 * error:.1f} points on average"
+        lines.append(("Estimated accuracy", percent(gauges["estimated_accuracy"]), off))
+        lines.append(("Last measured", percent(gauges["measured_accuracy"]), "the newest images with labels"))
+    silence_s = gauges.get("label_silence_seconds")
+    last = "" if silence_s is None else f"; the last came {duration(round(silence_s))} before this"
+    lines.append(("Waiting", _number(gauges["waiting_images"]), f"images with no label yet{last}"))
+    lines.append(("Pool", _number(gauges["pool_examples"]), "labeled examples that wait for an update"))
+    lines.append(("Model version", _number(gauges["model_version"]), ""))
+    for name, value, note in lines:
+        yield f"{name:<20}{value:>12}   {note}".rstrip()
+
+
+def _number(value: float | None) -> str:
+    return "" if value is None else f"{value:,.1f}" if 0 < value < 10 and value % 1 else f"{value:,.0f}"

@@ -1,0 +1,95 @@
+"""Takes a live run's snapshots, and carries out requests to roll back, pause and resume."""
+
+import logging
+from collections.abc import Callable
+from pathlib import Path
+
+from lookback.core import times
+from lookback.core.errors import LookbackError
+from lookback.core.settings import Settings
+from lookback.learner import requests
+from lookback.learner.learner import Learner
+from lookback.learner.packing import pack, unpack
+from lookback.learner.snapshots import list_snapshots, write_snapshot
+
+logger = logging.getLogger(__name__)
+
+
+class Steering:
+    """`commit` saves a checkpoint. A snapshot is written only of a state that one holds."""
+
+    def __init__(
+        self, settings: Settings, folder: Path, ticks: times.Ticks, learner: Learner, last_request: str
+    ) -> None:
+        self.last_request = last_request
+        """Saved with its effects, so that a crash before its file is removed does not repeat them."""
+        self._folder, self._ticks, self._learner = folder, ticks, learner
+        self._every, self._keep = settings.duration(settings.snapshots.every), settings.snapshots.keep
+        self._saved_version = max((snapshot.version for snapshot in list_snapshots(folder)), default=-1)
+        self._snapshot_due = self._look_due = 0
+        (folder / requests.FOLDER).mkdir(exist_ok=True)  # By us, so that we may remove what others leave there.
+
+    def step(self, commit: Callable[[], None]) -> None:
+        if (now := times.now()) < self._look_due:
+            return
+        self._look_due = now + times.SECOND // 4
+        self.obey(commit)
+        if now >= self._snapshot_due:
+            self._snapshot(commit)
+
+    def obey(self, commit: Callable[[], None]) -> None:
+        for path in requests.pending(self._folder):
+            if path.name != self.last_request:
+                try:
+                    request = requests.read(path)
+                    roll_back = self._prepare_rollback(request.snapshot)
+                except LookbackError as error:
+                    logger.warning("%s", error)
+                    requests.answer(path, str(error))
+                    continue
+                if roll_back:
+                    self._snapshot(commit)  # So that the rollback can be undone.
+                    roll_back()
+                self._set_paused(request.paused)
+                self.last_request = path.name
+                commit()
+            requests.answer(path, None)
+
+    def _prepare_rollback(self, version: int | None) -> Callable[[], None] | None:
+        if version is None:
+            return None
+        snapshot = next((found for found in list_snapshots(self._folder) if found.version == version), None)
+        if snapshot is None:
+            raise LookbackError(f"Snapshot {version} is no longer kept. `lookback snapshots` lists the others.")
+        taken, state, model = snapshot.about()["time"], unpack(*snapshot.packed()), self._learner.model
+        if state["model"]["classes"] != model.classes[: len(state["model"]["classes"])]:
+            raise LookbackError(f"{snapshot.path} has other classes than this run. Choose another snapshot.")
+
+        def roll_back() -> None:
+            self._learner.roll_back(state, taken)
+            self._record("rollback", version)
+            logger.warning("Rolled back to snapshot %d. It predicts as version %d", version, model.version)
+
+        return roll_back
+
+    def _set_paused(self, paused: bool | None) -> None:
+        if paused is not None and paused != self._learner.paused:
+            self._learner.paused = paused
+            self._record("pause" if paused else "resume", None)
+            logger.warning("Learning is paused, and predictions go on" if paused else "Learning goes on")
+
+    def _snapshot(self, commit: Callable[[], None]) -> None:
+        learner, now = self._learner, times.now()
+        model = learner.model
+        is_trained = model.is_built and model.classes and (model.version or not learner.metrics.total("labels"))
+        if self._keep and is_trained and model.version != self._saved_version:
+            self._record("snapshot", model.version)
+            commit()
+            about = {"time": now, "labels": learner.metrics.total("labels")}
+            measured = {"measured_accuracy": learner.estimator.measured()}
+            write_snapshot(self._folder, model.version, about | measured, pack(learner.snapshot()), self._keep)
+            self._saved_version, self._snapshot_due = model.version, times.now() + self._every
+
+    def _record(self, action: str, snapshot: int | None) -> None:
+        now = times.now()
+        self._learner.rows["actions"].append((self._ticks.at(now), now, action, self._learner.model.version, snapshot))

@@ -1,0 +1,62 @@
+"""What goes with a recording: the settings that replay it as it ran, and a sweep that asks what if."""
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from lookback.analysis.text import counted, duration
+from lookback.core.config import flatten
+from lookback.core.identity import settings_identity
+from lookback.core.recording import GRID_FILE, SETTINGS_FILE
+from lookback.core.settings import Settings
+from lookback.core.times import SECOND
+from lookback.producers.recorder import Stretch
+
+_SCALES = [0, 0.25, 0.5, 1, 2]
+_BUDGET_SHARES = (0.25, 1, 4)
+"""Of the budget that would just use every label, in full batches."""
+_GRID_NOTE = """\
+# What would faster labels or another budget buy? `delay_options.scale` multiplies every recorded delay.
+# The budgets, in updates per tick, lie around the one that just uses every label, and include the run's own.
+"""
+
+
+def write_what_if(folder: Path, settings: Settings, stretch: Stretch) -> None:
+    own = _learning_settings(settings)
+    (folder / SETTINGS_FILE).write_text(tomli_w.dumps(own), encoding="utf-8")
+    ticks = (stretch.last - stretch.first) / settings.tick_length + 1
+    enough = stretch.labeled / settings.batch / ticks
+    budgets = {float(f"{enough * share:.2g}") for share in _BUDGET_SHARES} | {float(settings.updates_per_tick)}
+    grid = {
+        "seeds": 3,
+        "settings": {name: value for name, value in own.items() if name != "budget"},
+        "grid": {"delay_options": {"scale": _SCALES}, "budget": sorted(budgets)},
+    }
+    (folder / GRID_FILE).write_text(_GRID_NOTE + tomli_w.dumps(grid), encoding="utf-8")
+
+
+def _learning_settings(settings: Settings) -> dict[str, Any]:
+    """Those that affect results and differ from the defaults, with any preset spelled out."""
+    changed = settings.model_dump(mode="json", exclude_defaults=True, exclude={"kafka", "serve", "live"})
+    matter = {*settings_identity(settings), "strategy_options"}
+    own: dict[str, Any] = {}
+    for name, value in flatten(changed).items():
+        section, _, key = name.partition(".")
+        if {name, section} & matter:
+            own[section] = changed[section] if section in matter else own.get(section, {}) | {key: value}
+    return own
+
+
+def advice(folder: Path, stretch: Stretch, knows_settings: bool) -> str:
+    data, settings = shlex.quote(str(folder)), shlex.quote(str(folder / SETTINGS_FILE))
+    lines = [
+        f"Recorded {counted(stretch.images, 'image')} over {duration((stretch.last - stretch.first) / SECOND)}, "
+        f"{stretch.labeled:,} of them labeled, in {folder}.",
+        f"Left out {counted(stretch.left_out, 'record')}: unreadable, repeated or superseded." * bool(stretch.left_out),
+        f"{settings} has only default settings. Name the run's folder to get its own." * (not knows_settings),
+        f"To replay it as it ran:            lookback run --data {data} --config {settings}",
+        f"To try other delays and budgets:   lookback sweep {data} --out runs/what-if",
+    ]
+    return "\n".join(filter(None, lines))

@@ -1,0 +1,173 @@
+"""Copies a stretch of a live run's images, and their labels, from Kafka into a recording.
+
+The times that a replay keeps are those at which the records were written: a label that is dated Monday and sent
+on Friday taught the live model nothing before Friday.
+"""
+
+import contextlib
+import json
+import logging
+import shutil
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from confluent_kafka.admin import OffsetSpec
+
+from lookback.core import times, wire
+from lookback.core.cluster import Cluster, TopicInfo, listed_offsets
+from lookback.core.errors import BadRecordError, LookbackError, StoppedError
+from lookback.core.events import Image, Label
+from lookback.core.reader import Reader
+from lookback.core.recording import FORMAT, RECORDING_FILE
+from lookback.core.settings import Settings
+from lookback.producers.recordings import SCHEMAS
+
+logger = logging.getLogger(__name__)
+
+Event = TypeVar("Event", Image, Label)
+
+_GROUP_BYTES, _ROW_BYTES = 32 << 20, 500
+_REPORT_S = 5
+
+
+@dataclass
+class Stretch:
+    images: int = 0
+    labeled: int = 0
+    left_out: int = 0
+    first: int = times.FOREVER
+    last: int = -times.FOREVER
+    """When its first and last image came."""
+
+
+@contextlib.contextmanager
+def recording(
+    settings: Settings, out: Path, since: int | None, until: int | None, stop: threading.Event
+) -> Iterator[tuple[Path, Stretch]]:
+    """Yields the folder while it is still a draft, to which more may be added. It appears whole or not at all."""
+    if out.is_file() or any(out.glob("*")):
+        raise LookbackError(f"{out} is in use. Give --out a new or empty folder.")
+    draft = out.absolute().with_name(f".{out.absolute().name}-{times.now()}")
+    recorder = _Recorder(Cluster(settings, stop), since or 0, times.FOREVER if until is None else until)
+    try:
+        draft.mkdir(parents=True)
+        recorder.copy_into(draft)
+        yield draft, recorder.stretch
+        draft.replace(out)
+    except OSError as error:
+        raise LookbackError(f"Cannot write {out}: {error.strerror or error}. Give another --out.") from None
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+class _Recorder:
+    def __init__(self, cluster: Cluster, since: int, until: int) -> None:
+        self._cluster, self._since, self._until = cluster, since, until
+        self.stretch = Stretch()
+        self._labels: dict[str, list[tuple[int, Label]]] = {}
+        """For each image that is recorded, its labels with the times at which they came."""
+
+    def copy_into(self, folder: Path) -> None:
+        settings, stretch = self._cluster.settings, self.stretch
+        names = [settings.topic("images"), settings.topic("labels")]
+        topics = self._cluster.topics(names)
+        if missing := [name for name in names if name not in topics]:
+            raise LookbackError(f"Kafka at {settings.broker} has no topic {missing[0]}. Check --name.")
+        _write(folder, "images", self._image_rows(topics[names[0]]))
+        if not stretch.images:
+            raise LookbackError(f"{names[0]} holds no image from that time. Check --since and --until.")
+        # A label may come before its image, by as much as the wait.
+        for came, label in self._read(
+            topics[names[1]], wire.read_label, stretch.first - settings.duration(settings.wait)
+        ):
+            if label.id in self._labels:
+                self._labels[label.id].append((came, label))
+        _write(folder, "labels", self._label_rows())
+        if not stretch.labeled:
+            raise LookbackError(
+                f"None of the {stretch.images:,} images has a label yet. Record later, or from earlier."
+            )
+        about = {"format": FORMAT, "topics": names, "images": stretch.images, "labeled": stretch.labeled}
+        moments = {"first": stretch.first, "last": stretch.last, "recorded": times.now()}
+        about |= {name: times.format_time(moment) for name, moment in moments.items()}
+        (folder / RECORDING_FILE).write_text(json.dumps(about, indent=2), encoding="utf-8")
+
+    def _image_rows(self, topic: TopicInfo) -> Iterator[tuple[Any, ...]]:
+        stretch = self.stretch
+        for came, image in self._read(topic, wire.read_image, self._since, self._until):
+            if image.id in self._labels:
+                stretch.left_out += 1
+                continue
+            self._labels[image.id] = []
+            stretch.images += 1
+            stretch.first, stretch.last = min(stretch.first, came), max(stretch.last, came)
+            yield image.id, came, image.time, image.source, image.data
+
+    def _label_rows(self) -> Iterator[tuple[Any, ...]]:
+        """Only those that changed an image's class, by the learner's rule: the latest stands, then the smaller."""
+        for labels in self._labels.values():
+            standing, last = None, -times.FOREVER
+            for came, label in sorted(labels, key=lambda pair: pair[0]):
+                if standing and (label.time, standing.label or "") < (standing.time, label.label or ""):
+                    self.stretch.left_out += 1
+                    continue
+                if label.label == (standing and standing.label):
+                    self.stretch.left_out += 1
+                else:
+                    last = max(came, last + 1)  # Kafka's times are in milliseconds, and a tie would lose the order.
+                    yield label.id, last, label.time, label.label
+                standing = label
+            self.stretch.labeled += bool(standing and standing.label)
+
+    def _read(
+        self, topic: TopicInfo, read: Callable[[wire.Incoming], Event], since: int, until: int = times.FOREVER
+    ) -> Iterator[tuple[int, Event]]:
+        """What the topic holds now of that time, with the time at which each came."""
+        cluster, ends = self._cluster, self._cluster.end_offsets(topic.partitions)
+        spec = OffsetSpec.for_timestamp(max(since // 1000, 0))
+        found = cluster.patiently(lambda: listed_offsets(cluster.ask_offsets(topic.partitions, spec)))
+        starts = {partition: ends[partition] if offset < 0 else offset for partition, offset in found.items()}
+        report_at = time.monotonic() + _REPORT_S
+        with Reader(cluster, "learner", starts) as reader:
+            while not reader.has_reached(ends):
+                if cluster.stop.is_set():
+                    raise StoppedError
+                if time.monotonic() > report_at:
+                    report_at = time.monotonic() + _REPORT_S
+                    left = sum(max(end - reader.positions[partition], 0) for partition, end in ends.items())
+                    logger.info("Reading %s, with %s records to go", topic.name, f"{left:,}")
+                for record in reader.poll(0.2):
+                    if record.headers.get("run") and "mark" in record.headers:
+                        raise LookbackError(f"{topic.name} holds a replay. Give the --name of a live run.")
+                    came = record.timestamp_ms * 1000
+                    if since <= came <= until and record.offset < ends[record.topic, record.partition]:
+                        try:
+                            yield came, read(record)
+                        except BadRecordError:
+                            self.stretch.left_out += 1
+
+
+def _write(folder: Path, table: str, rows: Iterator[tuple[Any, ...]]) -> None:
+    schema = SCHEMAS[table]
+    with (
+        (folder / f"{table}.parquet").open("wb") as file,
+        pq.ParquetWriter(file, schema, compression="zstd", write_page_checksum=True) as writer,
+    ):
+        while group := _some(rows):
+            writer.write_table(pa.table(list(zip(*group, strict=True)), schema=schema))
+
+
+def _some(rows: Iterator[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
+    group, size = [], 0
+    for row in rows:
+        group.append(row)
+        size += _ROW_BYTES + len(row[-1] or "")
+        if size > _GROUP_BYTES:
+            break
+    return group
