@@ -41,7 +41,8 @@ _TABLES = {
     "labels": """
         SELECT id, tick, time, if(i % 100 = 1, wrong, label), delay_s, luck, 0, NULL, time, predicted
         FROM images WHERE i % 50 > 0
-        UNION ALL SELECT id, tick, time, label, delay_s, luck, 1, wrong, time, predicted FROM images WHERE i % 100 = 1""",
+        UNION ALL SELECT id, tick, time, label, delay_s, luck, 1, wrong, time, predicted
+        FROM images WHERE i % 100 = 1""",
     "expired": "SELECT id, 'image', time FROM images WHERE i % 100 = 0",
     "updates": f"SELECT tick, tick + 1, luck, 4096, delay_s, {BATCH}, {BATCH}, 7 FROM images WHERE i % {BATCH} = 0",
     "metrics": f"""
