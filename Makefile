@@ -21,7 +21,7 @@ demo: setup
 	$(BIN)/lookback run
 
 test: setup
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 lint: setup build/tree
 	$(BIN)/ruff check .

@@ -1,19 +1,21 @@
 """Sums by time and class at several resolutions, each of which keeps only its newest buckets."""
 
+from bisect import bisect
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lookback.core.times import SECOND
+from lookback.core.times import SECOND, now
 
 WIDTHS_S = (1, 5, 30, 120, 720, 3600, 21_600, 86_400, 604_800)
 SHOWN = 120
 """Buckets in a chart: two minutes at the finest, and over two years at the coarsest."""
 MOST_COLUMNS = 102
 """In a bucket, further classes share the last column."""
-_KEPT = SHOWN + 30  # Some may be taken by images with a wrong date.
+CLOCK_SKEW_S = 10
+"""Later than this from now is the future."""
 
 Sums = Mapping[int, float | NDArray[Any]]
 """For a row, what each event adds to it."""
@@ -39,10 +41,12 @@ class Buckets:
         columns = columns.clip(max=MOST_COLUMNS - 1)
         for width, level in self.levels.items():
             starts, firsts = np.unique(seconds - seconds % width, return_index=True)
-            spans = zip(starts.tolist(), firsts.tolist(), [*firsts[1:].tolist(), len(seconds)], strict=True)
-            for start, first, end in list(spans)[-_KEPT:]:
-                level[start] = _plus(level.get(start, self.whole[:, :0]), columns[first:end], values[:, first:end])
-            for start in sorted(level)[:-_KEPT]:
+            spans = dict(zip(starts.tolist(), map(slice, firsts, [*firsts[1:], None]), strict=True))
+            kept = _newest(sorted({*level, *spans}))
+            for start in kept & spans.keys():
+                span = spans[start]
+                level[start] = _plus(level.get(start, self.whole[:, :0]), columns[span], values[:, span])
+            for start in level.keys() - kept:
                 del level[start]
 
     def saved(self) -> dict[str, Any]:
@@ -52,6 +56,12 @@ class Buckets:
         self.whole = np.array(saved["whole"])
         for width, level in zip(WIDTHS_S, saved["levels"], strict=True):
             self.levels[width] = {start: np.array(sums) for start, sums in level}
+
+
+def _newest(starts: list[int]) -> set[int]:
+    """Those in the future are counted apart, so that a camera whose clock is fast does not push out the present."""
+    present = bisect(starts, now() // SECOND + CLOCK_SKEW_S)
+    return {*starts[:present][-SHOWN:], *starts[present:][-SHOWN:]}
 
 
 def _plus(sums: NDArray[np.float64], columns: NDArray[np.int64], values: NDArray[np.float64]) -> NDArray[np.float64]:

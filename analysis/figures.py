@@ -6,13 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lookback.analysis import overview as at
-from lookback.analysis.buckets import MOST_COLUMNS, SHOWN, WIDTHS_S
+from lookback.analysis.buckets import CLOCK_SKEW_S, MOST_COLUMNS, SHOWN, WIDTHS_S
 from lookback.analysis.overview import DELAY_EDGES_S, Overview
 from lookback.core.times import SECOND
 
 _COVERED = 0.99
 """By default the span is the shortest that has this share of the images: a few may have a wrong date."""
-_CLOCK_SKEW_S = 60
 _LEAST_LABELS = 10
 """A bucket shows its measured accuracy once it has this many, or labels for a quarter of its images."""
 
@@ -54,7 +53,7 @@ def figures(overview: Overview, window_s: float, width_s: int | None, now_s: flo
 
 def _starts(level: Level, width: int, now_s: float | None) -> range:
     """The buckets to show, which end with the newest that is not in the future."""
-    held = [start for start in level if now_s is None or start <= now_s + _CLOCK_SKEW_S]
+    held = [start for start in level if now_s is None or start <= now_s + CLOCK_SKEW_S]
     if not held:
         return range(0)
     return range(min(start for start in held if start > max(held) - SHOWN * width), max(held) + 1, width)

@@ -1,6 +1,7 @@
 """The topic that carries the stages' beats. Nothing here waits for Kafka: watching must never hold up the work."""
 
 import contextlib
+import logging
 import time
 from collections.abc import Iterable
 from concurrent.futures import wait
@@ -12,12 +13,15 @@ from pydantic import ValidationError
 from lookback.core.beats import Beat
 from lookback.core.cluster import Cluster, listed_offsets
 
+logger = logging.getLogger(__name__)
+
 _PARTITION = 0
 _ANSWER_S = 0.5
-_LAST_WORD_S = 1
+_UNANSWERED = (KafkaError._MSG_TIMED_OUT, KafkaError._TIMED_OUT, KafkaError._TRANSPORT)
+_LAG_HOLDS_S = 30
 
 
-def lag(cluster: Cluster, positions: Iterable[tuple[str, int, int]], timeout_s: float = _ANSWER_S) -> int | None:
+def _lag(cluster: Cluster, positions: Iterable[tuple[str, int, int]], timeout_s: float = _ANSWER_S) -> int | None:
     """How many records lie past these positions. None if there are no positions, or Kafka does not say in time."""
     offsets = {(topic, number): offset for topic, number, offset in positions}
     if not offsets:
@@ -33,21 +37,37 @@ def lag(cluster: Cluster, positions: Iterable[tuple[str, int, int]], timeout_s: 
 
 class BeatWriter:
     def __init__(self, cluster: Cluster) -> None:
-        self.cluster = cluster
+        self._cluster, self._topic = cluster, cluster.settings.topic("status")
         self._producer = cluster.client(Producer, {"message.timeout.ms": 3000, "linger.ms": 0}, {})
-        self.acknowledged = time.monotonic()
-        """When Kafka last took a beat."""
+        self._last_lag, self._lag_holds_until = 0, 0.0
+        self._has_warned = False
+        self.answered = time.monotonic()
+        """When Kafka last took a beat, or refused one."""
+
+    def lag(self, positions: Iterable[tuple[str, int, int]]) -> int | None:
+        """The last one stands for a while, since a busy broker is slow to answer just when it matters."""
+        if (found := _lag(self._cluster, positions)) is not None:
+            self._last_lag, self._lag_holds_until = found, time.monotonic() + _LAG_HOLDS_S
+        return self._last_lag if time.monotonic() < self._lag_holds_until else None
 
     def send(self, beat: Beat) -> None:
-        with contextlib.suppress(KafkaException, BufferError):
-            topic = self.cluster.settings.topic("status")
-            self._producer.produce(topic, beat.model_dump_json(), beat.key, _PARTITION, self._delivered)
+        with contextlib.suppress(BufferError):
+            try:
+                self._producer.produce(self._topic, beat.model_dump_json(), beat.key, _PARTITION, self._delivered)
+            except KafkaException as error:
+                self._delivered(error.args[0])
         with contextlib.suppress(KafkaException):
-            self._producer.flush(_LAST_WORD_S if beat.error else _ANSWER_S)
+            self._producer.flush(_ANSWER_S)
 
-    def _delivered(self, error: KafkaError | None, _: Message) -> None:
-        if not error:
-            self.acknowledged = time.monotonic()
+    def _delivered(self, error: KafkaError | None, _: Message | None = None) -> None:
+        if error and error.code() in _UNANSWERED:
+            return
+        self.answered = time.monotonic()
+        if error and not self._has_warned:
+            self._has_warned = True
+            logger.warning(
+                "Cannot write to %s, so others will take this stage for stopped: %s", self._topic, error.str()
+            )
 
 
 class BeatReader:
@@ -68,21 +88,24 @@ class BeatReader:
         self._consumer.close()
 
     def read(self, timeout_s: float = 0) -> None:
+        newest = {}
         while messages := self._consumer.consume(1000, timeout_s):
             for message in messages:
                 if error := message.error():
                     self.has_caught_up |= error.code() == KafkaError._PARTITION_EOF
-                    continue
-                with contextlib.suppress(ValidationError):  # Not ours, or of a later format.
-                    beat = Beat.model_validate_json(message.value() or b"")
-                    self._latest[beat.key] = beat
+                else:
+                    newest[message.key()] = message.value()
             timeout_s = 0
+        for value in newest.values():
+            with contextlib.suppress(ValidationError):  # Not ours, or of a later format.
+                beat = Beat.model_validate_json(value or b"")
+                self._latest[beat.key] = beat
 
     def latest(self, stale_before: int, timeout_s: float = _ANSWER_S) -> list[Beat]:
         """Each process's last beat. One that is stale gets the lag that has built up since."""
         self._latest = {key: beat for key, beat in self._latest.items() if not self._is_replaced(beat, stale_before)}
         return [
-            beat.model_copy(update={"lag": lag(self._cluster, beat.positions, timeout_s)})
+            beat.model_copy(update={"lag": _lag(self._cluster, beat.positions, timeout_s)})
             if beat.time < stale_before
             else beat
             for beat in self._latest.values()

@@ -1,6 +1,7 @@
 """Turns a stage's counts into a beat each second: for Prometheus, for the health check and for the other stages."""
 
 import contextlib
+import logging
 import os
 import socket
 import threading
@@ -17,6 +18,8 @@ from lookback.core.settings import Settings
 if TYPE_CHECKING:
     from lookback.core.beat_topic import BeatWriter
     from lookback.core.cluster import Cluster, Partition
+
+logger = logging.getLogger(__name__)
 
 RESTARTED = "_LOOKBACK_RESTARTED"
 """A variable that `lookback run` sets for a stage that it starts again."""
@@ -39,7 +42,7 @@ class Monitor:
         self._writer: BeatWriter | None = None
         self._listener: Callable[[Beat], None] | None = None
         self._ending: tuple[State, str] | None = None
-        self._lock = threading.Lock()
+        self._lock, self._has_failed = threading.Lock(), False
 
     def connect(self, cluster: "Cluster") -> None:
         """From now on, send beats to the run's topic, which must exist."""
@@ -79,17 +82,19 @@ class Monitor:
         )
 
     def publish(self) -> None:
-        with self._lock:
-            if self._writer:
-                from lookback.core.beat_topic import lag
-
-                self._lag = lag(self._writer.cluster, self._positions)
-            beat = self.beat()
-            self._earlier.append((time.monotonic(), beat.counts))
-            if self._writer:
-                self._writer.send(beat)
-            if self._listener:
-                self._listener(beat)
+        try:
+            with self._lock:
+                if self._writer:
+                    self._lag = self._writer.lag(self._positions)
+                beat = self.beat()
+                self._earlier.append((time.monotonic(), beat.counts))
+                if self._writer:
+                    self._writer.send(beat)
+                if self._listener:
+                    self._listener(beat)
+        except Exception:  # Unlike any other bug of ours, this one is not worth stopping the work for.
+            logger.log(logging.DEBUG if self._has_failed else logging.ERROR, "A beat was lost", exc_info=True)
+            self._has_failed = True
 
     @contextlib.contextmanager
     def until_the_end(self, stop: threading.Event) -> Iterator[None]:
@@ -111,7 +116,7 @@ class Monitor:
 
     def _state(self) -> State:
         now = time.monotonic()
-        if self._writer and now - self._writer.acknowledged > _CUT_OFF_S:
+        if self._writer and now - self._writer.answered > _CUT_OFF_S:
             return "cut off"
         if self._pulsed is None:
             return "starting"

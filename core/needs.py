@@ -9,6 +9,7 @@ INPUTS: tuple[Topic, ...] = ("images", "labels")
 OWN: tuple[Topic, ...] = ("labeled", "predictions", "rejected", "rerouted", "changelog", "status")
 
 _SPARE_RETENTION = 14 * 86_400 * SECOND
+_HOUR_MS = 3_600_000
 _WITH_IMAGES = ("images", "labeled", "rerouted", "changelog")
 
 
@@ -17,8 +18,12 @@ def needed_topics(settings: Settings) -> tuple[Topic, ...]:
 
 
 def topic_config(settings: Settings, topic: Topic) -> dict[str, str]:
-    if topic == "status":  # It is read whole, so it must stay small.
-        return {"cleanup.policy": "compact,delete", "segment.bytes": str(1 << 20), "retention.ms": str(7 * 86_400_000)}
+    if topic == "status":  # It is read whole, and compaction skips the active segment.
+        return {
+            "cleanup.policy": "compact,delete",
+            "segment.ms": str(4 * _HOUR_MS),
+            "retention.ms": str(168 * _HOUR_MS),
+        }
     config = {"max.message.bytes": str(MAX_MESSAGE_BYTES)} if topic in _WITH_IMAGES else {}
     retention = settings.kafka.retention
     span = settings.duration(retention) if retention else settings.duration(settings.wait) + _SPARE_RETENTION

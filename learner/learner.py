@@ -298,6 +298,7 @@ class Learner:
         return {
             "model": self.model.state_dict(),
             "reservoir": self._trainer.reservoir.state_dict(),
+            "held": sorted(self._trainer.held_ids()),
             "tracker": self._tracker.state_dict(),
             "calibration": self.estimator.calibration,
         }
@@ -311,8 +312,9 @@ class Learner:
         self._tracker.load_state_dict(snapshot["tracker"])
         self.estimator.calibration = snapshot["calibration"]
         self._trainer.reservoir.load_state_dict(snapshot["reservoir"])
-        held = self._ledger.find(self._trainer.held_ids())
-        self._trainer.drop({id_ for id_, entry in held.items() if (entry.settled or 0) > taken})
+        held = self._trainer.held_ids()
+        changed = {id_ for id_, entry in self._ledger.find(held).items() if (entry.settled or 0) > taken}
+        self._trainer.drop(changed | held.difference(snapshot["held"]))  # The ledger forgets old ids.
 
     def state_dict(self) -> dict[str, Any]:
         return {

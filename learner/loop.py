@@ -105,7 +105,7 @@ class Loop:
                 learner.take_notices(notices, self._ticks.start(self.next_tick))
                 self.finished = True
             is_due = time.monotonic() > self._checkpoint_due or learner.rows.count() > _MOST_ROWS_IN_MEMORY
-            if is_due and self.next_tick > self._saved_tick:
+            if is_due and (self.next_tick > self._saved_tick or learner.rows.count()):
                 commit()
             for report in reports:
                 report()

@@ -1,5 +1,6 @@
 """A live run's earlier models, each a zip file in its folder."""
 
+import contextlib
 import json
 import os
 import re
@@ -16,6 +17,10 @@ from lookback.core.times import SECOND, parse_time
 
 FOLDER = "snapshots"
 _NAME = re.compile(r"(\d{4}(?:0[1-9]|1[0-2])[0-3]\dT\d{6}Z)-v(\d+)\.zip")
+
+
+class SnapshotError(LookbackError):
+    """A snapshot cannot be read or written. The run itself is unharmed."""
 
 
 class Snapshot(NamedTuple):
@@ -38,7 +43,7 @@ class Snapshot(NamedTuple):
             with zipfile.ZipFile(self.path) as archive:
                 return archive.read(name)
         except (OSError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
-            raise LookbackError(f"Cannot read {self.path}: {error}. Choose another snapshot.") from None
+            raise SnapshotError(f"Cannot read {self.path}: {error}. Choose another snapshot.") from None
 
 
 def list_snapshots(run: Path) -> list[Snapshot]:
@@ -48,18 +53,27 @@ def list_snapshots(run: Path) -> list[Snapshot]:
 
 
 def write_snapshot(run: Path, version: int, about: dict[str, Any], packed: tuple[str, bytes], keep: int) -> None:
-    (folder := run / FOLDER).mkdir(exist_ok=True)
-    with (draft := folder / ".draft").open("wb") as file:
-        with zipfile.ZipFile(file, "w") as archive:
-            archive.writestr("about.json", json.dumps({"format": FORMAT} | about))
-            archive.writestr("state.json", packed[0])
-            archive.writestr("arrays.npz", packed[1])
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(folder / f"{datetime.fromtimestamp(about['time'] // SECOND, UTC):%Y%m%dT%H%M%SZ}-v{version}.zip")
-    held = list_snapshots(run)
-    while len(held) > keep:
-        held.pop(least_missed([snapshot.time for snapshot in held])).path.unlink()
+    path = run / FOLDER / f"{datetime.fromtimestamp(about['time'] // SECOND, UTC):%Y%m%dT%H%M%SZ}-v{version}.zip"
+    draft = path.with_name(".draft")
+    try:
+        path.parent.mkdir(exist_ok=True)
+        with draft.open("wb") as file:
+            with zipfile.ZipFile(file, "w") as archive:
+                archive.writestr("about.json", json.dumps({"format": FORMAT} | about))
+                archive.writestr("state.json", packed[0])
+                archive.writestr("arrays.npz", packed[1])
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+        held = list_snapshots(run)
+        while len(held) > keep:
+            held.pop(least_missed([snapshot.time for snapshot in held])).path.unlink()
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+        raise SnapshotError(
+            f"Cannot save a snapshot in {path.parent}: {error.strerror}. Check its permissions and the free space."
+        ) from None
 
 
 def least_missed(times: Sequence[int]) -> int:

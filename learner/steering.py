@@ -10,9 +10,11 @@ from lookback.core.settings import Settings
 from lookback.learner import requests
 from lookback.learner.learner import Learner
 from lookback.learner.packing import pack, unpack
-from lookback.learner.snapshots import list_snapshots, write_snapshot
+from lookback.learner.snapshots import SnapshotError, list_snapshots, write_snapshot
 
 logger = logging.getLogger(__name__)
+
+_RETRY_AFTER = 60 * times.SECOND
 
 
 class Steering:
@@ -35,20 +37,24 @@ class Steering:
         self._look_due = now + times.SECOND // 4
         self.obey(commit)
         if now >= self._snapshot_due:
-            self._snapshot(commit)
+            try:
+                self._snapshot(commit)
+            except SnapshotError as error:
+                logger.warning("%s Learning goes on.", error)
+                self._snapshot_due = now + max(self._every, _RETRY_AFTER)
 
     def obey(self, commit: Callable[[], None]) -> None:
         for path in requests.pending(self._folder):
             if path.name != self.last_request:
                 try:
                     request = requests.read(path)
-                    roll_back = self._prepare_rollback(request.snapshot)
+                    if roll_back := self._prepare_rollback(request.snapshot):
+                        self._snapshot(commit)  # So that the rollback can be undone.
                 except LookbackError as error:
                     logger.warning("%s", error)
                     requests.answer(path, str(error))
                     continue
                 if roll_back:
-                    self._snapshot(commit)  # So that the rollback can be undone.
                     roll_back()
                 self._set_paused(request.paused)
                 self.last_request = path.name
@@ -83,11 +89,11 @@ class Steering:
         model = learner.model
         is_trained = model.is_built and model.classes and (model.version or not learner.metrics.total("labels"))
         if self._keep and is_trained and model.version != self._saved_version:
-            self._record("snapshot", model.version)
             commit()
             about = {"time": now, "labels": learner.metrics.total("labels")}
             measured = {"measured_accuracy": learner.estimator.measured()}
             write_snapshot(self._folder, model.version, about | measured, pack(learner.snapshot()), self._keep)
+            self._record("snapshot", model.version)
             self._saved_version, self._snapshot_due = model.version, times.now() + self._every
 
     def _record(self, action: str, snapshot: int | None) -> None:

@@ -19,7 +19,7 @@ from lookback.core.identity import LIVE_CHANGES, Identity, require_same
 from lookback.core.run_file import FORMAT, RUN_FILE, read_run_file, require_known_format, write_run_file
 from lookback.core.settings import Settings
 from lookback.core.tables import SCHEMAS
-from lookback.learner import parts
+from lookback.learner import parts, requests
 from lookback.learner.ledger import Ledger
 
 logger = logging.getLogger(__name__)
@@ -27,7 +27,8 @@ logger = logging.getLogger(__name__)
 CHECKPOINT = "checkpoint.sqlite"
 _LIBRARIES = ("lookback-stream", "torch", "numpy", "pillow", "pyarrow", "confluent-kafka", "faust-streaming")
 _LOCK = ".lock"
-_LOCK_WAIT_S = 2  # For a command such as `lookback pause`, which takes the lock while the learner is down.
+_PROBE_S, _COMMAND_S = 1, 300
+"""How long a command such as `lookback pause` may have the lock: to see if it is free, and to do its work."""
 _SCHEMA = (
     "CREATE TABLE IF NOT EXISTS checkpoint (id INTEGER PRIMARY KEY, number INTEGER, state TEXT, arrays BLOB)",
     "CREATE TABLE IF NOT EXISTS parts (name TEXT PRIMARY KEY, rows INTEGER)",
@@ -126,11 +127,11 @@ def is_locked(folder: Path) -> bool:
 
 
 @contextlib.contextmanager
-def open_store(folder: Path) -> Iterator[Store]:
+def open_store(folder: Path, patience_s: float = _PROBE_S) -> Iterator[Store]:
     """Lock a run folder and open its checkpoint. Whatever is not committed on leaving is dropped."""
     with _explained(folder), contextlib.ExitStack() as stack:
         try:
-            stack.enter_context(FileLock(folder / _LOCK, timeout=_LOCK_WAIT_S))
+            stack.enter_context(FileLock(folder / _LOCK, timeout=patience_s))
         except Timeout:
             raise BusyError(
                 f"Another Lookback process is writing to {folder}. Stop it first, or use another folder."
@@ -151,7 +152,7 @@ def open_run(folder: Path, settings: Settings, identity: Identity, data: dict[st
     with _explained(folder):
         folder.mkdir(parents=True, exist_ok=True)
     stored_run(folder, settings, identity)  # Refuse before anything is touched.
-    with open_store(folder) as store:
+    with open_store(folder, _COMMAND_S if requests.pending(folder) else _PROBE_S) as store:
         now = times.format_time(times.now())
         run = stored_run(folder, settings, identity) or {
             "started": now,

@@ -1,6 +1,7 @@
 """Shows a learner to those who watch it: its beats, and the files that the dashboard reads."""
 
 import contextlib
+import logging
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -20,6 +21,8 @@ from lookback.learner.store import Store
 if TYPE_CHECKING:
     from lookback.core.cluster import Cluster, Partition
 
+logger = logging.getLogger(__name__)
+
 _COUNTS = ("images", "labels", "correct", "updates", "refused_updates", "evicted", "repeated", "rejected", "expired")
 _READ_S = 0.25
 
@@ -30,12 +33,19 @@ def keep_views(settings: Settings, store: Store, loop: Loop) -> None:
     if not settings.output.thumbnails:
         (store.folder / GALLERY_FILE).unlink(missing_ok=True)
     gallery.load(store.folder)
+    has_warned = False
 
     def on_commit(number: int, tables: dict[str, pa.Table]) -> None:
-        if settings.output.thumbnails:
-            gallery.write(store.folder)
+        nonlocal has_warned
         overview.add(number, tables)
-        overview.write(store.folder)
+        try:
+            if settings.output.thumbnails:
+                gallery.write(store.folder)
+            overview.write(store.folder)
+        except OSError as error:
+            if not has_warned:
+                logger.warning("The dashboard will show old figures, as its files cannot be written: %s", error)
+            has_warned = True
 
     store.on_commit = on_commit
 

@@ -105,6 +105,7 @@ def worked() -> dict[str, Rows]:
             (None, "join", "bad_json", "label", "Not JSON."),
         ),
         "updates": rows("tick pool_size mean_age_s chosen", (0, 2, 0, 1), (2, 3, 0.1, 2)),
+        "actions": rows("tick action", (1, "pause")),
         "selections": rows("tick id", (0, "a"), (2, "c"), (2, "f")),
         "metrics": rows(
             "tick pool_size pool_age_s repeated evicted refused_updates", (0, 2, 0.1, 1, 0, 1), (2, 1, None, 3, 1, 0)

@@ -78,9 +78,10 @@ def test_an_overview_is_mended_from_the_tables(finished, tmp_path, state):
 
 
 def test_wrong_dates_and_many_classes_neither_hide_the_stream_nor_grow_the_overview(tmp_path):
-    seconds = [0, 4_000_000_000, *range(1_700_000_000, 1_700_003_000)]
+    seconds = [0, *range(4_000_000_000, 4_000_000_200), *range(1_700_000_000, 1_700_003_000)]
     predictions = [{"id": str(n), "time": second * SECOND, "predicted": str(n)} for n, second in enumerate(seconds)]
     overview = Overview.up_to_date(make_run(tmp_path, predictions=predictions).path)
     found = shown(overview, now_s=1_700_003_000)
-    assert (found["width_s"], sum(found["stream"]["images"]), found["totals"]["images"]) == (30, 3000, 3002)
+    assert (found["width_s"], sum(found["stream"]["images"]), found["totals"]["images"]) == (30, 3000, 3201)
+    assert sum(shown(overview, 1, 1_700_003_000)["stream"]["images"]) == 120
     assert sum(sums.size for level in overview.by_image.levels.values() for sums in level.values()) < 400_000

@@ -91,7 +91,7 @@ def test_a_lost_or_copied_part_is_noticed(replayed: Run, caplog: pytest.LogCaptu
 def test_a_foreign_part_is_named(tmp_path: Path) -> None:
     run = make_run(tmp_path)
     pq.write_table(pa.table({"id": ["a"], "label": ["cat"]}), tmp_path / "truth" / "mine.parquet")
-    with pytest.raises(LookbackError, match=r"mine\.parquet is damaged \(it has no column task\)"):
+    with pytest.raises(LookbackError, match=r"mine\.parquet is damaged \(it has no column correct\)"):
         run.summary()
 
 

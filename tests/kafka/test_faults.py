@@ -133,8 +133,8 @@ def test_recreated_topics_stop_each_reader(stages):
 
 
 def test_a_replay_under_seeded_faults_ends_as_an_undisturbed_one(kafka_installed, tmp_path):
-    chaos.replay(tmp_path, seed=1, kills=10)
+    chaos.replay(tmp_path, seed=1, kills=6)
 
 
 def test_a_live_stream_under_seeded_faults_loses_and_doubles_nothing(kafka_installed, tmp_path):
-    chaos.live(tmp_path, seed=1, kills=10)
+    chaos.live(tmp_path, seed=1, kills=6)

@@ -102,6 +102,21 @@ def test_a_rollback_restores_the_accuracy_and_nothing_of_the_bad_labels_is_learn
     ]
 
 
+def test_wrong_labels_leave_the_pool_even_if_the_ledger_has_forgotten_them(tmp_path):
+    feed(tmp_path, 30, right, wait="1ms")
+    feed(tmp_path, 90, wrong, budget=0, wait="1ms")
+    lookback("rollback", tmp_path, "--to", list_snapshots(tmp_path)[-1].version)
+    assert feed(tmp_path, 60, None, wait="1ms") > 0.95
+
+
+def test_learning_goes_on_where_no_snapshot_can_be_saved(tmp_path, caplog):
+    feed(tmp_path, 0, None)
+    (tmp_path / "snapshots").touch()
+    feed(tmp_path, 30, right)
+    assert feed(tmp_path, 3, right) > 0.95
+    assert "Cannot save a snapshot" in caplog.text
+
+
 def test_a_rollback_can_be_undone(tmp_path):
     feed(tmp_path, 1, right)
     feed(tmp_path, 30, right)

@@ -160,7 +160,7 @@ def one_tick(name: str, **more: Any) -> tuple[Rows, set[str]]:
     Returns the rows written and the ids in the reservoir.
     """
     settings, rows = settings_of(name, batch=2, **more), Rows()
-    metrics = Metrics(rows, Ticks(NOW, settings.tick_length), SECOND)
+    metrics = Metrics(rows, Ticks(NOW, settings.tick_length), SECOND, lambda: None)
     trainer = Trainer(settings, tiny_model(), rows, metrics)
     trainer.add(examples(ages_s=[0, 1, 2, 3, 4, 5], losses=[6, 5, 4, 3, 2, 1]), Tick(0, NOW))
     trainer.train(Tick(0, NOW))

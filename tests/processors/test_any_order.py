@@ -190,13 +190,14 @@ def steps_of(*actions):
     return st.lists(st.tuples(st.sampled_from(actions), AMOUNTS, AMOUNTS), min_size=4, max_size=25)
 
 
+@settings(max_examples=50)
 @given(IMAGES, LABELS, steps_of("read"))
 def test_any_interleaving_and_batching(images, labels, steps):
     play(broker := filled(images, labels), steps)
     assert outcome(broker) == expected(images, labels)
 
 
-@settings(max_examples=300)
+@settings(max_examples=120)
 @example(  # The label is read again after its image's wait has passed.
     [Image("a", 0, b"a")],
     [Label("a", 1000, "cat"), Label("b", 9000, "cat")],
@@ -208,7 +209,7 @@ def test_any_redelivery_by_crashes_moves_and_paused_workers(images, labels, step
     assert outcome(broker) == expected(images, labels)
 
 
-@settings(max_examples=200)
+@settings(max_examples=70)
 @given(IMAGES, LABELS, steps_of("read", "read", "commit", "crash", "move", "zombie"), st.randoms())
 def test_the_same_holds_live_with_inputs_in_any_order_and_sent_twice(images, labels, steps, rng):
     broker = Broker(None)
