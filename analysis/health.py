@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
-from lookback.analysis.text import counted, duration
+from lookback.analysis.text import duration
 from lookback.core import times
 from lookback.core.beats import ENDED, SILENCE, Beat, Stage
 from lookback.core.run_file import read_run_file
@@ -59,7 +59,9 @@ def health(beats: Sequence[Beat], now: int, relayed: bool, finished: bool = Fals
         warning for row in rows if (warning := _trouble(row, several=len(rows) > len({r["stage"] for r in rows})))
     ]
     if learner and _state(learner, now) == "running" and not finished:
-        warnings += _learning_troubles(gauges)
+        warnings += _label_troubles(gauges)
+    if gauges.get("learning_paused"):
+        warnings.append("Learning is paused: labels are scored but not learned, until `lookback resume`.")
     return {"finished": finished, "warnings": warnings, "stages": rows, "learner": gauges}
 
 
@@ -105,12 +107,10 @@ def _trouble(row: Row, several: bool) -> str | None:
     return troubles.get(row["state"], restart if row["restarted"] and row["up_s"] is not None else None)
 
 
-def _learning_troubles(gauges: dict[str, float]) -> Iterator[str]:
-    silence_s, waiting = gauges.get("label_silence_seconds"), int(gauges.get("waiting_images", 0))
-    if waiting and silence_s is None:
-        yield f"No label has come yet, with {counted(waiting, 'image')} waiting."
-    elif waiting and silence_s and silence_s > gauges["label_silence_limit_seconds"]:
-        since = duration(round(silence_s))
-        yield f"Labels have dried up: none has come for {since}, with {counted(waiting, 'image')} waiting."
-    if gauges.get("learning_paused"):
-        yield "Learning is paused. Predictions go on, and labels are scored but not learned, until `lookback resume`."
+def _label_troubles(gauges: dict[str, float]) -> Iterator[str]:
+    if not gauges.get("waiting_images"):
+        return
+    if (silence_s := gauges.get("label_silence_seconds")) is None:
+        yield "No label has come yet."
+    elif silence_s > gauges["label_silence_limit_seconds"]:
+        yield f"Labels have dried up: none has come for {duration(round(silence_s))}, and images are waiting."

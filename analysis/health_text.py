@@ -29,8 +29,8 @@ def _learning(gauges: dict[str, float]) -> Iterator[str]:
         lines.append(("Estimated accuracy", percent(gauges["estimated_accuracy"]), off))
         lines.append(("Last measured", percent(gauges["measured_accuracy"]), "the newest images with labels"))
     silence_s = gauges.get("label_silence_seconds")
-    last = "" if silence_s is None else f"; the last came {duration(round(silence_s))} before this"
-    lines.append(("Waiting", _number(gauges["waiting_images"]), f"images with no label yet{last}"))
+    last = "" if not silence_s or silence_s < 2 else f"; no label for {duration(round(silence_s))}"
+    lines.append(("Waiting", _number(gauges["waiting_images"]), f"unlabeled images{last}"))
     lines.append(("Pool", _number(gauges["pool_examples"]), "labeled examples that wait for an update"))
     lines.append(("Model version", _number(gauges["model_version"]), ""))
     for name, value, note in lines:

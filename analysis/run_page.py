@@ -19,6 +19,17 @@ MAIN_SETTINGS = ("data", "order", "delay", "strategy", "budget", "seed")
 
 _LIVE_SETTINGS = ("strategy", "budget", "tick", "wait")
 _SPAN = "SELECT max(tick) AS last_image, (SELECT min(tick) FROM labels) AS first_label FROM predictions"
+_LAST_ESTIMATE = """
+SELECT sum(images * estimated_accuracy) / sum(images) AS estimated_accuracy,
+    arg_max(estimate_error, tick) AS estimate_error
+FROM (
+    SELECT *, sum(images) OVER (ORDER BY tick DESC) - images AS later FROM metrics WHERE estimated_accuracy IS NOT NULL
+) WHERE later < 256 HAVING count(estimate_error) > 0
+"""
+_LAST_ACTIONS = """
+SELECT action, snapshot, (SELECT count(*) FROM scored WHERE scored.tick < done.tick) AS images
+FROM (FROM actions WHERE action <> 'snapshot' ORDER BY time DESC LIMIT 10) done ORDER BY time DESC
+"""
 
 
 class RunReport(NamedTuple):
@@ -46,7 +57,9 @@ def report_run(run: Run, title: str) -> RunReport:
         }
         sections = [Section(name, items) for name, found in parts.items() if (items := list(found))]
         warnings = [*_never_learned(database, summary, tick / SECOND), *_warnings(summary, settings)]
-    page = Page(title, list(_answer(summary)), sections, warnings, _headlines(summary))
+        warnings += _actions(database)
+        answer = [*_answer(summary), *_estimate(database)]
+    page = Page(title, answer, sections, warnings, _headlines(summary))
     return RunReport(page, summary, curve)
 
 
@@ -88,6 +101,21 @@ def _answer(summary: dict[str, Any]) -> Iterator[str]:
     if summary["labeled"]:
         share = percent(summary["labeled"] / summary["images"])
         yield f"Labels came for {share} of the images, after {duration(summary['mean_delay_s'])} on average."
+
+
+def _estimate(database: Database) -> Iterator[str]:
+    for row in database.rows(_LAST_ESTIMATE):
+        yield (
+            f"For its last images, accuracy is estimated at {percent(row['estimated_accuracy'])}. "
+            f"Such estimates had lately been off by {100 * row['estimate_error']:.1f} points on average."
+        )
+
+
+def _actions(database: Database) -> Iterator[str]:
+    said = {"pause": "learning was paused", "resume": "learning went on", "rollback": "the model went back to snapshot"}
+    for row in reversed(database.rows(_LAST_ACTIONS)):
+        which = f" {row['snapshot']}" if row["action"] == "rollback" else ""
+        yield f"After {counted(row['images'], 'image')}, {said[row['action']]}{which}."
 
 
 def _never_learned(database: Database, summary: dict[str, Any], tick_s: float) -> Iterator[str]:

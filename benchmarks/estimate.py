@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 import lookback
 
 STREAMS = [("mnist", "recurring"), ("fashion-mnist", "recurring"), ("fashion-mnist", "tasks")]
+FIRST_SEED = 10
 LEAST_GAIN = 0.3
 
 
@@ -28,7 +29,7 @@ def errors(run: lookback.Run) -> list[float]:
         measured = measured if window["observed_accuracy"] is None else window["observed_accuracy"]
         if measured is not None and window["estimated_accuracy"] is not None:
             inside = (ticks >= window["tick"]) & (ticks < window["tick"] + 10)
-            guesses = np.array([window["estimated_accuracy"], measured, confidence[inside].mean()])
+            guesses = np.array([window["estimated_accuracy"], measured, np.nanmean(confidence[inside])])
             misses.append(abs(guesses - right[inside].mean()))
     return (100 * np.mean(misses, axis=0)).tolist()
 
@@ -47,7 +48,7 @@ def main() -> None:
         settings = {"data": folders.get(data, data), "order": order, "delay": "fixed:100", "tasks": {"evaluations": 1}}
         runs = [
             lookback.run(**settings, seed=seed, out=options.out / f"{data}-{order}-{seed}")
-            for seed in range(options.seeds)
+            for seed in range(FIRST_SEED, FIRST_SEED + options.seeds)
         ]
         ours, repeated, plain = np.mean([errors(run) for run in runs], axis=0)
         print(

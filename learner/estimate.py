@@ -41,6 +41,8 @@ class Estimator:
         self._recent = np.zeros(0)
         self._stretches: dict[int, list[float]] = {}
         """Of each one's labeled images: their number, their estimates' sum, and how many were right."""
+        self._first_labeled: dict[int, int] = {}
+        """The stretch during which each class got its first label."""
 
     def guess(self, scores: NDArray[np.float32], answers: NDArray[np.intp]) -> list[Guess]:
         """`scores` are log probabilities, of at least two outputs."""
@@ -56,15 +58,20 @@ class Estimator:
         self._recent = np.concatenate([self._recent, estimates])[-STRETCH:]
         return list(map(Guess, sureness.tolist(), estimates.tolist(), stretches.tolist()))
 
-    def observe(self, outcomes: Sequence[tuple[Guess, bool]]) -> None:
-        """Take in whether labels bore these guesses out."""
-        if not outcomes:
-            return
-        sureness, right = np.array([(guess.sureness, is_right) for guess, is_right in outcomes]).T
-        weights = (1 - abs(sureness[:, None] - _KNOTS) / _STEP).clip(min=0)
-        counts = np.array([(weights * right[:, None]).sum(axis=0), weights.sum(axis=0)])
-        self.calibration = self.calibration * np.exp(-len(outcomes) / _MEMORY) + counts
-        for guess, is_right in outcomes:
+    def observe(self, outcomes: Sequence[tuple[Guess, int, bool]]) -> None:
+        """Take in each guess's label, as an output, and whether it bore the answer out."""
+        telling = [
+            (guess.sureness, is_right)
+            for guess, output, is_right in outcomes
+            # A miss from before the class was known says nothing of the model that knows it.
+            if guess.stretch >= self._first_labeled.setdefault(output, self._images // STRETCH)
+        ]
+        if telling:
+            sureness, right = np.array(telling).T
+            weights = (1 - abs(sureness[:, None] - _KNOTS) / _STEP).clip(min=0)
+            counts = np.array([(weights * right[:, None]).sum(axis=0), weights.sum(axis=0)])
+            self.calibration = self.calibration * np.exp(-len(telling) / _MEMORY) + counts
+        for guess, _, is_right in outcomes:
             sums = self._stretches.setdefault(guess.stretch, [0, 0, 0])
             sums[0] += 1
             sums[1] += guess.estimate
@@ -99,8 +106,9 @@ class Estimator:
             "images": self._images,
             "recent": self._recent,
             "stretches": list(self._stretches.items()),
+            "first_labeled": list(self._first_labeled.items()),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.calibration, self._images, self._recent = state["calibration"], state["images"], state["recent"]
-        self._stretches = dict(state["stretches"])
+        self._stretches, self._first_labeled = dict(state["stretches"]), dict(state["first_labeled"])

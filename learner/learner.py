@@ -68,7 +68,7 @@ class Learner:
         self._newest_label: tuple[int, str | None] = (-FOREVER, None)
         self._standing = Counter(model.classes)  # A class that came with the model counts one that nobody takes back.
         self._outcome = Outcome()
-        self._borne_out: list[tuple[Guess, bool]] = []
+        self._borne_out: list[tuple[Guess, int, bool]] = []
         self._reasons_logged: set[str] = set()
 
     def predict(self, tick: Tick) -> Outcome:
@@ -226,12 +226,15 @@ class Learner:
             counts["delay"] += delay
             counts["evicted"] += self.paused
             if entry.guess:
-                self._borne_out.append((entry.guess, output == entry.predicted))
+                self._borne_out.append((entry.guess, output, output == entry.predicted))
             if file and predicted not in (None, pair.label):
                 card = {"id": pair.id, "time": pair.image_time, "predicted": predicted, "label": pair.label}
                 self.gallery.mistakes.add(card, file, tick.fetch)
         if tick.learn:
             self._count_standing(entry.label, pair.label)
+        totals = self.metrics.totals
+        totals["labeled"] += (pair.label is not None) - (entry.label is not None)
+        totals["after_the_end"] += not tick.learn and not entry.revisions
         entry.label, entry.label_time, entry.settled = pair.label, pair.label_time, tick.time
         entry.revisions += 1
 

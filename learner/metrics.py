@@ -14,7 +14,7 @@ class Metrics:
         self.counts: Counter[str] = Counter()
         """Of the open window. `delay` is a sum of microseconds, and `estimate` one of millionths."""
         self.totals: Counter[str] = Counter()
-        """Of all closed windows, and every input `rejected` and image `expired`."""
+        """Of all closed windows. Also, up to date: `rejected`, `expired`, `labeled` and `after_the_end`."""
         self._rows, self._ticks, self._estimate_error = rows, ticks, estimate_error
         self._width = max(1, round(window / ticks.length))
         self._first_tick = 0

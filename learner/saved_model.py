@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import shlex
 import sqlite3
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 
 from lookback.core.config import load_settings
 from lookback.core.errors import LookbackError
+from lookback.core.model_settings import RANDOM
 from lookback.core.run_file import read_run_file, require_known_format
 from lookback.core.settings import Settings
 from lookback.learner.model import Model
@@ -34,8 +36,21 @@ def saved_state(folder: Path) -> dict[str, Any]:
     return dict(unpack(*row)["learner"]["model"]) if row else {}
 
 
+def stored_settings(folder: Path) -> dict[str, Any]:
+    """The run's settings, with the files that they name found from the directory in which it ran, if they are there."""
+    run = read_run_file(folder)
+    settings: dict[str, Any] = run["settings"]
+    model = settings["model"]
+    for section, name in ((settings, "strategy"), (model, "classifier"), (model, "preprocess"), (model, "backbone")):
+        file, is_code, rest = (section[name] or "").partition(".py:")
+        path = Path(run["directory"], f"{file}.py" if is_code else file)
+        if (is_code or (name == "backbone" and file not in ("", RANDOM))) and os.access(path, os.R_OK):
+            section[name] = f"{path}:{rest}" if is_code else str(path)
+    return settings
+
+
 def open_model(folder: Path, device: str) -> tuple[Model, Settings]:
-    stored = read_run_file(folder)["settings"]
+    stored = stored_settings(folder)
     kept = {name: stored[name] for name in ("model", "decision", "seed", "pool", "reservoir")}
     settings = load_settings(kept | {"device": device}, variables=False)
     state = _trained_state(folder)

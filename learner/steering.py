@@ -51,7 +51,7 @@ class Steering:
                     if roll_back := self._prepare_rollback(request.snapshot):
                         self._snapshot(commit)  # So that the rollback can be undone.
                 except LookbackError as error:
-                    logger.warning("%s", error)
+                    logger.info("Refused a request: %s", error)
                     requests.answer(path, str(error))
                     continue
                 if roll_back:
@@ -74,7 +74,7 @@ class Steering:
         def roll_back() -> None:
             self._learner.roll_back(state, taken)
             self._record("rollback", version)
-            logger.warning("Rolled back to snapshot %d. It predicts as version %d", version, model.version)
+            logger.info("Rolled back to snapshot %d. It predicts as version %d", version, model.version)
 
         return roll_back
 
@@ -82,7 +82,7 @@ class Steering:
         if paused is not None and paused != self._learner.paused:
             self._learner.paused = paused
             self._record("pause" if paused else "resume", None)
-            logger.warning("Learning is paused, and predictions go on" if paused else "Learning goes on")
+            logger.info("Learning is paused, and predictions go on" if paused else "Learning goes on")
 
     def _snapshot(self, commit: Callable[[], None]) -> None:
         learner, now = self._learner, times.now()

@@ -168,10 +168,8 @@ def open_run(folder: Path, settings: Settings, identity: Identity, data: dict[st
                     logger.info("Changing %s from %s to %s", name, before, identity[name])
                     run["changes"].append({"time": now, "setting": name, "from": before, "to": identity[name]})
             versions = {"python": python_version()} | {name: version(name) for name in _LIBRARIES}
-            write_run_file(
-                folder,
-                run | {"identity": identity, "settings": settings.without_secrets(), "versions": versions},
-            )
+            run |= {"identity": identity, "settings": settings.without_secrets(), "directory": str(Path.cwd())}
+            write_run_file(folder, run | {"versions": versions})
         yield store
 
 

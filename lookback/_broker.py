@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import logging
+import signal
 import socket
 import subprocess
 import threading
@@ -67,6 +68,8 @@ class Broker:
         _children.end([self.process] if self.process else [])
 
     def failure(self) -> LookbackError:
+        if self.process and (status := self.process.poll() or 0) < 0:
+            return LookbackError(f"Kafka was killed by {signal.Signals(-status).name}. Run the same command again.")
         said = [line for line in self._log.read_text(errors="replace").splitlines() if not line.startswith("\t")]
         return LookbackError(f"Kafka has stopped or did not start: {' '.join(said[-2:])[:600]}\nSee {self._log}.")
 

@@ -14,6 +14,7 @@ from lookback.analysis.sweep import as_text
 from lookback.core.config import flatten, load_settings, read_toml
 from lookback.core.errors import LookbackError
 from lookback.core.recording import GRID_FILE, is_recording
+from lookback.core.run_file import RUN_FILE
 from lookback.core.settings import Settings
 
 _READY = Path(__file__).with_name("grids")
@@ -143,6 +144,10 @@ def _find(source: str | os.PathLike[str]) -> Path:
     ready = {path.stem: path for path in sorted(_READY.glob("*.toml"))}
     if isinstance(source, str) and source in ready:
         return ready[source]
+    if Path(source, RUN_FILE).exists():
+        raise LookbackError(
+            f"{source} is a run. To ask what if, save its stream with `lookback record`, and give that."
+        )
     if not Path(source).exists():
         raise LookbackError(f"There is no grid {os.fspath(source)!r}. Give a TOML file, or one of: {', '.join(ready)}.")
     return Path(source)

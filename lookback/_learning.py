@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import threading
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,8 @@ from lookback.producers.sources import load_dataset
 from lookback.producers.watcher import watched_folder
 
 logger = logging.getLogger(__name__)
+
+_MANY_LATE = 0.15
 
 
 def learn(
@@ -105,10 +108,20 @@ def _learn(
             store.mark_finished()
             model.store.close()
             (folder / feature_store.FILE).unlink(missing_ok=True)
-            if settings.updates_per_tick and not loop.totals()["updates"] and not loop.totals()["refused_updates"]:
-                longer = "a shorter --delay" if settings.order == "recorded" else "a longer tick, as in --set tick=10m"
-                logger.warning("Nothing was learned, as no label came before the last image. Try %s.", longer)
+            if settings.updates_per_tick:
+                _report_unlearned(settings, loop.totals())
     return folder
+
+
+def _report_unlearned(settings: Settings, totals: Counter[str]) -> None:
+    """A replay learns only until its last image."""
+    late, labels = totals["after_the_end"], totals["labels"]
+    if not totals["updates"] and not totals["refused_updates"]:
+        longer = "a shorter --delay" if settings.order == "recorded" else "a longer tick, as in --set tick=10m"
+        logger.warning("Nothing was learned, as no label came before the last image. Try %s.", longer)
+    elif late > _MANY_LATE * labels:
+        text = "%s of %s labels came after the last image, and were scored but not learned. For all, add --delay none."
+        logger.warning(text, f"{late:,}", f"{labels:,}")
 
 
 def _describe_data(plan: Plan | None) -> dict[str, Any] | None:

@@ -113,7 +113,7 @@ def _gauges(settings: Settings, loop: Loop) -> dict[str, float]:
     estimator, total = learner.estimator, learner.metrics.total
     error = estimator.error()
     gauges = {
-        "waiting_images": max(total("images") - total("labels") - total("expired"), 0),
+        "waiting_images": max(total("images") - total("labeled") - total("expired"), 0),
         "pool_examples": learner.pool_size,
         "model_version": learner.model.version,
         "learning_paused": learner.paused,

@@ -3,7 +3,7 @@
 import contextlib
 import time
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -24,7 +24,7 @@ _PATIENCE_S = 60
 @commands.command()
 def snapshots(run: _Run) -> None:
     """List the earlier models that a live run has kept."""
-    typer.echo(_listing(_snapshots(run)))
+    typer.echo(_listing(run, _snapshots(run)))
 
 
 @commands.command()
@@ -39,7 +39,7 @@ def rollback(
     """Bring back an earlier model. Predictions go on, and the tables keep every row."""
     held = _snapshots(run)
     if to is None:
-        raise LookbackError(f"Say which snapshot to go back to, as in --to {held[0].version}.\n{_listing(held)}")
+        raise LookbackError(f"Say which snapshot to go back to, as in --to {held[0].version}.\n{_listing(run, held)}")
     if to.isdecimal():
         chosen = [snapshot for snapshot in held if str(snapshot.version) == to]
     else:
@@ -47,10 +47,13 @@ def rollback(
         # Its time is cut to the second, so one from the second in question counts only if it is named as listed.
         chosen = [found for found in held if found.time == moment or found.time + times.SECOND <= moment]
     if not chosen:
-        raise LookbackError(f"No snapshot fits --to {to}. Choose one of these.\n{_listing(held)}")
+        raise LookbackError(f"No snapshot fits --to {to}. Choose one of these.\n{_listing(run, held)}")
     _ask(run, Request(snapshot=chosen[-1].version, paused=pause or None))
-    learning = "Learning is paused." if pause else "If wrong labels are still coming, `lookback pause` keeps them out."
-    typer.echo(f"The model is back at snapshot {chosen[-1].version}, of {_time(chosen[-1])}. {learning}")
+    typer.echo(f"The model is back at snapshot {chosen[-1].version}, of {_time(chosen[-1])}.")
+    actions = _actions(run)
+    typer.echo(f"To undo that: --to {[row for row in actions if row['action'] == 'rollback'][-1]['model_version'] - 1}")
+    is_paused = [row["action"] for row in actions if row["action"] in ("pause", "resume")][-1:] == ["pause"]
+    typer.echo("Learning is paused." if is_paused else "If wrong labels still come, `lookback pause` keeps them out.")
 
 
 @commands.command()
@@ -66,7 +69,7 @@ def resume(run: _Run) -> None:
     """Learn again after a pause."""
     _require_live(run)
     _ask(run, Request(paused=False))
-    typer.echo("Learning is no longer paused.")
+    typer.echo("Learning is not paused.")
 
 
 def _require_live(run: Path) -> None:
@@ -83,11 +86,20 @@ def _snapshots(run: Path) -> list[Snapshot]:
     return held
 
 
-def _listing(held: list[Snapshot]) -> str:
+def _actions(run: Path) -> list[dict[str, Any]]:
+    import pyarrow.compute as pc
+
+    from lookback.analysis.run import Run
+
+    return list(Run(run).table("actions").filter(pc.field("action") != "snapshot").to_pylist())
+
+
+def _listing(run: Path, held: list[Snapshot]) -> str:
     from lookback.analysis.text import duration, percent
 
     form = "{:>10}  {:<22}{:>10}{:>14}{:>20}"
     lines = [form.format("Snapshot", "Taken", "Age", "Labels", "Last measured")]
+    restored = {row["model_version"]: row["snapshot"] for row in _actions(run) if row["action"] == "rollback"}
     for snapshot in held:
         try:
             about = snapshot.about()
@@ -95,7 +107,12 @@ def _listing(held: list[Snapshot]) -> str:
         except LookbackError:
             then = "", "unreadable"
         age = duration(max(times.now() - snapshot.time, 0) // times.SECOND)
-        lines.append(form.format(snapshot.version, _time(snapshot), age, *then))
+        note = next(
+            (f"undone by the rollback to {to}" for by, to in restored.items() if to < snapshot.version < by), ""
+        )
+        if snapshot.version in restored:  # What was measured then was the model before it.
+            then, note = (then[0], ""), f"the same as {restored[snapshot.version]}"
+        lines.append(f"{form.format(snapshot.version, _time(snapshot), age, *then)}   {note}".rstrip())
     return "\n".join(lines)
 
 
@@ -130,11 +147,12 @@ def _obey_here(run: Path) -> None:
     from lookback._reporting import keep_views, show_stopped
     from lookback.learner.loop import Loop
     from lookback.learner.model import Model
-    from lookback.learner.saved_model import saved_state
+    from lookback.learner.saved_model import saved_state, stored_settings
     from lookback.learner.store import open_store
 
-    stored = read_run_file(run)["settings"]
-    settings = load_settings({k: v for k, v in stored.items() if k != "kafka"} | {"device": "cpu"}, variables=False)
+    settings = load_settings(
+        {k: v for k, v in stored_settings(run).items() if k != "kafka"} | {"device": "cpu"}, variables=False
+    )
     if (settings.model.start or settings.model.weights) and not saved_state(run):
         raise LookbackError(f"{run} has not saved its model yet. Start the run, and ask again.")
     model = Model(settings)

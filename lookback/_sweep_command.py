@@ -8,6 +8,7 @@ import typer
 from lookback._process import set_up_logging, stop_on_signals
 from lookback.core.config import parse_value
 from lookback.core.errors import LookbackError
+from lookback.core.recording import is_recording
 
 commands = typer.Typer()
 
@@ -49,6 +50,11 @@ def sweep(
 
     result = run_sweep(whole, chosen, out, jobs, stop)
     typer.echo(describe(result))
+    if is_recording(grid):
+        from lookback._what_if_text import answer
+
+        if text := answer(result, Path(grid)):
+            typer.echo(f"\n{text}")
     if not stop.is_set() and any(cell.error for cell in result.cells):
         raise typer.Exit(1)
 

@@ -89,7 +89,7 @@ def record(
             "Name the folder of a live run on Kafka, or give its --broker HOST:PORT and --name. "
             "Watched files need no recording: replay them with --order recorded --delay recorded."
         )
-    set_up_logging("info", "record", settings.log_format == "json")
+    set_up_logging("info", "record")
     stop, now = stop_on_signals(), times.now()
     start, end = (times.parse_when(flag, text, now) for flag, text in (("--since", since), ("--until", until)))
     from lookback._what_if import advice, write_what_if

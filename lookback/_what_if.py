@@ -17,6 +17,7 @@ from lookback.producers.recorder import Stretch
 _SCALES = [0, 0.25, 0.5, 1, 2]
 _BUDGET_SHARES = (0.25, 1, 4)
 """Of the budget that would just use every label, in full batches."""
+_FEW_LABELS = 500
 _GRID_NOTE = """\
 # What would faster labels or another budget buy? `delay_options.scale` multiplies every recorded delay.
 # The budgets, in updates per tick, lie around the one that just uses every label, and include the run's own.
@@ -56,6 +57,7 @@ def advice(folder: Path, stretch: Stretch, knows_settings: bool) -> str:
         f"{stretch.labeled:,} of them labeled, in {folder}.",
         f"Left out {counted(stretch.left_out, 'record')}: unreadable, repeated or superseded." * bool(stretch.left_out),
         f"{settings} has only default settings. Name the run's folder to get its own." * (not knows_settings),
+        f"With under {_FEW_LABELS:,} labels, replays will say little." * (stretch.labeled < _FEW_LABELS),
         f"To replay it as it ran:            lookback run --data {data} --config {settings}",
         f"To try other delays and budgets:   lookback sweep {data} --out runs/what-if",
     ]

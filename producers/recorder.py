@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 from typing import Any, TypeVar
 
 import pyarrow as pa
@@ -72,6 +73,7 @@ class _Recorder:
         self.stretch = Stretch()
         self._labels: dict[str, list[tuple[int, Label]]] = {}
         """For each image that is recorded, its labels with the times at which they came."""
+        self._came: dict[str, int] = {}
 
     def copy_into(self, folder: Path) -> None:
         settings, stretch = self._cluster.settings, self.stretch
@@ -94,6 +96,8 @@ class _Recorder:
                 f"None of the {stretch.images:,} images has a label yet. Record later, or from earlier."
             )
         about = {"format": FORMAT, "topics": names, "images": stretch.images, "labeled": stretch.labeled}
+        delays = [min(came for came, _ in found) - self._came[id_] for id_, found in self._labels.items() if found]
+        about |= {"median_delay_s": max(median(delays), 0) / times.SECOND, "budget": float(settings.updates_per_tick)}
         moments = {"first": stretch.first, "last": stretch.last, "recorded": times.now()}
         about |= {name: times.format_time(moment) for name, moment in moments.items()}
         (folder / RECORDING_FILE).write_text(json.dumps(about, indent=2), encoding="utf-8")
@@ -104,7 +108,7 @@ class _Recorder:
             if image.id in self._labels:
                 stretch.left_out += 1
                 continue
-            self._labels[image.id] = []
+            self._labels[image.id], self._came[image.id] = [], came
             stretch.images += 1
             stretch.first, stretch.last = min(stretch.first, came), max(stretch.last, came)
             yield image.id, came, image.time, image.source, image.data
@@ -150,7 +154,8 @@ class _Recorder:
                         try:
                             yield came, read(record)
                         except BadRecordError:
-                            self.stretch.left_out += 1
+                            id_ = (record.key or b"").decode(errors="replace")
+                            self.stretch.left_out += read is wire.read_image or id_ in self._labels
 
 
 def _write(folder: Path, table: str, rows: Iterator[tuple[Any, ...]]) -> None:

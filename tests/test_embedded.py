@@ -91,3 +91,8 @@ def test_a_burst_that_goes_through_the_disk_gives_the_same_run(tmp_path, monkeyp
     monkeypatch.setattr("lookback.learner.ticks._MOST_BYTES_A_TICK", 10_000)
     assert rows(in_memory, "updates")
     assert differences(in_memory, run_embedded(tmp_path / "disk", **values)) == []
+
+
+def test_a_short_replay_says_how_many_labels_came_too_late_to_learn(tmp_path, caplog):
+    run_embedded(tmp_path, limit=320, delay="fixed:4")
+    assert "128 of 320 labels came after the last image" in caplog.text

@@ -10,7 +10,7 @@ const LINES = { stroke: "#596273", grid: { stroke: "#edf0f4", width: 1 }, ticks:
 const SHARES = { ...LINES, values: (_, ticks) => ticks.map((tick) => `${Math.round(100 * tick)}%`) };
 const TIMES = {
   ...LINES,
-  space: 80,
+  space: 62,
   size: 45,
   // From each spacing of ticks upward: the format of a tick, and what is added where the day changes.
   values: [
@@ -35,7 +35,7 @@ function draw(id, x, series, options) {
   if (drawn.get(id)?.key === key) return drawn.get(id).chart.setData(data);
   drawn.get(id)?.chart.destroy();
   const { first = {}, ...rest } = options;
-  const usual = { width: byId(id).clientWidth, height: 190, axes: [TIMES, SHARES], cursor: { drag: { x: false } } };
+  const usual = { width: byId(id).clientWidth, height: 190, padding: [10, 30, 0, 0], axes: [TIMES, SHARES], cursor: { drag: { x: false } } };
   const chart = new uPlot({ ...usual, ...rest, series: [first, ...series] }, data, byId(id));
   drawn.set(id, { key, chart });
   resizer.observe(byId(id));
@@ -109,6 +109,7 @@ export function pool({ times, pool, budget }) {
       y: { range: (_, __, most) => [0, Math.max(most, 1)] },
       pool: { range: (_, __, most) => [0, Math.max(1.1 * most, 10)] },
     }),
+    padding: [10, 0, 0, 0],
     axes: [TIMES, SHARES, { ...LINES, scale: "pool", side: 1, grid: { show: false } }],
   });
 }

@@ -172,11 +172,11 @@ def test_a_recording_replays_what_came_and_when(run, tmp_path):
     delays = [sum(row["delay_s"] for row in rows(out, "labels") if row["id"] in ids) for out in (run.out, replay.path)]
     assert delays[1] == pytest.approx(delays[0], abs=0.01)
 
-    only = {"delay_options.scale": [0, 2], "budget": [4.0]}
-    cells = lookback.sweep(tmp_path / "stretch", tmp_path / "what-if", seeds=1, only=only, jobs=1).cells
+    only = [f"--only={value}" for value in ("budget=4.0", "delay_options.scale=1", "delay_options.scale=2")]
+    done = command("sweep", tmp_path / "stretch", "--out", tmp_path / "what-if", "--seeds=1", "--jobs=1", *only)
+    assert re.search(r"\(x 1\) +as it ran\n.*\(x 2\) +[-+]\d", done.stdout), done.stdout + done.stderr
     scaled = [sum(row["delay_s"] for row in rows(run_, "labels")) for run_ in sorted(tmp_path.glob("what-if/runs/*"))]
-    assert [cell.error for cell in cells] == [None, None]
-    assert sorted(scaled) == pytest.approx([0, 2 * delays[0]], abs=0.02)
+    assert sorted(scaled) == pytest.approx([delays[0], 2 * delays[0]], abs=0.02)
     assert lookback.open_run(next(tmp_path.glob("what-if/runs/*"))).settings["model"]["learning_rate"] == 0.02
     run.labels += 1  # The correction.
 

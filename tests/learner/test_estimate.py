@@ -14,7 +14,9 @@ def tick(estimator, rng, signal, boldness=3, labeled=1.0):
     logits = boldness * signals * (rng.normal(size=(256, 4)) + signals * np.eye(4)[labels])
     scores = np.float32(logits - np.log(np.exp(logits).sum(axis=1, keepdims=True)))
     guesses = estimator.guess(scores, answers := scores.argmax(axis=1))
-    estimator.observe(list(zip(guesses, (answers == labels).tolist(), strict=True))[: round(256 * labeled)])
+    estimator.observe(
+        list(zip(guesses, labels.tolist(), (answers == labels).tolist(), strict=True))[: round(256 * labeled)]
+    )
     return np.mean([guess.estimate for guess in guesses]), np.mean(answers == labels)
 
 

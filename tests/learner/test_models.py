@@ -260,3 +260,14 @@ def test_a_model_from_a_gpu_predicts_alike_on_the_cpu(run_of, kind, tmp_path):
         json.loads(invoke("predict", run_of(kind), file, "--json", "--device", d).stdout) for d in ("auto", "cpu")
     )
     assert (gpu["label"], gpu["confidence"]) == (cpu["label"], pytest.approx(cpu["confidence"], abs=0.02))
+
+
+def test_a_runs_own_code_is_found_from_another_directory(tmp_path, monkeypatch):
+    (tmp_path / "ours.py").write_text(
+        "from torch import nn\nnet = lambda: nn.Sequential(nn.Flatten(), nn.Linear(784, 2))"
+    )
+    monkeypatch.chdir(tmp_path)
+    run_embedded(tmp_path / "run", limit=64, delay="none", model__classifier="ours.py:net")
+    monkeypatch.chdir(tmp_path / "run")
+    model, _ = open_model(tmp_path / "run", "cpu")
+    assert model.version == 2

@@ -1,6 +1,7 @@
 """Snapshots, rollbacks and pauses, on a live run that is fed by hand."""
 
 import itertools
+import re
 import threading
 from unittest import mock
 
@@ -118,12 +119,16 @@ def test_learning_goes_on_where_no_snapshot_can_be_saved(tmp_path, caplog):
 
 
 def test_a_rollback_can_be_undone(tmp_path):
-    feed(tmp_path, 1, right)
-    feed(tmp_path, 30, right)
-    lookback("rollback", tmp_path, "--to", list_snapshots(tmp_path)[0].version, "--pause")
-    assert feed(tmp_path, 3, None) < 0.9
-    lookback("rollback", tmp_path, "--to", rows(tmp_path, "updates")[-1]["model_version"])
-    assert feed(tmp_path, 3, None) > 0.95
+    feed(tmp_path, 10, wrong)
+    feed(tmp_path, 60, right)
+    said = lookback("rollback", tmp_path, "--to", first := list_snapshots(tmp_path)[0].version, "--pause")
+    assert feed(tmp_path, 3, None) < 0.6
+    assert re.search(f"undone by the rollback to {first}\n.*the same as {first}", lookback("snapshots", tmp_path))
+    assert "is paused" in lookback("rollback", tmp_path, *re.findall("To undo that: (.*)", said)[0].split())
+    assert feed(tmp_path, 3, None) > 0.8
+    lookback("report", tmp_path, "--out", page := tmp_path / "report.html")
+    assert f"the model went back to snapshot {first}" in page.read_text()
+    assert "accuracy is estimated at" in page.read_text()
 
 
 def test_a_pause_outlasts_a_restart_and_its_labels_are_scored_but_never_learned(tmp_path):
