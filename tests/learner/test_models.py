@@ -20,7 +20,7 @@ from lookback.core.errors import LookbackError
 from lookback.learner.learner import Learner
 from lookback.learner.model import Model
 from lookback.learner.models.pretrained import Pretrained
-from lookback.learner.saved_model import saved_state
+from lookback.learner.saved_model import open_model, saved_state
 from tests.audit import differences
 from tests.learner import own
 from tests.learner.test_learner import Bench, image, pair

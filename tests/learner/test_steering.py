@@ -19,6 +19,7 @@ from lookback.learner.loop import Loop
 from lookback.learner.model import Model
 from lookback.learner.snapshots import least_missed, list_snapshots
 from lookback.learner.ticks import Tick
+from tests.audit import weights
 from tests.support import picture, rows, settings_of
 
 _serials = itertools.count()
@@ -119,13 +120,15 @@ def test_learning_goes_on_where_no_snapshot_can_be_saved(tmp_path, caplog):
 
 
 def test_a_rollback_can_be_undone(tmp_path):
-    feed(tmp_path, 10, wrong)
-    feed(tmp_path, 60, right)
+    feed(tmp_path, 2, right)
+    feed(tmp_path, 20, wrong)
+    before = weights(tmp_path)
     said = lookback("rollback", tmp_path, "--to", first := list_snapshots(tmp_path)[0].version, "--pause")
-    assert feed(tmp_path, 3, None) < 0.6
+    assert weights(tmp_path) != before
+    feed(tmp_path, 1, None)
     assert re.search(f"undone by the rollback to {first}\n.*the same as {first}", lookback("snapshots", tmp_path))
     assert "is paused" in lookback("rollback", tmp_path, *re.findall("To undo that: (.*)", said)[0].split())
-    assert feed(tmp_path, 3, None) > 0.8
+    assert weights(tmp_path) == before
     lookback("report", tmp_path, "--out", page := tmp_path / "report.html")
     assert f"the model went back to snapshot {first}" in page.read_text()
     assert "accuracy is estimated at" in page.read_text()
