@@ -201,7 +201,7 @@ class Model:
         if self._pretrained and not self._settings.finetune:
             self.frozen = self._pretrained
             return Features(shape, self.frozen, self._fingerprint, self.store, self.device)
-        return Pixels(shape, self._cache)
+        return Pixels(shape, self._cache, bicubic=bool(self._pretrained))  # As such networks are trained.
 
     def _make_classifier(self) -> Classifier:
         settings, shape = self._settings, self.inputs.shape

@@ -42,9 +42,10 @@ class PixelCache:
 
 
 class Decoder:
-    def __init__(self, shape: Shape, cache: PixelCache) -> None:
+    def __init__(self, shape: Shape, cache: PixelCache, bicubic: bool = False) -> None:
         self.shape = shape
-        self._cache = cache
+        self._cache, self._kind = cache, (shape, bicubic)
+        self._filter = Image.Resampling.BICUBIC if bicubic else Image.Resampling.BILINEAR
         self._raw_header = b"P%d\n%d %d\n255\n" % (5 if shape.channels == 1 else 6, shape.width, shape.height)
         self._raw_length = len(self._raw_header) + shape.height * shape.width * shape.channels
 
@@ -52,14 +53,14 @@ class Decoder:
         """Rows of 8-bit pixels, channels last. Raises `BadRecordError`."""
         if len(data) == self._raw_length and data.startswith(self._raw_header):
             return data[len(self._raw_header) :]  # A PGM or PPM of our shape is its pixels already.
-        pixels = self._cache.get(self.shape, digest)
+        pixels = self._cache.get(self._kind, digest)
         if pixels is None:
             size = (self.shape.width, self.shape.height)
             image = _as(open_image(data, size), "L" if self.shape.channels == 1 else "RGB")
-            pixels = (image if image.size == size else image.resize(size, Image.Resampling.BILINEAR)).tobytes()
+            pixels = (image if image.size == size else image.resize(size, self._filter)).tobytes()
             # Pillow cuts these from a larger block, so they never fill the gaps that evicted ones leave. A copy does.
             pixels = bytes(memoryview(pixels))
-            self._cache.put(self.shape, digest, pixels)
+            self._cache.put(self._kind, digest, pixels)
         return pixels
 
 

@@ -10,6 +10,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from lookback.core.errors import BadRecordError, LookbackError
+from lookback.learner.models.pretrained import Pretrained
 from lookback.learner.pixels import Decoder, PixelCache, Shape, open_image
 
 _IMAGES_A_PASS = 32
@@ -41,9 +42,9 @@ class Inputs(ABC):
 class Pixels(Inputs):
     """Kept as 8-bit values, and read as (channels, height, width) from 0 to 1."""
 
-    def __init__(self, shape: Shape, cache: PixelCache) -> None:
+    def __init__(self, shape: Shape, cache: PixelCache, bicubic: bool = False) -> None:
         self.shape = (shape.channels, shape.height, shape.width)
-        self._decoder = Decoder(shape, cache)
+        self._decoder = Decoder(shape, cache, bicubic)
 
     def decode(self, data: bytes, digest: int) -> Decoded:
         return Decoded(digest, self._decoder.pixels(data, digest))
@@ -95,7 +96,7 @@ class Features(Inputs):
     """What a frozen backbone makes of the pixels. It sees no image that the cache still holds."""
 
     def __init__(self, shape: Shape, backbone: nn.Module, name: str, cache: FeatureCache, device: torch.device) -> None:
-        self._pixels = Pixels(shape, PixelCache(0))
+        self._pixels = Pixels(shape, PixelCache(0), bicubic=isinstance(backbone, Pretrained))
         self._backbone, self._device = backbone.to(device), device
         self._cache, self._kind = cache, f"{name} {tuple(shape)}"
         self.shape = self._extract(torch.zeros(1, *self._pixels.shape)).shape[1:]

@@ -37,7 +37,9 @@ class Pretrained(nn.Module):
         hidden: Tensor = found.last_hidden_state  # A pooler's weights are often not in the file.
         if hidden.ndim == 4:
             return hidden.mean((2, 3))
-        return hidden[:, 0] if self._has_class_token else hidden.mean(1)
+        if not self._has_class_token:
+            return hidden.mean(1)
+        return torch.cat([hidden[:, 0], hidden[:, 1:].mean(1)], dim=1)  # As DINOv2's own linear head does.
 
     def fingerprint(self) -> str:
         hashed = xxh3_64()
