@@ -4,6 +4,7 @@ Run it as `python -m benchmarks.live_run`. Exits 1 if a target is missed.
 """
 
 import argparse
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -35,6 +36,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", default="fashion-mnist")
     parser.add_argument("--images", type=int, default=20_000)
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the recording here")
     options = parser.parse_args()
     with (
         tempfile.TemporaryDirectory() as scratch,
@@ -51,6 +53,9 @@ def main() -> None:
         live = lookback.open_run(stages.out).summary()["observed_accuracy"]
         replayed = replayed_accuracy(stages.out, Path(scratch))
         print(f"Observed accuracy is {live:.2%} live, and {replayed:.2%} in the replay of its recording.")
+
+        if options.keep:
+            shutil.copytree(Path(scratch, "recording"), options.keep)
 
         notices_s = []
         with tab() as page, dashboard(stages.out) as address:

@@ -32,6 +32,8 @@ class ModelSettings(Section):
     """Adam's step size in a pretrained backbone, and below the last layer of your own trained network."""
     lda_half_life: float | None = Field(default=None, ge=1)
     """In `lda`, an example counts half after this many more of its class. Default: none fades."""
+    temperature: float = Field(default=1, ge=0.01, le=100)
+    """Logits are divided by this when predicting. Above 1, a model is less sure, and tracking has more say."""
     side: int | None = Field(default=None, ge=1, le=512)
     """Images are resized to this square. Default: the first image's size, up to 32; 224 for a pretrained backbone."""
     color: bool | None = None

@@ -94,7 +94,7 @@ def _metadata(model: Model, settings: Settings) -> dict[str, object]:
             "mode": "RGB" if model.shape.channels == 3 else "L",
             "width": model.shape.width,
             "height": model.shape.height,
-            "resize": "bilinear, with antialiasing and no crop",
+            "resize": "bicubic" if settings.model.is_pretrained else "bilinear",
             "layout": "uint8 (batch, height, width, channels)",
         }
     else:

@@ -121,7 +121,8 @@ class Model:
 
     def scores(self, inputs: Tensor) -> Tensor:
         """As `log_probabilities`. A class that no update has given an output yet is as unlikely as can be."""
-        scores = self.classifier.logits(inputs, len(self.classes)).log_softmax(dim=1)
+        logits = self.classifier.logits(inputs, len(self.classes))
+        scores = (logits / self._settings.temperature).log_softmax(dim=1)
         if (missing := max(len(self.classes), 2) - scores.shape[1]) > 0:
             scores = nn.functional.pad(scores, (0, missing), value=_LEAST_LOG_PROBABILITY)
         return scores.clamp(min=_LEAST_LOG_PROBABILITY)

@@ -117,7 +117,8 @@ def test_the_exported_file_alone_predicts_what_the_command_does(run_of, kind, tm
     session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
     about = {key: json.loads(value) for key, value in session.get_modelmeta().custom_metadata_map.items()}
     mode, *size = (about["preprocessing"][key] for key in ("mode", "width", "height"))
-    images = [np.atleast_3d(Image.open(file).convert(mode).resize(size, Image.Resampling.BILINEAR)) for file in files]
+    how = Image.Resampling[about["preprocessing"]["resize"].upper()]
+    images = [np.atleast_3d(Image.open(file).convert(mode).resize(size, how)) for file in files]
     (probabilities,) = session.run(None, {"images": np.stack(images)})
     assert [about["classes"][best] for best in probabilities.argmax(axis=1)] == [line["label"] for line in lines]
     assert probabilities.max(axis=1) == pytest.approx([line["confidence"] for line in lines], abs=0.005)
