@@ -46,7 +46,7 @@ def main() -> None:
         stages.settings["output.checkpoint"] = "5s"
         stages.start("learn", "join", "inject")
         stages.await_log("learn", "Predicting")
-        stages.await_log("join", "Restored")
+        stages.await_log("join", "Joining")
         stages.start("produce")
         stages.wait("produce", timeout_s=3600)
         stages.await_rows("labels", options.images)

@@ -10,7 +10,7 @@ const LINES = { stroke: "#596273", grid: { stroke: "#edf0f4", width: 1 }, ticks:
 const SHARES = { ...LINES, values: (_, ticks) => ticks.map((tick) => `${Math.round(100 * tick)}%`) };
 const TIMES = {
   ...LINES,
-  space: 62,
+  space: 68,
   size: 45,
   // From each spacing of ticks upward: the format of a tick, and what is added where the day changes.
   values: [
