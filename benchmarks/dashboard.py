@@ -53,10 +53,11 @@ def replay_s(page: Page, folder: Path, data: str, is_watched: bool) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", default="mnist")
-    parser.add_argument("--pairs", type=int, default=4)
+    parser.add_argument("--pairs", type=int, default=8)
+    parser.add_argument("--predictions", type=int, default=10_000_000)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, tab() as page:
-        small_s, large_s = (load_s(page, Path(scratch, str(size)), size) for size in (10_000, 10_000_000))
+        small_s, large_s = (load_s(page, Path(scratch, str(size)), size) for size in (10_000, options.predictions))
         print(f"The large run loads in {large_s / small_s:.1f} times the small one's time.")
         ratios = []
         for pair in range(options.pairs):

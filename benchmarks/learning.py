@@ -161,6 +161,9 @@ def steady(bench: Bench) -> Table:
         tracked, untracked = bench.means([stream, stream | UNTRACKED])
         yield name, *(pair(found, "recall") for found in tracked)
         yield "... with no tracking", *(pair(found, "recall") for found in untracked)
+        if not values:
+            (uniform,) = bench.means([stream | {"reservoir.balanced": False}])
+            yield "... with no balanced reservoir", *(pair(found, "recall") for found in uniform)
         for data, ours, plain in zip(DATA, tracked, untracked, strict=True):
             online, recall = (ours[measure] - plain[measure] for measure in ("online", "recall"))
             bench.check(online > -0.5, f"{name}, {data}: tracking changes online accuracy by {online:+.2f}")
