@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from statistics import fmean
 
 from lookback.analysis.sweep import Sweep
 from lookback.analysis.text import duration, percent
@@ -13,12 +14,13 @@ _SCALE = "delay_options.scale"
 def answer(sweep: Sweep, recording: Path) -> str:
     """Empty if the grid has been given other axes, or the run's own cell has no result."""
     about = json.loads((recording / RECORDING_FILE).read_bytes())
-    if set(sweep.axes) != {_SCALE, "budget"} or not all(
-        isinstance(c.values["budget"], int | float) for c in sweep.cells
-    ):
-        return ""
-    rows = [row for row in sweep.means("online_accuracy").to_pylist() if row["mean"] is not None]
-    means = {(float(row[_SCALE]), float(row["budget"])): row["mean"] for row in rows}
+    found: dict[tuple[float, float], list[float]] = {}
+    for cell in sweep.cells:
+        if cell.values.keys() != {_SCALE, "budget"} or any(isinstance(value, str) for value in cell.values.values()):
+            return ""
+        if (accuracy := cell.summary.get("online_accuracy")) is not None:
+            found.setdefault((cell.values[_SCALE], cell.values["budget"]), []).append(accuracy)
+    means = {values: fmean(accuracies) for values, accuracies in found.items()}
     if (now := means.get(own := (1, about["budget"]))) is None:
         return ""
     scales, budgets = (sorted(set(values)) for values in zip(*means, strict=True))
