@@ -7,21 +7,24 @@ from statistics import fmean
 from lookback.analysis.sweep import Sweep
 from lookback.analysis.text import duration, percent
 from lookback.core.recording import RECORDING_FILE
-
-_SCALE = "delay_options.scale"
+from lookback.core.run_file import read_run_file
 
 
 def answer(sweep: Sweep, recording: Path) -> str:
     """Empty if the grid has been given other axes, or the run's own cell has no result."""
     about = json.loads((recording / RECORDING_FILE).read_bytes())
+    if not set(sweep.axes) <= {"delay_options.scale", "budget"}:
+        return ""
     found: dict[tuple[float, float], list[float]] = {}
     for cell in sweep.cells:
-        if cell.values.keys() != {_SCALE, "budget"} or any(isinstance(value, str) for value in cell.values.values()):
-            return ""
         if (accuracy := cell.summary.get("online_accuracy")) is not None:
-            found.setdefault((cell.values[_SCALE], cell.values["budget"]), []).append(accuracy)
+            run = read_run_file(cell.path)
+            if run["settings"]["delay"] != "recorded":
+                return ""
+            scale = float(run["settings"]["delay_options"].get("scale", 1))
+            found.setdefault((scale, float(run["identity"]["budget"])), []).append(accuracy)
     means = {values: fmean(accuracies) for values, accuracies in found.items()}
-    if (now := means.get(own := (1, about["budget"]))) is None:
+    if (now := means.get(own := (1, float(f"{about['budget']:.15g}")))) is None:
         return ""
     scales, budgets = (sorted(set(values)) for values in zip(*means, strict=True))
 
