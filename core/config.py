@@ -30,7 +30,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "paper": _PAPER,
     "table1": {**_PAPER, "delay": "queue:p=0.4,d=100", "pool": {"keep": False}, "carry_over": False},
     "pixels": {"model": {"backbone": "random", "classifier": "lda"}},
-    "photos": {"model": {"backbone": "facebook/dinov2-small", "side": 98, "classifier": "lda", "temperature": 3}},
+    "photos": {"model": {"backbone": "facebook/dinov2-small", "side": 98, "classifier": "lda", "temperature": 5}},
 }
 _PREFIX = "LOOKBACK_"
 
