@@ -71,7 +71,7 @@ def serve(folder: Path, host: str, port: int, names: Collection[str], wait: bool
     run = _Run(folder.resolve())
     with listen(host, port) as listener:
         if not wait or (folder / RUN_FILE).exists():
-            read_run_file(folder)
+            read_run_file(folder)  # First, so that a refusal names the folder as it was given.
             run.figures(None)
         shown = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
         logger.info("The dashboard of %s is at http://%s:%d", folder, shown, port)

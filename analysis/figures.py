@@ -56,7 +56,8 @@ def _starts(level: Level, width: int, now_s: float | None) -> range:
     held = [start for start in level if now_s is None or start <= now_s + CLOCK_SKEW_S]
     if not held:
         return range(0)
-    return range(min(start for start in held if start > max(held) - SHOWN * width), max(held) + 1, width)
+    newest = max(held)
+    return range(min(start for start in held if start > newest - SHOWN * width), newest + 1, width)
 
 
 def _by_image(overview: Overview, whole: NDArray[np.float64], width: int, starts: range) -> dict[str, Any]:

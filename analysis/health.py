@@ -38,9 +38,9 @@ def health(beats: Sequence[Beat], now: int, relayed: bool, finished: bool = Fals
     finished |= bool(learner and learner.state == "finished")
     is_heard = not relayed or bool(learner and _state(learner, now) not in (*ENDED, "silent", "cut off"))
     others_now = learner.time if relayed and learner else now
-    rows = []
+    needed, rows = _needed(learner or next(iter(beats), None)), []
     for stage in get_args(Stage):
-        is_needed = stage in _needed(learner or next(iter(beats), None))
+        is_needed = stage in needed
         found: list[Beat | None] = [
             beat for beat in beats if beat.stage == stage and (is_needed or now - beat.time < _RETIRED_AFTER)
         ]
@@ -55,9 +55,8 @@ def health(beats: Sequence[Beat], now: int, relayed: bool, finished: bool = Fals
                 state = "starting" if learner and now - learner.started < _GRACE else "absent"
             rows.append(_row(stage, beat, state, now))
     gauges = learner.gauges if learner else {}
-    warnings = [
-        warning for row in rows if (warning := _trouble(row, several=len(rows) > len({r["stage"] for r in rows})))
-    ]
+    several = len(rows) > len({row["stage"] for row in rows})
+    warnings = [warning for row in rows if (warning := _trouble(row, several))]
     if learner and _state(learner, now) == "running" and not finished:
         warnings += _label_troubles(gauges)
     if gauges.get("learning_paused"):

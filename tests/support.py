@@ -40,6 +40,19 @@ def run_embedded(out, stop=None, **values):
     return learn(settings_of(out=out, **values), stop or threading.Event())
 
 
+class LiveLink:
+    """The part of a hand-fed link that does nothing: it has no end, no listener and no position."""
+
+    def ending(self):
+        return None
+
+    def send(self, outcome):
+        pass
+
+    def position(self):
+        return {}
+
+
 def clean_environment(**extra):
     return {key: value for key, value in os.environ.items() if not key.startswith("LOOKBACK_")} | extra
 

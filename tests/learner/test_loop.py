@@ -17,12 +17,12 @@ from lookback.learner.loop import Loop
 from lookback.learner.model import Model
 from lookback.learner.store import open_run
 from lookback.learner.ticks import Tick
-from tests.support import picture, rows, settings_of
+from tests.support import LiveLink, picture, rows, settings_of
 
 HOUR = 36_000  # In ticks.
 
 
-class Script:
+class Script(LiveLink):
     """A link that hands over (tick, ids of images, labels as (id, class, tick)), and then stops the run."""
 
     def __init__(self, steps):
@@ -38,15 +38,6 @@ class Script:
         images = [Image(id_, self.at(index), picture(0)) for id_ in ids]
         pairs = [Labeled(id_, self.at(0), self.at(tick), label, picture(0)) for id_, label, tick in labels]
         return Tick(index, self.at(index), images, pairs)
-
-    def ending(self):
-        return None
-
-    def send(self, outcome):
-        pass
-
-    def position(self):
-        return {}
 
 
 def run(folder, *steps):

@@ -20,12 +20,12 @@ from lookback.learner.model import Model
 from lookback.learner.snapshots import least_missed, list_snapshots
 from lookback.learner.ticks import Tick
 from tests.audit import weights
-from tests.support import picture, rows, settings_of
+from tests.support import LiveLink, picture, rows, settings_of
 
 _serials = itertools.count()
 
 
-class Feed:
+class Feed(LiveLink):
     """A link that hands over ticks of 24 images in three classes, labeled at once by `name`."""
 
     def __init__(self, ticks, name):
@@ -45,15 +45,6 @@ class Feed:
             if self.name:
                 tick.labeled.append(Labeled(str(serial), now, now, self.name(serial), data))
         return tick
-
-    def ending(self):
-        return None
-
-    def send(self, outcome):
-        pass
-
-    def position(self):
-        return {}
 
 
 def right(serial):
