@@ -45,6 +45,8 @@ MODELS: dict[str, Values] = {
     "`pixels`": PIXELS,
     "... without tracking": PIXELS | UNTRACKED,
 }
+QUICK = {"threads": 1, "tasks.evaluations": 1, "output.checkpoint": "1h", "output.thumbnails": False}
+"""None of these changes an online or a final accuracy."""
 LEAST = {"mnist": (94, 94), "fashion-mnist": (88, 84), "cifar10": (68, 45)}
 RARE, RARE_SHARE = 8, 0.03
 """The place of the class that is thinned out, and its share of the stream."""
@@ -56,7 +58,7 @@ def accuracy(values: Values) -> Values:
     """One run, in this process."""
     stop, is_rare = threading.Event(), values.pop("rare", False)
     with tempfile.TemporaryDirectory() as out:
-        settings = load_settings(values | {"out": out, "threads": 1, "tasks.evaluations": 1}, variables=False)
+        settings = load_settings(values | QUICK | {"out": out}, variables=False)
         dataset = _datasets.load(settings, stop)
         if is_rare:
             labels = dataset.train.labels
