@@ -25,6 +25,7 @@ import pyarrow.compute as pc
 
 import lookback
 from lookback._learning import learn
+from lookback._process import collect_garbage_seldom
 from lookback.core.config import load_settings
 from lookback.learner.pixels import PixelCache
 from lookback.producers.sources import DatasetCache
@@ -95,7 +96,8 @@ class Bench:
         self.known = dict(map(json.loads, self.out.read_text().splitlines()))
         # A child's peak memory starts from its parent's, so `cost` has workers that hold no cache.
         self.pools = {
-            how: ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) for how in (accuracy, cost)
+            how: ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn"), collect_garbage_seldom)
+            for how in (accuracy, cost)
         }
 
     def measure(self, how: Any, cells: Iterable[Values]) -> list[Values]:
