@@ -1,5 +1,6 @@
 """How each event looks on a topic. docs/topics.md is the contract."""
 
+import codecs
 import re
 import unicodedata
 from collections.abc import Mapping
@@ -99,7 +100,7 @@ def class_name(value: object) -> str | None:
         return str(value).lower()
     if isinstance(value, int) or (isinstance(value, float) and value.is_integer()):
         return str(int(value))
-    if isinstance(value, str) and re.search(r"[\ud800-\udfff]", value):
+    if isinstance(value, str) and not value.isascii() and re.search(r"[\ud800-\udfff]", value):
         raise BadRecordError("malformed", f"The label {value!r:.60} has half a character, from a wrong encoding")
     if isinstance(value, str) and 0 < len(value.strip()) <= MAX_LABEL_LENGTH:
         return unicodedata.normalize("NFC", value.strip())
@@ -203,7 +204,7 @@ def _require_known_format(record: Incoming) -> None:
 
 def _json(record: Incoming) -> dict[str, Any]:
     try:
-        fields = orjson.loads((record.value or b"").decode("utf-8-sig"))
+        fields = orjson.loads((record.value or b"").removeprefix(codecs.BOM_UTF8))
     except ValueError as error:
         raise BadRecordError("malformed", f"The value is not JSON in UTF-8: {error}.") from None
     if not isinstance(fields, dict):

@@ -1,6 +1,6 @@
 """One batch of the join's work, and the order in which it is made safe."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable
 
 from lookback.core import wire
@@ -41,15 +41,17 @@ class Batch:
     def _log_changes(self) -> dict[int, int]:
         """Write the changelog, queue the table's changes, and return the table's new changelog offsets."""
         changelog = self._topics["changelog"].name
-        written: Counter[int] = Counter()
+        records: defaultdict[int, list[wire.Outgoing]] = defaultdict(list)
         for id_, case in self.cases.items():
             partition, before, after = self._partition_of[id_], self._before[id_], to_facts(case)
-            if records := changes(id_, before, after):
-                for record in records:
-                    self._sender.send(changelog, record, partition, track=True)
-                written[partition] += len(records)
+            if changed := changes(id_, before, after):
+                records[partition] += changed
                 self._table.put(partition, id_, before, after)
+        for partition, (*others, last) in records.items():
+            for record in others:
+                self._sender.send(changelog, record, partition)
+            self._sender.send(changelog, last, partition, track=True)
         self._sender.flush()
         # If another worker wrote in between, the offset stays behind, so that the next restore reads its facts.
-        ends = {partition: self._sender.last_offsets[changelog, partition] + 1 for partition in written}
-        return {p: end for p, end in ends.items() if end == self._table.next_offset(p) + written[p]}
+        ends = {partition: self._sender.last_offsets[changelog, partition] + 1 for partition in records}
+        return {p: end for p, end in ends.items() if end == self._table.next_offset(p) + len(records[p])}

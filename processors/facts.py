@@ -8,10 +8,12 @@ from typing import Any
 
 import msgpack
 
-from lookback.core.wire import FORMAT, Outgoing
+from lookback.core.wire import FORMAT, Headers, Outgoing
 from lookback.processors.join import Case, Seen
 
 IMAGE, WAITING, SENT = "image", "waiting", "sent"
+_HEADERS: Headers = [("format", FORMAT)]
+_pack = msgpack.Packer().pack
 
 Facts = dict[tuple[Any, ...], tuple[Any, ...]]
 """A key starts with the kind of fact, and a value with the time at which its wait began."""
@@ -46,12 +48,17 @@ def from_facts(facts: Facts) -> Case:
 
 def changes(id_: str, before: Facts, after: Facts) -> list[Outgoing]:
     """The changelog records from one set of facts to another. New facts go first, in case the rest is cut off."""
-    added = [(key, msgpack.packb(value)) for key, value in after.items() if key not in before]
-    gone = [key for key in before if key not in after]
-    # A paused worker may have logged a sent label as waiting. Left behind, it would expire at some later restore.
-    strays = [(WAITING, *key[1:]) for key in gone if key[0] == SENT]
-    removed = [(key, None) for key in (*strays, *gone)]
-    return [Outgoing(msgpack.packb((id_, *key)), value, [("format", FORMAT)]) for key, value in (*added, *removed)]
+    records = []
+    for key, value in after.items():
+        if key not in before:
+            records.append(Outgoing(_pack((id_, *key)), _pack(value), _HEADERS))
+    for key in before:
+        if key not in after:
+            # A paused worker may have logged a sent label as waiting. Left behind, it would expire at a later restore.
+            if key[0] == SENT:
+                records.append(Outgoing(_pack((id_, WAITING, *key[1:])), None, _HEADERS))
+            records.append(Outgoing(_pack((id_, *key)), None, _HEADERS))
+    return records
 
 
 def read_change(key: bytes, value: bytes | None) -> tuple[str, tuple[Any, ...], tuple[Any, ...] | None]:

@@ -66,6 +66,7 @@ class _Thread(driver.AIOKafkaConsumerThread):
             "rebalance_timeout_ms": max(20_000, session_ms),
             "request_timeout_ms": max(20_000, session_ms) + 5000,
             "fetch_max_wait_ms": 200,
+            "fetch_min_bytes": 256 << 10,  # A round costs as much as a hundred records, so a trickle is let gather.
             "metadata_max_age_ms": 10_000,
         }
         required = {

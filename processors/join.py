@@ -98,7 +98,7 @@ class Join:
     def _settle(self, id_: str, case: Case) -> list[Output]:
         """Send every label that can be sent. Done on repeats too: restored state may hold an unsent pair."""
         outputs: list[Output] = []
-        if case.image is None:
+        if case.image is None or not (case.waiting or case.sent):
             return outputs
         for key, seen in _in_order(case.waiting):
             del case.waiting[key]
@@ -117,11 +117,15 @@ class Join:
 
 
 def _in_order(labels: dict[LabelKey, Seen]) -> Sequence[tuple[LabelKey, Seen]]:
-    return sorted(labels.items(), key=lambda item: (item[0][0], item[0][1] or "")) if labels else ()
+    items = list(labels.items())
+    return sorted(items, key=lambda item: (item[0][0], item[0][1] or "")) if len(items) > 1 else items
 
 
 def _has_class(case: Case) -> bool:
-    return bool(case.sent) and any(label is not None for _, label in case.sent)
+    for _, label in case.sent:  # noqa: SIM110  # A generator costs three times as much, twice for each label.
+        if label is not None:
+            return True
+    return False
 
 
 def _standing(case: Case) -> str | None:

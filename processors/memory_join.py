@@ -9,8 +9,9 @@ from lookback.processors.join import Case, Join, Output
 
 
 class MemoryJoin:
-    def __init__(self, wait: int) -> None:
-        self._rule = Join(wait)
+    def __init__(self, wait: int, labels_are_final: bool = False) -> None:
+        """If no id can come again once it has had a label, it is forgotten then, and not at the end of its wait."""
+        self._rule, self._labels_are_final = Join(wait), labels_are_final
         self._cases: defaultdict[str, Case] = defaultdict(Case)
         self._images_by_time: list[tuple[int, str]] = []
         self._labels_by_time: list[tuple[int, str]] = []
@@ -25,6 +26,10 @@ class MemoryJoin:
             outputs += self._rule.on_label(case, label)
             if case.waiting:
                 heapq.heappush(self._labels_by_time, (label.time, label.id))
+            elif self._labels_are_final and case.sent:
+                del self._cases[label.id]
+        if len(self._images_by_time) > 2 * len(self._cases) + 1000:
+            self._images_by_time = sorted(entry for entry in self._images_by_time if entry[1] in self._cases)
         return outputs
 
     def advance(self, images: Mark, labels: Mark) -> tuple[list[Output], Mark]:

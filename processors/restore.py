@@ -43,7 +43,7 @@ class Restore:
                 else:
                     after[key] = value
             # A fact may have come back with another time, so index all anew.
-            self._table.put(changes[0][0], id_, (), after)
+            self._table.put(changes[0][0], id_, {}, after)
         self._table.write({number: offset for (_, number), offset in self._reader.positions.items()})
         if self._reader.has_reached(self._ends):
             self.close()

@@ -6,7 +6,7 @@ import time
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
-from aiokafka.partitioner import murmur2
+from confluent_kafka import murmur2
 
 from lookback.core import times, wire
 from lookback.core.cluster import Cluster, Committed, Partition, recreated
@@ -159,7 +159,7 @@ class Session:
     def _join(self, events: list[Image | Label]) -> list[Image | Label]:
         """Returns those that were not sent on to another worker."""
         count = self._topics["changelog"].partition_count
-        homes = {id_: (murmur2(id_.encode()) & 0x7FFFFFFF) % count for id_ in {event.id for event in events}}
+        homes = {event.id: murmur2(event.id.encode(), count) for event in events}
         batch = self._batch({id_: home for id_, home in homes.items() if home in self._owned})
         now = None if self._run else times.now()
         for event in events:

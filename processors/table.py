@@ -1,7 +1,6 @@
 """A join worker's local copy of the changelog, in RocksDB. Losing it costs only the time to rebuild it."""
 
 import struct
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +27,8 @@ class Table:
         options.create_if_missing(True)
         options.set_block_based_table_factory(blocks)
         options.set_write_buffer_size(32 << 20)
+        options.set_memtable_prefix_bloom_ratio(0.02)  # Each new id is looked up, and never found.
+        options.set_memtable_whole_key_filtering(True)
         options.set_compression_type(DBCompressionType.none())
         options.set_keep_log_file_num(2)
         options.set_enable_blob_files(True)  # Compaction then moves keys, not images.
@@ -55,16 +56,17 @@ class Table:
     def next_offset(self, partition: int) -> int:
         return int(self._db.get(_OFFSET.pack(b"o", partition)) or 0)
 
-    def put(self, partition: int, id_: str, before: Iterable[tuple[Any, ...]], after: Facts) -> None:
-        """Queue a case's facts for `write`. `before` has the keys that it had."""
+    def put(self, partition: int, id_: str, before: Facts, after: Facts) -> None:
+        """Queue a case's facts for `write`. Those in `before` are in the expiry index already."""
         name = id_.encode()
         if after:
             self._batch.put(b"c" + name, self._pack(list(after.items())))
         else:
             self._batch.delete(b"c" + name)
+        indexed = {(key[0] == WAITING, value[0]) for key, value in before.items()} if before else ()
         for key, value in after.items():
-            if key not in before:
-                self._batch.put(_INDEX.pack(b"x", partition, key[0] == WAITING, value[0] + FOREVER) + name, b"")
+            if (is_label := key[0] == WAITING, value[0]) not in indexed:
+                self._batch.put(_INDEX.pack(b"x", partition, is_label, value[0] + FOREVER) + name, b"")
 
     def take_due(self, partition: int, horizon: Horizon, most: int) -> list[str]:
         """Up to `most` ids that may have something to expire. They leave the index at the next `write`."""
