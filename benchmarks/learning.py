@@ -25,7 +25,7 @@ import pyarrow.compute as pc
 
 import lookback
 from lookback._learning import learn
-from lookback._process import collect_garbage_seldom
+from lookback._process import prepare_process
 from lookback.core.config import load_settings
 from lookback.learner.pixels import PixelCache
 from lookback.producers.sources import DatasetCache
@@ -96,7 +96,7 @@ class Bench:
         self.known = dict(map(json.loads, self.out.read_text().splitlines()))
         # A child's peak memory starts from its parent's, so `cost` has workers that hold no cache.
         self.pools = {
-            how: ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn"), collect_garbage_seldom)
+            how: ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn"), prepare_process)
             for how in (accuracy, cost)
         }
 

@@ -7,10 +7,12 @@ import itertools
 import sqlite3
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import orjson
 
 from lookback.core.events import EXPIRED, SetAside
+from lookback.core.times import FOREVER
 from lookback.learner.estimate import Guess
 
 _SCHEMA = (
@@ -55,10 +57,29 @@ class Entry:
         self.earlier = orjson.dumps([*orjson.loads(self.earlier or b"[]"), [time, label]])
 
 
+class Changes(NamedTuple):
+    """Plain rows, which another thread may write."""
+
+    images: list[tuple[object, ...]]
+    notices: dict[bytes, int]
+    prune_before: int
+
+    def write(self, database: sqlite3.Connection) -> None:
+        database.executemany("INSERT OR REPLACE INTO images VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", self.images)
+        database.executemany("INSERT OR IGNORE INTO notices VALUES (?, ?)", self.notices.items())
+        database.execute("DELETE FROM images WHERE settled < ?", (self.prune_before,))
+        database.execute("DELETE FROM notices WHERE time < ?", (self.prune_before,))
+
+
 class Ledger:
     def __init__(self, database: sqlite3.Connection) -> None:
+        self.prune_before = -FOREVER
+        """What was settled before this time is dropped at the next write."""
         self._database = database
         self._unwritten: dict[str, Entry] = {}
+        self._unwritten_notices: dict[bytes, int] = {}
+        self._handed: dict[str, Entry] = {}
+        self._handed_notices: dict[bytes, int] = {}
         for statement in _SCHEMA:
             database.execute(statement)
 
@@ -66,7 +87,7 @@ class Ledger:
         """The entries of those ids that have one. Changes to them count once they are `put` back."""
         found, missing = {}, []
         for id_ in ids:
-            if entry := self._unwritten.get(id_):
+            if entry := self._unwritten.get(id_) or self._handed.get(id_):
                 found[id_] = entry
             else:
                 missing.append(id_)
@@ -80,38 +101,40 @@ class Ledger:
 
     def put(self, entries: dict[str, Entry]) -> None:
         self._unwritten |= entries
-        if len(self._unwritten) > _MOST_IN_MEMORY:
+        if len(self._unwritten) + len(self._unwritten_notices) > _MOST_IN_MEMORY:
             self.write()
 
     def is_new(self, notice: SetAside, now: int) -> bool:
         """Whether this notice comes for the first time. It will not be new again."""
         origin = "" if notice.reason == EXPIRED else notice.origin  # Any copy of a record may be the one to expire.
         key = orjson.dumps([notice.id, notice.kind, notice.reason, notice.time, origin])
-        return bool(self._database.execute("INSERT OR IGNORE INTO notices VALUES (?, ?)", (key, now)).rowcount)
+        if key in self._unwritten_notices or key in self._handed_notices:
+            return False
+        if self._database.execute("SELECT 1 FROM notices WHERE key = ?", (key,)).fetchall():
+            return False
+        self._unwritten_notices[key] = now
+        return True
 
     def write(self) -> None:
-        """Move all changes into the open transaction."""
-        self._database.executemany(
-            "INSERT OR REPLACE INTO images VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            (
-                (
-                    id_,
-                    e.digest,
-                    e.predicted,
-                    e.scores,
-                    e.label,
-                    e.label_time,
-                    e.revisions,
-                    e.earlier,
-                    e.settled,
-                    *(e.guess or (None, None, None)),
-                )
-                for id_, e in self._unwritten.items()
-            ),
-        )
-        self._unwritten.clear()
+        """Move all changes into the open transaction. SQLite has this wait for a commit that is under way."""
+        self._take_changes().write(self._database)
+        self.let_go()
 
-    def prune(self, before: int) -> None:
-        self.write()
-        self._database.execute("DELETE FROM images WHERE settled < ?", (before,))
-        self._database.execute("DELETE FROM notices WHERE time < ?", (before,))
+    def hand_over(self) -> Changes:
+        """All changes. They are still found here until `let_go` says that the database has them."""
+        self._handed, self._handed_notices = self._unwritten, self._unwritten_notices
+        return self._take_changes()
+
+    def let_go(self) -> None:
+        self._handed, self._handed_notices = {}, {}
+
+    def _take_changes(self) -> Changes:
+        no_guess = None, None, None
+        images: list[tuple[object, ...]] = [
+            (id_, e.digest, e.predicted, e.scores, e.label, e.label_time, e.revisions, e.earlier, e.settled,
+             *(e.guess or no_guess))
+            for id_, e in self._unwritten.items()
+        ]  # fmt: skip
+        changes = Changes(images, self._unwritten_notices, self.prune_before)
+        self._unwritten, self._unwritten_notices = {}, {}
+        return changes

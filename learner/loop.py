@@ -60,7 +60,7 @@ class Loop:
         self.finished: bool = state.get("finished", False)
         self._steering = None
         if settings.live:  # A replay's results depend on its data and settings alone.
-            self._steering = Steering(settings, store.folder, self._ticks, self.learner, state.get("last_request", ""))
+            self._steering = Steering(settings, store, self._ticks, self.learner, state.get("last_request", ""))
         self._saved_tick, self._checkpoint_due = self.next_tick, 0.0
 
     def now(self) -> int:
@@ -70,7 +70,7 @@ class Loop:
     def obey(self) -> None:
         """Carry out the waiting requests of a live run that is not running."""
         assert self._steering
-        self._steering.obey(lambda: self._checkpoint(self._position))
+        self._steering.obey(lambda wait: self._checkpoint(self._position, wait))
 
     def totals(self) -> Counter[str]:
         return self.learner.metrics.totals + self.learner.metrics.counts
@@ -82,11 +82,11 @@ class Loop:
         learner, metrics = self.learner, self.learner.metrics
         link.open(self._ticks, self.next_tick, self._position)
 
-        def commit() -> None:
+        def commit(wait: bool) -> None:
             # Predictions are acknowledged first. After the commit, nothing would send them again.
-            self._checkpoint(link.position())
+            self._checkpoint(link.position(), wait)
 
-        commit()
+        commit(True)
         while not (self.finished or stop.is_set()):
             if self._steering:
                 self._steering.step(commit)
@@ -106,12 +106,15 @@ class Loop:
                 self.finished = True
             is_due = time.monotonic() > self._checkpoint_due or learner.rows.count() > _MOST_ROWS_IN_MEMORY
             if is_due and (self.next_tick > self._saved_tick or learner.rows.count()):
-                commit()
+                commit(False)
+            self._store.settle(wait=False)
             for report in reports:
                 report()
         if self.finished or self._settings.live:  # A paused replay must go on to write the same rows.
             metrics.cut(self.next_tick)
-        commit()
+        if self._steering:
+            self._steering.finish()
+        commit(True)
 
     def _follow_join(self, tick: Tick) -> None:
         """The ledger is pruned by the join's progress, not the clock, so that an outage drops no correction.
@@ -122,8 +125,8 @@ class Loop:
         for moment in (*(pair.time for pair in tick.labeled), *expired):
             self._joined_until = max(self._joined_until, min(moment, tick.time))
 
-    def _checkpoint(self, position: dict[str, Any]) -> None:
-        self._store.ledger.prune(self._joined_until - 2 * self._wait)
+    def _checkpoint(self, position: dict[str, Any], wait: bool) -> None:
+        self._store.ledger.prune_before = self._joined_until - 2 * self._wait
         state = {
             "origin": self._ticks.origin,
             "next_tick": self.next_tick,
@@ -132,6 +135,7 @@ class Loop:
             "last_request": self._steering.last_request if self._steering else "",
             "learner": self.learner.state_dict(),
         }
-        self._store.commit(pack(state), self.learner.rows.drain())
+        shares_database = self._settings.watch and not self._settings.broker
+        self._store.commit(pack(state), self.learner.rows.drain(), wait or shares_database)
         self._saved_tick = self.next_tick
         self._checkpoint_due = time.monotonic() + self._settings.seconds(self._settings.output.checkpoint)

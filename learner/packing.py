@@ -2,7 +2,8 @@
 
 import io
 import json
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -10,8 +11,21 @@ from numpy.typing import NDArray
 
 from lookback.core.errors import LookbackError
 
+_NESTED = dict, list, tuple
 
-def pack(state: dict[str, Any]) -> tuple[str, bytes]:
+
+class Packed(NamedTuple):
+    """A copy, which another thread may write."""
+
+    text: str
+    arrays: list[NDArray[Any]]
+
+    def archive(self) -> bytes:
+        np.savez(file := io.BytesIO(), *self.arrays)
+        return file.getvalue()
+
+
+def pack(state: dict[str, Any]) -> Packed:
     arrays: list[NDArray[Any]] = []
 
     def refer(value: object) -> object:
@@ -23,16 +37,14 @@ def pack(state: dict[str, Any]) -> tuple[str, bytes]:
                 f"A checkpoint cannot hold a {type(value).__name__}. Have the strategy's state_dict() "
                 "return only JSON values, numeric NumPy arrays and tensors."
             )
-        arrays.append(array)
+        arrays.append(array.copy("A"))
         return {"$tensor" if isinstance(value, torch.Tensor) else "$array": f"arr_{len(arrays) - 1}"}
 
     _require_text_keys(state)
-    text, archive = json.dumps(state, default=refer), io.BytesIO()
-    np.savez(archive, *arrays)
-    return text, archive.getvalue()
+    return Packed(json.dumps(state, default=refer), arrays)
 
 
-def _require_text_keys(value: object) -> None:
+def _require_text_keys(value: Iterable[object]) -> None:
     """JSON would give a number's key back as text, and the resumed run would silently differ."""
     if isinstance(value, dict):
         for key in value:
@@ -41,9 +53,9 @@ def _require_text_keys(value: object) -> None:
                     f"A checkpoint cannot hold a dict with the key {key!r} ({type(key).__name__}). Have the "
                     "strategy's state_dict() use only text keys, such as class names, or give a list of pairs."
                 )
-        value = list(value.values())
-    if isinstance(value, list | tuple):
-        for item in value:
+        value = value.values()
+    for item in value:
+        if isinstance(item, _NESTED):
             _require_text_keys(item)
 
 

@@ -9,11 +9,14 @@ import zlib
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lookback.core.errors import LookbackError
 from lookback.core.run_file import FORMAT, require_known_format
 from lookback.core.times import SECOND, parse_time
+
+if TYPE_CHECKING:  # It needs torch.
+    from lookback.learner.packing import Packed
 
 FOLDER = "snapshots"
 _NAME = re.compile(r"(\d{4}(?:0[1-9]|1[0-2])[0-3]\dT\d{6}Z)-v(\d+)\.zip")
@@ -52,7 +55,7 @@ def list_snapshots(run: Path) -> list[Snapshot]:
     return sorted(Snapshot(int(name[2]), parse_time(name[1]), path) for name, path in named if name)
 
 
-def write_snapshot(run: Path, version: int, about: dict[str, Any], packed: tuple[str, bytes], keep: int) -> None:
+def write_snapshot(run: Path, version: int, about: dict[str, Any], packed: "Packed", keep: int) -> None:
     path = run / FOLDER / f"{datetime.fromtimestamp(about['time'] // SECOND, UTC):%Y%m%dT%H%M%SZ}-v{version}.zip"
     draft = path.with_name(".draft")
     try:
@@ -60,8 +63,8 @@ def write_snapshot(run: Path, version: int, about: dict[str, Any], packed: tuple
         with draft.open("wb") as file:
             with zipfile.ZipFile(file, "w") as archive:
                 archive.writestr("about.json", json.dumps({"format": FORMAT} | about))
-                archive.writestr("state.json", packed[0])
-                archive.writestr("arrays.npz", packed[1])
+                archive.writestr("state.json", packed.text)
+                archive.writestr("arrays.npz", packed.archive())
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)

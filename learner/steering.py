@@ -2,7 +2,8 @@
 
 import logging
 from collections.abc import Callable
-from pathlib import Path
+from concurrent.futures import Future
+from functools import partial
 
 from lookback.core import times
 from lookback.core.errors import LookbackError
@@ -11,45 +12,59 @@ from lookback.learner import requests
 from lookback.learner.learner import Learner
 from lookback.learner.packing import pack, unpack
 from lookback.learner.snapshots import SnapshotError, list_snapshots, write_snapshot
+from lookback.learner.store import Store
 
 logger = logging.getLogger(__name__)
 
 _RETRY_AFTER = 60 * times.SECOND
 
 
+Commit = Callable[[bool], None]
+"""Saves a checkpoint, and is told whether to wait for the disk."""
+
+
 class Steering:
-    """`commit` saves a checkpoint. A snapshot is written only of a state that one holds."""
+    """A snapshot is written only of a state that a checkpoint holds."""
 
     def __init__(
-        self, settings: Settings, folder: Path, ticks: times.Ticks, learner: Learner, last_request: str
+        self, settings: Settings, store: Store, ticks: times.Ticks, learner: Learner, last_request: str
     ) -> None:
         self.last_request = last_request
         """Saved with its effects, so that a crash before its file is removed does not repeat them."""
-        self._folder, self._ticks, self._learner = folder, ticks, learner
+        self._store, self._folder, self._ticks, self._learner = store, store.folder, ticks, learner
+        self._writing: tuple[Future[None], int] | None = None
+        """The snapshot on its way to the disk, and its version."""
         self._every, self._keep = settings.duration(settings.snapshots.every), settings.snapshots.keep
-        self._saved_version = max((snapshot.version for snapshot in list_snapshots(folder)), default=-1)
+        self._saved_version = max((snapshot.version for snapshot in list_snapshots(self._folder)), default=-1)
         self._snapshot_due = self._look_due = 0
-        (folder / requests.FOLDER).mkdir(exist_ok=True)  # By us, so that we may remove what others leave there.
+        (self._folder / requests.FOLDER).mkdir(exist_ok=True)  # By us, so that we may remove what others leave there.
 
-    def step(self, commit: Callable[[], None]) -> None:
-        if (now := times.now()) < self._look_due:
-            return
-        self._look_due = now + times.SECOND // 4
-        self.obey(commit)
-        if now >= self._snapshot_due:
-            try:
-                self._snapshot(commit)
-            except SnapshotError as error:
-                logger.warning("%s Learning goes on.", error)
-                self._snapshot_due = now + max(self._every, _RETRY_AFTER)
+    def step(self, commit: Commit) -> None:
+        if (now := times.now()) >= self._look_due:
+            self._look_due = now + times.SECOND // 4
+            self.obey(commit)
+        if self._writing and self._writing[0].done():
+            self.finish()
+        if now >= self._snapshot_due and not (self._writing or self._store.is_saving):
+            self._begin_snapshot(commit)
 
-    def obey(self, commit: Callable[[], None]) -> None:
+    def finish(self) -> None:
+        """Wait for the snapshot that is being written."""
+        try:
+            self._end_snapshot()
+        except SnapshotError as error:
+            logger.warning("%s Learning goes on.", error)
+            self._snapshot_due = times.now() + max(self._every, _RETRY_AFTER)
+
+    def obey(self, commit: Commit) -> None:
         for path in requests.pending(self._folder):
             if path.name != self.last_request:
+                self.finish()
                 try:
                     request = requests.read(path)
                     if roll_back := self._prepare_rollback(request.snapshot):
-                        self._snapshot(commit)  # So that the rollback can be undone.
+                        self._begin_snapshot(commit)  # So that the rollback can be undone.
+                        self._end_snapshot()
                 except LookbackError as error:
                     logger.info("Refused a request: %s", error)
                     requests.answer(path, str(error))
@@ -58,7 +73,7 @@ class Steering:
                     roll_back()
                 self._set_paused(request.paused)
                 self.last_request = path.name
-                commit()
+                commit(True)
             requests.answer(path, None)
 
     def _prepare_rollback(self, version: int | None) -> Callable[[], None] | None:
@@ -84,17 +99,23 @@ class Steering:
             self._record("pause" if paused else "resume", None)
             logger.info("Learning is paused, and predictions go on" if paused else "Learning goes on")
 
-    def _snapshot(self, commit: Callable[[], None]) -> None:
+    def _begin_snapshot(self, commit: Commit) -> None:
         learner, now = self._learner, times.now()
-        model = learner.model
-        is_trained = model.is_built and model.classes and (model.version or not learner.metrics.total("labels"))
+        model, labels = learner.model, learner.metrics.total("labels")
+        is_trained = model.is_built and model.classes and (model.version or not labels)
         if self._keep and is_trained and model.version != self._saved_version:
-            commit()
-            about = {"time": now, "labels": learner.metrics.total("labels")}
-            measured = {"measured_accuracy": learner.estimator.measured()}
-            write_snapshot(self._folder, model.version, about | measured, pack(learner.snapshot()), self._keep)
-            self._record("snapshot", model.version)
-            self._saved_version, self._snapshot_due = model.version, times.now() + self._every
+            commit(False)
+            about = {"time": now, "labels": labels, "measured_accuracy": learner.estimator.measured()}
+            write = partial(write_snapshot, self._folder, model.version, about, pack(learner.snapshot()), self._keep)
+            self._writing = self._store.after_commit(write), model.version
+            self._snapshot_due = now + self._every
+
+    def _end_snapshot(self) -> None:
+        if self._writing:
+            (written, version), self._writing = self._writing, None
+            written.result()
+            self._record("snapshot", version)
+            self._saved_version = version
 
     def _record(self, action: str, snapshot: int | None) -> None:
         now = times.now()

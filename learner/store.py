@@ -5,10 +5,11 @@ import errno
 import logging
 import sqlite3
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
 from platform import python_version
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 from filelock import FileLock, Timeout
@@ -20,7 +21,10 @@ from lookback.core.run_file import FORMAT, RUN_FILE, read_run_file, require_know
 from lookback.core.settings import Settings
 from lookback.core.tables import SCHEMAS
 from lookback.learner import parts, requests
-from lookback.learner.ledger import Ledger
+from lookback.learner.ledger import Changes, Ledger
+
+if TYPE_CHECKING:  # It needs torch.
+    from lookback.learner.packing import Packed
 
 logger = logging.getLogger(__name__)
 
@@ -29,6 +33,8 @@ _LIBRARIES = ("lookback-stream", "torch", "numpy", "pillow", "pyarrow", "conflue
 _LOCK = ".lock"
 _PROBE_S, _COMMAND_S = 1, 300
 """How long a command such as `lookback pause` may have the lock: to see if it is free, and to do its work."""
+_COMMIT_S = 600
+"""How long a write waits for the other thread's commit."""
 _SCHEMA = (
     "CREATE TABLE IF NOT EXISTS checkpoint (id INTEGER PRIMARY KEY, number INTEGER, state TEXT, arrays BLOB)",
     "CREATE TABLE IF NOT EXISTS parts (name TEXT PRIMARY KEY, rows INTEGER)",
@@ -52,31 +58,79 @@ class Store:
         if not database.execute("PRAGMA user_version").fetchone()[0]:
             database.execute(f"PRAGMA user_version = {FORMAT}")
         self._number: int = database.execute("SELECT coalesce(max(number), 0) FROM checkpoint").fetchone()[0]
+        self._thread = ThreadPoolExecutor(1, "checkpoint")
+        self._saving: tuple[Future[None], dict[str, pa.Table]] | None = None
 
     def load(self) -> tuple[str, bytes] | None:
         """The last checkpoint's packed state, if there is one."""
         row: tuple[str, bytes] | None = self.database.execute("SELECT state, arrays FROM checkpoint").fetchone()
         return row
 
-    def commit(self, state: tuple[str, bytes], tables: dict[str, pa.Table]) -> None:
-        """Save a checkpoint with its rows. A crash between any two steps loses and doubles nothing.
+    def commit(self, state: "Packed", tables: dict[str, pa.Table], wait: bool = True) -> None:
+        """Save a checkpoint with its rows. Unless `wait`, another thread may still be at it: see `settle`."""
+        self.settle()
+        self._number += 1
+        work = self._number, state, self.ledger.hand_over(), tables
+        if wait or self.database.in_transaction:  # What is in that transaction belongs to this checkpoint.
+            self._save(self.database, *work)
+            self._announce(tables)
+        else:
+            database = _connect(self.folder)
+            database.execute("BEGIN IMMEDIATE")  # Now, so that any later write of this thread waits its turn.
+            self._saving = self._thread.submit(self._save_and_close, database, *work), tables
+
+    @property
+    def is_saving(self) -> bool:
+        return self._saving is not None
+
+    def settle(self, wait: bool = True) -> None:
+        """Finish the commit that is under way, or raise its error. Unless `wait`, only if it is done."""
+        if self._saving and (wait or self._saving[0].done()):
+            self._saving[0].result()
+            tables, self._saving = self._saving[1], None
+            self._announce(tables)
+
+    def after_commit(self, work: Callable[[], None]) -> Future[None]:
+        """Have the other thread do something once the last commit is on the disk."""
+        saving = self._saving
+
+        def then() -> None:
+            if saving:
+                saving[0].result()
+            work()
+
+        return self._thread.submit(then)
+
+    def close(self) -> None:
+        self._thread.shutdown()
+
+    def _save(
+        self, database: sqlite3.Connection, number: int, state: "Packed", changes: Changes, tables: dict[str, pa.Table]
+    ) -> None:
+        """A crash between any two steps loses and doubles nothing.
 
         1. Stage the parts. After a crash they are discarded, and their rows are made again.
         2. Commit the state, the ledger and the parts' names, in one transaction.
         3. Publish the parts. After a crash `recover` finishes this.
         """
-        number = self._number + 1
         named = {parts.part_name(name, number): table for name, table in tables.items()}
         for name, table in named.items():
             parts.stage(self.folder, name, table)
 
-        self.ledger.write()
-        self.database.execute("INSERT OR REPLACE INTO checkpoint VALUES (1, ?, ?, ?)", (number, *state))
-        self.replace_parts([], {name: len(table) for name, table in named.items()})
-        self._number = number
+        changes.write(database)
+        row = number, state.text, state.archive()
+        database.execute("INSERT OR REPLACE INTO checkpoint VALUES (1, ?, ?, ?)", row)
+        _commit_parts(database, {name: len(table) for name, table in named.items()})
 
         parts.publish(self.folder, named)
-        self.on_commit(number, tables)
+
+    def _save_and_close(self, database: sqlite3.Connection, *work: Any) -> None:
+        with contextlib.closing(database):
+            self._save(database, *work)
+
+    def _announce(self, tables: dict[str, pa.Table]) -> None:
+        self.ledger.let_go()
+        self.on_commit(self._number, tables)
 
     def listed_parts(self) -> dict[str, int]:
         """The committed parts in order, with their numbers of rows."""
@@ -86,8 +140,7 @@ class Store:
         """Commit the open transaction with this change to the list of parts."""
         self.database.executemany("DELETE FROM parts WHERE name = ?", zip(old))
         self.database.executemany("INSERT INTO merged_parts VALUES (?)", zip(old))
-        self.database.executemany("INSERT INTO parts VALUES (?, ?)", new.items())
-        self.database.commit()
+        _commit_parts(self.database, new)
 
     def recover(self) -> None:
         """Finish what a crash interrupted, and check that the tables are as the checkpoint says."""
@@ -120,6 +173,18 @@ class Store:
         write_run_file(self.folder, read_run_file(self.folder) | {"finished": True, "rows": rows})
 
 
+def _commit_parts(database: sqlite3.Connection, rows: dict[str, int]) -> None:
+    database.executemany("INSERT INTO parts VALUES (?, ?)", rows.items())
+    database.commit()
+
+
+def _connect(folder: Path) -> sqlite3.Connection:
+    database = sqlite3.connect(folder / CHECKPOINT, timeout=_COMMIT_S, check_same_thread=False)
+    database.execute("PRAGMA synchronous = FULL")
+    database.execute("PRAGMA cache_size = -32000")
+    return database
+
+
 def is_locked(folder: Path) -> bool:
     with _explained(folder), contextlib.suppress(Timeout), FileLock(folder / _LOCK, timeout=0):
         return False
@@ -136,12 +201,10 @@ def open_store(folder: Path, patience_s: float = _PROBE_S) -> Iterator[Store]:
             raise BusyError(
                 f"Another Lookback process is writing to {folder}. Stop it first, or use another folder."
             ) from None
-        database = stack.enter_context(contextlib.closing(sqlite3.connect(folder / CHECKPOINT)))
+        database = stack.enter_context(contextlib.closing(_connect(folder)))
         require_known_format(database.execute("PRAGMA user_version").fetchone()[0], folder / CHECKPOINT)
         database.execute("PRAGMA journal_mode = WAL")
-        database.execute("PRAGMA synchronous = FULL")
-        database.execute("PRAGMA cache_size = -32000")
-        store = Store(folder, database)
+        store = stack.enter_context(contextlib.closing(Store(folder, database)))
         store.recover()
         yield store
 

@@ -26,7 +26,7 @@ class EmbeddedLink:
     def __init__(self, settings: Settings, plan: Plan) -> None:
         self._plan = plan
         self._injector = Injector(Delays(settings, plan.ticks, plan.manifest.second_task_tick), MemoryShelf())
-        self._join = MemoryJoin(settings.duration(settings.wait))
+        self._join = MemoryJoin(settings.duration(settings.wait), labels_are_final=not plan.stream.history)
         self._pace = Pace(settings.tick_length, settings.speed)
         self._notices: deque[SetAside] = deque()
 

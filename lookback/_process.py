@@ -1,8 +1,10 @@
-"""What a command sets up for its own process: logging, signals and the garbage collector."""
+"""What a command sets up for its own process: logging, signals and memory."""
 
+import ctypes
 import gc
 import json
 import logging
+import platform
 import signal
 import sys
 import threading
@@ -13,6 +15,7 @@ SUPERVISED = "_LOOKBACK_SUPERVISED"
 """A variable that `lookback run` sets for its stages. It prints the summary for them, and must tell a stage
 that was stopped from one that is done."""
 STOPPED_EARLY = 75
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 class _StandardError(logging.Handler):
@@ -56,6 +59,10 @@ def stop_on_signals() -> threading.Event:
     return stop
 
 
-def collect_garbage_seldom() -> None:
-    """Events are many, small and free of cycles. At its default pace the collector takes a quarter of a run."""
+def prepare_process() -> None:
+    # Events are many, small and free of cycles. At its default pace the collector takes a quarter of a run.
     gc.set_threshold(100_000, 50, 100)
+    if platform.libc_ver()[0] == "glibc":
+        # Or else a large network's activations go back to the kernel after each layer, and are faulted in again.
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 128 << 20)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from lookback._learning import learn
-from lookback._process import collect_garbage_seldom, set_up_logging, stop_on_signals
+from lookback._process import prepare_process, set_up_logging, stop_on_signals
 from lookback._sweep_jobs import DATASETS_HELD, run_name
 from lookback.analysis.run import Run
 from lookback.analysis.sweep import with_repair
@@ -65,7 +65,7 @@ def _attempt(settings: Settings, folder: Path, stop: threading.Event, cache: Pix
 
 
 if __name__ == "__main__":
-    collect_garbage_seldom()
+    prepare_process()
     set_up_logging("warning", "worker")
     serve(Connection(int(sys.argv[1])))
     sys.stdout.flush()

@@ -21,7 +21,7 @@ from lookback import (
     _watch_commands,
 )
 from lookback._flags import with_settings
-from lookback._process import SUPERVISED, collect_garbage_seldom, logs_json, set_up_logging, stop_on_signals
+from lookback._process import SUPERVISED, logs_json, prepare_process, set_up_logging, stop_on_signals
 from lookback.core.config import unused_settings
 from lookback.core.errors import LookbackError, StoppedError
 from lookback.core.identity import run_path
@@ -157,7 +157,7 @@ app.add_typer(_sweep_command.commands)
 
 
 def main() -> None:
-    collect_garbage_seldom()
+    prepare_process()
     try:
         app(prog_name="lookback")
     except LookbackError as error:

@@ -19,6 +19,10 @@ from tests.support import picture, settings_of
 TICK = 100_000
 
 
+def saved(state):
+    return unpack((packed := pack(state)).text, packed.archive())
+
+
 class Bench:
     def __init__(self, **values):
         self.settings, self.ledger, self.index = settings_of(**values), Ledger(sqlite3.connect(":memory:")), 0
@@ -158,7 +162,7 @@ def test_classes_beyond_the_first_outputs_survive_a_restart_up_to_the_limit():
     for n in range(31):
         bench.tick([image(n)], [pair(n, f"class {n}")])
     assert bench.table("rejected", "id", "reason") == [("30", "too_many_classes")]
-    restored.learner.load_state_dict(unpack(*pack(bench.learner.state_dict())))
+    restored.learner.load_state_dict(saved(bench.learner.state_dict()))
     restored.index = bench.index
     for n in (40, 41):
         assert bench.tick([image(n)], [pair(n, "class 29")]) == restored.tick([image(n)], [pair(n, "class 29")])
@@ -172,7 +176,7 @@ def test_a_thousand_classes_come_at_any_time_and_survive_a_restart():
         bench.tick(map(image, numbers), [pair(n, f"class {n}") for n in numbers])
     assert bench.table("rejected", "reason") == [("too_many_classes",)]
     assert all(math.isfinite(loss) for (loss,) in bench.table("labels", "loss"))
-    restored.learner.load_state_dict(unpack(*pack(bench.learner.state_dict())))
+    restored.learner.load_state_dict(saved(bench.learner.state_dict()))
     restored.index = bench.index
     assert len(set(restored.learner.model.classes)) == 1000
     for n in (2000, 2001):
@@ -202,7 +206,7 @@ def test_a_burst_two_days_late_is_all_scored_and_the_pool_keeps_the_most_useful(
 def test_the_half_life_follows_the_delays_unless_it_is_set(values, at_once, late):
     bench, restored = Bench(**values), Bench(**values)
     bench.tick(map(image, range(3)), [pair(0, "cat")])
-    restored.learner.load_state_dict(unpack(*pack(bench.learner.state_dict())))
+    restored.learner.load_state_dict(saved(bench.learner.state_dict()))
     restored.learner._ledger, restored.index = bench.ledger, 2 * 86_400 * 10
     restored.tick(labeled=[pair(1, "dog", restored.index * TICK)])
     assert bench.table("updates", "half_life_s") == [(pytest.approx(at_once),)]
@@ -212,10 +216,10 @@ def test_the_half_life_follows_the_delays_unless_it_is_set(values, at_once, late
 def test_an_update_that_is_not_finite_is_refused_and_the_last_good_model_stays():
     bench = Bench(model__learning_rate=1e30)
     bench.tick([image(0), image(1)])
-    before = pack(bench.learner.model.state_dict() | {"classes": []})
+    before = saved(bench.learner.model.state_dict() | {"classes": []})
     bench.tick(labeled=[pair(0, "cat"), pair(1, "dog")])
-    after = pack(bench.learner.model.state_dict() | {"classes": []})
-    assert repr(unpack(*after)) == repr(unpack(*before))
+    after = saved(bench.learner.model.state_dict() | {"classes": []})
+    assert repr(after) == repr(before)
     assert (bench.count("refused_updates"), bench.table("updates")) == (1, [])
     assert math.isfinite(bench.tick([image(2)])[0].top[0][1])
 
@@ -224,7 +228,8 @@ def test_pruning_forgets_settled_images_and_keeps_those_that_wait():
     bench = Bench()
     bench.tick([image(0), image(1), image(2)], [pair(0, "cat")])
     bench.tick(labeled=[pair(1, "cat")])
-    bench.ledger.prune(before=TICK)
+    bench.ledger.prune_before = TICK
+    bench.ledger.write()
     assert bench.ledger.find("012").keys() == {"1", "2"}
 
 
@@ -241,14 +246,16 @@ def test_a_file_that_waited_on_disk_is_learned_from():
 def test_an_image_whose_label_was_rejected_is_pruned_too():
     bench = Bench(model__max_classes=1)
     bench.tick([image(0), image(1)], [pair(0, "cat"), pair(1, "dog")])
-    bench.ledger.prune(before=TICK)
+    bench.ledger.prune_before = TICK
+    bench.ledger.write()
     assert not bench.ledger.find("01")
 
 
 def test_a_pruned_id_that_comes_again_replaces_its_example_in_the_pool():
     bench = Bench(budget=0)
     bench.tick([image(0)], [pair(0, "cat")])
-    bench.ledger.prune(before=TICK)
+    bench.ledger.prune_before = TICK
+    bench.ledger.write()
     bench.tick([image(0)], [pair(0, "dog")])
     assert (bench.held("pool"), bench.count("evicted")) == ({"0": "dog"}, 1)
 

@@ -10,11 +10,12 @@ from confluent_kafka import TopicPartition
 
 from lookback.core import times, wire
 from lookback.core.cluster import TopicInfo
-from lookback.core.events import Image, Labeled
+from lookback.core.events import EXPIRED, Image, Labeled, SetAside
 from lookback.core.identity import settings_identity
-from lookback.learner import kafka_link
+from lookback.learner import kafka_link, parts
 from lookback.learner.loop import Loop
 from lookback.learner.model import Model
+from lookback.learner.packing import pack
 from lookback.learner.store import open_run
 from lookback.learner.ticks import Tick
 from tests.support import LiveLink, picture, rows, settings_of
@@ -65,6 +66,29 @@ def test_a_restart_within_a_window_doubles_no_row(tmp_path):
     run(tmp_path, (0, "a", []))
     run(tmp_path, (3, "b", []), (10, "c", []))
     assert [(row["tick"], row["images"]) for row in rows(tmp_path, "metrics")] == [(0, 1), (1, 1), (10, 1)]
+
+
+def test_predictions_go_on_while_a_checkpoint_is_written_and_know_what_it_holds(tmp_path):
+    run(tmp_path)
+    expired = SetAside("z", "label", "join", EXPIRED, "", 0)
+    settings, stage, may_write = settings_of(out=tmp_path, live=True, broker="local"), parts.stage, threading.Event()
+
+    def slow_stage(*arguments):
+        assert may_write.wait(30)
+        stage(*arguments)
+
+    with open_run(tmp_path, settings, settings_identity(settings), None) as store:
+        learner = Loop(settings, store, Model(settings)).learner
+        with mock.patch.object(parts, "stage", slow_stage):
+            for index, labeled in enumerate([[], [Labeled("a", 0, 1, "cat", picture(0))]]):
+                tick = Tick(index, index, [Image("a", 0, picture(0))], labeled, [expired])
+                learner.predict(tick), learner.learn(tick)
+                if not index:
+                    store.commit(pack({}), learner.rows.drain(), wait=False)
+            assert not rows(tmp_path, "predictions")
+            may_write.set()
+            store.commit(pack({}), learner.rows.drain())
+    assert [len(rows(tmp_path, table)) for table in ("predictions", "labels", "expired", "rejected")] == [1, 1, 1, 0]
 
 
 def answered(**fields):

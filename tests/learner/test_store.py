@@ -65,7 +65,7 @@ def stopped_halfway(out, values, monkeypatch):
     ("owner", "step", "number"),
     [
         (parts, "stage", 70),
-        (Store, "replace_parts", 20),
+        (store, "_commit_parts", 20),
         (parts, "publish", 30),
         (parts, "sync_folder", 151),
         (Store, "mark_finished", 1),
@@ -93,7 +93,8 @@ def test_a_disk_that_fills_under_the_tables_stops_the_run_unharmed(tmp_path, val
 
 def test_a_disk_that_fills_under_the_checkpoint_stops_the_run_unharmed(tmp_path, values, undisturbed, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(store, "_SCHEMA", (*store._SCHEMA, "PRAGMA max_page_count = 32"))
+        connect = store._connect
+        patch.setattr(store, "_connect", lambda out: connect(out).executescript("PRAGMA max_page_count=32").connection)
         with pytest.raises(LookbackError, match=r"is full.*free some space"):
             run_embedded(tmp_path, **values)
     assert differences(undisturbed, run_embedded(tmp_path, **values)) == []
