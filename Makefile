@@ -5,7 +5,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --constraint constraints.txt
 STAGES := analysis core learner processors producers
 
-.PHONY: setup demo test lint format chaos compose-test constraints
+.PHONY: setup demo test lint format bench chaos compose-test constraints
 
 setup: .venv/.installed
 
@@ -38,6 +38,11 @@ format: setup
 build/tree:
 	@rm -rf $@ && mkdir -p $@/lookback
 	@ln -s $(addprefix ../../../,$(wildcard lookback/*.py) $(STAGES)) $@/lookback
+
+# RACES takes the names of races, and the flags of `python -m benchmarks.races --help`.
+RACES ?=
+bench: setup
+	$(BIN)/python -m benchmarks.races $(RACES)
 
 SEED ?= 1
 chaos: setup

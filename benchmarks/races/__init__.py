@@ -1,0 +1,1 @@
+"""What `make bench` runs: Lookback beside what one would use instead, in turns."""

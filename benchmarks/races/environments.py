@@ -1,0 +1,33 @@
+"""Installs each peer apart, once, under build/peers."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from lookback._kafka_jars import find_java
+
+PEERS = Path(__file__).parents[1] / "peers"
+_BUILT = Path(__file__).parents[2] / "build" / "peers"
+
+
+def python_with(peer: str) -> Path:
+    folder, uv = _BUILT / peer, [sys.executable, "-m", "uv", "--quiet"]
+    if not folder.exists():
+        subprocess.run([*uv, "venv", "--python", sys.executable, folder], check=True)
+    wanted = ["--requirement", PEERS / f"{peer}.txt", "--compile-bytecode"]
+    subprocess.run([*uv, "pip", "install", "--python", folder / "bin/python", *wanted], check=True)
+    return folder / "bin/python"
+
+
+def kafka_streams() -> list[str]:
+    """The command that runs the join in Java."""
+    jars = _BUILT / "kafka-streams"
+    maven = shutil.which("mvn") or sys.exit("Kafka Streams is fetched with Maven: apt install maven")
+    goal = ["dependency:copy-dependencies", f"-DoutputDirectory={jars}"]
+    subprocess.run([maven, "--quiet", "--batch-mode", "--file", PEERS / "pom.xml", *goal], check=True)
+    # Compiled beforehand, so that the compiler's memory does not count.
+    javac = shutil.which("javac") or sys.exit("The join in Java needs a compiler: apt install default-jdk-headless")
+    subprocess.run([javac, "-cp", f"{jars}/*", "-d", jars, PEERS / "StreamsJoin.java"], check=True)
+    quiet = "-Dorg.slf4j.simpleLogger.defaultLogLevel=error"
+    return [find_java(), "-Xmx512m", quiet, "-cp", f"{jars}:{jars}/*", "StreamsJoin"]
