@@ -1,0 +1,67 @@
+"""Writes the tables of docs/settings.md and docs/commands.md from the code: `python -m tests.references`."""
+
+import json
+from pathlib import Path
+from typing import Literal, get_args, get_origin
+
+import typer
+from pydantic import BaseModel
+
+from lookback.cli import app
+from lookback.core.settings import Settings
+
+DOCS = Path(__file__).parents[1] / "docs"
+HEADING = "## Reference\n"
+COMMANDS = typer.main.get_command(app).commands
+
+
+def section_table(section, prefix=""):
+    lines = ["| Setting | Default | Meaning |", "| --- | --- | --- |"]
+    for name, field in section.model_fields.items():
+        if not isinstance(field.default, BaseModel):
+            default = "" if field.default in (None, {}) else f"`{json.dumps(field.default).strip(chr(34))}`"
+            meaning = " ".join(field.description.split())
+            if get_origin(field.annotation) is Literal:
+                meaning += f" One of {', '.join(f'`{choice}`' for choice in get_args(field.annotation))}."
+            lines.append(f"| `{prefix}{name}` | {default} | {meaning} |")
+    return "\n".join(lines)
+
+
+def settings():
+    yield section_table(Settings)
+    for name, field in Settings.model_fields.items():
+        if isinstance(field.default, BaseModel):
+            yield f"### `{name}`\n\n{section_table(type(field.default), f'{name}.')}"
+
+
+def parameter_row(parameter):
+    if parameter.param_type_name == "argument":
+        usage = parameter.metavar + "..." * (parameter.nargs != 1)
+    else:
+        usage = parameter.opts[0] if parameter.is_flag else f"{parameter.opts[0]} {parameter.metavar}"
+    notes = [parameter.help, "Required." * parameter.required]
+    notes += [f"Default: {parameter.default}."] if parameter.default else []
+    return "| `{}` | {} |".format(*(cell.replace("|", "\\|") for cell in (usage, " ".join(filter(None, notes)))))
+
+
+def commands():
+    rows = {name: [parameter_row(p) for p in command.params if not p.hidden] for name, command in COMMANDS.items()}
+    for name, command in COMMANDS.items():
+        yield f"### `lookback {name}`\n\n{' '.join(command.help.split())}"
+        if name != "run" and set(rows["run"]) <= set(rows[name]):
+            yield "It takes the flags of [`run`](#lookback-run)."
+            rows[name] = [row for row in rows[name] if row not in rows["run"]]
+        if rows[name]:
+            yield "\n".join(["| Takes | Meaning |", "| --- | --- |", *rows[name]])
+
+
+PAGES = {"settings.md": settings, "commands.md": commands}
+
+
+def page(name):
+    return "\n\n".join([(DOCS / name).read_text().partition(HEADING)[0] + HEADING.strip(), *PAGES[name]()]) + "\n"
+
+
+if __name__ == "__main__":
+    for name in PAGES:
+        (DOCS / name).write_text(page(name))
