@@ -73,7 +73,7 @@ def _by_image(overview: Overview, whole: NDArray[np.float64], width: int, starts
         own = whole[:, column]
         if own[at.LABELED] or own[at.IMAGES]:
             found = {"name": overview.classes[column], "column": column, "labeled": own[at.LABELED].item()}
-            found |= {"predicted": own[at.IMAGES].item(), "recall": _share(own[at.CORRECT], own[at.LABELED]).item()}
+            found["recall"] = _share(own[at.CORRECT], own[at.LABELED]).item()
             if column < MOST_COLUMNS - 1:
                 found["recalls"] = _share(cells[at.CORRECT, column], cells[at.LABELED, column]).tolist()
                 found["shares"] = _share(cells[at.IMAGES, column], sums[at.IMAGES]).tolist()

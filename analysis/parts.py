@@ -9,7 +9,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from lookback.core.errors import LookbackError
+from lookback.core.errors import LookbackError, first_line
 from lookback.core.run_file import read_run_file
 from lookback.core.tables import SCHEMAS
 
@@ -75,5 +75,4 @@ def _opened(path: Path, table: str) -> Iterator[pq.ParquetFile]:
     except PermissionError:
         raise LookbackError(f"Cannot read {path}: permission denied. Ask its owner for access.") from None
     except (pa.ArrowException, OSError, ValueError) as error:
-        cause = ascii(str(error).partition("\n")[0].rstrip(". "))[1:-1]
-        raise LookbackError(f"{path} is damaged ({cause}). Restore it from a copy.") from None
+        raise LookbackError(f"{path} is damaged ({first_line(error)}). Restore it from a copy.") from None

@@ -20,6 +20,7 @@ import pyarrow as pa
 from lookback.analysis.intervals import reach_95
 from lookback.analysis.run import Run
 from lookback.core.errors import LookbackError
+from lookback.core.run_file import require_known_format
 
 FORMAT = 1
 SWEEP_FILE = "sweep.json"
@@ -82,11 +83,7 @@ def read_cells(folder: Path) -> list[dict[str, Any]]:
     path = folder / SWEEP_FILE
     try:
         listing = json.loads(path.read_bytes())
-        if listing["format"] > FORMAT:
-            raise LookbackError(
-                f"{path} is in format {listing['format']}, and this Lookback reads up to format {FORMAT}. "
-                "Upgrade Lookback."
-            )
+        require_known_format(listing["format"], path, FORMAT)
         return [{key: cell[key] for key in ("name", "values", "seed", "request")} for cell in listing["cells"]]
     except (FileNotFoundError, NotADirectoryError):
         raise LookbackError(

@@ -1,7 +1,6 @@
 """Opens a run's dashboard in Chromium."""
 
 import contextlib
-import os
 import shutil
 import socket
 import sys
@@ -9,20 +8,15 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from playwright.sync_api import Page, sync_playwright
+from playwright.sync_api import Page
 
 from lookback._broker import free_port
 from lookback._children import end, spawn
+from tests.support import chromium_tab
 
 
-@contextlib.contextmanager
-def tab() -> Iterator[Page]:
-    flags = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-    with sync_playwright() as playwright:
-        path = shutil.which("chromium") or sys.exit("This needs chromium on the PATH.")
-        yield playwright.chromium.launch(
-            executable_path=path, args=flags, chromium_sandbox=os.geteuid() != 0
-        ).new_page()
+def tab() -> contextlib.AbstractContextManager[Page]:
+    return chromium_tab(shutil.which("chromium") or sys.exit("This needs chromium on the PATH."))
 
 
 @contextlib.contextmanager

@@ -5,12 +5,9 @@ Each is a replay of a manifest with recorded times, through `lookback run`. Exit
 
 import argparse
 import io
-import os
-import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -20,6 +17,7 @@ import pyarrow.parquet as pq
 from PIL import Image
 
 import lookback
+from benchmarks import measure
 
 EARLY = 500
 """Images labeled at once, so that the model has learned something and losses differ."""
@@ -54,11 +52,7 @@ def replay(manifest: Path, out: Path, broker: str | None) -> float:
     flags = ["--data", manifest, "--out", out, "--order=recorded", "--delay=recorded", f"--batch={BATCH}"]
     flags += ["--set=tick=10s", f"--set=pool.size={POOL}", "--set=output.selections=true", "--set=log_level=warning"]
     flags += ["--broker", broker] if broker else []
-    with subprocess.Popen([sys.executable, "-P", "-m", "lookback", "run", *flags], stdout=subprocess.DEVNULL) as run:
-        _, status, usage = os.wait4(run.pid, 0)
-    if status:
-        sys.exit("The replay failed. Its error is above.")
-    return usage.ru_maxrss * 1024 / 1e6
+    return measure.run(*measure.LOOKBACK, "run", *flags).mb
 
 
 def fared_well(out: Path, count: int) -> bool:
@@ -87,8 +81,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         manifest = Path(scratch, "images.parquet")
         for how in ("spread", "together"):
-            with ProcessPoolExecutor(1) as apart:  # A child's peak memory starts at its parent's.
-                apart.submit(write_manifest, manifest, options.labels, how == "together").result()
+            measure.apart(write_manifest, manifest, options.labels, how == "together")
             started = time.monotonic()
             megabytes[how] = replay(manifest, Path(scratch, how), options.broker)
             print(f"Labels {how}: {time.monotonic() - started:.0f} s, {megabytes[how]:,.0f} MB", flush=True)

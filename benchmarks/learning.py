@@ -8,12 +8,9 @@ import dataclasses
 import functools
 import json
 import multiprocessing
-import os
-import subprocess
 import sys
 import tempfile
 import threading
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -24,6 +21,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 import lookback
+from benchmarks import measure
 from lookback._learning import learn
 from lookback._process import prepare_process
 from lookback.core.config import load_settings
@@ -78,13 +76,9 @@ def cost(values: Values) -> Values:
     """One `lookback run`, with its start-up and all of its holdout evaluations."""
     with tempfile.TemporaryDirectory() as out:
         flags = [f"--set={key}={json.dumps(value)}" for key, value in (values | {"out": out}).items()]
-        began = time.monotonic()
-        child = subprocess.Popen([sys.executable, "-m", "lookback", "run", *flags], stdout=subprocess.DEVNULL)
-        _, status, used = os.wait4(child.pid, 0)
-        assert not status
-        wall_s, run = time.monotonic() - began, lookback.open_run(out)
+        used, run = measure.run(*measure.LOOKBACK, "run", *flags), lookback.open_run(out)
         images = run.summary()["images"] + json.loads(Path(out, "run.json").read_text())["data"]["holdout_images"]
-        return {"cpu_s": used.ru_utime + used.ru_stime, "mb": used.ru_maxrss / 1024, "per_s": images / wall_s}
+        return {"cpu_s": used.cpu_s, "mb": used.mb, "per_s": images / used.seconds}
 
 
 class Bench:

@@ -1,18 +1,18 @@
 """The peak memory of a replay of many large photos, beside that of a tenth as many.
 
-Usage: python benchmarks/replay_files.py [--photos N]. It writes N twelve-megapixel photos to a temporary folder.
+Usage: python -m benchmarks.replay_files [--photos N]. It writes N twelve-megapixel photos to a temporary folder.
 Exits 1 if the added photos raise the peak by more than a quarter of their bytes, as holding them would.
 """
 
 import argparse
-import os
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
+
+from benchmarks import measure
 
 
 def write_photo(path: Path) -> None:
@@ -27,10 +27,7 @@ def replay_peak_mb(folder: Path, photo: Path, count: int) -> float:
         path.write_bytes(photo.read_bytes() + b"%d\xff\xd9" % number)
     last_tick = max(count // 4 - 1, 1)
     flags = ["--data=photos", "--batch=4", f"--delay=burst:every={last_tick}", "--set=log_level=warning"]
-    process = subprocess.Popen([sys.executable, "-m", "lookback", "run", *flags], cwd=folder, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    return usage.ru_maxrss / 1024
+    return measure.run(*measure.LOOKBACK, "run", *flags, cwd=folder).mb
 
 
 def main() -> None:
@@ -42,7 +39,7 @@ def main() -> None:
         write_photo(folder / "good.jpg")
         sizes = count // 10, count
         few, many = (replay_peak_mb(folder / str(size), folder / "good.jpg", size) for size in sizes)
-        photo_mb = (folder / "good.jpg").stat().st_size / 2**20
+        photo_mb = (folder / "good.jpg").stat().st_size / 1e6
         print(f"Photos of {photo_mb:.1f} MB: {sizes[0]} peak at {few:.0f} MB, {count} at {many:.0f} MB")
         print(f"Ten times the photos take {many / few:.2f} times the memory")
         if many - few > (allowed := (count - sizes[0]) * photo_mb / 4):

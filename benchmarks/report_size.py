@@ -5,17 +5,15 @@ The run is a hard one: ids are 32 random hex digits, and it has 1,000 classes, 5
 
 import argparse
 import os
-import subprocess
 import sys
 import tempfile
-import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from benchmarks import measure
 from lookback.core.run_file import write_run_file
 from lookback.core.settings import Settings
 from lookback.core.tables import SCHEMAS
@@ -81,17 +79,10 @@ def synthesize(folder: Path, predictions: int) -> None:
     write_run_file(folder, {"finished": True, "settings": Settings(data="made up", order="tasks").without_secrets()})
 
 
-def measure(name: str, *arguments: str | Path) -> float:
-    """Run Python in a process of its own, print what it took, and return the seconds."""
-    started = time.perf_counter()
-    with subprocess.Popen([sys.executable, *arguments], stdout=subprocess.DEVNULL) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    seconds = time.perf_counter() - started
-    if status:
-        sys.exit(f"{name} failed.")
-    peak_mb = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
-    print(f"{name:<18}{seconds:6.1f} s {usage.ru_utime + usage.ru_stime:6.1f} s of CPU {peak_mb:7,.0f} MB at most")
-    return seconds
+def timed(name: str, *command: str | Path) -> float:
+    used = measure.run(*command)
+    print(f"{name:<18}{used.seconds:6.1f} s {used.cpu_s:6.1f} s of CPU {used.mb:7,.0f} MB at most")
+    return used.seconds
 
 
 def main() -> None:
@@ -103,13 +94,12 @@ def main() -> None:
         folder = options.keep or Path(scratch)
         run, page = folder / f"run-{options.predictions}", folder / "report.html"
         if not (run / "run.json").exists():
-            with ProcessPoolExecutor(1) as apart:  # A child's peak memory starts from its parent's.
-                apart.submit(synthesize, run, options.predictions).result()
+            measure.apart(synthesize, run, options.predictions)
         parquet_mb = sum(part.stat().st_size for part in run.glob("*/*.parquet")) / 1e6
         print(f"{options.predictions:,} predictions, {parquet_mb:,.0f} MB of Parquet, {os.cpu_count()} cores")
-        scan_s = measure("DuckDB scan", "-c", _SCAN, run)
-        measure("lookback summary", "-m", "lookback", "summary", run)
-        report_s = measure("lookback report", "-m", "lookback", "report", run, "--out", page)
+        scan_s = timed("DuckDB scan", sys.executable, "-c", _SCAN, run)
+        timed("lookback summary", *measure.LOOKBACK, "summary", run)
+        report_s = timed("lookback report", *measure.LOOKBACK, "report", run, "--out", page)
         print(f"The report took {report_s / scan_s:.1f} times the scan, and is {page.stat().st_size / 1e6:.2f} MB.")
 
 

@@ -22,6 +22,7 @@ import pyarrow.dataset as ds
 from confluent_kafka import Producer
 from xxhash import xxh3_128_hexdigest
 
+from benchmarks.measure import peak_mb
 from lookback._broker import Broker, free_port
 from lookback.core.cluster import Cluster
 from lookback.core.topics import prepare_topics
@@ -145,8 +146,7 @@ class Bench:
         return sum(found.get(_id(number)) != str(number % 10) for number in range(self.images))
 
     def megabytes(self, stage: str) -> float:
-        status = Path(f"/proc/{self.stages.processes[stage].pid}/status").read_text()
-        return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+        return peak_mb(self.stages.processes[stage].pid)
 
     def _rows(self, table: str) -> int:
         return ds.dataset(folder).count_rows() if (folder := self.stages.out / table).exists() else 0

@@ -24,9 +24,9 @@ from lookback._watched import WatchedLink
 from lookback.core import times
 from lookback.core.config import load_settings
 from lookback.core.identity import settings_identity
+from lookback.learner.folder import claim_run
 from lookback.learner.loop import Loop
 from lookback.learner.model import Model
-from lookback.learner.store import open_run
 
 MORE = 2000
 PHASES = ("at the start", "their labels", "2,000 more")
@@ -51,12 +51,12 @@ def measure(count: int) -> list[float]:
         settings = load_settings({"watch": True, "data": photos, "labels": labels, "out": out}, variables=False)
         write_photos(photos, range(count))
         labels.write_text("file,label\n")
-        store = stack.enter_context(open_run(out, settings, settings_identity(settings), None))
+        store = stack.enter_context(claim_run(out, settings, settings_identity(settings), None))
         loop, costs, skipped = Loop(settings, store, Model(settings)), [], 0
 
         def run_until(done: Callable[[], bool], files: int) -> None:
             stop = threading.Event()
-            loop.run(link, stop, None, lambda: stop.set() if done() else None)
+            loop.run(link, stop, None, [lambda: stop.set() if done() else None])
             costs.append((time.process_time() - started[0]) / files)
             peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
             print(

@@ -19,3 +19,8 @@ class BadRecordError(Exception):
 
 class StoppedError(Exception):
     """A stop was asked for during a wait. What was not yet committed is done again after a restart."""
+
+
+def first_line(error: Exception) -> str:
+    """A library's message, fit to stand inside one of ours. It may quote the bytes of a damaged file."""
+    return ascii(str(error).partition("\n")[0].rstrip(". "))[1:-1]

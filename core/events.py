@@ -90,3 +90,12 @@ class Mark(NamedTuple):
 def digest(data: bytes) -> int:
     """Tells a repeated image from other bytes under the same id. Fits SQLite's signed integers."""
     return xxh3_64_intdigest(data) >> 1
+
+
+def is_superseded(time: int, label: str | None, standing_time: int, standing: str | None) -> bool:
+    """The later label stands, and of two at one time the smaller text.
+
+    >>> is_superseded(1, "a", 2, "b"), is_superseded(2, "a", 2, "b"), is_superseded(2, "c", 2, "b")
+    (True, False, True)
+    """
+    return (time, standing or "") < (standing_time, label or "")

@@ -1,10 +1,10 @@
 """`run.json`, which says what a run folder holds."""
 
 import json
-import os
 from pathlib import Path
 from typing import Any
 
+from lookback.core.drafts import replacing
 from lookback.core.errors import LookbackError
 
 FORMAT = 1
@@ -28,18 +28,13 @@ def read_run_file(folder: Path) -> dict[str, Any]:
     return run
 
 
-def require_known_format(version: int, path: Path) -> None:
-    if version > FORMAT:
+def require_known_format(version: int, path: Path, latest: int = FORMAT) -> None:
+    if version > latest:
         raise LookbackError(
-            f"{path} is in format {version}, and this Lookback reads up to format {FORMAT}. Upgrade Lookback."
+            f"{path} is in format {version}, and this Lookback reads up to format {latest}. Upgrade Lookback."
         )
 
 
 def write_run_file(folder: Path, run: dict[str, Any]) -> None:
-    """Replace the file in one step, so that a reader never sees half of it."""
-    draft = folder / f".{RUN_FILE}"
-    with draft.open("w", encoding="utf-8") as file:
-        json.dump({"format": FORMAT} | run, file, indent=2)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(folder / RUN_FILE)
+    with replacing(folder / RUN_FILE) as file:
+        file.write(json.dumps({"format": FORMAT} | run, indent=2).encode())

@@ -5,6 +5,7 @@ from typing import Any
 
 import orjson
 
+from lookback.core.drafts import replacing
 from lookback.core.errors import LookbackError
 
 STATUS_FILE, OVERVIEW_FILE, GALLERY_FILE = ".status.json", ".overview.json", ".gallery.json"
@@ -12,9 +13,8 @@ _FORMAT = 1
 
 
 def write_view(path: Path, content: dict[str, Any]) -> None:
-    draft = path.with_suffix(".draft")
-    draft.write_bytes(orjson.dumps({"format": _FORMAT} | content, option=orjson.OPT_SERIALIZE_NUMPY))
-    draft.replace(path)
+    with replacing(path, durable=False) as file:
+        file.write(orjson.dumps({"format": _FORMAT} | content, option=orjson.OPT_SERIALIZE_NUMPY))
 
 
 def read_view(path: Path) -> dict[str, Any] | None:

@@ -9,7 +9,8 @@ from lookback.core.errors import LookbackError
 from lookback.core.run_file import read_run_file
 from lookback.core.tables import SCHEMAS
 from lookback.learner import parts
-from lookback.learner.store import Store, open_store
+from lookback.learner.folder import open_store
+from lookback.learner.store import Store
 
 _ROWS_PER_PART = 1_000_000
 

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lookback.core.drafts import replacing
 from lookback.core.errors import LookbackError
 from lookback.core.settings import Settings
 from lookback.learner.model import Model
@@ -52,10 +53,9 @@ def export_onnx(model: Model, settings: Settings, path: Path) -> float:
             f"Nothing was written: in onnxruntime a probability differs from PyTorch's by {difference:.2g}. "
             "The network may branch on its input's values. Use `lookback predict` instead."
         )
-    draft = path.with_name(f".{path.name}")
     try:
-        draft.write_bytes(data)
-        draft.replace(path)
+        with replacing(path) as file:
+            file.write(data)
     except OSError as error:
         raise LookbackError(f"Cannot write {path}: {error.strerror}. Give --out a file that you may write.") from None
     return difference

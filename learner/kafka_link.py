@@ -20,7 +20,8 @@ from lookback.core.marks import await_manifest, read_mark, unmarked
 from lookback.core.reader import Reader
 from lookback.core.sender import Sender
 from lookback.core.topics import Topics, prepare_topics
-from lookback.learner.learner import STAGE, Outcome
+from lookback.learner.learner import Outcome
+from lookback.learner.notices import STAGE
 from lookback.learner.ticks import ReplayTicks, Tick
 
 logger = logging.getLogger(__name__)

@@ -1,18 +1,17 @@
 """The learner's rule for one tick: predict the new images, take in the labels, spend the budget."""
 
 import itertools
-import logging
 import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lookback.core.errors import BadRecordError
-from lookback.core.events import EXPIRED, REPEATED, Image, Labeled, Prediction, SetAside, digest
+from lookback.core.events import Image, Labeled, Prediction, SetAside, digest, is_superseded
 from lookback.core.model_settings import DecisionSettings
 from lookback.core.settings import Settings
 from lookback.core.times import FOREVER, SECOND, Ticks
@@ -24,16 +23,13 @@ from lookback.learner.ledger import Entry, Ledger
 from lookback.learner.metrics import Metrics
 from lookback.learner.model import Model
 from lookback.learner.models.inputs import Decoded
+from lookback.learner.notices import Notices
 from lookback.learner.pool import Example
 from lookback.learner.rows import Rows
 from lookback.learner.scoring import score_label
 from lookback.learner.ticks import Tick
 from lookback.learner.tracking import Tracker
 from lookback.learner.trainer import Trainer
-
-logger = logging.getLogger(__name__)
-
-STAGE = "learner"
 
 
 @dataclass
@@ -63,13 +59,13 @@ class Learner:
         self.paused = False
         """Labels are then scored and recorded, and never learned."""
         self._trainer = Trainer(settings, self.model, self.rows, self.metrics)
+        self.notices = Notices(self.rows, self.metrics, ledger)
         self._ledger = ledger
         self._decision, self._tracker = settings.decision, Tracker()
         self._newest_label: tuple[int, str | None] = (-FOREVER, None)
         self._standing = Counter(model.classes)  # A class that came with the model counts one that nobody takes back.
         self._outcome = Outcome()
         self._borne_out: list[tuple[Guess, int, bool]] = []
-        self._reasons_logged: set[str] = set()
 
     def predict(self, tick: Tick) -> Outcome:
         """The first half of a tick. It is apart so that predictions leave before any update is made."""
@@ -90,7 +86,7 @@ class Learner:
         """The second half."""
         self._outcome = Outcome()
         self._take_labels(tick)
-        self.take_notices(tick.notices, tick.time)
+        self.notices.take(tick.notices, tick.time)
         if tick.learn and not self.paused:
             self._trainer.train(tick)
         self.metrics.end(self._trainer.pool, tick.time, float(self._trainer.budget.per_tick))
@@ -185,7 +181,7 @@ class Learner:
         if entry.scores is None:
             raise BadRecordError("image_rejected", "This label's image was rejected.")
         if entry.label_time is not None:
-            if (pair.label_time, entry.label or "") < (entry.label_time, pair.label or ""):
+            if is_superseded(pair.label_time, pair.label, entry.label_time, entry.label):
                 tie = "Two labels have the same time, so the smaller text stands. Give a correction a later time."
                 later = "A later label for this image stands."
                 raise BadRecordError("superseded", tie if pair.label_time == entry.label_time else later)
@@ -259,42 +255,8 @@ class Learner:
             if not self._standing[old]:
                 self.model.classifier.forget(self.model.output_for(old))
 
-    def take_notices(self, notices: list[SetAside], now: int) -> None:
-        """Record, once each, what other stages set aside."""
-        entries = self._ledger.find(n.id for n in notices if n.id and n.reason == EXPIRED)
-        for notice in notices:
-            if not self._ledger.is_new(notice, now):
-                continue
-            entry = entries.get(notice.id or "")
-            if notice.reason == REPEATED:
-                self.metrics.counts["repeated"] += 1
-            elif notice.reason != EXPIRED:
-                self._record_rejection(notice)
-            elif notice.kind == "label":
-                if not (entry and entry.has_label_at(notice.time)):  # Else it was joined, and a copy has expired.
-                    self.rows["expired"].append((notice.id, notice.kind, notice.time))
-            elif entry and entry.scores and entry.label is None:
-                entry.settled = now
-                self.metrics.totals["expired"] += 1
-                self.rows["expired"].append((notice.id, notice.kind, notice.time))
-        self._ledger.put(entries)
-
     def _reject(self, event: Image | Labeled, error: BadRecordError) -> None:
-        kind: Literal["image", "label"] = "image" if isinstance(event, Image) else "label"
-        origin = event.origin if isinstance(event, Image) else ""
-        notice = SetAside(event.id, kind, STAGE, error.reason, str(error), event.time, origin)
-        self._outcome.rejected.append(notice)
-        self._record_rejection(notice)
-
-    def _record_rejection(self, notice: SetAside) -> None:
-        self.metrics.totals["rejected"] += 1
-        if notice.stage != "producer" and notice.reason not in self._reasons_logged:  # A source logs its own.
-            self._reasons_logged.add(notice.reason)
-            text = "Rejected the %s %r as %s (%r). More of this kind are listed only in the table `rejected`."
-            logger.warning(text, notice.kind, notice.id, notice.reason, notice.detail)
-        self.rows["rejected"].append(
-            (notice.id, notice.stage, notice.reason, notice.kind, notice.detail, notice.origin or None)
-        )
+        self._outcome.rejected.append(self.notices.reject(event, error))
 
     def snapshot(self) -> dict[str, Any]:
         """All that labels have shaped."""

@@ -102,7 +102,7 @@ class Loop:
                     self._follow_join(tick)
                 self.next_tick = tick.index + 1
             elif (notices := link.ending()) is not None:
-                learner.take_notices(notices, self._ticks.start(self.next_tick))
+                learner.notices.take(notices, self._ticks.start(self.next_tick))
                 self.finished = True
             is_due = time.monotonic() > self._checkpoint_due or learner.rows.count() > _MOST_ROWS_IN_MEMORY
             if is_due and (self.next_tick > self._saved_tick or learner.rows.count()):

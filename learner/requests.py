@@ -8,6 +8,7 @@ from typing import Literal
 from pydantic import BaseModel, ValidationError
 
 from lookback.core import times
+from lookback.core.drafts import replacing
 from lookback.core.errors import LookbackError
 
 FOLDER = ".requests"
@@ -24,8 +25,8 @@ def leave(run: Path, request: Request) -> Path:
     path = run / FOLDER / f"{times.now()}-{uuid.uuid4().hex[:8]}.json"
     try:
         path.parent.mkdir(exist_ok=True)
-        (draft := path.with_suffix(".draft")).write_text(request.model_dump_json(), encoding="utf-8")
-        draft.replace(path)
+        with replacing(path) as file:
+            file.write(request.model_dump_json().encode())
     except OSError as error:
         raise LookbackError(
             f"Cannot write to {path.parent}: {error.strerror}. Run this as the folder's owner."

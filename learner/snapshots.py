@@ -1,8 +1,6 @@
 """A live run's earlier models, each a zip file in its folder."""
 
-import contextlib
 import json
-import os
 import re
 import zipfile
 import zlib
@@ -11,6 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from lookback.core.drafts import replacing
 from lookback.core.errors import LookbackError
 from lookback.core.run_file import FORMAT, require_known_format
 from lookback.core.times import SECOND, parse_time
@@ -57,23 +56,16 @@ def list_snapshots(run: Path) -> list[Snapshot]:
 
 def write_snapshot(run: Path, version: int, about: dict[str, Any], packed: "Packed", keep: int) -> None:
     path = run / FOLDER / f"{datetime.fromtimestamp(about['time'] // SECOND, UTC):%Y%m%dT%H%M%SZ}-v{version}.zip"
-    draft = path.with_name(".draft")
     try:
         path.parent.mkdir(exist_ok=True)
-        with draft.open("wb") as file:
-            with zipfile.ZipFile(file, "w") as archive:
-                archive.writestr("about.json", json.dumps({"format": FORMAT} | about))
-                archive.writestr("state.json", packed.text)
-                archive.writestr("arrays.npz", packed.archive())
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
+        with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+            archive.writestr("about.json", json.dumps({"format": FORMAT} | about))
+            archive.writestr("state.json", packed.text)
+            archive.writestr("arrays.npz", packed.archive())
         held = list_snapshots(run)
         while len(held) > keep:
             held.pop(least_missed([snapshot.time for snapshot in held])).path.unlink()
     except OSError as error:
-        with contextlib.suppress(OSError):
-            draft.unlink()
         raise SnapshotError(
             f"Cannot save a snapshot in {path.parent}: {error.strerror}. Check its permissions and the free space."
         ) from None

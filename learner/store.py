@@ -1,38 +1,24 @@
-"""The run folder on disk: its lock, its checkpoint, and the order in which both are written."""
+"""A run's checkpoint and Parquet parts, and the order in which both are written."""
 
 import contextlib
-import errno
-import logging
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from importlib.metadata import version
 from pathlib import Path
-from platform import python_version
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
-from filelock import FileLock, Timeout
 
-from lookback.core import times
 from lookback.core.errors import LookbackError
-from lookback.core.identity import LIVE_CHANGES, Identity, require_same
-from lookback.core.run_file import FORMAT, RUN_FILE, read_run_file, require_known_format, write_run_file
-from lookback.core.settings import Settings
+from lookback.core.run_file import FORMAT, read_run_file, write_run_file
 from lookback.core.tables import SCHEMAS
-from lookback.learner import parts, requests
+from lookback.learner import parts
 from lookback.learner.ledger import Changes, Ledger
 
 if TYPE_CHECKING:  # It needs torch.
     from lookback.learner.packing import Packed
 
-logger = logging.getLogger(__name__)
-
 CHECKPOINT = "checkpoint.sqlite"
-_LIBRARIES = ("lookback-stream", "torch", "numpy", "pillow", "pyarrow", "confluent-kafka", "faust-streaming")
-_LOCK = ".lock"
-_PROBE_S, _COMMAND_S = 1, 300
-"""How long a command such as `lookback pause` may have the lock: to see if it is free, and to do its work."""
 _COMMIT_S = 600
 """How long a write waits for the other thread's commit."""
 _SCHEMA = (
@@ -40,10 +26,6 @@ _SCHEMA = (
     "CREATE TABLE IF NOT EXISTS parts (name TEXT PRIMARY KEY, rows INTEGER)",
     "CREATE TABLE IF NOT EXISTS merged_parts (name TEXT PRIMARY KEY)",
 )
-
-
-class BusyError(LookbackError):
-    """Another process has the run folder."""
 
 
 class Store:
@@ -75,7 +57,7 @@ class Store:
             self._save(self.database, *work)
             self._announce(tables)
         else:
-            database = _connect(self.folder)
+            database = connect(self.folder)
             database.execute("BEGIN IMMEDIATE")  # Now, so that any later write of this thread waits its turn.
             self._saving = self._thread.submit(self._save_and_close, database, *work), tables
 
@@ -178,100 +160,8 @@ def _commit_parts(database: sqlite3.Connection, rows: dict[str, int]) -> None:
     database.commit()
 
 
-def _connect(folder: Path) -> sqlite3.Connection:
+def connect(folder: Path) -> sqlite3.Connection:
     database = sqlite3.connect(folder / CHECKPOINT, timeout=_COMMIT_S, check_same_thread=False)
     database.execute("PRAGMA synchronous = FULL")
     database.execute("PRAGMA cache_size = -32000")
     return database
-
-
-def is_locked(folder: Path) -> bool:
-    with _explained(folder), contextlib.suppress(Timeout), FileLock(folder / _LOCK, timeout=0):
-        return False
-    return True
-
-
-@contextlib.contextmanager
-def open_store(folder: Path, patience_s: float = _PROBE_S) -> Iterator[Store]:
-    """Lock a run folder and open its checkpoint. Whatever is not committed on leaving is dropped."""
-    with _explained(folder), contextlib.ExitStack() as stack:
-        try:
-            stack.enter_context(FileLock(folder / _LOCK, timeout=patience_s))
-        except Timeout:
-            raise BusyError(
-                f"Another Lookback process is writing to {folder}. Stop it first, or use another folder."
-            ) from None
-        database = stack.enter_context(contextlib.closing(_connect(folder)))
-        require_known_format(database.execute("PRAGMA user_version").fetchone()[0], folder / CHECKPOINT)
-        database.execute("PRAGMA journal_mode = WAL")
-        store = stack.enter_context(contextlib.closing(Store(folder, database)))
-        store.recover()
-        yield store
-
-
-@contextlib.contextmanager
-def open_run(folder: Path, settings: Settings, identity: Identity, data: dict[str, Any] | None) -> Iterator[Store]:
-    """Open the folder for this run, creating it if need be. Refuse a folder that holds anything else."""
-    with _explained(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-    stored_run(folder, settings, identity)  # Refuse before anything is touched.
-    with open_store(folder, _COMMAND_S if requests.pending(folder) else _PROBE_S) as store:
-        now = times.format_time(times.now())
-        run = stored_run(folder, settings, identity) or {
-            "started": now,
-            "finished": False,
-            "rows": None,
-            "data": data,
-            "identity": identity,
-            "changes": [],
-        }
-        if not run["finished"]:
-            for name in LIVE_CHANGES:
-                if (before := run["identity"][name]) != identity[name]:
-                    logger.info("Changing %s from %s to %s", name, before, identity[name])
-                    run["changes"].append({"time": now, "setting": name, "from": before, "to": identity[name]})
-            versions = {"python": python_version()} | {name: version(name) for name in _LIBRARIES}
-            run |= {"identity": identity, "settings": settings.without_secrets(), "directory": str(Path.cwd())}
-            write_run_file(folder, run | {"versions": versions})
-        yield store
-
-
-def stored_run(folder: Path, settings: Settings, identity: Identity) -> dict[str, Any] | None:
-    """What `run.json` says, if the folder holds this run. None if it is free. Touches nothing."""
-    if not (folder / RUN_FILE).exists():
-        if not (folder / CHECKPOINT).exists() and any(folder.glob("[!.]*")):
-            raise LookbackError(f"{folder} has other files in it. Give --out a new or empty folder.")
-        return None
-    run = read_run_file(folder)
-    free = LIVE_CHANGES if settings.live else ()
-    require_same(run["identity"], identity, str(folder), "give this run another --out", free)
-    return run
-
-
-@contextlib.contextmanager
-def _explained(folder: Path) -> Iterator[None]:
-    full = LookbackError(
-        f"The disk that holds {folder} is full. The last checkpoint is intact: free some space and run again."
-    )
-    try:
-        yield
-    except sqlite3.DatabaseError as error:
-        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-        if code == sqlite3.SQLITE_FULL:
-            raise full from None
-        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-            raise LookbackError(f"{folder / CHECKPOINT} is damaged: {error}. Restore it from a copy.") from None
-        if code in (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY):
-            raise LookbackError(
-                f"Cannot write {folder / CHECKPOINT}: {error}. Check whether the disk is full or read-only, "
-                "then run again. The last checkpoint is intact."
-            ) from None
-        raise
-    except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise full from None
-        if error.errno in (errno.EACCES, errno.EROFS, errno.EEXIST, errno.ENOTDIR, errno.ENOENT, errno.EPERM):
-            raise LookbackError(
-                f"Cannot write to {error.filename or folder}: {error.strerror}. Give --out a folder that you may write."
-            ) from None
-        raise

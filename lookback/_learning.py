@@ -16,12 +16,12 @@ from lookback.core.errors import LookbackError
 from lookback.core.identity import run_path, settings_identity
 from lookback.core.monitor import Monitor, monitoring
 from lookback.core.settings import Settings
+from lookback.learner.folder import claim_run, stored_run
 from lookback.learner.loop import Link, Loop
 from lookback.learner.model import Model
 from lookback.learner.models import feature_store
 from lookback.learner.pixels import PixelCache
 from lookback.learner.saved_model import begin, saved_state
-from lookback.learner.store import open_run, stored_run
 from lookback.learner.strategies import make_strategy
 from lookback.producers.dataset import Dataset
 from lookback.producers.plan import Plan, make_plan
@@ -87,7 +87,7 @@ def _learn(
             cluster = Cluster(settings, stop)
             link = on_kafka = stack.enter_context(connect(cluster, plan.manifest if plan else None))
             kafka = cluster, on_kafka.offsets
-        store = stack.enter_context(open_run(folder, settings, identity, _describe_data(plan)))
+        store = stack.enter_context(claim_run(folder, settings, identity, _describe_data(plan)))
         loop = Loop(settings, store, model, plan.ticks.origin) if plan else Loop(settings, store, model)
         if settings.watch and not settings.broker:
             link = stack.enter_context(contextlib.closing(WatchedLink(settings, store.database)))

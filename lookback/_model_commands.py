@@ -13,15 +13,15 @@ from lookback.core.events import Prediction, digest
 commands = typer.Typer()
 
 _CHUNK = 32
-_Run = Annotated[Path, typer.Argument(help="A run folder. It may still be running.")]
+_Run = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder. It may still be running.")]
 
 
 @commands.command()
 def predict(
     run: _Run,
-    images: Annotated[list[Path], typer.Argument(metavar="IMAGE...", help="Image files.")],
+    images: Annotated[list[Path], typer.Argument(metavar="IMAGE", help="Image files.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print each line as on the predictions topic.")] = False,
-    device: Annotated[str, typer.Option(help="auto, cpu, cuda or mps.")] = "auto",
+    device: Annotated[str, typer.Option(metavar="NAME", help="auto, cpu, cuda or mps.")] = "auto",
 ) -> None:
     """Predict images with the model of a run's last checkpoint."""
     from lookback.analysis.text import printable

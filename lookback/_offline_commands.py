@@ -20,7 +20,7 @@ def print_summary(folder: Path) -> None:
 
 @commands.command()
 def summary(
-    run: Annotated[Path, typer.Argument(help="A run folder.")],
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Print a run's counts and accuracy."""
@@ -39,7 +39,7 @@ def summary(
 
 @commands.command()
 def report(
-    runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="A run folder, several, or a sweep folder.")],
+    runs: Annotated[list[Path], typer.Argument(metavar="RUN", help="A run folder, several, or a sweep folder.")],
     out: Annotated[Path, typer.Option(metavar="FILE.html", help="The page to write.")] = Path("report.html"),
     export: Annotated[
         Path | None,

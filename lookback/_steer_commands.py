@@ -17,7 +17,7 @@ from lookback.learner.snapshots import Snapshot, list_snapshots
 
 commands = typer.Typer()
 
-_Run = Annotated[Path, typer.Argument(help="The folder of a live run, running or not.")]
+_Run = Annotated[Path, typer.Argument(metavar="RUN", help="The folder of a live run, running or not.")]
 _PATIENCE_S = 60
 
 
@@ -122,7 +122,7 @@ def _time(snapshot: Snapshot) -> str:
 
 def _ask(run: Path, request: Request) -> None:
     """Have the learner do it, or do it here if no learner has the folder."""
-    from lookback.learner.store import BusyError, is_locked
+    from lookback.learner.folder import BusyError, is_locked
 
     path = requests.leave(run, request)
     deadline = time.monotonic() + _PATIENCE_S
@@ -145,10 +145,10 @@ def _ask(run: Path, request: Request) -> None:
 
 def _obey_here(run: Path) -> None:
     from lookback._reporting import keep_views, show_stopped
+    from lookback.learner.folder import open_store
     from lookback.learner.loop import Loop
     from lookback.learner.model import Model
     from lookback.learner.saved_model import saved_state, stored_settings
-    from lookback.learner.store import open_store
 
     settings = load_settings(
         {k: v for k, v in stored_settings(run).items() if k != "kafka"} | {"device": "cpu"}, variables=False

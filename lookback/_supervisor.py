@@ -21,8 +21,8 @@ from lookback.core.marks import await_manifest
 from lookback.core.monitor import RESTARTED
 from lookback.core.settings import Settings
 from lookback.core.topics import prepare_topics
+from lookback.learner.folder import stored_run
 from lookback.learner.parts import part_name
-from lookback.learner.store import stored_run
 from lookback.learner.strategies import make_strategy
 from lookback.producers.delays import Delays
 from lookback.producers.plan import make_plan

@@ -18,6 +18,7 @@ from lookback._sweep_pool import run_jobs
 from lookback._sweep_progress import show_progress
 from lookback.analysis.sweep import FORMAT, SWEEP_FILE, Sweep, read_cells, read_result, result_file, run_folder
 from lookback.analysis.text import counted
+from lookback.core.drafts import replacing
 from lookback.core.errors import LookbackError
 from lookback.core.run_file import RUN_FILE
 
@@ -125,15 +126,10 @@ def _locked(folder: Path) -> Iterator[None]:
 
 
 def _write(path: Path, content: dict[str, Any]) -> None:
-    """Replace the file in one step, so that a reader never sees half of it."""
-    draft = path.with_name(f".{path.name}")
     try:
         path.parent.mkdir(exist_ok=True)
-        with draft.open("w", encoding="utf-8") as file:
-            json.dump(content, file, indent=2)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
+        with replacing(path) as file:
+            file.write(json.dumps(content, indent=2).encode())
     except OSError as error:
         raise LookbackError(
             f"Cannot write {path}: {error.strerror}. Put that right and run the sweep again; finished runs are kept."

@@ -18,7 +18,7 @@ from lookback.core.settings import Settings
 
 commands = typer.Typer()
 
-_Run = Annotated[Path | None, typer.Argument(help="A run folder.", show_default=False)]
+_Run = Annotated[Path | None, typer.Argument(metavar="RUN", help="A run folder.", show_default=False)]
 _Broker = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="The run's cluster.", show_default=False)]
 _Name = Annotated[str | None, typer.Option(metavar="PREFIX", help="The prefix of its topics.", show_default=False)]
 _Config = Annotated[Path | None, typer.Option(metavar="FILE", help="Its TOML file of settings.", show_default=False)]
@@ -28,7 +28,7 @@ _ANSWER_S = 10
 
 @commands.command()
 def dashboard(
-    run: Annotated[Path, typer.Argument(help="A run folder, running or not.")],
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder, running or not.")],
     port: Annotated[int, typer.Option(min=1, max=65_535, metavar="N", help="The port to listen on.")] = 8050,
     host: Annotated[str, typer.Option(metavar="ADDRESS", help="The page has no login.")] = "127.0.0.1",
     allow_host: Annotated[

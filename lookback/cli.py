@@ -115,7 +115,7 @@ def _on_cluster(settings: Settings) -> Settings:
 
 @app.command()
 def broker(
-    port: Annotated[int, typer.Option(min=1, max=65_535, help="The port, on loopback.")] = 9092,
+    port: Annotated[int, typer.Option(min=1, max=65_535, metavar="N", help="The port, on loopback.")] = 9092,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where it keeps its data.")] = Path("runs/kafka"),
 ) -> None:
     """Run a local Apache Kafka, until stopped. Needs Java 17, and KAFKA_HOME or Maven."""
@@ -127,7 +127,7 @@ def broker(
 
 
 @app.command()
-def compact(run: Annotated[Path, typer.Argument(help="The folder of a stopped run.")]) -> None:
+def compact(run: Annotated[Path, typer.Argument(metavar="RUN", help="The folder of a stopped run.")]) -> None:
     """Merge a run's small Parquet parts. The run can go on afterwards."""
     from lookback.learner import compaction
 

@@ -23,7 +23,7 @@ from confluent_kafka.admin import OffsetSpec
 from lookback.core import times, wire
 from lookback.core.cluster import Cluster, TopicInfo, listed_offsets
 from lookback.core.errors import BadRecordError, LookbackError, StoppedError
-from lookback.core.events import Image, Label
+from lookback.core.events import Image, Label, is_superseded
 from lookback.core.reader import Reader
 from lookback.core.recording import FORMAT, RECORDING_FILE
 from lookback.core.settings import Settings
@@ -114,11 +114,11 @@ class _Recorder:
             yield image.id, came, image.time, image.source, image.data
 
     def _label_rows(self) -> Iterator[tuple[Any, ...]]:
-        """Only those that changed an image's class, by the learner's rule: the latest stands, then the smaller."""
+        """Only those that changed an image's class."""
         for labels in self._labels.values():
             standing, last = None, -times.FOREVER
             for came, label in sorted(labels, key=lambda pair: pair[0]):
-                if standing and (label.time, standing.label or "") < (standing.time, label.label or ""):
+                if standing and is_superseded(label.time, label.label, standing.time, standing.label):
                     self.stretch.left_out += 1
                     continue
                 if label.label == (standing and standing.label):

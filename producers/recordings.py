@@ -8,8 +8,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from lookback.core.errors import LookbackError
+from lookback.core.errors import LookbackError, first_line
 from lookback.core.recording import FORMAT, RECORDING_FILE
+from lookback.core.run_file import require_known_format
 from lookback.core.settings import Settings
 from lookback.producers.collection import Collector, Found
 from lookback.producers.dataset import Dataset
@@ -30,10 +31,7 @@ def read_recording(folder: Path, settings: Settings, collector: Collector) -> Da
         version = int(json.loads((folder / RECORDING_FILE).read_bytes())["format"])
     except (ValueError, KeyError, TypeError) as error:
         raise LookbackError(f"{folder / RECORDING_FILE} is damaged ({error!r}). Restore it from a copy.") from None
-    if version > FORMAT:
-        raise LookbackError(
-            f"{folder} is in format {version}, and this Lookback reads up to {FORMAT}. Upgrade Lookback."
-        )
+    require_known_format(version, folder, FORMAT)
     for id_, time, source, image in _rows(folder, "images", ["source", "image"]):
         collector.add(Found(id_, id_, source), image or b"")
         collector.times.setdefault(id_, time)
@@ -53,5 +51,6 @@ def _rows(folder: Path, table: str, more: list[str]) -> Iterator[tuple[Any, ...]
                 rows = rows.set_column(1, "time", rows["time"].cast(pa.int64()))
                 yield from zip(*(column.to_pylist() for column in rows.columns), strict=True)
     except (pa.ArrowException, OSError, KeyError, ValueError) as error:
-        cause = ascii(str(error).partition("\n")[0].rstrip(". "))[1:-1]
-        raise LookbackError(f"Cannot read {path}: {cause}. Restore it from a copy, or record again.") from None
+        raise LookbackError(
+            f"Cannot read {path}: {first_line(error)}. Restore it from a copy, or record again."
+        ) from None

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from lookback.core.errors import LookbackError
+from lookback.core.run_file import require_known_format
 
 FORMAT = 1
 
@@ -17,11 +18,7 @@ def open_state(path: Path, schema: str, durable: bool) -> Iterator[sqlite3.Conne
         path.parent.mkdir(parents=True, exist_ok=True)
         with contextlib.closing(sqlite3.connect(path, timeout=0)) as database:
             database.execute("PRAGMA locking_mode = EXCLUSIVE")
-            (version,) = database.execute("PRAGMA user_version").fetchone()
-            if version > FORMAT:
-                raise LookbackError(
-                    f"{path} is in format {version}, and this Lookback reads up to format {FORMAT}. Upgrade Lookback."
-                )
+            require_known_format(database.execute("PRAGMA user_version").fetchone()[0], path, FORMAT)
             database.execute("PRAGMA journal_mode = WAL")
             database.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
             database.executescript(f"BEGIN; {schema}; PRAGMA user_version = {FORMAT}; COMMIT")

@@ -8,6 +8,7 @@ from lookback._broker import Broker, free_port
 from lookback._kafka_jars import find_jars, find_java
 from lookback.core.errors import LookbackError
 from tests.stages import Stages, running
+from tests.support import chromium_tab
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -70,19 +71,14 @@ def prometheus():
 @pytest.fixture
 def page():
     """A tab of a real browser. A script's error, or a request to any other site, fails the test."""
-    from playwright.sync_api import expect, sync_playwright
+    from playwright.sync_api import expect
 
-    flags = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
     expect.set_options(timeout=60_000)
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=program("chromium"), args=flags, chromium_sandbox=os.geteuid() != 0
-        )
-        tab, troubles = browser.new_page(), []
+    with chromium_tab(program("chromium")) as tab:
+        troubles = []
         tab.on("pageerror", lambda error: troubles.append(error))
         tab.on("dialog", lambda dialog: (troubles.append(dialog), dialog.dismiss()))
         tab.on("console", lambda message: "Content Security" in message.text and troubles.append(message.text))
         tab.on("request", lambda sent: sent.url.startswith(("http://127.0.0.1:", "data:")) or troubles.append(sent.url))
         yield tab
-        browser.close()
     assert not troubles

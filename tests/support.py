@@ -1,5 +1,6 @@
 """What many tests share: small images and data sets, and ways to run Lookback."""
 
+import contextlib
 import io
 import os
 import struct
@@ -66,6 +67,17 @@ def command(*args, env=None, cwd=None, timeout=200):
         cwd=cwd,
         timeout=timeout,
     )
+
+
+@contextlib.contextmanager
+def chromium_tab(path):
+    from playwright.sync_api import sync_playwright
+
+    flags = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=path, args=flags, chromium_sandbox=os.geteuid() != 0)
+        yield browser.new_page()
+        browser.close()
 
 
 def assert_refused(done, *words):

@@ -9,7 +9,7 @@ from lookback.core.identity import settings_identity
 from lookback.core.run_file import read_run_file
 from lookback.core.settings import Settings
 from lookback.core.tables import SCHEMAS
-from lookback.learner.store import open_run
+from lookback.learner.folder import claim_run
 from tests.analysis.folders import make_run, worked
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -40,7 +40,7 @@ def test_each_table_is_documented_as_it_is_written(table: str) -> None:
 
 def test_each_key_of_the_run_file_is_documented(tmp_path: Path) -> None:
     settings = Settings()
-    with open_run(tmp_path, settings, settings_identity(settings), None):
+    with claim_run(tmp_path, settings, settings_identity(settings), None):
         assert sorted(keys(sections("run-folder.md")["run.json"])) == sorted(read_run_file(tmp_path))
 
 

@@ -13,10 +13,10 @@ from lookback.core.cluster import TopicInfo
 from lookback.core.events import EXPIRED, Image, Labeled, SetAside
 from lookback.core.identity import settings_identity
 from lookback.learner import kafka_link, parts
+from lookback.learner.folder import claim_run
 from lookback.learner.loop import Loop
 from lookback.learner.model import Model
 from lookback.learner.packing import pack
-from lookback.learner.store import open_run
 from lookback.learner.ticks import Tick
 from tests.support import LiveLink, picture, rows, settings_of
 
@@ -44,7 +44,7 @@ class Script(LiveLink):
 def run(folder, *steps):
     """Returns the ids that the ledger then holds."""
     settings, link = settings_of(out=folder, live=True, broker="local", wait="1h"), Script(steps)
-    with open_run(folder, settings, settings_identity(settings), None) as store:
+    with claim_run(folder, settings, settings_identity(settings), None) as store:
         Loop(settings, store, Model(settings)).run(link, link.stop, None)
         return set(store.ledger.find("abc"))
 
@@ -77,7 +77,7 @@ def test_predictions_go_on_while_a_checkpoint_is_written_and_know_what_it_holds(
         assert may_write.wait(30)
         stage(*arguments)
 
-    with open_run(tmp_path, settings, settings_identity(settings), None) as store:
+    with claim_run(tmp_path, settings, settings_identity(settings), None) as store:
         learner = Loop(settings, store, Model(settings)).learner
         with mock.patch.object(parts, "stage", slow_stage):
             for index, labeled in enumerate([[], [Labeled("a", 0, 1, "cat", picture(0))]]):

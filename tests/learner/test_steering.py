@@ -14,7 +14,8 @@ from lookback.cli import app
 from lookback.core import times
 from lookback.core.events import Image, Labeled
 from lookback.core.identity import settings_identity
-from lookback.learner import requests, store
+from lookback.learner import requests
+from lookback.learner.folder import claim_run
 from lookback.learner.loop import Loop
 from lookback.learner.model import Model
 from lookback.learner.snapshots import least_missed, list_snapshots
@@ -60,7 +61,7 @@ def feed(folder, ticks, name, **values):
     """Start the run, feed it and stop it. Returns its true accuracy meanwhile."""
     settings = settings_of(out=folder, live=True, broker="local", model__learning_rate=0.02, batch=16, **values)
     link = Feed(ticks, name)
-    with store.open_run(folder, settings, settings_identity(settings), None) as opened:
+    with claim_run(folder, settings, settings_identity(settings), None) as opened:
         Loop(settings, opened, Model(settings)).run(link, link.stop, None)
     answers = [
         row["predicted"] == link.truth[row["id"]] for row in rows(folder, "predictions") if row["id"] in link.truth

@@ -11,7 +11,8 @@ import pytest
 from lookback.core.errors import LookbackError
 from lookback.learner import parts, store
 from lookback.learner.compaction import compact
-from lookback.learner.store import Store, open_store
+from lookback.learner.folder import open_store
+from lookback.learner.store import Store, connect
 from tests.audit import differences, poll_folder
 from tests.support import rows, run_embedded, write_idx
 
@@ -91,10 +92,14 @@ def test_a_disk_that_fills_under_the_tables_stops_the_run_unharmed(tmp_path, val
     assert differences(undisturbed, run_embedded(tmp_path, **values)) == []
 
 
+def small_database(out):
+    return connect(out).executescript("PRAGMA max_page_count=32").connection
+
+
 def test_a_disk_that_fills_under_the_checkpoint_stops_the_run_unharmed(tmp_path, values, undisturbed, monkeypatch):
     with monkeypatch.context() as patch:
-        connect = store._connect
-        patch.setattr(store, "_connect", lambda out: connect(out).executescript("PRAGMA max_page_count=32").connection)
+        for module in ("store", "folder"):
+            patch.setattr(f"lookback.learner.{module}.connect", small_database)
         with pytest.raises(LookbackError, match=r"is full.*free some space"):
             run_embedded(tmp_path, **values)
     assert differences(undisturbed, run_embedded(tmp_path, **values)) == []
