@@ -3,6 +3,7 @@
 from lookback.core.events import Image, Label, Labeled, Mark
 from lookback.core.times import FOREVER
 from lookback.processors.join import Case, Horizon, Join
+from lookback.processors.memory_join import MemoryJoin
 
 JOIN = Join(wait=10)
 IMAGE = Image("a", 100, b"pixels", origin="images:0:0")
@@ -89,3 +90,13 @@ def test_an_image_whose_label_was_withdrawn_expires():
     JOIN.on_label(case, label(102, None))
     JOIN.on_label(case, label(101, "cat"))
     assert reasons(JOIN.expire("a", case, JOIN.horizon(111))) == [("image", "expired")]
+
+
+def test_with_final_labels_only_images_that_wait_are_held_and_they_still_expire():
+    join = MemoryJoin(wait=10, labels_are_final=True)
+    ids = [str(number) for number in range(3000)]
+    pairs = join.join([IMAGE._replace(id=id_) for id_ in ids], [Label(id_, 101, "cat") for id_ in ids[1:]])
+    assert [pair.id for pair in pairs] == ids[1:]
+    assert (len(join._cases), len(join._images_by_time)) == (1, 1)
+    expired, _ = join.advance(Mark(200), Mark(200))
+    assert [(notice.id, notice.reason) for notice in expired] == [("0", "expired")]
