@@ -22,3 +22,10 @@ def replacing(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
         with contextlib.suppress(OSError):
             draft.unlink()
         raise
+
+
+def discard_drafts(folder: Path) -> None:
+    """Those of a process that was killed. Call it only while no other may be writing there."""
+    for draft in folder.glob(".*.draft"):
+        with contextlib.suppress(OSError):
+            draft.unlink()

@@ -249,6 +249,10 @@ class Settings(Section):
         return self
 
     @property
+    def watches_in_process(self) -> bool:
+        return self.watch and not self.broker
+
+    @property
     def tick_length(self) -> int:
         return parse_duration(self.tick, 0)
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-STRETCH = 256
+_STRETCH = 256
 """The images that the current estimate covers, and so those over which its past error is taken."""
 _LEAST_LABELS = 128
 """Stretches with fewer labels are taken together."""
@@ -53,9 +53,9 @@ class Estimator:
         right, labeled = self.calibration
         curve = (right + _FACE_VALUE_LABELS / (1 + np.exp(-np.sinh(_KNOTS)))) / (labeled + _FACE_VALUE_LABELS)
         estimates = np.interp(sureness, _KNOTS, curve)
-        stretches = (self._images + rows) // STRETCH
+        stretches = (self._images + rows) // _STRETCH
         self._images += len(rows)
-        self._recent = np.concatenate([self._recent, estimates])[-STRETCH:]
+        self._recent = np.concatenate([self._recent, estimates])[-_STRETCH:]
         return list(map(Guess, sureness.tolist(), estimates.tolist(), stretches.tolist()))
 
     def observe(self, outcomes: Sequence[tuple[Guess, int, bool]]) -> None:
@@ -64,7 +64,7 @@ class Estimator:
             (guess.sureness, is_right)
             for guess, output, is_right in outcomes
             # A miss from before the class was known says nothing of the model that knows it.
-            if guess.stretch >= self._first_labeled.setdefault(output, self._images // STRETCH)
+            if guess.stretch >= self._first_labeled.setdefault(output, self._images // _STRETCH)
         ]
         if telling:
             sureness, right = np.array(telling).T

@@ -57,7 +57,7 @@ class Learner:
         self.estimator, self.label_gaps, self.gallery = Estimator(), LabelGaps([]), Gallery()
         self.metrics = Metrics(self.rows, ticks, settings.duration(settings.output.window), self.estimator.error)
         self.paused = False
-        """Labels are then scored and recorded, and never learned."""
+        """Labels are then scored and recorded, and never learned. Corrections still reach what is held."""
         self._trainer = Trainer(settings, self.model, self.rows, self.metrics)
         self.notices = Notices(self.rows, self.metrics, ledger)
         self._ledger = ledger
@@ -191,7 +191,8 @@ class Learner:
                 self.metrics.counts["repeated"] += 1
                 return
 
-        output = None if pair.label is None else self.model.output_for(pair.label)
+        may_teach = not self.paused or entry.label_time is not None
+        output = None if pair.label is None else self.model.output_for(pair.label, may_add=may_teach)
         loss, margin = (math.nan, math.nan) if output is None else score_label(entry.scores, output)
         delay = pair.time - pair.image_time
         predicted = None if entry.predicted is None else self.model.classes[entry.predicted]
@@ -252,7 +253,7 @@ class Learner:
             self._standing[new] += 1
         if old is not None:
             self._standing[old] -= 1
-            if not self._standing[old]:
+            if not self._standing[old] and old in self.model.classes:
                 self.model.classifier.forget(self.model.output_for(old))
 
     def _reject(self, event: Image | Labeled, error: BadRecordError) -> None:

@@ -101,8 +101,13 @@ class Ledger:
 
     def put(self, entries: dict[str, Entry]) -> None:
         self._unwritten |= entries
-        if len(self._unwritten) + len(self._unwritten_notices) > _MOST_IN_MEMORY:
+        if self.fullness > 1:
             self.write()
+
+    @property
+    def fullness(self) -> float:
+        """Above 1, the changes leave memory for the open transaction."""
+        return (len(self._unwritten) + len(self._unwritten_notices)) / _MOST_IN_MEMORY
 
     def is_new(self, notice: SetAside, now: int) -> bool:
         """Whether this notice comes for the first time. It will not be new again."""
@@ -118,7 +123,6 @@ class Ledger:
     def write(self) -> None:
         """Move all changes into the open transaction. SQLite has this wait for a commit that is under way."""
         self._take_changes().write(self._database)
-        self.let_go()
 
     def hand_over(self) -> Changes:
         """All changes. They are still found here until `let_go` says that the database has them."""

@@ -73,7 +73,7 @@ class Loop:
         self._steering.obey(lambda wait: self._checkpoint(self._position, wait))
 
     def totals(self) -> Counter[str]:
-        return self.learner.metrics.totals + self.learner.metrics.counts
+        return self.learner.metrics.so_far()
 
     def run(
         self, link: Link, stop: threading.Event, observer: Observer | None, reports: Iterable[Callable[[], None]] = ()
@@ -104,8 +104,7 @@ class Loop:
             elif (notices := link.ending()) is not None:
                 learner.notices.take(notices, self._ticks.start(self.next_tick))
                 self.finished = True
-            is_due = time.monotonic() > self._checkpoint_due or learner.rows.count() > _MOST_ROWS_IN_MEMORY
-            if is_due and (self.next_tick > self._saved_tick or learner.rows.count()):
+            if self._is_checkpoint_due() and (self.next_tick > self._saved_tick or learner.rows.count()):
                 commit(False)
             self._store.settle(wait=False)
             for report in reports:
@@ -115,6 +114,12 @@ class Loop:
         if self._steering:
             self._steering.finish()
         commit(True)
+
+    def _is_checkpoint_due(self) -> bool:
+        is_time = time.monotonic() > self._checkpoint_due
+        if self._settings.live:  # Predictions would wait for a save that is under way, or for a ledger that overflows.
+            is_time = (is_time or self._store.ledger.fullness > 0.5) and not self._store.is_saving
+        return is_time or self.learner.rows.count() > _MOST_ROWS_IN_MEMORY
 
     def _follow_join(self, tick: Tick) -> None:
         """The ledger is pruned by the join's progress, not the clock, so that an outage drops no correction.
@@ -135,7 +140,7 @@ class Loop:
             "last_request": self._steering.last_request if self._steering else "",
             "learner": self.learner.state_dict(),
         }
-        shares_database = self._settings.watch and not self._settings.broker
+        shares_database = self._settings.watches_in_process
         self._store.commit(pack(state), self.learner.rows.drain(), wait or shares_database)
         self._saved_tick = self.next_tick
         self._checkpoint_due = time.monotonic() + self._settings.seconds(self._settings.output.checkpoint)

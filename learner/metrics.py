@@ -21,8 +21,8 @@ class Metrics:
         self._pool: tuple[int, float | None] = (0, None)
         self._budget = 0.0
 
-    def total(self, name: str) -> int:
-        return self.totals[name] + self.counts[name]
+    def so_far(self) -> Counter[str]:
+        return self.totals + self.counts
 
     def begin(self, tick: int) -> None:
         """Close the open window, if `tick` lies beyond it."""

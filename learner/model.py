@@ -99,9 +99,11 @@ class Model:
         image = self.decode(data, digest)
         return image.data if image.is_input else self.encode([image])[0]
 
-    def output_for(self, label: str) -> int:
-        """The output of a class. A new class takes the next one."""
+    def output_for(self, label: str, may_add: bool = True) -> int:
+        """The output of a class. A new class takes the next one, or unless `may_add` gets one that none will have."""
         if label not in self._outputs:
+            if not may_add:
+                return self._settings.max_classes
             if len(self.classes) >= self._settings.max_classes:
                 raise BadRecordError(
                     "too_many_classes",

@@ -6,9 +6,10 @@ from concurrent.futures import Future
 from functools import partial
 
 from lookback.core import times
+from lookback.core.drafts import discard_drafts
 from lookback.core.errors import LookbackError
 from lookback.core.settings import Settings
-from lookback.learner import requests
+from lookback.learner import requests, snapshots
 from lookback.learner.learner import Learner
 from lookback.learner.packing import pack, unpack
 from lookback.learner.snapshots import SnapshotError, list_snapshots, write_snapshot
@@ -37,6 +38,7 @@ class Steering:
         self._every, self._keep = settings.duration(settings.snapshots.every), settings.snapshots.keep
         self._saved_version = max((snapshot.version for snapshot in list_snapshots(self._folder)), default=-1)
         self._snapshot_due = self._look_due = 0
+        discard_drafts(self._folder / snapshots.FOLDER)
         (self._folder / requests.FOLDER).mkdir(exist_ok=True)  # By us, so that we may remove what others leave there.
 
     def step(self, commit: Commit) -> None:
@@ -101,9 +103,11 @@ class Steering:
 
     def _begin_snapshot(self, commit: Commit) -> None:
         learner, now = self._learner, times.now()
-        model, labels = learner.model, learner.metrics.total("labels")
-        is_trained = model.is_built and model.classes and (model.version or not labels)
-        if self._keep and is_trained and model.version != self._saved_version:
+        model = learner.model
+        if not self._keep or model.version == self._saved_version or not (model.is_built and model.classes):
+            return
+        labels = learner.metrics.so_far()["labels"]
+        if model.version or not labels:  # Else it knows classes, and has learned nothing of them.
             commit(False)
             about = {"time": now, "labels": labels, "measured_accuracy": learner.estimator.measured()}
             write = partial(write_snapshot, self._folder, model.version, about, pack(learner.snapshot()), self._keep)

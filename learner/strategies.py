@@ -12,7 +12,7 @@ from lookback.core.settings import PAPER_HALF_LIFE, Settings
 from lookback.learner.iwms import Iwms
 from lookback.learner.strategy import Candidates, Places, Strategy
 
-AUTO_MEAN_DELAYS = 1.0
+_AUTO_MEAN_DELAYS = 1.0
 """The automatic half-life, in mean delays. It is never shorter than the paper's. docs/learning.md compares others."""
 
 _TINY = 1e-30  # A utility of zero keeps a finite score, so that such examples still rank by age.
@@ -82,7 +82,7 @@ class Edr(EdrTop):
 
 def built_in_strategies(settings: Settings) -> dict[str, Callable[[], Strategy]]:
     given = settings.edr.half_life
-    shortest, mean_delays = (PAPER_HALF_LIFE, AUTO_MEAN_DELAYS) if given == "auto" else (given, 0.0)
+    shortest, mean_delays = (PAPER_HALF_LIFE, _AUTO_MEAN_DELAYS) if given == "auto" else (given, 0.0)
     edr = (settings.seconds(shortest), mean_delays, settings.edr.utility)
     return {
         "edr": lambda: Edr(*edr),

@@ -47,7 +47,7 @@ def learn(
     Without a broker this is the whole pipeline. Many runs in one process may share `dataset` and `cache`, and
     any runs a folder of `features`.
     """
-    if settings.watch and not settings.broker:
+    if settings.watches_in_process:
         watched_folder(settings)
     elif settings.live and not settings.broker:
         raise LookbackError("A live run needs a source. Add --watch for a folder, or --broker HOST:PORT or local.")
@@ -89,7 +89,7 @@ def _learn(
             kafka = cluster, on_kafka.offsets
         store = stack.enter_context(claim_run(folder, settings, identity, _describe_data(plan)))
         loop = Loop(settings, store, model, plan.ticks.origin) if plan else Loop(settings, store, model)
-        if settings.watch and not settings.broker:
+        if settings.watches_in_process:
             link = stack.enter_context(contextlib.closing(WatchedLink(settings, store.database)))
         if loop.finished or not link:
             logger.info("The run in %s is already finished. Give another --out to run it again.", folder)

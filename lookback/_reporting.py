@@ -110,10 +110,10 @@ def show_stopped(settings: Settings, store: Store, loop: Loop) -> None:
 
 def _gauges(settings: Settings, loop: Loop) -> dict[str, float]:
     learner, dry_after = loop.learner, settings.monitor.dry_after
-    estimator, total = learner.estimator, learner.metrics.total
+    estimator, total = learner.estimator, learner.metrics.so_far()
     error = estimator.error()
     gauges = {
-        "waiting_images": max(total("images") - total("labeled") - total("expired"), 0),
+        "waiting_images": max(total["images"] - total["labeled"] - total["expired"], 0),
         "pool_examples": learner.pool_size,
         "model_version": learner.model.version,
         "learning_paused": learner.paused,

@@ -58,7 +58,7 @@ def rollback(
 
 @commands.command()
 def pause(run: _Run) -> None:
-    """Stop learning. Predictions go on, and labels that come meanwhile are scored but never learned."""
+    """Stop learning. Predictions go on, and new labels that come meanwhile are scored but never learned."""
     _require_live(run)
     _ask(run, Request(paused=True))
     typer.echo("Learning is paused, and predictions go on. `lookback resume` ends that.")

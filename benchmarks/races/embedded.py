@@ -47,6 +47,7 @@ def river(track: Track) -> Iterator[Finding]:
 
 def _check_learning(found: Any, work: Any) -> None:
     require(len(found["holdout"]) == len(work["holdout"]), "the peer made another number of holdout passes")
+    require(found["holdout"][-1] > 0.15 * len(work["test_labels"]), "the peer's last holdout pass is at chance")
     require(found["online"] > _LEAST_ACCURACY, f"the peer's online accuracy is {found['online']:.1%}")
 
 

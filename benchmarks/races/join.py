@@ -113,7 +113,8 @@ class Course:
         finally:
             worker.kill()
             worker.wait()
-        require(measure.apart(_read_pairs, self._address, name) == self._expected, f"{worker.args} sent other pairs")
+        pairs = measure.apart(_read_pairs, self._address, name)
+        require(pairs == sorted(self._expected.items()), f"{worker.args} sent other pairs")
         for answer in self._admin.delete_topics(self._topics(name, "")).values():
             answer.result()
         shutil.rmtree(folder)
@@ -140,6 +141,6 @@ class Course:
         raise SystemExit(f"{worker.args} died or stalled before it had written {least:,} {word} records.")
 
 
-def _read_pairs(address: str, name: str) -> dict[bytes, tuple[bytes, int]]:
+def _read_pairs(address: str, name: str) -> list[tuple[bytes, tuple[bytes, int]]]:
     records = read_topic(address, f"{name}.labeled")
-    return {one.key(): (dict(one.headers())["label"], xxh3_64_intdigest(one.value())) for one in records}
+    return sorted((one.key(), (dict(one.headers())["label"], xxh3_64_intdigest(one.value()))) for one in records)

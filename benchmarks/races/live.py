@@ -54,6 +54,7 @@ def _round(track: Track, address: str) -> Round:
         before = {stage: measure.cpu_s(process.pid) for stage, process in stages.processes.items()}
         time.sleep(_IDLE_S)
         idle = {stage: 100 * (measure.cpu_s(stages.processes[stage].pid) - s) / _IDLE_S for stage, s in before.items()}
+        require(all(process.poll() is None for process in stages.processes.values()), "a stage has died")
         return Round(waits_ms, idle)
 
 

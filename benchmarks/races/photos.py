@@ -84,6 +84,7 @@ def _bare_rate(photos: Path) -> float:
     import torch
     import transformers
 
+    prepare_process()
     transformers.logging.disable_progress_bar()
     network = transformers.AutoModel.from_pretrained(_MODEL["backbone"]).eval()
     pixels = np.stack([Image.open(path).resize(_SIZE) for path in photos.glob("*/*.jpg")])

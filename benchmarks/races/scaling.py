@@ -1,6 +1,6 @@
 """Embedded replays of made-up 28-pixel images with the default model, at the usual size and at ten times that.
 
-Imports and making the data are not timed. Both runs of a pair hold the same data set.
+Imports, making the data and the first run's fixed costs are not timed. Both runs of a pair hold the same data set.
 """
 
 import os
@@ -30,8 +30,9 @@ def stream(track: Track) -> Iterator[Finding]:
 
 
 def pool(track: Track) -> Iterator[Finding]:
-    """Labels come eight times as fast as they are learned, so the larger pool is full for the second half."""
-    usual, tenfold = _race(track, 100_000, *({"budget": 0.125, "pool.size": size} for size in (4096, 40_960)))
+    """Each tick has an update. Labels come in dumps of 48,000, which fill either pool."""
+    cells = ({"delay": "burst:every=1500", "pool.size": size} for size in (4096, 40_960))
+    usual, tenfold = _race(track, 100_000, *cells)
     yield _time("A pool of 40,960: time for each image, over 4,096", tenfold, usual, most=1.3)
 
 

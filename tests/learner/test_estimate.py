@@ -45,6 +45,6 @@ def test_the_error_is_known_once_there_are_labels_enough(labeled, ticks):
 def test_it_goes_on_alike_after_a_checkpoint():
     first, second = Estimator(), Estimator()
     tick(first, np.random.default_rng(0), [1], labeled=0.4)
-    second.load_state_dict(unpack(*pack(first.state_dict())))
+    second.load_state_dict(unpack((packed := pack(first.state_dict())).text, packed.archive()))
     found = [(tick(one, np.random.default_rng(1), [1], labeled=0.4), one.error()) for one in (first, second)]
     assert found[0] == found[1]

@@ -169,6 +169,17 @@ def test_classes_beyond_the_first_outputs_survive_a_restart_up_to_the_limit():
     assert len(restored.learner.model.classes) == 30
 
 
+def test_a_class_that_is_sent_only_during_a_pause_is_scored_and_takes_no_output():
+    bench = Bench(model__max_classes=2)
+    bench.tick(map(image, range(3)), [pair(0, "cat")])
+    bench.learner.paused = True
+    bench.tick(labeled=[pair(1, "junk")])
+    bench.learner.paused = False
+    bench.tick(labeled=[pair(1, None, time=2, first=False), pair(2, "bird")])
+    assert bench.learner.model.classes == ["cat", "bird"]
+    assert bench.table("labels", "label") == [("cat",), ("junk",), (None,), ("bird",)]
+
+
 def test_a_thousand_classes_come_at_any_time_and_survive_a_restart():
     bench, restored = Bench(), Bench()
     for start in range(0, 1001, 143):

@@ -139,6 +139,13 @@ def test_a_pause_outlasts_a_restart_and_its_labels_are_scored_but_never_learned(
     assert actions(tmp_path) == ["pause", "resume"]
 
 
+def test_a_snapshot_that_a_kill_left_unfinished_is_removed(tmp_path):
+    feed(tmp_path, 5, right)
+    (draft := tmp_path / "snapshots/.20250101T000000Z-v1.zip.draft").touch()
+    feed(tmp_path, 1, None)
+    assert not draft.exists()
+
+
 def test_a_crash_before_the_answer_does_not_repeat_a_rollback(tmp_path):
     feed(tmp_path, 5, right)
     feed(tmp_path, 1, right)
