@@ -18,7 +18,10 @@ from lookback.analysis.text import counted, listed, percent, slugs
 COMPARED = "blind_accuracy final_accuracy seen_average all_average anytime_average forgetting updates past_task_share"
 
 _MOST_FOLDED = 12
-_STREAM = ("data", "order", "limit", "live", "seed", "holdout", "tasks.size", "tasks.classes", "delay", "delay_options")
+_STREAM = (
+    "data", "labels", "order", "limit", "live", "seed", "holdout", "tasks.size", "tasks.classes", "recurring", "delay",
+    "delay_options", "wrong_labels", "batch", "tick",
+)  # fmt: skip
 
 
 def compare_curves(

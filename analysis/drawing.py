@@ -15,13 +15,13 @@ from lookback.analysis.page import Chart
 from lookback.analysis.text import printable
 
 # Okabe and Ito's palette and Tol's indigo, which readers with any common colour blindness can tell apart.
-BLUE, RED, GREEN, PINK, ORANGE, INDIGO, SKY = (
+BLUE, RED, _GREEN, _PINK, ORANGE, _INDIGO, _SKY = (
     "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#332288", "#56B4E9",
 )  # fmt: skip
 GREY, INK = "#999999", "#222222"
 
-_PALETTE = (BLUE, RED, GREEN, PINK, ORANGE, INDIGO, SKY, INK)
-_STRATEGY_COLORS = {"edr-top": BLUE, "er": RED, "rer": GREEN, "er-2b": PINK, "freshest": ORANGE, "edr": INDIGO}
+_PALETTE = (BLUE, RED, _GREEN, _PINK, ORANGE, _INDIGO, _SKY, INK)
+_STRATEGY_COLORS = {"edr-top": BLUE, "er": RED, "rer": _GREEN, "er-2b": _PINK, "freshest": ORANGE, "edr": _INDIGO}
 _MOST_NAMED_TASKS = 12
 _MOST_BOUNDARIES = 50
 _STYLE: dict[str, Any] = {

@@ -6,8 +6,8 @@ from typing import Any
 
 from lookback.analysis.parts import Part, part_paths
 from lookback.core.errors import LookbackError
+from lookback.core.run_file import STAGING
 
-_STAGING = ".staging"
 # `metrics` leaves out the open window, so each of its sums is a lower bound.
 _AT_LEAST = """
 SELECT coalesce(sum(images), 0) AS predictions, coalesce(sum(labels), 0) AS labels,
@@ -43,7 +43,7 @@ def _lacking(folder: Path, parts: Mapping[str, list[Part]], table: str, witness:
 
 def _is_changing(folder: Path, parts: Mapping[str, list[Part]]) -> bool:
     """A checkpoint's parts appear one by one. One that is still staged at the first look is found by that look."""
-    return any(folder.glob(f"{_STAGING}/*")) or any(
+    return any(folder.glob(f"{STAGING}/*")) or any(
         [path.name for path in part_paths(folder, table)] != [part.path.name for part in found]
         for table, found in parts.items()
     )

@@ -12,6 +12,7 @@ from lookback.analysis.page import MEASURES, Column, Page, Section, Table
 from lookback.analysis.run import Run
 from lookback.analysis.summary import summarize
 from lookback.analysis.text import counted, duration, percent
+from lookback.core.config import flatten
 from lookback.core.times import SECOND, parse_duration
 
 IRRELEVANT = ("out", "log_level")
@@ -63,15 +64,10 @@ def report_run(run: Run, title: str) -> RunReport:
     return RunReport(page, summary, curve)
 
 
-def flat_settings(settings: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
+def flat_settings(settings: Mapping[str, Any]) -> dict[str, str]:
     """Each setting that has a value, by its dotted name, as text."""
-    flat: dict[str, str] = {}
-    for key, value in settings.items():
-        if isinstance(value, Mapping):
-            flat |= flat_settings(value, f"{prefix}{key}.")
-        elif value is not None:
-            flat[prefix + key] = value if isinstance(value, str) else json.dumps(value)
-    return flat
+    given = ((name, value) for name, value in flatten(settings).items() if value is not None)
+    return {name: value if isinstance(value, str) else json.dumps(value) for name, value in given}
 
 
 def stream_accuracy(summary: dict[str, Any]) -> float | None:

@@ -62,9 +62,10 @@ def _weakest(summary: dict[str, Any]) -> Iterator[str]:
     accuracy = "observed_accuracy" if summary["online_accuracy"] is None else "online_accuracy"
     for title, key, measure in (("Lowest recall", "per_class", "recall"), ("Weakest sources", "by_source", accuracy)):
         ranked = sorted((row[measure], name) for name, row in summary[key].items() if row[measure] is not None)
+        scored = "labeled" if measure == "observed_accuracy" else "images"
         if len(ranked) > 1:
             named = (
-                f'"{printable(name, 24)}" {percent(share)} of {summary[key][name]["images"]:,}'
+                f'"{printable(name or "(no source)", 24)}" {percent(share)} of {summary[key][name][scored]:,}'
                 for share, name in ranked[:_MOST_NAMES]
             )
             yield f"{title}: {', '.join(named)}"

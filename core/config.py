@@ -104,10 +104,10 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def setting_names(section: type[BaseModel] = Settings, prefix: str = "") -> Iterator[str]:
+def _setting_names(section: type[BaseModel] = Settings, prefix: str = "") -> Iterator[str]:
     for name, field in section.model_fields.items():
         if isinstance(field.default, BaseModel):
-            yield from setting_names(type(field.default), f"{name}.")
+            yield from _setting_names(type(field.default), f"{name}.")
         else:
             yield prefix + name
 
@@ -151,7 +151,7 @@ def _nest(flat: Mapping[str, Any]) -> dict[str, Any]:
 def _explain(error: ErrorDetails) -> str:
     name = ".".join(str(part) for part in error["loc"] if part != "[key]")
     if error["type"] == "extra_forbidden":
-        close = difflib.get_close_matches(name, list(setting_names()), n=1, cutoff=0.5)
+        close = difflib.get_close_matches(name, list(_setting_names()), n=1, cutoff=0.5)
         remedy = f"Did you mean {close[0]!r}?" if close else "docs/settings.md lists them all."
         return f"There is no setting {name!r}. {remedy}"
     if error["type"] == "string_pattern_mismatch":

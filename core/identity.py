@@ -29,7 +29,7 @@ LIVE_CHANGES = ("budget", "strategy", "edr.half_life", "wait", "decision")
 
 
 def settings_identity(settings: Settings) -> Identity:
-    """The settings that affect results, spelled one way: `60s` and `1m` are the same run."""
+    """The settings that affect results. A duration is spelled one way; a delay's parameters count as written."""
     skipped = _ALWAYS_FREE | (_REPLAY_ONLY if settings.live else set())
     values = flatten(settings.without_secrets() | {"decision": _as_text(settings.decision)})
     values |= {name: f"{settings.seconds(values[name]):.15g}s" for name in _DURATIONS if values[name] != "auto"}

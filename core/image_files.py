@@ -19,6 +19,10 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")  # About damaged metadata, with no name to go by.
 
 
+class OtherFormatError(BadRecordError):
+    """The file may be whole, but is in no format that is read."""
+
+
 @contextlib.contextmanager
 def opened(data: bytes) -> Iterator[Image.Image]:
     """The image, with only its header read. Raises `BadRecordError`, also for damage that decoding then shows."""
@@ -34,8 +38,9 @@ def opened(data: bytes) -> Iterator[Image.Image]:
     except Image.DecompressionBombError:
         raise too_large from None
     except UnidentifiedImageError:
-        problem = f"is not an image in {', '.join(_FORMATS)}" if data else "is empty"
-        raise BadRecordError("undecodable", f"The file {problem}.") from None
+        if not data:
+            raise BadRecordError("undecodable", "The file is empty.") from None
+        raise OtherFormatError("undecodable", f"The file is not an image in {', '.join(_FORMATS)}.") from None
     except BadRecordError:
         raise
     except Exception as error:  # Pillow raises nearly every kind on a damaged file.

@@ -1,11 +1,10 @@
 """The settings of the model, and of how its scores become a prediction."""
 
-from pathlib import Path
 from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from lookback.core.section import Section
+from lookback.core.section import Section, UserPath
 
 RANDOM = "random"
 """The backbone that needs no download."""
@@ -38,9 +37,9 @@ class ModelSettings(Section):
     """Images are resized to this square. Default: the first image's size, up to 32; 224 for a pretrained backbone."""
     color: bool | None = None
     """Whether the model sees color. Default: as the first image is. A pretrained backbone always does."""
-    start: Path | None = None
+    start: UserPath | None = None
     """A run folder whose model this run starts from."""
-    weights: Path | None = None
+    weights: UserPath | None = None
     """A file from `torch.save(network.state_dict(), ...)`, for your own classifier."""
     classes: list[str] = []
     """The class of each output of your own classifier, if it is already trained."""

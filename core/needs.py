@@ -6,7 +6,7 @@ from lookback.core.times import SECOND
 
 DEFAULT_PARTITIONS = 4
 INPUTS: tuple[Topic, ...] = ("images", "labels")
-OWN: tuple[Topic, ...] = ("labeled", "predictions", "rejected", "rerouted", "changelog", "status")
+_OWN: tuple[Topic, ...] = ("labeled", "predictions", "rejected", "rerouted", "changelog", "status")
 
 _SPARE_RETENTION = 14 * 86_400 * SECOND
 _HOUR_MS = 3_600_000
@@ -14,7 +14,7 @@ _WITH_IMAGES = ("images", "labeled", "rerouted", "changelog")
 
 
 def needed_topics(settings: Settings) -> tuple[Topic, ...]:
-    return (*INPUTS, *OWN) if settings.live else (*INPUTS, "truth", *OWN)
+    return (*INPUTS, *_OWN) if settings.live else (*INPUTS, "truth", *_OWN)
 
 
 def topic_config(settings: Settings, topic: Topic) -> dict[str, str]:

@@ -47,6 +47,11 @@ def parse_spec(text: str, overrides: Mapping[str, Any]) -> Spec:
         name, parameters = plugin["name"], plugin["parameters"] or ""
     else:
         name, _, parameters = text.partition(":")
+    if any(part.count("[") != part.count("]") or part.count('"') % 2 for part in parameters.split(",")):
+        raise LookbackError(
+            f"A parameter in {text!r} has a comma in it. "
+            "Give that one apart, with --set strategy_options.NAME=VALUE or delay_options.NAME=VALUE."
+        )
     pairs = [part.partition("=") for part in parameters.split(",") if part.strip()]
     args = tuple(parse_value(key.strip()) for key, equals, _ in pairs if not equals)
     options = {key.strip(): parse_value(value.strip()) for key, equals, value in pairs if equals}

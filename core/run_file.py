@@ -11,6 +11,8 @@ FORMAT = 1
 """The version of the run folder: `run.json`, the tables and the checkpoint."""
 
 RUN_FILE = "run.json"
+STAGING = ".staging"
+"""Where a part is written before it appears in its table."""
 
 
 def read_run_file(folder: Path) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 """What all sections of the settings share."""
 
+import os
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, ConfigDict
@@ -16,6 +18,7 @@ def _positive_duration(text: str) -> str:
 
 _IS_DURATION = AfterValidator(_positive_duration)
 Duration = Annotated[str, _IS_DURATION]
+UserPath = Annotated[Path, AfterValidator(lambda path: Path(os.path.expanduser(path)))]  # noqa: PTH111  # Never raises.
 
 
 class Section(BaseModel):
@@ -33,5 +36,8 @@ class Section(BaseModel):
         for name, field in type(self).model_fields.items():
             if isinstance(value := getattr(self, name), Section):
                 yield from value._durations()
-            elif _IS_DURATION in field.metadata and value != "auto":
+            elif (_IS_DURATION in field.metadata or field.annotation == Duration | None) and value not in (
+                "auto",
+                None,
+            ):
                 yield value

@@ -10,7 +10,7 @@ from lookback.core.errors import LookbackError
 from lookback.core.kafka_config import MAX_MESSAGE_BYTES
 from lookback.core.wire import Outgoing
 
-BY_KEY = -1
+_BY_KEY = -1
 
 _TUNING = {"linger.ms": 5, "queue.buffering.max.kbytes": 64 << 10}
 _REQUIRED = {
@@ -33,7 +33,7 @@ class Sender:
         self._failure: tuple[KafkaError, str] | None = None
         self._producer = cluster.client(Producer, _TUNING, _REQUIRED)
 
-    def send(self, topic: str, record: Outgoing, partition: int = BY_KEY, track: bool = False) -> None:
+    def send(self, topic: str, record: Outgoing, partition: int = _BY_KEY, track: bool = False) -> None:
         """Queue a record. Blocks while the queue is full."""
         done: Callable[[KafkaError | None, Message], None] = self._track if track else self._check
         started = 0.0

@@ -1,17 +1,27 @@
 """Every setting, with its default and meaning. Validated once, frozen, and passed down."""
 
+import contextlib
 from collections.abc import Callable
 from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from platformdirs import user_cache_path
-from pydantic import AfterValidator, Field, SecretStr, TypeAdapter, WrapValidator, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    SecretStr,
+    TypeAdapter,
+    ValidationError,
+    WrapValidator,
+    field_validator,
+    model_validator,
+)
 
 from lookback.core.file_settings import ColumnSettings, FileSettings
 from lookback.core.model_settings import DecisionSettings, ModelSettings
 from lookback.core.monitor_settings import MonitorSettings, SnapshotSettings
-from lookback.core.section import Duration, Section
+from lookback.core.section import Duration, Section, UserPath
 from lookback.core.serve_settings import ServeSettings
 from lookback.core.times import SECOND, parse_duration, parse_rate
 
@@ -86,11 +96,11 @@ class OutputSettings(Section):
 class KafkaSettings(Section):
     protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
     """How every stage connects."""
-    ca_file: Path | None = None
+    ca_file: UserPath | None = None
     """PEM certificates that sign the brokers'. Default: the system's."""
-    cert_file: Path | None = None
+    cert_file: UserPath | None = None
     """A PEM client certificate."""
-    key_file: Path | None = None
+    key_file: UserPath | None = None
     """The client certificate's PEM key."""
     key_password: SecretStr | None = None
     """The key's password. A secret."""
@@ -118,7 +128,7 @@ class KafkaSettings(Section):
     """How long a starting stage waits for the broker. A running stage waits out any outage."""
     session_timeout: Duration = "10s"
     """How long a silent join worker keeps its partitions."""
-    state: Path | None = None
+    state: UserPath | None = None
     """Where join workers and the injector keep local copies of their state. Default: the user's cache."""
 
     @property
@@ -151,7 +161,7 @@ class Settings(Section):
     """A named set of settings, which all other sources override."""
     data: str = Field(default="sample", min_length=1)
     """The images: `sample`, `mnist`, `fashion-mnist`, `cifar10`, a folder, a manifest, or `file.py:function`."""
-    labels: Path | None = None
+    labels: UserPath | None = None
     """A label file, joined to the images by id."""
     watch: bool = False
     """Keep reading `data` and `labels` as they change. This makes the run live."""
@@ -187,7 +197,7 @@ class Settings(Section):
     """Follow the wall clock and outside producers, instead of a replay."""
     speed: float | None = Field(default=None, gt=0)
     """Pace a replay at this multiple of real time. Default: full speed."""
-    out: Path | None = None
+    out: UserPath | None = None
     """The run folder. Default: a folder under `runs`, named after the settings."""
     broker: str | None = Field(default=None, pattern=r"^(local|[\w.\[\]:-]+:\d+(,[\w.\[\]:-]+:\d+)*)$")
     """`local`, or `HOST:PORT` (several may be joined by commas). Default: no Kafka, one process."""
@@ -222,8 +232,10 @@ class Settings(Section):
     @model_validator(mode="before")
     @classmethod
     def _watching_is_live(cls, given: Any) -> Any:
-        watch = isinstance(given, dict) and TypeAdapter(bool).validate_python(given.get("watch", False))
-        return given | {"live": True} if watch else given
+        with contextlib.suppress(ValidationError):  # The field then reports it, by its name.
+            if isinstance(given, dict) and TypeAdapter(bool).validate_python(given.get("watch", False)):
+                return given | {"live": True}
+        return given
 
     @field_validator("data", mode="before")
     @classmethod
@@ -274,8 +286,8 @@ class Settings(Section):
         return self.kafka.groups.get(group, f"{self.name}.{group}")
 
     def without_secrets(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude={"kafka": set(SECRETS), "serve": {"token"}})
+        return self.model_dump(mode="json", exclude={"kafka": set(_SECRETS), "serve": {"token"}})
 
 
-SECRETS = ("password", "key_password", "properties", "join_properties")
+_SECRETS = ("password", "key_password", "properties", "join_properties")
 """The settings under `kafka` that are never written or logged."""

@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 
 Topics = dict[Topic, TopicInfo]
 
-_OUR_MISTAKE = (KafkaError.INVALID_REPLICATION_FACTOR, KafkaError.INVALID_CONFIG, KafkaError.TOPIC_EXCEPTION)
+_BAD_SETTINGS = (KafkaError.INVALID_REPLICATION_FACTOR, KafkaError.INVALID_CONFIG, KafkaError.TOPIC_EXCEPTION)
 
 
 def prepare_topics(cluster: Cluster, *also: Topic) -> Topics:
@@ -47,7 +47,7 @@ def _create(cluster: Cluster, topics: list[Topic], count: int) -> None:
             answer.result()
         except KafkaException as error:
             cluster.raise_if_denied(error.args[0])
-            if error.args[0].code() in _OUR_MISTAKE:
+            if error.args[0].code() in _BAD_SETTINGS:
                 raise LookbackError(
                     f"Kafka cannot create {name}: {error.args[0].str()} Check --name and kafka.replication."
                 ) from None

@@ -26,6 +26,8 @@ from lookback.core.times import format_time, parse_time
 FORMAT = b"1"
 _END_OF_TIME = parse_time("9000-01-01T00:00:00Z")  # An earlier time stays within the calendar, whatever delay is added.
 
+TIME_FORM = "RFC 3339 text before the year 9000, as in 2025-01-31T09:30:00Z"
+
 Headers = list[tuple[str, str | bytes | None]]
 
 
@@ -223,6 +225,13 @@ def _id(key: bytes | None) -> str:
         raise BadRecordError("bad_id", "The key is not UTF-8 text.") from None
 
 
+def event_time(text: str) -> int:
+    """Raises `ValueError` or `OverflowError`."""
+    if (moment := parse_time(text)) >= _END_OF_TIME:
+        raise OverflowError(text)
+    return moment
+
+
 def _time(given: object, record: Incoming) -> int:
     if given is None:
         if record.timestamp_ms * 1000 >= _END_OF_TIME:
@@ -230,10 +239,8 @@ def _time(given: object, record: Incoming) -> int:
         return record.timestamp_ms * 1000
     try:
         if isinstance(given, bytes | str):
-            moment = parse_time(given.decode() if isinstance(given, bytes) else given)
-            if moment < _END_OF_TIME:
-                return moment
+            return event_time(given.decode() if isinstance(given, bytes) else given)
     except (ValueError, OverflowError):
         pass
     shown = given.decode(errors="replace") if isinstance(given, bytes) else given
-    raise BadRecordError("bad_time", f"The time {shown!r:.60} is not RFC 3339 text, as in 2025-01-31T09:30:00Z.")
+    raise BadRecordError("bad_time", f"The time {shown!r:.60} is not {TIME_FORM}.")

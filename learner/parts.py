@@ -8,9 +8,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from lookback.core.run_file import STAGING
 from lookback.core.tables import SCHEMAS
-
-STAGING = ".staging"
 
 
 def part_name(table: str, number: int) -> str:

@@ -24,9 +24,9 @@ from lookback.core.sender import Sender
 from lookback.core.settings import Settings
 from lookback.core.topics import Topics, prepare_topics
 from lookback.processors.faust_driver import Member, Round, Wanted
+from lookback.processors.group_progress import GroupProgress
 from lookback.processors.session import Session
 from lookback.processors.table import Table
-from lookback.processors.watch import Watch
 
 logger = logging.getLogger(__name__)
 
@@ -102,7 +102,7 @@ class _Worker:
         self._assignment: Any = None
         self._committed: dict[Partition, Committed] = {}
         self._committed_at = 0.0
-        self._watch = Watch(cluster, topics, lambda: self._wanted().positions)
+        self._watch = GroupProgress(cluster, topics, lambda: self._wanted().positions)
 
     async def serve(self, folder: Path) -> bool:
         """Whether the replay was finished."""

@@ -57,19 +57,24 @@ def _require_one_kind(values: Sequence[tuple[str, Any]]) -> None:
     """A spreadsheet that expects the month first converts 12/03 to December, and leaves 13/03 as text."""
     converted = next((place for place, value in values if isinstance(value, date)), None)
     for place, value in values if converted else ():
-        if isinstance(value, str) and _YEAR_LAST.search(value):
+        if _year_last(value):
             raise LookbackError(
                 f"{place} has the date {value!r:.60} as text, and {converted} a date cell. The spreadsheet converted "
                 "only some, and may have swapped their day and month. Check them, and write all as 2025-01-31."
             )
 
 
+def _year_last(value: object) -> re.Match[str] | None:
+    """A clock after a date is no second date.
+
+    >>> [bool(_year_last(text)) for text in ("09.05.15", "2025-01-31 09.05.15", "2025-01-31_09-05-15")]
+    [True, False, False]
+    """
+    return _YEAR_LAST.search(value) if isinstance(value, str) and not _YEAR_FIRST.match(value.strip()) else None
+
+
 def _is_day_first(values: Sequence[tuple[str, Any]]) -> bool:
-    dates = [
-        (match, f"{value!r} ({place})")
-        for place, value in values
-        if isinstance(value, str) and (match := _YEAR_LAST.search(value))
-    ]
+    dates = [(match, f"{value!r} ({place})") for place, value in values if (match := _year_last(value))]
     seen: dict[str, str] = {}
     for match, shown in dates:
         if int(match[1]) != int(match[3]):

@@ -21,7 +21,7 @@ class Shelf(Protocol):
 
 
 class MemoryShelf:
-    """For the embedded replay, which holds its data set in memory anyway."""
+    """For the embedded replay, which already holds every id and label in memory."""
 
     def __init__(self) -> None:
         self._heap: list[tuple[int, int, Label]] = []

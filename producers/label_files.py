@@ -44,7 +44,7 @@ class LabelRow(NamedTuple):
 def read_labels(path: Path, settings: Settings, doubts: Doubts) -> list[LabelRow]:
     """Every row, in the file's order. Raises `LookbackError` for a file that cannot be read safely."""
     wanted = _wanted(settings.columns)
-    table = read_table(path.expanduser(), wanted, settings.files.sheet)
+    table = read_table(path, wanted, settings.files.sheet)
     if not table.header:
         return []
     if (exported := _from_label_studio(path, table, settings.columns, doubts)) is not None:

@@ -18,14 +18,13 @@ from lookback.core.times import FOREVER, SECOND, parse_time
 from lookback.producers.cells import as_class, encodable
 from lookback.producers.doubts import Doubts
 
-_ID_FIELDS = ("lookback_id", "image_id", "id")
+ID_FIELDS = ("lookback_id", "image_id", "id")
 _IMAGE_FIELDS = ("image", "_data_image", "$undefined$")
 _CSV_MARKS = {"annotation_id", "annotator", "lead_time"}
 _CSV_OWN = _CSV_MARKS | {"id", "created_at", "updated_at", "agreement", "history"}
 _IMAGE_SUFFIX = re.compile(r"\.(jpe?g|png|webp|tiff?|bmp|gif|p[gp]m)$", re.IGNORECASE)
 _UPLOAD = re.compile(r"(?:^|/)upload/\d+/[0-9a-f]{8}-([^/]+)$")
 _WHOLE_NUMBER = re.compile(r"(\d+)(\.0)?")  # As pandas saves a column that has gaps.
-_USUAL = ColumnSettings()
 
 
 class StudioLabel(NamedTuple):
@@ -41,7 +40,7 @@ class StudioLabel(NamedTuple):
 class _Uploads:
     """An upload keeps only its file name, so photos from two folders can become one."""
 
-    def __init__(self, doubts: Doubts | None) -> None:
+    def __init__(self, doubts: Doubts) -> None:
         self._doubts = doubts
         self._places: dict[str, dict[str, str]] = {}
 
@@ -49,7 +48,7 @@ class _Uploads:
         for url in data.values():
             if isinstance(url, str) and _UPLOAD.search(url) and name_in_url(url) == name:
                 places = self._places.setdefault(name, {})
-                if self._doubts and places and url not in places:
+                if places and url not in places:
                     self._doubts.add(
                         "Uploads with one name, taken for one image whose latest label stands "
                         "(if they differ, give each task an image_id)",
@@ -58,13 +57,9 @@ class _Uploads:
                 places.setdefault(url, place)
 
 
-def labels_from_json(
-    tasks: object, columns: ColumnSettings = _USUAL, doubts: Doubts | None = None
-) -> list[StudioLabel]:
-    """One label for each image of a JSON or JSON-MIN export. Raises `LookbackError` rather than guess."""
+def labels_from_json(tasks: object, columns: ColumnSettings, doubts: Doubts) -> list[StudioLabel]:
+    """One label for each image of a JSON export. Raises `LookbackError` rather than guess."""
     listed = objects(tasks, "A Label Studio export")
-    if listed and "data" not in listed[0] and is_csv_export(list(listed[0])):
-        return labels_from_csv([{key: _cell(value) for key, value in row.items()} for row in listed], columns, doubts)
     found, uploads = [], _Uploads(doubts)
     for number, task in enumerate(listed, 1):
         place = f"task {task.get('id', number)}"
@@ -89,10 +84,8 @@ def is_csv_export(columns: Sequence[str]) -> bool:
     return set(map(_header, columns)) >= _CSV_MARKS
 
 
-def labels_from_csv(
-    rows: Iterable[Mapping[str, str]], columns: ColumnSettings = _USUAL, doubts: Doubts | None = None
-) -> list[StudioLabel]:
-    """One label for each image of a CSV export. Raises `LookbackError` rather than guess."""
+def labels_from_csv(rows: Iterable[Mapping[str, str]], columns: ColumnSettings, doubts: Doubts) -> list[StudioLabel]:
+    """One label for each image of a CSV or JSON-MIN export. Raises `LookbackError` rather than guess."""
     table = [{_header(key): (cell or "").strip() for key, cell in row.items() if key} for row in rows]
     table = [row for row in table if any(row.values())]
     control = _choice_column(table, columns)
@@ -118,7 +111,7 @@ def annotations_of(task: Mapping[str, Any], place: str) -> list[dict[str, Any]]:
     return objects(task.get("annotations") or task.get("completions") or [], f"The annotations of {place}")
 
 
-def image_name(data: object, place: str, columns: ColumnSettings = _USUAL) -> str:
+def image_name(data: object, place: str, columns: ColumnSettings) -> str:
     """What a task's data calls its image."""
     given = data.items() if isinstance(data, dict) else ()
     texts = ((key, encodable(str(value).strip())) for key, value in given if isinstance(value, str | int))
@@ -126,9 +119,9 @@ def image_name(data: object, place: str, columns: ColumnSettings = _USUAL) -> st
     images = [name for text in fields.values() if _IMAGE_SUFFIX.search(name := name_in_url(text))]
     # A bare number under `id` most likely counts the rows of the table from which the tasks were made.
     passed_over = "id" if images and _WHOLE_NUMBER.fullmatch(fields.get("id", "")) else None
-    for key in [columns.id] if columns.id else [key for key in (*_ID_FIELDS, *_IMAGE_FIELDS) if key != passed_over]:
+    for key in [columns.id] if columns.id else [key for key in (*ID_FIELDS, *_IMAGE_FIELDS) if key != passed_over]:
         if named := fields.get(key):
-            return named if key in _ID_FIELDS else name_in_url(named)
+            return named if key in ID_FIELDS else name_in_url(named)
     if len(images) == 1 and not columns.id:
         return images[0]
     raise LookbackError(
@@ -163,7 +156,7 @@ def name_in_url(url: str) -> str:
     return path.lstrip("/") or url if rest else url
 
 
-def chosen_class(annotation: Mapping[str, Any], place: str, columns: ColumnSettings = _USUAL) -> str | None:
+def chosen_class(annotation: Mapping[str, Any], place: str, columns: ColumnSettings) -> str | None:
     if annotation.get("was_cancelled") or annotation.get("skipped"):
         return None
     chosen: dict[str, list[object]] = {}
@@ -226,7 +219,7 @@ def _choice_column(table: Sequence[Mapping[str, str]], columns: ColumnSettings) 
     others = [
         name
         for name in names
-        if name not in {*_CSV_OWN, *_ID_FIELDS, *_IMAGE_FIELDS, columns.id}
+        if name not in {*_CSV_OWN, *ID_FIELDS, *_IMAGE_FIELDS, columns.id}
         and not name.startswith("_data_")
         and not any(_is_regions(cell := row.get(name, "")) or _IMAGE_SUFFIX.search(cell) for row in table)
     ]
@@ -255,11 +248,7 @@ def _is_regions(cell: str) -> bool:
 
 def _header(key: str) -> str:
     usual = re.sub(r"[\s-]", "_", key.strip().lower())
-    return usual if usual in {*_CSV_OWN, *_ID_FIELDS, "image", "choice"} else key.strip()
-
-
-def _cell(value: object) -> str:
-    return "" if value is None else value if isinstance(value, str) else orjson.dumps(value).decode()
+    return usual if usual in {*_CSV_OWN, *ID_FIELDS, "image", "choice"} else key.strip()
 
 
 def _number(id_: object) -> int:

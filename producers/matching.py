@@ -30,7 +30,7 @@ class Matcher:
             _Index(self._in_order, _folded, _folded),
             _Index(self._in_order, lambda path: _folded(splitext(path)[0]), _folded),
         )
-        self._uploads = _Index(self._in_order, _as_uploaded, str.casefold)
+        self._uploads = _Index(self._in_order, as_uploaded, str.casefold)
 
     def add(self, id: str) -> None:
         if id not in self._ids:
@@ -114,9 +114,9 @@ def _folded(path: str) -> str:
     return unicodedata.normalize("NFKC", path).casefold()
 
 
-def _as_uploaded(path: str) -> str:
+def as_uploaded(path: str) -> str:
     """
-    >>> _as_uploaded("cam/Café (2).jpg")
+    >>> as_uploaded("cam/Café (2).jpg")
     'cam/café_2.jpg'
     """
     return re.sub(r"[^-\w./]", "", path.replace(" ", "_")).casefold()

@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 from lookback.core.errors import BadRecordError, LookbackError
 from lookback.core.wire import class_name
 from lookback.producers.dataset import UNLABELED, Dataset, Split
+from lookback.producers.photos import natural_order
 
 _IMAGE_COLUMNS = ("image", "img")
 _LABEL_COLUMNS = ("label", "labels", "fine_label")
@@ -32,7 +33,7 @@ def read_parquet_folder(folder: Path) -> Dataset:
             labels.setdefault(split, []).extend(names)
             declared += classes
     used = {name for names in labels.values() for name in names if name is not None}
-    classes = [name for name in dict.fromkeys(declared + sorted(used)) if name in used]
+    classes = [name for name in dict.fromkeys(declared + sorted(used, key=natural_order)) if name in used]
     place: dict[str | None, int] = {None: UNLABELED} | {name: n for n, name in enumerate(classes)}
     splits = {
         split: Split.numbered(split, images[split], np.array([place[name] for name in names], np.int64))
@@ -79,7 +80,8 @@ def _column(path: Path, schema: pa.Schema, usual: tuple[str, ...]) -> str:
 
 def declared_classes(schema: pa.Schema, column: str) -> list[str]:
     info = json.loads((schema.metadata or {}).get(b"huggingface", b"{}")).get("info", {})
-    return [str(name).strip() for name in info.get("features", {}).get(column, {}).get("names", [])]
+    feature = info.get("features", {}).get(column)  # That of a column of lists is itself a list.
+    return [str(name).strip() for name in feature.get("names", [])] if isinstance(feature, dict) else []
 
 
 def _name(cell: Any, declared: list[str]) -> str | None:

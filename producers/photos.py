@@ -13,7 +13,7 @@ from lookback.core.events import MAX_IMAGE_BYTES
 from lookback.core.image_files import as_shown, opened
 from lookback.core.times import SECOND
 
-MAX_SHRUNK_FROM_BYTES = 200 << 20
+_MAX_SHRUNK_FROM_BYTES = 200 << 20
 
 _SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm"}
 _UNREADABLE_SUFFIXES = {".heic", ".heif", ".avif"}  # Photos all the same: better rejected by name than passed over.
@@ -80,7 +80,7 @@ def read_file(path: Path, shrink: int | None) -> bytes:
 
 
 def require_size(size: int, shrink: int | None) -> None:
-    limit = MAX_SHRUNK_FROM_BYTES if shrink else MAX_IMAGE_BYTES
+    limit = _MAX_SHRUNK_FROM_BYTES if shrink else MAX_IMAGE_BYTES
     if size > limit:
         remedy = "" if shrink else " Shrink it at its source, with --shrink."
         raise BadRecordError("too_large", f"The file has {size:,} bytes; the limit is {limit:,}.{remedy}")
@@ -136,3 +136,11 @@ def _resized(image: Image.Image, side: int) -> Image.Image:
     scale = min(side / max(image.size), 1)
     size = max(1, round(image.width * scale)), max(1, round(image.height * scale))
     return (image if mode == image.mode else image.convert(mode)).resize(size, Image.Resampling.BILINEAR)
+
+
+def ready_to_send(data: bytes, side: int | None) -> bytes:
+    """The file, shrunk if a side is given. Only decoding shows that it is all there. Raises `BadRecordError`."""
+    if side and (small := shrunk(data, side)) is not data:
+        return small
+    require_whole(data)
+    return data

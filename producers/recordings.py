@@ -19,9 +19,9 @@ from lookback.producers.label_files import LabelRow
 _TIME = pa.timestamp("us", tz="UTC")
 _TIMES = [("time", _TIME), ("event_time", _TIME)]
 """When the record was written to Kafka, and the time that it gave itself."""
-IMAGES = pa.schema([("id", pa.string()), *_TIMES, ("source", pa.string()), ("image", pa.large_binary())])
-LABELS = pa.schema([("id", pa.string()), *_TIMES, ("label", pa.string())])
-SCHEMAS = {"images": IMAGES, "labels": LABELS}
+_IMAGES = pa.schema([("id", pa.string()), *_TIMES, ("source", pa.string()), ("image", pa.large_binary())])
+_LABELS = pa.schema([("id", pa.string()), *_TIMES, ("label", pa.string())])
+SCHEMAS = {"images": _IMAGES, "labels": _LABELS}
 
 
 def read_recording(folder: Path, settings: Settings, collector: Collector) -> Dataset:

@@ -147,13 +147,10 @@ class WatchedPhotos:
         self._database.execute("REPLACE INTO watched_files VALUES (?, ?, ?)", [os.fsencode(path), stamp.text, problem])
 
     def _whole(self, id_: str, data: bytes) -> bytes:
-        """The bytes to send. Only decoding shows that a file is all there. Raises `BadRecordError`."""
+        """The bytes to send. Raises `BadRecordError`."""
         if len(id_.encode()) > MAX_ID_BYTES:
             raise BadRecordError("bad_id", f"The path has more than {MAX_ID_BYTES:,} bytes. Shorten it.")
-        if self._shrink and (small := photos.shrunk(data, self._shrink)) is not data:
-            return small
-        photos.require_whole(data)
-        return data
+        return photos.ready_to_send(data, self._shrink)
 
     def _notice(self, path: str, now: int, at_start: bool = False) -> None:
         """A file server's clock may be off, so a file's own times count only for those that were there at the start."""

@@ -39,7 +39,7 @@ class Watcher:
         folder, labels = watched_folder(settings), settings.labels
         self._clock = clock
         self._photos = WatchedPhotos(folder, settings, database, clock()) if folder else None
-        file = LabelFile(labels.expanduser(), settings) if labels else None
+        file = LabelFile(labels, settings) if labels else None
         self._labels = WatchedLabels(file, settings, database, self._photos) if file else None
         self._logged, self._logged_since = 0, 0
         if self._photos is not None:

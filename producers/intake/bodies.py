@@ -10,7 +10,7 @@ from aiohttp.http import HttpProcessingError
 
 from lookback.producers.intake.errors import RefusedError
 
-MOST_HELD_BYTES = 256 << 20
+_MOST_HELD_BYTES = 256 << 20
 _UPLOAD_S = 120
 _FORM_SLACK_BYTES = 64 << 10
 _MOST_PARTS = 8
@@ -78,7 +78,7 @@ class Bodies:
             size += len(chunk)
             if size > limit:
                 raise self._too_large()
-            if self._total + len(chunk) > MOST_HELD_BYTES:
+            if self._total + len(chunk) > _MOST_HELD_BYTES:
                 raise RefusedError(503, "busy", "Too many large requests are under way. Send this one again later.")
             self._total += len(chunk)
             self._held[holder] = self._held.get(holder, 0) + len(chunk)

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import re
 import sqlite3
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
@@ -14,7 +13,7 @@ import orjson
 from lookback.core import times, wire
 from lookback.core.cluster import Partition, TopicInfo
 from lookback.core.errors import BadRecordError
-from lookback.producers.matching import Matcher
+from lookback.producers.matching import Matcher, as_uploaded
 
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS images (
@@ -58,7 +57,7 @@ def file_key(name: str) -> str:
     'café_2.jpg'
     """
     file = unicodedata.normalize("NFC", name.replace("\\", "/").rpartition("/")[2])
-    return re.sub(r"[^-\w.]", "", file.strip().replace(" ", "_")).casefold()
+    return as_uploaded(file.strip())
 
 
 def stem_key(name: str) -> str:

@@ -9,10 +9,10 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from lookback.core.errors import BadRecordError
 from lookback.core.events import MAX_ID_BYTES, MAX_LABEL_LENGTH
-from lookback.core.times import format_time, parse_time
-from lookback.core.wire import class_name
+from lookback.core.times import format_time
+from lookback.core.wire import TIME_FORM, class_name, event_time
 
-MAX_WAIT_S = 60
+_MAX_WAIT_S = 60
 MAX_LABELS = 10_000
 
 
@@ -24,9 +24,9 @@ def _id(given: object) -> str:
 
 def _time(given: str) -> str:
     try:
-        return format_time(parse_time(given))
+        return format_time(event_time(given))
     except (ValueError, OverflowError):
-        raise ValueError("must be RFC 3339 text, as in 2025-01-31T09:30:00Z (in a URL, write + as %2B)") from None
+        raise ValueError(f"must be {TIME_FORM} (in a URL, write + as %2B)") from None
 
 
 def _class(given: object) -> str | None:
@@ -46,7 +46,7 @@ class Message(BaseModel):
 
 
 class WaitQuery(Message):
-    wait: float = Field(default=0, ge=0, le=MAX_WAIT_S)
+    wait: float = Field(default=0, ge=0, le=_MAX_WAIT_S)
     """Seconds to wait for the prediction."""
 
 

@@ -15,7 +15,7 @@ from lookback.core import times, wire
 from lookback.core.errors import BadRecordError, LookbackError
 from lookback.core.events import Image, Label, digest
 from lookback.core.file_settings import ColumnSettings
-from lookback.core.image_files import opened
+from lookback.core.image_files import OtherFormatError, opened
 from lookback.core.settings import Settings
 from lookback.producers import photos
 from lookback.producers.intake.bodies import Bodies
@@ -104,18 +104,13 @@ class Intake:
         return image._replace(time=known.posted)
 
     async def _prepared(self, data: bytes) -> bytes:
+        """The bytes to send. Decoding here tells the sender at once what the learner would reject later."""
+        side = self._settings.files.shrink
         if len(data) <= _TINY_BYTES:  # Handing a tiny image to a thread costs more than decoding it.
             with opened(data) as image:
                 if image.width * image.height <= _TINY_PIXELS:
-                    return self._prepare(data)
-        return await asyncio.get_running_loop().run_in_executor(self._decoders, self._prepare, data)
-
-    def _prepare(self, data: bytes) -> bytes:
-        """The bytes to send. Decoding here tells the sender at once what the learner would reject later."""
-        if (side := self._settings.files.shrink) and (small := photos.shrunk(data, side)) is not data:
-            return small
-        photos.require_whole(data)
-        return data
+                    return photos.ready_to_send(data, side)
+        return await asyncio.get_running_loop().run_in_executor(self._decoders, photos.ready_to_send, data, side)
 
     async def _get_prediction(self, request: web.Request) -> web.Response:
         id_, query = request.match_info["id"], checked(WaitQuery, _query(request), "The request")
@@ -205,7 +200,7 @@ class Intake:
 def _bad_image(name: str, error: BadRecordError) -> RefusedError:
     if error.reason == "too_large":
         status, remedy = 413, "Shrink it."
-    elif "is not an image in" in str(error):
+    elif isinstance(error, OtherFormatError):
         status, remedy = 422, "Convert it to one of these. With curl, a file's name needs an @ before it."
     else:
         status, remedy = 422, "Send the whole file, as with `curl -F image=@photo.jpg`."

@@ -22,7 +22,7 @@ from lookback.producers.state_files import open_state
 
 logger = logging.getLogger(__name__)
 
-STATE = ".serve"
+_STATE = ".serve"
 """Within the run folder. It is hidden so that the learner still takes a new folder for empty."""
 _CATCH_UP_S = 0.5
 
@@ -33,7 +33,7 @@ def check_address(settings: ServeSettings) -> None:
 
 
 def run_server(settings: Settings, stop: threading.Event) -> None:
-    folder = run_path(settings) / STATE
+    folder = run_path(settings) / _STATE
     logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
     with (
         _listen(settings.serve) as listener,

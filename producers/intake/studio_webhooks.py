@@ -10,7 +10,15 @@ from lookback.core.errors import LookbackError
 from lookback.core.events import MAX_ID_BYTES
 from lookback.core.file_settings import ColumnSettings
 from lookback.producers.intake.studio_store import Annotation, Changes, Task
-from lookback.producers.label_studio import annotations_of, changed_at, chosen_class, image_name, name_in_url, objects
+from lookback.producers.label_studio import (
+    ID_FIELDS,
+    annotations_of,
+    changed_at,
+    chosen_class,
+    image_name,
+    name_in_url,
+    objects,
+)
 
 _WRITES = ("ANNOTATION_CREATED", "ANNOTATION_UPDATED", "ANNOTATIONS_CREATED")
 _DELETES = ("ANNOTATIONS_DELETED", "ANNOTATION_DELETED")
@@ -94,7 +102,7 @@ def _image(task: Mapping[str, Any], place: str, columns: ColumnSettings) -> tupl
         raise LookbackError(f"The image of {place} has too long a name. Give the task an image_id.")
     texts = [str(value).strip() for value in task["data"].values()]
     uploads = (found[0] for text in texts if (found := _UPLOAD.search(unquote(text))) and name_in_url(text) == name)
-    own_id = any(str(task["data"].get(key)).strip() == name for key in (columns.id, "lookback_id", "image_id", "id"))
+    own_id = any(str(task["data"].get(key)).strip() == name for key in (columns.id, *ID_FIELDS))
     return name, None if own_id else next(uploads, None)
 
 

@@ -90,3 +90,22 @@ def test_a_mismatch_is_refused_by_name():
     stored, given = settings_identity(settings_of()), settings_identity(settings_of(seed=3, pool__size=9))
     with pytest.raises(LookbackError, match=r"seed is 0 there and 3 here; pool.size is 4096 there and 9 here"):
         require_same(stored, given, "runs/a", "go elsewhere")
+
+
+def test_a_tilde_is_the_home_folder_in_every_path(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    settings = settings_of(out="~/run", kafka__state="~/state")
+    assert (run_path(settings), settings.kafka.state) == (tmp_path / "run", tmp_path / "state")
+
+
+@pytest.mark.parametrize(
+    ("values", "words"),
+    [
+        ({"watch": "maybe"}, "watch"),
+        ({"tick": "1h", "monitor__dry_after": 1_000_000}, "1000000"),
+        ({"strategy": 'rule.py:Rule:classes=["a","b"]'}, "strategy_options.NAME"),
+    ],
+)
+def test_a_mistake_is_named_before_anything_runs(values, words):
+    with pytest.raises(LookbackError, match=words):
+        settings_identity(settings_of(**values))

@@ -18,6 +18,7 @@ from PIL import Image
 from lookback._broker import free_port
 from lookback.core.errors import LookbackError
 from lookback.producers import sources
+from lookback.producers.parquet import declared_classes
 from lookback.producers.sources import load_dataset
 from tests.support import picture, settings_of, write_idx
 
@@ -31,6 +32,13 @@ def write_parquet(path, labels, declared=None, columns=("image", "label")):
     features = {"info": {"features": {columns[1]: {"names": declared, "_type": "ClassLabel"}}}}
     table = pa.table([images, labels], columns, metadata={"huggingface": json.dumps(features)} if declared else None)
     pq.write_table(table, path)
+
+
+def test_numbered_classes_are_in_order_and_a_feature_that_is_a_list_declares_none(tmp_path):
+    write_parquet(tmp_path / "train.parquet", [10, 2, 1])
+    assert load_dataset(settings_of(data=tmp_path)).classes == ["1", "2", "10"]
+    features = {"info": {"features": {"tags": [{"dtype": "string", "_type": "Value"}]}}}
+    assert declared_classes(pa.schema([], {"huggingface": json.dumps(features)}), "tags") == []
 
 
 def test_the_sample_ships_small_and_with_its_licence():

@@ -12,7 +12,7 @@ _STUCK_AFTER_S = 60
 _LONGEST_PAUSE_S = 5
 
 
-class Watch(threading.Thread):
+class GroupProgress(threading.Thread):
     def __init__(self, cluster: Cluster, topics: Topics, positions: Callable[[], dict[Partition, int]]) -> None:
         super().__init__(daemon=True)
         self.read_until: int | None = None
