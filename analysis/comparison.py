@@ -18,6 +18,10 @@ from lookback.analysis.text import counted, listed, percent, slugs
 COMPARED = "blind_accuracy final_accuracy seen_average all_average anytime_average forgetting updates past_task_share"
 
 _MOST_FOLDED = 12
+_AVERAGES = (
+    " Seen and All are mean holdout accuracies at the tasks' ends, on the tasks so far and on all of them."
+    " Anytime is All at every evaluation."
+)
 _STREAM = (
     "data", "labels", "order", "limit", "live", "seed", "holdout", "tasks.size", "tasks.classes", "recurring", "delay",
     "delay_options", "wrong_labels", "batch", "tick",
@@ -74,7 +78,8 @@ def compare_runs(runs: Sequence[Run]) -> Page:
         for name, report in reports.items()
     ]
     columns = [Column("run", "Run"), *known_measures(rows, f"images online_accuracy observed_accuracy {COMPARED}")]
-    tables: list[Item] = [Table("runs", "The runs side by side.", columns, rows, shown=len(rows))]
+    averages = _AVERAGES * any(row["seen_average"] is not None for row in rows)
+    tables: list[Item] = [Table("runs", f"The runs side by side.{averages}", columns, rows, shown=len(rows))]
     if differing:
         columns = [Column(key, key) for key in ("run", *differing)]
         values = [found | {"run": name} for name, found in zip(names, settings, strict=True)]
@@ -120,8 +125,10 @@ def _answer(rows: Sequence[dict[str, Any]]) -> Iterator[str]:
     rest = ", ".join(f"{name} has {percent(share)}" for share, name in others[:3])
     verb = "is" if len(leaders) == 1 else "tie as"
     yield f"{listed(leaders)} {verb} the most accurate on arrival, at {percent(best)}{'; ' if rest else ''}{rest}."
-    if all(share <= row["blind_accuracy"] for row in rows if (share := stream_accuracy(row)) is not None):
-        yield "None of them beats the blind baseline, which never looks at an image."
+    blind = {row["run"]: row["blind_accuracy"] for row in rows}
+    if behind := [name for share, name in scored if share <= blind[name]]:
+        who = "None of them beats" if len(behind) == len(scored) else f"{listed(behind)} did not beat"
+        yield f"{who} the blind baseline, which never looks at an image."
     if held := [row for row in rows if row["final_accuracy"] is not None]:
         best = max(row["final_accuracy"] for row in held)
         leaders = [row["run"] for row in held if row["final_accuracy"] == best]

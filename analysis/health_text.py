@@ -7,7 +7,8 @@ from lookback.analysis.text import duration, percent, printable
 
 
 def describe(health: dict[str, Any]) -> str:
-    blocks = [list(map(printable, health["warnings"])), list(_stages(health)), list(_learning(health["learner"]))]
+    is_running = any(row["stage"] == "learner" and row["state"] == "running" for row in health["stages"])
+    blocks = [[*map(printable, health["warnings"])], [*_stages(health)], [*_learning(health["learner"], is_running)]]
     return "\n\n".join("\n".join(lines) for lines in blocks if lines)
 
 
@@ -20,7 +21,7 @@ def _stages(health: dict[str, Any]) -> Iterator[str]:
         yield form.format(row["stage"], row["state"], *figures, up).rstrip()
 
 
-def _learning(gauges: dict[str, float]) -> Iterator[str]:
+def _learning(gauges: dict[str, float], is_running: bool) -> Iterator[str]:
     if not gauges:
         return
     lines = []
@@ -29,7 +30,7 @@ def _learning(gauges: dict[str, float]) -> Iterator[str]:
         lines.append(("Estimated accuracy", percent(gauges["estimated_accuracy"]), off))
         lines.append(("Last measured", percent(gauges["measured_accuracy"]), "the newest images with labels"))
     silence_s = gauges.get("label_silence_seconds")
-    last = "" if not silence_s or silence_s < 2 else f"; no label for {duration(round(silence_s))}"
+    last = f"; no label for {duration(round(silence_s))}" if is_running and silence_s and silence_s >= 2 else ""
     lines.append(("Waiting", _number(gauges["waiting_images"]), f"unlabeled images{last}"))
     lines.append(("Pool", _number(gauges["pool_examples"]), "labeled examples that wait for an update"))
     lines.append(("Model version", _number(gauges["model_version"]), ""))

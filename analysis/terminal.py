@@ -36,6 +36,8 @@ def _counts(summary: dict[str, Any]) -> Iterator[tuple[str, int, str]]:
     delay = summary["mean_delay_s"]
     yield "Images", summary["images"], ""
     yield "Labeled", summary["labeled"], "" if delay is None else f"after {duration(delay)} on average"
+    if unanswered := sum(row["images"] - row["predicted"] for row in summary["per_class"].values()):
+        yield "Unanswered", unanswered, "came before any class was known, and count as wrong"
     yield "Updates", summary["updates"], ""
     reasons = ", ".join(
         f"{printable(str(reason))} {count:,}" for reason, count in summary["rejected_by_reason"].items()
@@ -72,6 +74,8 @@ def _weakest(summary: dict[str, Any]) -> Iterator[str]:
 
 
 def _closing(run: Run, summary: dict[str, Any]) -> Iterator[str]:
+    if summary["finished"] and summary["final_accuracy"] is None and not run.settings.get("holdout"):
+        yield "No image was set aside. To score the final model too, make a run with --holdout 0.2."
     yield f"Results are in {printable(str(run.path))}"
     if not summary["finished"]:
         state = "This is a live run" if run.settings.get("live") else "The run is not finished"

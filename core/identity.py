@@ -83,15 +83,16 @@ def require_same(stored: Identity, given: Identity, place: str, remedy: str, fre
     """Refuse to continue the run in `place` as another, naming each difference."""
     if stored["live"] != given["live"]:
         kind, flag = ("a live run", "Add") if stored["live"] else ("a replay", "Drop")
-        raise LookbackError(f"{place} holds {kind}. {flag} --live to continue it, or {remedy}.")
+        raise LookbackError(f"{place} holds {kind}. {flag} --live or --watch to continue it, or {remedy}.")
     differences = [
         f"the {name} has changed" if name.endswith(("data", "code")) else f"{name} is {was} there and {value} here"
         for name, value in given.items()
         if name not in free and (was := stored.get(name, value)) != value
     ]
     if differences:
+        same = "images, labels and settings" if stored.get("data") != given.get("data") else "settings"
         raise LookbackError(
-            f"{place} holds another run: {'; '.join(differences)}. Use the same settings to continue it, or {remedy}."
+            f"{place} holds another run: {'; '.join(differences)}. Use the same {same} to continue it, or {remedy}."
         )
 
 

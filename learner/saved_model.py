@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import logging
 import os
 import shlex
 import sqlite3
@@ -16,6 +17,8 @@ from lookback.core.settings import Settings
 from lookback.learner.model import Model
 from lookback.learner.packing import unpack
 from lookback.learner.store import CHECKPOINT
+
+logger = logging.getLogger(__name__)
 
 _ARCHITECTURE = ("classifier", "backbone", "finetune", "hidden", "outputs", "side", "color", "preprocess", "classes")
 
@@ -65,8 +68,10 @@ def begin(model: Model, settings: Settings) -> None:
         model.load_weights()
         return
     theirs = read_run_file(folder)["settings"]["model"]
-    differing = [name for name in _ARCHITECTURE if theirs[name] != getattr(settings.model, name)]
-    if differing:
+    differing = [name for name in (*_ARCHITECTURE, "temperature") if theirs[name] != getattr(settings.model, name)]
+    if differing == ["temperature"]:
+        logger.warning("%s has a model.temperature of %g, so its probabilities differ", folder, theirs["temperature"])
+    elif differing:
         flags = " ".join(f"--set {shlex.quote(f'model.{name}={_typed(theirs[name])}')}" for name in differing)
         raise LookbackError(f"The model in {folder} is of another kind. To start from it, add: {flags}")
     model.load_state_dict(_trained_state(folder) | {"version": 0})

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from lookback.core import times
-from lookback.core.errors import BadRecordError
+from lookback.core.errors import BadRecordError, LookbackError
 from lookback.core.events import Prediction, digest
 
 commands = typer.Typer()
@@ -19,7 +19,7 @@ _Run = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder. It may 
 @commands.command()
 def predict(
     run: _Run,
-    images: Annotated[list[Path], typer.Argument(metavar="IMAGE", help="Image files.")],
+    images: Annotated[list[Path], typer.Argument(metavar="IMAGE", help="Image files, or folders of them.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print each line as on the predictions topic.")] = False,
     device: Annotated[str, typer.Option(metavar="NAME", help="auto, cpu, cuda or mps.")] = "auto",
 ) -> None:
@@ -29,6 +29,7 @@ def predict(
     from lookback.learner.decision import top_classes
     from lookback.learner.saved_model import open_model
 
+    images = [file for given in images for file in (_photos_in(given) if given.is_dir() else [given])]
     model, settings = open_model(run, device)
     failed = False
     for start in range(0, len(images), _CHUNK):
@@ -38,9 +39,7 @@ def predict(
                 decoded.append(model.decode(data := path.read_bytes(), digest(data)))
                 names.append(typer.format_filename(path))
             except (BadRecordError, OSError) as error:
-                cause = (
-                    f"{error.strerror}. Name image files, as in photos/*.jpg." if isinstance(error, OSError) else error
-                )
+                cause = f"{error.strerror}. Check the path." if isinstance(error, OSError) else error
                 print(printable(f"Error: {typer.format_filename(path)}: {cause}"), file=sys.stderr)
                 failed = True
         if names:
@@ -52,6 +51,14 @@ def predict(
                     typer.echo(f"{printable(name)}\t{printable(top[0][0])}\t{top[0][1]:.3f}")
     if failed:
         raise typer.Exit(2)
+
+
+def _photos_in(folder: Path) -> list[Path]:
+    from lookback.producers.photos import is_photo
+
+    if found := sorted(path for path in folder.rglob("*") if is_photo(path.relative_to(folder)) and path.is_file()):
+        return found
+    raise LookbackError(f"{folder} has no photos in it. Name image files, or a folder of them.")
 
 
 @commands.command()

@@ -1,6 +1,7 @@
 """The commands that bring a live run back from bad labels."""
 
 import contextlib
+import shlex
 import time
 from pathlib import Path
 from typing import Annotated, Any
@@ -51,7 +52,8 @@ def rollback(
     _ask(run, Request(snapshot=chosen[-1].version, paused=pause or None))
     typer.echo(f"The model is back at snapshot {chosen[-1].version}, of {_time(chosen[-1])}.")
     actions = _actions(run)
-    typer.echo(f"To undo that: --to {[row for row in actions if row['action'] == 'rollback'][-1]['model_version'] - 1}")
+    before = [row for row in actions if row["action"] == "rollback"][-1]["model_version"] - 1
+    typer.echo(f"To undo that: lookback rollback {shlex.quote(str(run))} --to {before}")
     is_paused = [row["action"] for row in actions if row["action"] in ("pause", "resume")][-1:] == ["pause"]
     typer.echo("Learning is paused." if is_paused else "If wrong labels still come, `lookback pause` keeps them out.")
 
@@ -69,7 +71,7 @@ def resume(run: _Run) -> None:
     """Learn again after a pause."""
     _require_live(run)
     _ask(run, Request(paused=False))
-    typer.echo("Learning is not paused.")
+    typer.echo("Learning goes on.")
 
 
 def _require_live(run: Path) -> None:

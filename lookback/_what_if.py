@@ -58,7 +58,7 @@ def advice(folder: Path, stretch: Stretch, knows_settings: bool) -> str:
         f"Left out {counted(stretch.left_out, 'record')}: unreadable, repeated or superseded." * bool(stretch.left_out),
         f"{settings} has only default settings. Name the run's folder to get its own." * (not knows_settings),
         f"With under {_FEW_LABELS:,} labels, replays will say little." * (stretch.labeled < _FEW_LABELS),
-        f"To replay it as it ran:            lookback run --data {data} --config {settings}",
+        f"To replay it with its settings:    lookback run --data {data} --config {settings}",
         f"To try other delays and budgets:   lookback sweep {data} --out runs/what-if",
     ]
     return "\n".join(filter(None, lines))

@@ -30,7 +30,8 @@ class Doubts:
             alike[re.sub(r"[\s_-]+", " ", folded).rstrip(".")].append(repr(name))
             if folded in _WORDS_FOR_NOTHING:
                 self.add("Classes that may mean no label, for which the cell must be empty", repr(name))
-        for names in alike.values():
+        for folded, names in alike.items():
+            names = names + [name for short in _less_a_letter(folded) for name in alike.get(short, ())]
             if len(names) > 1:
                 self.add("Classes that are spelled almost alike, which are kept apart", ", ".join(names))
 
@@ -44,6 +45,16 @@ class Doubts:
 
     def as_warnings(self) -> list[str]:
         return [_listing(heading, lines) for heading, lines in self._lines.items()]
+
+
+def _less_a_letter(name: str) -> list[str]:
+    """Short names and numbered ones often differ so on purpose.
+
+    >>> "plastc" in _less_a_letter("plastic"), _less_a_letter("cart"), _less_a_letter("class 10")
+    (True, [], [])
+    """
+    is_word = len(name) > 5 and name.replace(" ", "").isalpha()
+    return sorted({name[:at] + name[at + 1 :] for at in range(len(name))}) if is_word else []
 
 
 def _listing(heading: str, lines: list[str]) -> str:

@@ -115,6 +115,7 @@ async function refresh() {
     document.title = `${status.warnings?.length ? "⚠ " : ""}${status.run} · Lookback`;
     byId("content").hidden = Boolean(status.waiting);
     byId("content").className = "";
+    byId("about").hidden = Boolean(status.waiting);
     if (status.waiting) return warn(["Waiting for the run to start."], "calm");
     showStatus(status);
     const [width, error] = [byId("span").value, status.learner.estimate_error];

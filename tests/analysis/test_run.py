@@ -126,6 +126,12 @@ def test_the_text_of_an_unfinished_run_says_how_to_go_on(tmp_path: Path) -> None
     assert text.endswith("again resumes it.")
 
 
+def test_the_text_explains_images_with_no_answer_and_a_missing_holdout(tmp_path: Path) -> None:
+    text = describe(make_run(tmp_path, **stream(["a", "a", "a"], [None, None, "a"])))
+    assert re.search(r"Unanswered +2 ", text)
+    assert "--holdout 0.2" in text
+
+
 def test_names_cannot_drive_the_terminal(tmp_path: Path) -> None:
     names = ["\x1b[2J", "[bold]a\nb", "\u202e\x9b"]
     text = describe(make_run(tmp_path, **stream(names, [None] * 3, names)))

@@ -125,6 +125,19 @@ def test_the_exported_file_alone_predicts_what_the_command_does(run_of, kind, tm
     assert b"site-packages" not in (tmp_path / "m.onnx").read_bytes()
 
 
+def test_predict_takes_the_photos_under_a_folder(run_of, tmp_path):
+    (tmp_path / "day 1").mkdir()
+    (photo := tmp_path / "day 1/A.PNG").write_bytes(picture(1, label=5))
+    (tmp_path / "Thumbs.db").touch()
+    done = invoke("predict", run_of("pixels"), tmp_path)
+    assert (done.exit_code, done.stdout.split("\t")[:2]) == (0, [str(photo), "5"])
+
+
+def test_a_start_with_another_temperature_is_warned_of(run_of, stream, kinds, tmp_path, caplog):
+    run_embedded(tmp_path, **stream | kinds["default"] | {"model.start": run_of("default"), "model.temperature": 2})
+    assert "has a model.temperature of 1, so its probabilities differ" in caplog.text
+
+
 def test_predict_names_each_bad_file_and_goes_on(run_of, tmp_path):
     (tmp_path / "good.png").write_bytes(picture(1, label=5))
     (tmp_path / "empty.png").touch()

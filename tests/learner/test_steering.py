@@ -119,7 +119,7 @@ def test_a_rollback_can_be_undone(tmp_path):
     assert weights(tmp_path) != before
     feed(tmp_path, 1, None)
     assert re.search(f"undone by the rollback to {first}\n.*the same as {first}", lookback("snapshots", tmp_path))
-    assert "is paused" in lookback("rollback", tmp_path, *re.findall("To undo that: (.*)", said)[0].split())
+    assert "is paused" in lookback(*re.findall("To undo that: lookback (.*)", said)[0].split())
     assert weights(tmp_path) == before
     lookback("report", tmp_path, "--out", page := tmp_path / "report.html")
     assert f"the model went back to snapshot {first}" in page.read_text()
