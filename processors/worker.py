@@ -102,7 +102,7 @@ class _Worker:
         self._assignment: Any = None
         self._committed: dict[Partition, Committed] = {}
         self._committed_at = 0.0
-        self._watch = GroupProgress(cluster, topics, lambda: self._wanted().positions)
+        self._progress = GroupProgress(cluster, topics, lambda: self._wanted().positions)
 
     async def serve(self, folder: Path) -> bool:
         """Whether the replay was finished."""
@@ -110,14 +110,14 @@ class _Worker:
         instance = (folder / "instance").read_text() or uuid.uuid4().hex
         member = Member(self._cluster.settings, folder, instance, self._wanted, self._on_round)
         member.start()
-        self._watch.start()
+        self._progress.start()
         give_up_at = time.monotonic() + _JOIN_GROUP_S
         try:
-            while not (self._cluster.stop.is_set() or self._watch.finished):
+            while not (self._cluster.stop.is_set() or self._progress.finished):
                 await asyncio.sleep(_COMMIT_S)
                 member.check()
-                if self._watch.failure:
-                    raise self._watch.failure
+                if self._progress.failure:
+                    raise self._progress.failure
                 if member.assigned is None and time.monotonic() > give_up_at:
                     raise RuntimeError(f"The join was not let into its group within {_JOIN_GROUP_S} s")
                 if member.assigned is False:
@@ -125,9 +125,9 @@ class _Worker:
                     self._monitor.pulse({})
                 await self._commit(member)
         finally:
-            self._watch.halt()
+            self._progress.halt()
             self._end_session()
-        return self._watch.finished
+        return self._progress.finished
 
     def _wanted(self) -> Wanted:
         session = self._session
@@ -145,7 +145,7 @@ class _Worker:
             )
             self._assignment = round_.assignment
         assert self._session
-        events = self._session.process(round_.fetches, self._watch.read_until)
+        events = self._session.process(round_.fetches, self._progress.read_until)
         images = sum(isinstance(event, Image) for event in events)
         self._monitor.counts.update(images=images, labels=len(events) - images)
         self._monitor.pulse(self._session.positions or None)  # It has none while it restores.

@@ -4,6 +4,7 @@ The images are in the broker before a worker starts. Their labels appear, in ran
 so every image has to wait. The clock runs from its first changelog record to its last pair.
 """
 
+import math
 import random
 import shutil
 import signal
@@ -41,26 +42,22 @@ class Result(NamedTuple):
 
 def small_images(track: Track) -> Iterator[Finding]:
     ours, quix, streams = _race(track, count=100_000, size=800)
-    yield _speed("Join of 800 B images: speed over Quix Streams'", ours, quix, least=1)
-    yield _speed("... the same", ours, quix, least=1.5, is_aim=True)
-    yield _speed("... over Kafka Streams'", ours, streams, least=0.7, is_aim=True)
+    yield _speed("Join of 800 B images: speed over Quix Streams'", ours, quix, least=1, aim=1.5)
+    yield _speed("... over Kafka Streams'", ours, streams, aim=0.7)
     own_mb, their_mb = ([result.mb for result in results] for results in (ours, streams))
     detail = against(own_mb, their_mb, "MB", 0)
-    yield Finding("... memory over Kafka Streams'", ratios(own_mb, their_mb), detail, most=1 / 3, is_aim=True)
+    yield Finding("... memory over Kafka Streams'", ratios(own_mb, their_mb), detail, aim=(0, 1 / 3))
 
 
 def large_images(track: Track) -> Iterator[Finding]:
-    ours, *peers = _race(track, count=15_000, size=30_000)
-    for measured, peer in zip(
-        ("Join of 30 KB images: speed over Quix Streams'", "... over Kafka Streams'"), peers, strict=True
-    ):
-        yield _speed(measured, ours, peer, least=1)
-        yield _speed("... the same", ours, peer, least=2, is_aim=True)
+    ours, quix, streams = _race(track, count=15_000, size=30_000)
+    yield _speed("Join of 30 KB images: speed over Quix Streams'", ours, quix, least=1, aim=2)
+    yield _speed("... over Kafka Streams'", ours, streams, least=1, aim=2)
 
 
-def _speed(measured: str, ours: list[Result], theirs: list[Result], least: float, is_aim: bool = False) -> Finding:
+def _speed(measured: str, ours: list[Result], theirs: list[Result], aim: float, least: float = 0) -> Finding:
     own, other = ([result.pairs_per_s for result in results] for results in (ours, theirs))
-    return Finding(measured, ratios(own, other), against(own, other, "pairs a second", 0), least, is_aim=is_aim)
+    return Finding(measured, ratios(own, other), against(own, other, "pairs a second", 0), least, aim=(aim, math.inf))
 
 
 def _race(track: Track, count: int, size: int) -> list[list[Result]]:

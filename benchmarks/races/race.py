@@ -35,22 +35,21 @@ class Finding(NamedTuple):
     detail: str
     least: float = 0
     most: float = math.inf
-    is_aim: bool = False
-    """Missing an aim fails nothing."""
+    aim: tuple[float, float] = (0, math.inf)
+    """The least and the most that is hoped for. Missing it fails nothing."""
 
     @property
     def is_missed(self) -> bool:
-        return not self.is_aim and not self._is_met
-
-    @property
-    def _is_met(self) -> bool:
-        return self.least <= median(self.values) <= self.most
+        return not self.least <= median(self.values) <= self.most
 
     def __str__(self) -> str:
         figure = f"{median(self.values):.3g} ({min(self.values):.3g} to {max(self.values):.3g})"
-        bound = f"at least {self.least:g}" if self.least else f"at most {self.most:.3g}"
-        target = f"{'met' if self._is_met else '**missed**'}: {'an aim of ' * self.is_aim}{bound}"
-        return f"| {self.measure} | {figure} | {target} | {self.detail} |"
+        verdicts = filter(None, [self._verdict("", self.least, self.most), self._verdict("an aim of ", *self.aim)])
+        return f"| {self.measure} | {figure} | {'; '.join(verdicts)} | {self.detail} |"
+
+    def _verdict(self, kind: str, least: float, most: float) -> str:
+        bound = f"at least {least:g}" if least else f"at most {most:.3g}" if most < math.inf else ""
+        return bound and f"{'met' if least <= median(self.values) <= most else '**missed**'}: {kind}{bound}"
 
 
 def ratios(above: Iterable[float], below: Iterable[float]) -> list[float]:

@@ -1,9 +1,11 @@
 """Embedded replays of made-up 28-pixel images with the default model, at the usual size and at ten times that.
 
-Imports, making the data and the first run's fixed costs are not timed. Both runs of a pair hold the same data set.
+Each run's time is less that of a run of one batch, so that fixed costs do not favour the longer one. Both runs of a
+pair hold the same data set.
 """
 
 import os
+import random
 import threading
 import time
 from collections.abc import Iterator
@@ -14,12 +16,20 @@ import numpy as np
 
 from benchmarks import measure
 from benchmarks.races.race import Finding, Track, against, ratios, require
+from lookback import DelayModel, TrueLabel
 from lookback._process import prepare_process
 
 
 class Cost(NamedTuple):
     us_an_image: float
     mb: float
+
+
+class FirstDump(DelayModel):
+    """The first labels come together and fill either pool. It stays full, as the rest come as fast as they are used."""
+
+    def delay_s(self, label: TrueLabel, rng: random.Random) -> float:
+        return max(130 - label.time_s, 0)
 
 
 def stream(track: Track) -> Iterator[Finding]:
@@ -30,9 +40,8 @@ def stream(track: Track) -> Iterator[Finding]:
 
 
 def pool(track: Track) -> Iterator[Finding]:
-    """Each tick has an update. Labels come in dumps of 48,000, which fill either pool."""
-    cells = ({"delay": "burst:every=1500", "pool.size": size} for size in (4096, 40_960))
-    usual, tenfold = _race(track, 100_000, *cells)
+    cells = ({"delay": f"{__name__}:FirstDump", "pool.size": size} for size in (4096, 40_960))
+    usual, tenfold = _race(track, 120_000, *cells)
     yield _time("A pool of 40,960: time for each image, over 4,096", tenfold, usual, most=1.3)
 
 
@@ -62,10 +71,16 @@ def _replay(count: int, values: dict[str, Any], out: Path) -> Cost:
     for some in np.array_split(labels, 100):
         files += as_files(patterns[some] + rng.integers(0, 156, (len(some), 28, 28), np.uint8))
     dataset = Dataset(list(map(str, range(kinds))), Split.numbered("made-up", files, labels), None)
-    settings, started = load_settings(values | {"out": out}, variables=False), time.perf_counter()
-    learn(settings, threading.Event(), dataset=dataset)
-    images = settings.limit or count
-    cost = Cost(1e6 * (time.perf_counter() - started) / images, measure.peak_mb(os.getpid()))
-    summary = lookback.open_run(out).summary()
+
+    def seconds(name: str, **changes: Any) -> float:
+        settings, started = load_settings(values | changes | {"out": out / name}, variables=False), time.perf_counter()
+        learn(settings, threading.Event(), dataset=dataset)
+        return time.perf_counter() - started
+
+    _, fixed_s = (seconds(name, limit=32, delay="none") for name in ("imports", "one batch"))
+    images = values.get("limit", count)
+    cost = Cost(1e6 * (seconds("run") - fixed_s) / images, measure.peak_mb(os.getpid()))
+    summary = (run := lookback.open_run(out / "run")).summary()
     require(summary["labeled"] == images and summary["online_accuracy"] > 0.4, f"a replay ended with {summary}")
+    require(np.median(run.table("updates")["pool_size"]) >= values.get("pool.size", 0), "the pool was not full")
     return cost
