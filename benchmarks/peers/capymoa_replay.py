@@ -37,4 +37,5 @@ found = ocl_train_eval_loop(
     [loader(test, chosen, 512) for chosen in in_test],
     continual_evaluations=5,
 )
-np.savez(sys.argv[2], online=found.ttt.cumulative.accuracy() / 100, holdout=found.anytime_accuracy_all)
+correct = found.anytime_accuracy_all * len(test)
+np.savez(sys.argv[2], online=found.ttt.cumulative.accuracy() / 100, holdout=correct)

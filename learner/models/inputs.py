@@ -1,5 +1,6 @@
 """Turns image files into inputs: the bytes that the pool holds and a classifier reads."""
 
+import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -10,6 +11,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from lookback.core.errors import BadRecordError, LookbackError
+from lookback.learner.models.onednn import OneDnnLinear
 from lookback.learner.models.pretrained import Pretrained
 from lookback.learner.pixels import Decoder, PixelCache, Shape, open_image
 
@@ -96,8 +98,10 @@ class Features(Inputs):
     """What a frozen backbone makes of the pixels. It sees no image that the cache still holds."""
 
     def __init__(self, shape: Shape, backbone: nn.Module, name: str, cache: FeatureCache, device: torch.device) -> None:
-        self._pixels = Pixels(shape, PixelCache(0), bicubic=isinstance(backbone, Pretrained))
+        is_pretrained = isinstance(backbone, Pretrained)
+        self._pixels = Pixels(shape, PixelCache(0), bicubic=is_pretrained)
         self._backbone, self._device = backbone.to(device), device
+        self._has_onednn = is_pretrained and device.type == "cpu" and torch.backends.mkldnn.is_available()
         self._cache, self._kind = cache, f"{name} {tuple(shape)}"
         self.shape = self._extract(torch.zeros(1, *self._pixels.shape)).shape[1:]
 
@@ -117,6 +121,6 @@ class Features(Inputs):
         return [image.data if image.is_input else features[image.digest] for image in images]
 
     def _extract(self, pixels: Tensor) -> np.ndarray:
-        with torch.inference_mode():
+        with torch.inference_mode(), OneDnnLinear() if self._has_onednn else contextlib.nullcontext():
             features: Tensor = self._backbone(pixels.to(self._device))
         return features.numpy(force=True)

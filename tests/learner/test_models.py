@@ -19,6 +19,7 @@ from lookback.cli import app
 from lookback.core.errors import LookbackError
 from lookback.learner.learner import Learner
 from lookback.learner.model import Model
+from lookback.learner.models.onednn import OneDnnLinear
 from lookback.learner.models.pretrained import Pretrained
 from lookback.learner.saved_model import open_model, saved_state
 from tests.audit import differences
@@ -123,6 +124,16 @@ def test_the_exported_file_alone_predicts_what_the_command_does(run_of, kind, tm
     assert [about["classes"][best] for best in probabilities.argmax(axis=1)] == [line["label"] for line in lines]
     assert probabilities.max(axis=1) == pytest.approx([line["confidence"] for line in lines], abs=0.005)
     assert b"site-packages" not in (tmp_path / "m.onnx").read_bytes()
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="This PyTorch has no oneDNN")
+@pytest.mark.parametrize("shape", [(5,), (3, 5), (2, 3, 4, 5)])
+@pytest.mark.parametrize("bias", [True, False])
+def test_a_linear_layer_gives_the_same_through_onednn(shape, bias):
+    layer, inputs = torch.nn.Linear(5, 7, bias), torch.rand(*reversed(shape)).permute(*reversed(range(len(shape))))
+    with torch.inference_mode(), OneDnnLinear():
+        found = layer(inputs)
+    torch.testing.assert_close(found, layer(inputs))
 
 
 def test_predict_takes_the_photos_under_a_folder(run_of, tmp_path):
