@@ -50,13 +50,14 @@ def test_a_kill_neither_skips_nor_repeats(tmp_path):
         save(file, labels := labels | {0: "c"})
         expected = {f"été {n}.png": label for n, label in labels.items()}
         wait_for(lambda: standing(out) == expected, "every label")
+        wait_for(lambda: sum(row["chosen"] for row in rows(out, "updates")) >= 1500, "the pool to empty")
         process.terminate()
         assert process.wait(60) == 0
     summary = open_run(out).summary()
     assert sorted(row["id"] for row in rows(out, "predictions")) == sorted(expected)
     assert (len(rows(out, "labels")), summary["repeated"], summary["waiting"]) == (1501, 0, 0)
     assert [(row["id"], row["reason"]) for row in rows(out, "rejected")] == [("été 9999.png", "unmatched")]
-    assert sum(row["chosen"] for row in rows(out, "updates")) > 1000
+    assert sum(row["chosen"] for row in rows(out, "updates")) <= 1501  # The corrected one may be learned twice.
 
 
 def test_an_image_waits_on_disk_for_days_and_then_expires(tmp_path):
