@@ -176,6 +176,8 @@ def noise(bench: Bench) -> Table:
         "`edr` as published, 1": PAPER | {"budget": 1},
         "`edr` as published, 0.25": PAPER | {"budget": 0.25},
         "`freshest` on that model, 0.25": PAPER | {"budget": 0.25, "strategy": "freshest"},
+        "`edr` as published, 0.25, shuffled": PAPER | {"budget": 0.25, "order": "shuffled"},
+        "`freshest`, 0.25, shuffled": PAPER | {"budget": 0.25, "order": "shuffled", "strategy": "freshest"},
     }.items():
         clean, noisy = bench.means([REGIME | values, REGIME | values | {"wrong_labels": 0.1}])
         changes = [[b[m] - a[m] for m in ("online", "final")] for a, b in zip(clean, noisy, strict=True)]
