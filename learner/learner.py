@@ -103,12 +103,12 @@ class Learner:
     def _admit(self, tick: Tick, entries: dict[str, Entry]) -> Iterator[Decoded]:
         """Give each image whose id is new an entry, and yield those that can be decoded."""
         known = self._ledger.find(image.id for image in tick.images)
-        for image in tick.images:
-            hashed = digest(data := tick.fetch(image.data))
+        files = self.model.decode_each(tick.fetch(image.data) for image in tick.images)
+        for image, (hashed, decode) in zip(tick.images, files, strict=True):
             if (first := known.get(image.id)) is None:
                 entry = known[image.id] = entries[image.id] = Entry(hashed, None, None)
                 try:
-                    decoded = self.model.decode(data, hashed)
+                    decoded = decode()
                 except BadRecordError as error:
                     entry.settled = tick.time
                     self._reject(image, error)

@@ -1,7 +1,8 @@
 """The model: its classes, the way from an image file to an input, and the classifier that learns."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -9,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from lookback.core import events
 from lookback.core.errors import BadRecordError, LookbackError
 from lookback.core.model_settings import RANDOM
 from lookback.core.plugins import load_attribute
@@ -17,7 +19,7 @@ from lookback.learner.models import networks
 from lookback.learner.models.device import choose_device
 from lookback.learner.models.feature_store import FeatureStore
 from lookback.learner.models.gradient import Gradient
-from lookback.learner.models.inputs import Decoded, Features, Inputs, Pixels, Preprocessed
+from lookback.learner.models.inputs import Decoded, Decoding, Features, Inputs, Pixels, Preprocessed
 from lookback.learner.models.lda import Lda
 from lookback.learner.models.pretrained import DEFAULT_SIDE, load_pretrained
 from lookback.learner.models.random_features import RandomFeatures
@@ -89,6 +91,13 @@ class Model:
         if not self.is_built:
             self._build(choose_shape(data, self._settings.side, self._settings.color))
         return self.inputs.decode(data, digest)
+
+    def decode_each(self, files: Iterable[bytes]) -> Iterator[Decoding]:
+        """As `decode`. Files that go to a frozen pretrained network are decoded side by side."""
+        hashed = ((data, events.digest(data)) for data in files)
+        if self._pretrained and isinstance(self.inputs, Features):
+            return self.inputs.decode_ahead(hashed)
+        return ((digest, partial(self.decode, data, digest)) for data, digest in hashed)
 
     def encode(self, images: Sequence[Decoded]) -> list[bytes]:
         """The second half, for many images at once."""

@@ -55,13 +55,16 @@ class Decoder:
             return data[len(self._raw_header) :]  # A PGM or PPM of our shape is its pixels already.
         pixels = self._cache.get(self._kind, digest)
         if pixels is None:
-            size = (self.shape.width, self.shape.height)
-            image = _as(open_image(data, size), "L" if self.shape.channels == 1 else "RGB")
-            pixels = (image if image.size == size else image.resize(size, self._filter)).tobytes()
-            # Pillow cuts these from a larger block, so they never fill the gaps that evicted ones leave. A copy does.
-            pixels = bytes(memoryview(pixels))
-            self._cache.put(self._kind, digest, pixels)
+            self._cache.put(self._kind, digest, pixels := self.uncached(data))
         return pixels
+
+    def uncached(self, data: bytes) -> bytes:
+        """The same, for any thread to call."""
+        size = (self.shape.width, self.shape.height)
+        image = _as(open_image(data, size), "L" if self.shape.channels == 1 else "RGB")
+        pixels = (image if image.size == size else image.resize(size, self._filter)).tobytes()
+        # Pillow cuts these from a larger block, so they never fill the gaps that evicted ones leave. A copy does.
+        return bytes(memoryview(pixels))
 
 
 def choose_shape(first: bytes, side: int | None, color: bool | None) -> Shape:

@@ -2,7 +2,10 @@
 
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -16,6 +19,8 @@ from lookback.learner.models.pretrained import Pretrained
 from lookback.learner.pixels import Decoder, PixelCache, Shape, open_image
 
 _IMAGES_A_PASS = 32
+_FILES_AHEAD, _MOST_DECODERS = 8, 4
+"""Both bound memory: a file may have 20 MiB, and ten times that while it is decoded."""
 
 
 class Decoded(NamedTuple):
@@ -24,6 +29,10 @@ class Decoded(NamedTuple):
     digest: int
     data: bytes
     is_input: bool = True
+
+
+Decoding = tuple[int, Callable[[], Decoded]]
+"""A file's digest, and a call that gives it decoded or raises `BadRecordError`."""
 
 
 class Inputs(ABC):
@@ -46,13 +55,13 @@ class Pixels(Inputs):
 
     def __init__(self, shape: Shape, cache: PixelCache, bicubic: bool = False) -> None:
         self.shape = (shape.channels, shape.height, shape.width)
-        self._decoder = Decoder(shape, cache, bicubic)
+        self.decoder = Decoder(shape, cache, bicubic)
 
     def decode(self, data: bytes, digest: int) -> Decoded:
-        return Decoded(digest, self._decoder.pixels(data, digest))
+        return Decoded(digest, self.decoder.pixels(data, digest))
 
     def tensor(self, inputs: Sequence[bytes]) -> Tensor:
-        pixels = np.frombuffer(b"".join(inputs), np.uint8).reshape(-1, *self._decoder.shape)
+        pixels = np.frombuffer(b"".join(inputs), np.uint8).reshape(-1, *self.decoder.shape)
         return torch.from_numpy(pixels.transpose(0, 3, 1, 2).astype(np.float32, order="C")).div_(255)
 
 
@@ -101,14 +110,31 @@ class Features(Inputs):
         is_pretrained = isinstance(backbone, Pretrained)
         self._pixels = Pixels(shape, PixelCache(0), bicubic=is_pretrained)
         self._backbone, self._device = backbone.to(device), device
-        self._has_onednn = is_pretrained and device.type == "cpu" and torch.backends.mkldnn.is_available()
+        has_onednn = is_pretrained and device.type == "cpu" and torch.backends.mkldnn.is_available()
+        self._kernels = OneDnnLinear() if has_onednn else contextlib.nullcontext()
         self._cache, self._kind = cache, f"{name} {tuple(shape)}"
         self.shape = self._extract(torch.zeros(1, *self._pixels.shape)).shape[1:]
 
     def decode(self, data: bytes, digest: int) -> Decoded:
         if features := self._cache.get(self._kind, digest):
             return Decoded(digest, features)
-        return self._pixels.decode(data, digest)._replace(is_input=False)
+        return self._decode_anew(data, digest)
+
+    def decode_ahead(self, files: Iterable[tuple[bytes, int]]) -> Iterator[Decoding]:
+        """The backbone's threads are idle until it has a batch, so as many decode the next few files."""
+        ahead: deque[Decoding] = deque()
+        with ThreadPoolExecutor(min(torch.get_num_threads(), _MOST_DECODERS)) as threads:
+            for data, digest in files:
+                if self._cache.get(self._kind, digest):
+                    ahead.append((digest, partial(self.decode, data, digest)))
+                else:
+                    ahead.append((digest, threads.submit(self._decode_anew, data, digest).result))
+                if len(ahead) > _FILES_AHEAD:
+                    yield ahead.popleft()
+            yield from ahead
+
+    def _decode_anew(self, data: bytes, digest: int) -> Decoded:
+        return Decoded(digest, self._pixels.decoder.uncached(data), is_input=False)
 
     def encode(self, images: Sequence[Decoded]) -> list[bytes]:
         pixels = {image.digest: image.data for image in images if not image.is_input}
@@ -121,6 +147,6 @@ class Features(Inputs):
         return [image.data if image.is_input else features[image.digest] for image in images]
 
     def _extract(self, pixels: Tensor) -> np.ndarray:
-        with torch.inference_mode(), OneDnnLinear() if self._has_onednn else contextlib.nullcontext():
+        with torch.inference_mode(), self._kernels:
             features: Tensor = self._backbone(pixels.to(self._device))
         return features.numpy(force=True)

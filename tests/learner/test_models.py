@@ -132,8 +132,25 @@ def test_the_exported_file_alone_predicts_what_the_command_does(run_of, kind, tm
 def test_a_linear_layer_gives_the_same_through_onednn(shape, bias):
     layer, inputs = torch.nn.Linear(5, 7, bias), torch.rand(*reversed(shape)).permute(*reversed(range(len(shape))))
     with torch.inference_mode(), OneDnnLinear():
-        found = layer(inputs)
-    torch.testing.assert_close(found, layer(inputs))
+        found = [layer(inputs), layer(inputs), torch.nn.functional.linear(inputs, layer.weight * 1, layer.bias)]
+    torch.testing.assert_close(found, [layer(inputs)] * 3)
+
+
+def test_photos_that_are_decoded_side_by_side_keep_their_order_and_fail_alone(kinds):
+    images = [image(n) for n in range(30)]
+    images[4], images[20] = images[4]._replace(data=b"junk"), images[20]._replace(data=picture(20)[:60])
+    images[11] = images[11]._replace(id="2")
+    found = []
+    for ticks in ([images], [[one] for one in images]):
+        bench = Bench(**kinds["frozen"])
+        bench.tick([image(40), image(41)], [pair(40, "cat"), pair(41, "dog")])
+        found.append([(p.id, dict(p.top)["cat"]) for some in ticks for p in bench.tick(some)])
+        rejected = bench.table("rejected", "id", "reason")
+        assert rejected == [("4", "undecodable"), ("2", "conflict"), ("20", "undecodable")]
+    together, alone = map(dict, found)
+    assert list(together) == [str(n) for n in range(30) if n not in (4, 11, 20)]
+    assert together == pytest.approx(alone, abs=1e-3)
+    assert max(alone.values()) - min(alone.values()) > 0.1
 
 
 def test_predict_takes_the_photos_under_a_folder(run_of, tmp_path):
