@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from lookback.analysis.parts import Part, part_paths
-from lookback.core.errors import LookbackError
+from lookback.core.errors import DamagedRunError
 from lookback.core.run_file import STAGING
 
 # `metrics` leaves out the open window, so each of its sums is a lower bound.
@@ -20,7 +20,7 @@ _WITHOUT_TRUTH = "SELECT count(*) - count(truth) AS images FROM scored"
 def require_no_gap(folder: Path, parts: Mapping[str, list[Part]], row: Callable[[str], dict[str, Any]]) -> None:
     """`row` answers a query over `parts`."""
     if (gap := _find_gap(folder, parts, row)) and not _is_changing(folder, parts):
-        raise LookbackError(f"{gap}. Restore it from a copy, or start a new run with another --out.")
+        raise DamagedRunError(f"{gap}. Restore it from a copy, or start a new run with another --out.")
 
 
 def _find_gap(folder: Path, parts: Mapping[str, list[Part]], row: Callable[[str], dict[str, Any]]) -> str | None:

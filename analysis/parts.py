@@ -9,7 +9,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from lookback.core.errors import LookbackError, first_line
+from lookback.core.errors import DamagedRunError, LookbackError, first_line
 from lookback.core.run_file import read_run_file
 from lookback.core.tables import SCHEMAS
 
@@ -29,7 +29,7 @@ def find_parts(folder: Path, table: str, finished: bool) -> list[Part]:
     """A table's parts, oldest first. Each one's footer is checked."""
     paths = part_paths(folder, table)
     if finished and not paths:
-        raise LookbackError(f"{folder / table} is missing or has no Parquet parts. Restore it from a copy.")
+        raise DamagedRunError(f"{folder / table} is missing or has no Parquet parts. Restore it from a copy.")
     parts = []
     for path in paths:
         with _opened(path, table) as file:
@@ -44,7 +44,7 @@ def _compare_with_written(folder: Path, table: str, found: int) -> None:
     written = (read_run_file(folder).get("rows") or {}).get(table, found)
     counts = f"{folder / table} has {found:,} rows, and the run wrote {written:,}"
     if found < written:
-        raise LookbackError(f"{counts}, so a part is missing. Restore it from a copy.")
+        raise DamagedRunError(f"{counts}, so a part is missing. Restore it from a copy.")
     if found > written:
         logger.warning("%s. The others are counted too; remove any part that was copied in by mistake.", counts)
 
@@ -75,4 +75,4 @@ def _opened(path: Path, table: str) -> Iterator[pq.ParquetFile]:
     except PermissionError:
         raise LookbackError(f"Cannot read {path}: permission denied. Ask its owner for access.") from None
     except (pa.ArrowException, OSError, ValueError) as error:
-        raise LookbackError(f"{path} is damaged ({first_line(error)}). Restore it from a copy.") from None
+        raise DamagedRunError(f"{path} is damaged ({first_line(error)}). Restore it from a copy.") from None

@@ -19,7 +19,7 @@ import pyarrow as pa
 
 from lookback.analysis.intervals import reach_95
 from lookback.analysis.run import Run
-from lookback.core.errors import LookbackError
+from lookback.core.errors import DamagedRunError, LookbackError
 from lookback.core.run_file import require_known_format
 
 FORMAT = 1
@@ -60,9 +60,9 @@ def as_listed(text: str, choices: Sequence[str]) -> str:
 
 
 def with_repair(error: LookbackError, run: Path) -> str:
-    """The message of an error about one of a sweep's runs. If it asks for a copy, there is an easier remedy."""
+    """The message of an error about one of a sweep's runs. A damaged one need not be restored from a copy."""
     remedy = f" Or delete {run} and run the sweep again, which makes that run anew."
-    return f"{error}{remedy if 'from a copy' in str(error) else ''}"
+    return f"{error}{remedy if isinstance(error, DamagedRunError) else ''}"
 
 
 def as_assignments(values: Mapping[str, Any]) -> str:

@@ -9,6 +9,10 @@ class LookbackError(Exception):
     """Something the user can put right. The message gives the cause and the remedy."""
 
 
+class DamagedRunError(LookbackError):
+    """A run folder has lost a file, or part of one."""
+
+
 class BadRecordError(Exception):
     """One input cannot be used. `reason` is a fixed word for grouping; the message is for people."""
 

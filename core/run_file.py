@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from lookback.core.drafts import replacing
-from lookback.core.errors import LookbackError
+from lookback.core.errors import DamagedRunError, LookbackError
 
 FORMAT = 1
 """The version of the run folder: `run.json`, the tables and the checkpoint."""
@@ -25,7 +25,7 @@ def read_run_file(folder: Path) -> dict[str, Any]:
         remedy = f"Name one inside it, such as {inside[0]}." if inside else "Give the --out folder of a run."
         raise LookbackError(f"{folder} is not a run folder: it has no {RUN_FILE}. {remedy}") from None
     except (ValueError, KeyError, TypeError) as error:
-        raise LookbackError(f"{path} is damaged ({error!r}). Restore it from a copy.") from None
+        raise DamagedRunError(f"{path} is damaged ({error!r}). Restore it from a copy.") from None
     require_known_format(version, path)
     return run
 

@@ -13,7 +13,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from lookback.core import times
-from lookback.core.errors import LookbackError
+from lookback.core.errors import DamagedRunError, LookbackError
 from lookback.core.identity import LIVE_CHANGES, Identity, require_same
 from lookback.core.run_file import RUN_FILE, read_run_file, require_known_format, write_run_file
 from lookback.core.settings import Settings
@@ -107,7 +107,7 @@ def _explained(folder: Path) -> Iterator[None]:
         if code == sqlite3.SQLITE_FULL:
             raise full from None
         if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-            raise LookbackError(f"{folder / CHECKPOINT} is damaged: {error}. Restore it from a copy.") from None
+            raise DamagedRunError(f"{folder / CHECKPOINT} is damaged: {error}. Restore it from a copy.") from None
         if code in (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY):
             raise LookbackError(
                 f"Cannot write {folder / CHECKPOINT}: {error}. Check whether the disk is full or read-only, "

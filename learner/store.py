@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from lookback.core.errors import LookbackError
+from lookback.core.errors import DamagedRunError, LookbackError
 from lookback.core.run_file import FORMAT, read_run_file, write_run_file
 from lookback.core.tables import SCHEMAS
 from lookback.learner import parts
@@ -130,7 +130,7 @@ class Store:
         found = {str(path.relative_to(self.folder)) for path in self.folder.glob("*/part-*.parquet")}
         missing = sorted(name for name in listed - found if not parts.staged_path(self.folder, name).exists())
         if missing:
-            raise LookbackError(
+            raise DamagedRunError(
                 f"{self.folder / missing[0]} is missing, and the checkpoint counts on it. "
                 "Restore it from a copy, or start a new run with another --out."
             )
