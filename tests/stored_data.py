@@ -17,11 +17,17 @@ from confluent_kafka import Producer
 
 import lookback
 from lookback._broker import Broker, free_port
+from lookback.core import times
 from lookback.core.cluster import Cluster, Committed
+from lookback.core.file_settings import ColumnSettings
 from lookback.core.run_file import FORMAT, read_run_file, write_run_file
 from lookback.core.topics import prepare_topics
 from lookback.learner.store import Store
+from lookback.producers.intake import image_index, studio_store
+from lookback.producers.intake.studio_webhooks import read_webhook
+from lookback.producers.state_files import open_state
 from tests.audit import read_topic
+from tests.intake.support import IDS, WEBHOOKS
 from tests.stages import Stages, running
 from tests.support import command, picture, rows, run_embedded, settings_of, wait_for, write_idx
 
@@ -32,6 +38,8 @@ _REPLAY = _SMALL | {"data": "data", "delay": "exponential:mean=3,never=0.1", "wa
 REPLAYS = {"mlp": _REPLAY, "lda": _REPLAY | {"model__classifier": "lda"}}
 LIVE = _SMALL | {"wait": "5000w"}  # So that the images still wait, whenever they are opened.
 WATCHED = LIVE | {"watch": True, "data": "photos", "labels": "labels.csv", "output__checkpoint": "200ms"}
+GRID = {"seeds": 1, "settings": _REPLAY | {"limit": 64}, "grid": {"strategy": ["edr", "er"]}}
+GRID["settings"] = {key.replace("__", "."): value for key, value in GRID["settings"].items()}
 IMAGES, LABELED = 60, 48
 """Of a live run. The other images wait for their labels, and one more label waits for its image."""
 
@@ -57,6 +65,21 @@ def watch(files, labeled, label_rows):
     finally:
         stop.set()
         thread.join()
+
+
+@contextlib.contextmanager
+def served():
+    """What `lookback serve` keeps: its index of images, and Label Studio's annotations."""
+    with (
+        open_state(Path("served/.serve/images.sqlite"), image_index.SCHEMA, durable=False) as ids,
+        open_state(Path("served/.serve/annotations.sqlite"), studio_store.SCHEMA, durable=True) as annotations,
+    ):
+        index = image_index.ImageIndex(ids, keep=times.FOREVER)
+        yield index, studio_store.StudioStore(annotations, index)
+
+
+def hear(store, webhook):
+    store.apply(read_webhook(webhook, ColumnSettings(), now := times.now())[0], now)
 
 
 def save_topics(stages, path):
@@ -136,18 +159,28 @@ def _write_live():
         shutil.rmtree(stages.disk("join"))
 
 
+def _write_served():
+    with served() as (index, store):
+        for digest, id_ in enumerate(IDS):
+            index.add(id_, digest, 0)
+        for webhook in WEBHOOKS:
+            hear(store, json.loads(webhook))
+
+
 def main():
     (folder := FIXTURES / f"format-{FORMAT}").mkdir()
     with contextlib.chdir(folder):
         _write_replays()
         watch(images(range(IMAGES)), labels([*range(LABELED), IMAGES]), LABELED)
         _write_live()
+        _write_served()
+        lookback.sweep(GRID, "sweep")
         runs = [path.parent for path in sorted(Path().glob("**/run.json"))]
         for run in runs:
             write_run_file(run, read_run_file(run) | {"directory": "."})
         summaries = {str(run): lookback.open_run(run).summary() for run in runs}
         Path("summaries.json").write_text(json.dumps(summaries, indent=2))
-        for path in [*Path().glob("**/*.log"), *Path().glob("**/.lock"), *Path().glob("**/.status.json")]:
+        for path in [*Path().glob("**/*.log"), *Path().glob("**/.*lock"), *Path().glob("**/.status.json")]:
             path.unlink()
 
 

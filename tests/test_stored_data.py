@@ -12,6 +12,7 @@ from lookback.core.config import flatten
 from lookback.core.run_file import FORMAT
 from tests import stored_data
 from tests.audit import Sent, audit
+from tests.intake.support import IDS, STANDING
 from tests.stages import Stages
 from tests.stored_data import FIXTURES, IMAGES, LABELED, images, labels
 from tests.support import TABLES, command, rows, run_embedded
@@ -35,7 +36,7 @@ def added(before, folder):
 
 def test_each_run_has_the_summary_it_had_and_makes_a_report():
     summaries = json.loads(Path("summaries.json").read_text())
-    assert len(summaries) == 4
+    assert len(summaries) == 6
     for folder, stored in summaries.items():
         summary = lookback.open_run(folder).summary()
         assert flatten({key: summary[key] for key in stored}) == pytest.approx(flatten(stored))
@@ -85,3 +86,18 @@ def test_a_live_run_goes_on_from_its_topics_and_rolls_back_to_its_snapshot(broke
 def test_a_recording_replays():
     summary = lookback.open_run(run_embedded(Path("again"), data="recording")).summary()
     assert (summary["images"], summary["labeled"]) == (IMAGES, LABELED)
+
+
+def test_a_sweep_keeps_its_runs_when_it_is_run_again():
+    stored, files = lookback.open_sweep("sweep").table(), sorted(Path("sweep").glob("*/*"))
+    assert stored["status"].to_pylist() == ["done", "done"]
+    assert lookback.sweep(stored_data.GRID, "sweep").table() == stored
+    assert sorted(Path("sweep").glob("*/*")) == files
+
+
+def test_a_server_knows_its_images_and_annotations():
+    with stored_data.served() as (index, store):
+        assert [index.find(id_).digest for id_ in IDS] == list(range(len(IDS)))
+        stored_data.hear(store, {"action": "ANNOTATIONS_DELETED", "annotations": [{"id": 4}]})
+        unsent = {label.id: label.label for label in store.outbox(100) if label.label}
+    assert unsent == STANDING | {"two labels.png": "cat"}
