@@ -33,12 +33,13 @@ Values = dict[str, Any]
 DATA = {"mnist": "MNIST", "fashion-mnist": "Fashion-MNIST", "cifar10": "CIFAR-10"}
 REGIME = {"order": "tasks", "delay": "paper:p=0.4,d=100"}
 PAPER, PIXELS, UNTRACKED = {"preset": "paper"}, {"preset": "pixels"}, {"decision.track": False}
+UNIFORM = {"reservoir.balanced": False}
 MODELS: dict[str, Values] = {
     "`edr` as published": PAPER,
     "`iwms`, on that model": PAPER | {"strategy": "iwms"},
     "The default": {},
     "... with no balanced training": {"model.balanced": False},
-    "... with no balanced reservoir": {"reservoir.balanced": False},
+    "... with no balanced reservoir": UNIFORM,
     "... with no tracking": UNTRACKED,
     "... with `--classifier cnn`": {"model.classifier": "cnn"},
     "`pixels`": PIXELS,
@@ -47,29 +48,43 @@ MODELS: dict[str, Values] = {
 QUICK = {"threads": 1, "tasks.evaluations": 1, "output.checkpoint": "1h", "output.thumbnails": False}
 """None of these changes an online or a final accuracy."""
 LEAST = {"mnist": (94, 94), "fashion-mnist": (88, 84), "cifar10": (68, 45)}
-RARE, RARE_SHARE = 8, 0.03
-"""The place of the class that is thinned out, and its share of the stream."""
+RARE, RARE_SHARE, SPELL = 8, 0.03, 300
+"""The place of the class that is thinned out, its share of a steady stream, and its images in a single spell."""
 
 _datasets, _cache = DatasetCache(1), PixelCache(2 << 30)
 
 
+def thinned(labels: np.ndarray, seed: int) -> np.ndarray:
+    """The rows of a stream in which one class is rare throughout."""
+    others = np.flatnonzero(labels != RARE)
+    return np.r_[others, np.flatnonzero(labels == RARE)[: round(len(others) * RARE_SHARE / (1 - RARE_SHARE))]]
+
+
+def with_spell(labels: np.ndarray, seed: int) -> np.ndarray:
+    """Those of one in which it comes only for a spell in the middle, as every fourth image."""
+    rng = np.random.default_rng(seed)
+    others, own = (rng.permutation(np.flatnonzero(rows)) for rows in (labels != RARE, labels == RARE))
+    return np.insert(others, len(others) // 2 + 3 * np.arange(SPELL), own[:SPELL])
+
+
 def accuracy(values: Values) -> Values:
     """One run, in this process."""
-    stop, is_rare = threading.Event(), values.pop("rare", False)
+    stop, rows_of = threading.Event(), {"throughout": thinned, "spell": with_spell}.get(values.pop("rare", ""))
     with tempfile.TemporaryDirectory() as out:
         settings = load_settings(values | QUICK | {"out": out}, variables=False)
         dataset = _datasets.load(settings, stop)
-        if is_rare:
-            labels = dataset.train.labels
-            kept = np.flatnonzero(labels == RARE)[: round((labels != RARE).sum() * RARE_SHARE / (1 - RARE_SHARE))]
-            dataset = dataclasses.replace(
-                dataset, train=dataset.train.take(np.r_[np.flatnonzero(labels != RARE), kept])
-            )
+        if rows_of:
+            rows = rows_of(dataset.train.labels, settings.seed)
+            dataset = dataclasses.replace(dataset, train=dataset.train.take(rows))
         run = lookback.open_run(learn(settings, stop, dataset=dataset, cache=_cache))
         found = {name: 100 * run.summary()[f"{name}_accuracy"] for name in ("online", "final", "blind")}
-        name = dataset.classes[RARE]
-        rare = run.table("truth").filter(pc.field("label") == name).join(run.table("predictions"), "id")
-        return found | {"recall": 100 * rare["predicted"].to_pylist().count(name) / len(rare)}
+        is_rare = pc.field("label") == dataset.classes[RARE]
+        predicted = run.table("truth").filter(is_rare).join(run.table("predictions"), "id")["predicted"].to_pylist()
+        last = run.table("holdout").filter(is_rare).to_pylist()[-1]
+        return found | {
+            "recall": 100 * predicted.count(dataset.classes[RARE]) / len(predicted),
+            "final_recall": 100 * last["correct"] / last["total"],
+        }
 
 
 def cost(values: Values) -> Values:
@@ -155,17 +170,25 @@ def steady(bench: Bench) -> Table:
     """Online accuracy, and the recall of a class that makes up 3% of a shuffled stream."""
     yield "Model", *DATA.values()
     for name, values in {"The default": {}, "`pixels`": PIXELS}.items():
-        stream = REGIME | values | {"order": "shuffled", "rare": True}
+        stream = REGIME | values | {"order": "shuffled", "rare": "throughout"}
         tracked, untracked = bench.means([stream, stream | UNTRACKED])
         yield name, *(pair(found, "recall") for found in tracked)
         yield "... with no tracking", *(pair(found, "recall") for found in untracked)
         if not values:
-            (uniform,) = bench.means([stream | {"reservoir.balanced": False}])
+            (uniform,) = bench.means([stream | UNIFORM])
             yield "... with no balanced reservoir", *(pair(found, "recall") for found in uniform)
         for data, ours, plain in zip(DATA, tracked, untracked, strict=True):
             online, recall = (ours[measure] - plain[measure] for measure in ("online", "recall"))
             bench.check(online > -0.5, f"{name}, {data}: tracking changes online accuracy by {online:+.2f}")
             bench.check(recall >= 0, f"{name}, {data}: tracking changes the rare class's recall by {recall:+.2f}")
+
+
+def spell(bench: Bench) -> Table:
+    """Online accuracy, and the recall at the end of a class that came only for a spell."""
+    yield "Model", *DATA.values()
+    stream = REGIME | {"order": "recorded", "rare": "spell"}
+    for name, values in {"The default": {}, "... with no balanced reservoir": UNIFORM}.items():
+        yield name, *(pair(found, "final_recall") for found in bench.means([stream | values])[0])
 
 
 def noise(bench: Bench) -> Table:
@@ -209,7 +232,7 @@ def photos_trashnet(bench: Bench) -> Table:
 
 
 def main() -> None:
-    tables = {table.__name__: table for table in (targets, steady, noise, photos_cifar10, photos_trashnet)}
+    tables = {table.__name__: table for table in (targets, steady, spell, noise, photos_cifar10, photos_trashnet)}
     tables |= {f"budget-{budget}": functools.partial(ablation, budget=budget) for budget in (1, 0.25)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", nargs="*", help=f"any of {', '.join(tables)}; default: all")
