@@ -4,7 +4,6 @@ A built-in is `name` or `name:parameters`. A user's own is `module:Class` or `fi
 followed by `:parameters`. Parameters are `key=value`, joined by commas.
 """
 
-import contextlib
 import hashlib
 import importlib
 import importlib.util
@@ -18,6 +17,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from lookback.core.config import parse_value
 from lookback.core.errors import LookbackError
+from lookback.core.fresh_imports import SourceOnlyLoader, bypass_bytecode, forget_if_edited
 from lookback.core.parameters import convert_arguments
 
 T = TypeVar("T")
@@ -85,9 +85,11 @@ def build(kind: str, spec: Spec, built_in: Mapping[str, Callable[..., T]], base:
 
 def code_hash(spec: Spec) -> str | None:
     """A hash of a plug-in's code, without running it. None for a built-in."""
-    if not spec.is_plugin:
-        return None
-    code = b"\0".join(path.read_bytes() for path in _files(spec.name.rpartition(":")[0]))
+    return _hash(spec.name.rpartition(":")[0]) if spec.is_plugin else None
+
+
+def _hash(module: str) -> str:
+    code = b"\0".join(path.read_bytes() for path in _files(module))
     return hashlib.sha256(code).hexdigest()[:16]
 
 
@@ -105,6 +107,7 @@ def _source(module: str) -> Path:
         return Path(module)
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))  # Last, so that a stray file cannot shadow a library.
+    bypass_bytecode(module)  # The search imports the parent package, which may import this module.
     try:
         found = importlib.util.find_spec(module)
     except ImportError:
@@ -126,17 +129,14 @@ def _files(module: str) -> list[Path]:
 
 
 def _import(name: str, source: Path) -> ModuleType:
-    """Never from a .pyc, which passes for current after an edit of the same size in the same second."""
     if name.endswith(".py"):
-        spec = importlib.util.spec_from_file_location(f"lookback_plugin_{source.stem}", source)
+        loader = SourceOnlyLoader(f"lookback_plugin_{source.stem}", str(source.absolute()))
+        spec = importlib.util.spec_from_file_location(loader.name, loader.path, loader=loader)
         assert spec
         module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-        exec(compile(source.read_bytes(), source.absolute(), "exec", dont_inherit=True), vars(module))
+        loader.exec_module(module)
         return module
-    if name not in sys.modules:
-        for path in _files(name):
-            with contextlib.suppress(OSError):
-                Path(importlib.util.cache_from_source(str(path))).unlink()
+    forget_if_edited(name, _hash(name))
     return importlib.import_module(name)
 
 

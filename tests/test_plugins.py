@@ -5,6 +5,7 @@ import py_compile
 import shutil
 import sys
 import threading
+from collections.abc import Iterator
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -17,7 +18,7 @@ import lookback
 from examples.gradient_norm import gradient_norms
 from lookback._learning import learn
 from lookback.core.config import load_settings
-from lookback.core.plugins import code_hash, parse_spec
+from lookback.core.plugins import code_hash, load_attribute, parse_spec
 from lookback.learner.packing import pack
 from lookback.learner.strategies import make_strategy
 from lookback.learner.trainer import Trainer
@@ -143,6 +144,55 @@ def test_an_edit_is_run_though_its_size_and_time_are_the_same(
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     assert make_strategy(settings_of(strategy=f"{name}:Rule")).budget_factor == 2
+
+
+@pytest.fixture
+def package(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Iterator[Path]:
+    """The package `edited`. Its .pyc files pass for current, but hold version 1 where its source has version 2."""
+    (folder := tmp_path / "edited").mkdir()
+    files = {
+        "__init__.py": "from .eager import version\ndef lazy():\n    from .late import version\n    return version()",
+        "eager.py": "def version(): return 1",
+        "late.py": "def version(): return 1",
+    }
+    for name, code in files.items():
+        (path := folder / name).write_text(code)
+        os.utime(path, (1e9, 1e9))
+        py_compile.compile(str(path), invalidation_mode=py_compile.PycInvalidationMode.TIMESTAMP)
+        path.write_text(code.replace("1", "2"))
+        os.utime(path, (1e9, 1e9))
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    monkeypatch.setattr("lookback.core.fresh_imports._finder.plugins", set())
+    yield folder
+    for name in ("edited", "edited.eager", "edited.late"):
+        sys.modules.pop(name, None)
+
+
+@pytest.mark.parametrize("name", ["edited:version", "edited:lazy", "edited.eager:version", "edited.late:version"])
+def test_a_package_runs_as_edited_and_none_of_its_files_change(package: Path, name: str) -> None:
+    def files() -> dict[Path, tuple[bytes, int]]:
+        return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in package.rglob("*.py*")}
+
+    before = files()
+    assert load_attribute("source", name)() == 2
+    assert files() == before
+
+
+@pytest.mark.parametrize("name", ["edited:version", "edited.eager:version"])
+def test_a_module_is_imported_again_only_after_an_edit(package: Path, name: str) -> None:
+    assert load_attribute("source", name) is load_attribute("source", name)
+    (package / "eager.py").write_text("def version(): return 3")
+    assert load_attribute("source", name)() == 3
+
+
+def test_code_hashes_are_those_that_released_runs_hold(package: Path) -> None:
+    names = ["edited:version", "edited.eager:version", f"{package}/eager.py:version"]
+    assert [code_hash(parse_spec(name, {})) for name in names] == [
+        "1f8f13840b8da16d",
+        "1a6bfa52bf88f5c5",
+        "1a6bfa52bf88f5c5",
+    ]
 
 
 def test_a_reexported_class_is_hashed_without_being_run(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
