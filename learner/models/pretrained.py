@@ -3,7 +3,7 @@
 import inspect
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,8 @@ from torch import Tensor, nn
 from xxhash import xxh3_64
 
 from lookback.core.errors import LookbackError
+
+logger = logging.getLogger(__name__)
 
 DEFAULT_SIDE = 224
 
@@ -57,12 +59,11 @@ def load_pretrained(name: str, side: int) -> Pretrained:
         is_folder = Path(name).is_dir()
         if not is_folder and "/" not in name:
             backbone = _from_timm(name, side)
-        elif "pretrained_cfg" in _read_json(name, "config.json"):
+        elif "pretrained_cfg" in _read_config(name):
             backbone = _from_timm(f"{'local-dir' if is_folder else 'hf-hub'}:{name}", side)
         else:
             backbone = _from_transformers(name)
-        with torch.no_grad():
-            backbone.eval()(torch.zeros(1, 3, side, side))
+        repeats = _repeats_itself(backbone.eval(), side)
     except ImportError as error:
         raise LookbackError(
             f"A pretrained backbone needs {error.name}. In Lookback's folder, run: pip install '.[pretrained]'"
@@ -73,13 +74,29 @@ def load_pretrained(name: str, side: int) -> Pretrained:
             f"Cannot use the backbone {name!r} at {side} pixels: {cause}. Check model.side, and that this is an image "
             "model's name in timm or on Hugging Face. Without the internet, give a folder with its config and weights."
         ) from error
+    if not repeats:
+        raise LookbackError(
+            f"The backbone {name!r} gave two different sets of features for one image, so it draws random numbers "
+            "even outside training. Turn off its masking or sampling in its config.json, or choose another backbone."
+        )
     return backbone
 
 
-def _read_json(name: str, file: str) -> dict[str, Any]:
+def trial_image(side: int) -> Tensor:
+    """A batch of one image. Its pixels all differ, so that a random crop, flip or mask changes its features."""
+    return torch.linspace(0, 1, 3 * side * side).view(1, 3, side, side)
+
+
+def _repeats_itself(backbone: Pretrained, side: int) -> bool:
+    with torch.no_grad(), torch.random.fork_rng(devices=[]):
+        first, second = backbone(trial_image(side)), backbone(trial_image(side))
+    return torch.allclose(first, second, rtol=1e-4, atol=1e-5, equal_nan=True)
+
+
+def _read_config(name: str) -> dict[str, Any]:
     from huggingface_hub import hf_hub_download
 
-    path = Path(name, file) if Path(name).is_dir() else Path(hf_hub_download(name, file))
+    path = Path(name, "config.json") if Path(name).is_dir() else Path(hf_hub_download(name, "config.json"))
     return dict(json.loads(path.read_bytes()))
 
 
@@ -97,9 +114,33 @@ def _from_transformers(name: str) -> Pretrained:
 
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    network = transformers.AutoModel.from_pretrained(name, dtype=torch.float32, trust_remote_code=False)
-    network = getattr(network, "vision_model", network)
-    config = _read_json(name, "preprocessor_config.json")
+    whole, loading = transformers.AutoModel.from_pretrained(
+        name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+    )
+    network = getattr(whole, "vision_model", whole)
+    _warn_of_missing_weights(name, whole, network, loading["missing_keys"])
+    if whole.config.model_type == "vit_mae":
+        network.embeddings.random_masking = _keep_every_patch
+    config, _ = transformers.ImageProcessingMixin.get_image_processor_dict(name)
     resizes = "interpolate_pos_encoding" in inspect.signature(network.forward).parameters
     options = {"interpolate_pos_encoding": True} if resizes else {}
     return Pretrained(network, config["image_mean"], config["image_std"], **options)
+
+
+def _keep_every_patch(patches: Tensor, noise: Tensor | None = None) -> tuple[Tensor, None, None]:
+    """ViT-MAE hides random patches even outside training, and with a `mask_ratio` of 0 it still shuffles them."""
+    return patches, None, None
+
+
+def _warn_of_missing_weights(name: str, whole: nn.Module, used: nn.Module, missing: Collection[str]) -> None:
+    """Transformers fills in the weights that a file lacks. The features never depend on a pooler or a mask token."""
+    weights = set(used.parameters())
+    keys = [key for key, weight in whole.named_parameters() if key in missing and weight in weights]
+    if keys := [key for key in keys if "pooler" not in key and "mask_token" not in key]:
+        logger.warning(
+            "The backbone %r lacks %d of its weights, such as %s, so those are untrained and its features may be poor. "
+            "Check that its config.json and its weights belong together.",
+            name,
+            len(keys),
+            keys[0],
+        )

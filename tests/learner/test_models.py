@@ -20,7 +20,7 @@ from lookback.core.errors import LookbackError
 from lookback.learner.learner import Learner
 from lookback.learner.model import Model
 from lookback.learner.models.onednn import OneDnnLinear
-from lookback.learner.models.pretrained import Pretrained
+from lookback.learner.models.pretrained import Pretrained, trial_image
 from lookback.learner.saved_model import open_model, saved_state
 from tests.audit import differences
 from tests.learner import own
@@ -73,6 +73,11 @@ def run_of(tmp_path_factory, stream, kinds):
     return run
 
 
+def photos_among(pixels):
+    """Leaves out the images with which a model tries its backbone at the start."""
+    return [image for image in pixels.cpu() if image.any() and not image.equal(trial_image(image.shape[-1])[0])]
+
+
 def invoke(*args):
     return CliRunner().invoke(app, list(map(str, args)), catch_exceptions=False)
 
@@ -94,7 +99,7 @@ def test_a_stop_changes_nothing_and_a_frozen_backbone_sees_each_image_once(
     forward = Pretrained.forward
 
     def counted(self, pixels):
-        seen.update(image.numpy(force=True).tobytes() for image in pixels if image.any())
+        seen.update(image.numpy(force=True).tobytes() for image in photos_among(pixels))
         return forward(self, pixels)
 
     monkeypatch.setattr(Pretrained, "forward", counted)
@@ -217,7 +222,7 @@ def test_a_sweep_computes_features_once_for_all_its_runs(stream, kinds, tmp_path
     seen, forward = [], Pretrained.forward
 
     def blinded(self, pixels):  # Not in the workers, which would therefore learn if they computed features themselves.
-        seen.append(len(pixels) * bool(pixels.any()))
+        seen.append(len(photos_among(pixels)))
         return forward(self, pixels) * 0
 
     monkeypatch.setattr(Pretrained, "forward", blinded)
