@@ -77,10 +77,8 @@ class Database:
         """The rows of each table."""
         self.has_truth = self.counts["truth"] > 0
         for table, found in parts.items():
-            if found:
-                connection.execute(f"CREATE VIEW {table} AS FROM {_scan(found)}")
-            else:
-                connection.register(table, SCHEMAS[table].empty_table())
+            connection.register(f"empty_{table}", SCHEMAS[table].empty_table())
+            connection.execute(f"CREATE VIEW {table} AS FROM {_scan(table, found)}")
         connection.execute(f"CREATE VIEW numbered AS {_numbered(parts['predictions'])}")
         connection.execute(_JOINED)
         actual = "truth" if self.has_truth else "label"
@@ -112,7 +110,8 @@ def open_database(folder: Path, finished: bool) -> Iterator[Database]:
         # DuckDB takes every path as a pattern, and not every name can be escaped. So it reads through a link.
         (link := Path(scratch, "run")).symlink_to(folder.absolute())
         linked = {
-            table: [Part(link / table / part.path.name, part.rows) for part in found] for table, found in parts.items()
+            table: [part._replace(path=link / table / part.path.name) for part in found]
+            for table, found in parts.items()
         }
         try:
             database = Database(connection, linked)
@@ -144,10 +143,15 @@ def _connect(spill: Path) -> duckdb.DuckDBPyConnection:
     return connection.execute("SET enable_progress_bar = false")
 
 
-def _scan(parts: list[Part], options: str = "") -> str:
+def _scan(table: str, parts: list[Part], options: str = "") -> str:
+    if not parts:
+        return f"empty_{table}"
     # DuckDB guesses a table's size from the first file, so empty parts are left out.
     paths = ", ".join(_quoted(glob.escape(str(part.path))) for part in [part for part in parts if part.rows] or parts)
-    return f"read_parquet([{paths}], hive_partitioning = false{options})"
+    scan = f"read_parquet([{paths}], hive_partitioning = false{options}"
+    if any(part.is_old for part in parts):  # The empty table adds the columns that no part has.
+        return f"(FROM empty_{table} UNION ALL BY NAME FROM {scan}, union_by_name = true))"
+    return f"{scan})"
 
 
 def _numbered(parts: list[Part]) -> str:
@@ -156,8 +160,9 @@ def _numbered(parts: list[Part]) -> str:
         return "SELECT *, 0 AS position FROM predictions"
     starts = accumulate((part.rows for part in parts), initial=0)
     values = ", ".join(f"({_quoted(part.path.name)}, {start})" for part, start in zip(parts, starts, strict=False))
+    scan = _scan("predictions", parts, ", filename = true, file_row_number = true")
     return f"""
-        SELECT *, start + file_row_number AS position FROM {_scan(parts, ", filename = true, file_row_number = true")}
+        SELECT *, start + file_row_number AS position FROM {scan}
         JOIN (VALUES {values}) starts(part, start) ON part = parse_filename(filename)
     """
 

@@ -4,8 +4,9 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from lookback.analysis.parts import Part, part_paths
+from lookback.analysis.parts import Part
 from lookback.core.errors import DamagedRunError
+from lookback.core.parts import part_paths
 from lookback.core.run_file import STAGING
 
 # `metrics` leaves out the open window, so each of its sums is a lower bound.

@@ -15,7 +15,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from lookback.analysis.buckets import Buckets, Sums
-from lookback.analysis.parts import Part, part_paths, read_parts
+from lookback.analysis.parts import Part, read_parts
+from lookback.core.parts import part_numbers, part_paths
 from lookback.core.view_files import OVERVIEW_FILE, read_view, write_view
 
 IMAGES, ESTIMATED, ESTIMATES, LABELED, CORRECT, TRUTHS, TRUE = range(7)
@@ -61,7 +62,7 @@ class Overview:
     @classmethod
     def up_to_date(cls, folder: Path) -> Self:
         overview = cls.read(folder)
-        parts = {table: {_numbers(path): path for path in part_paths(folder, table)} for table in _TABLES}
+        parts = {table: {part_numbers(path): path for path in part_paths(folder, table)} for table in _TABLES}
         ends = {table: {0, *(last for _, last in found)} for table, found in parts.items()}
         if any(overview.through[table] not in ends[table] for table in _TABLES):  # Merged since, or another copy's.
             overview = cls()
@@ -129,12 +130,6 @@ class Overview:
         known = set(self.classes)
         self.classes += [name for name in names.unique().to_pylist() if name not in known]
         return np.asarray(pc.index_in(names, pa.array(self.classes, pa.string())), np.int64)
-
-
-def _numbers(path: Path) -> tuple[int, int]:
-    """The first and last checkpoint in a part. A file that the learner did not name counts as the empty part 0."""
-    numbers = [int(piece) for piece in path.stem.split("-")[1:] if piece.isdecimal()] or [0]
-    return numbers[0], numbers[-1]
 
 
 def _times(column: pa.ChunkedArray) -> NDArray[np.int64]:

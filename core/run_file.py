@@ -7,7 +7,7 @@ from typing import Any
 from lookback.core.drafts import replacing
 from lookback.core.errors import DamagedRunError, LookbackError
 
-FORMAT = 1
+FORMAT = 2
 """The version of the run folder: `run.json`, the tables and the checkpoint."""
 
 RUN_FILE = "run.json"
@@ -38,5 +38,6 @@ def require_known_format(version: int, path: Path, latest: int = FORMAT) -> None
 
 
 def write_run_file(folder: Path, run: dict[str, Any]) -> None:
+    """Write it in the present format, whichever it was read in."""
     with replacing(folder / RUN_FILE) as file:
-        file.write(json.dumps({"format": FORMAT} | run, indent=2).encode())
+        file.write(json.dumps(run | {"format": FORMAT}, indent=2).encode())

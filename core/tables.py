@@ -1,4 +1,7 @@
-"""The run folder's tables. Each column's meaning is stored with it in the Parquet files."""
+"""The run folder's tables. Each column's meaning is stored with it in the Parquet files.
+
+A new column goes at the end of its table. No column is ever removed, renamed or given another type.
+"""
 
 import pyarrow as pa
 
@@ -7,7 +10,7 @@ _TEXT, _INT, _REAL, _TIME = pa.string(), pa.int64(), pa.float64(), pa.timestamp(
 
 def _table(row: str, **columns: tuple[pa.DataType, str]) -> pa.Schema:
     fields = [pa.field(name, kind, metadata={"meaning": meaning}) for name, (kind, meaning) in columns.items()]
-    return pa.schema(fields, metadata={"row": row})
+    return pa.schema(fields, metadata={"row": row, "columns": str(len(fields))})
 
 
 _ID = (_TEXT, "The image's id")
@@ -121,3 +124,14 @@ SCHEMAS: dict[str, pa.Schema] = {
         loss=(_REAL, "As in `labels`"),
     ),
 }
+
+FORMAT_1_COLUMNS = {
+    "predictions": 9, "labels": 10, "updates": 8, "metrics": 15, "truth": 5,
+    "holdout": 8, "rejected": 6, "expired": 3, "actions": 5, "selections": 5,
+}  # fmt: skip
+"""The tables that every run has, and how many columns each had in format 1. This never changes."""
+
+
+def columns_written(table: str, found: pa.Schema) -> int:
+    """How many columns the table had when a part was written. Since format 2, each part states that itself."""
+    return int((found.metadata or {}).get(b"columns", FORMAT_1_COLUMNS.get(table, 1)))

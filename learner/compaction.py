@@ -3,9 +3,9 @@
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from lookback.core.errors import LookbackError
+from lookback.core.parts import part_name, part_numbers, read_part, table_of
 from lookback.core.run_file import read_run_file
 from lookback.core.tables import SCHEMAS
 from lookback.learner import parts
@@ -28,15 +28,15 @@ def compact(folder: Path) -> tuple[int, int]:
 
 def _compact_table(store: Store, table: str) -> None:
     """As at a checkpoint: stage the new parts, commit the list, and let recovery make the folder match it."""
-    listed = {name: rows for name, rows in store.listed_parts().items() if name.startswith(f"{table}/")}
+    listed = {name: rows for name, rows in store.listed_parts().items() if table_of(name) == table}
     groups = [group for group in _groups(listed) if len(group) > 1]
     if not groups:
         return
     merged = {}
     for group in groups:
-        first, last = Path(group[0]).stem.split("-")[1], Path(group[-1]).stem.split("-")[-1]
-        rows = pa.concat_tables(_read(store.folder / name, listed[name]) for name in group)
-        parts.stage(store.folder, merged_name := f"{table}/part-{first}-{last}.parquet", rows)
+        merged_name = part_name(table, part_numbers(group[0])[0], part_numbers(group[-1])[1])
+        rows = pa.concat_tables(_read(store.folder / name, table, listed[name]) for name in group)
+        parts.stage(store.folder, merged_name, rows)
         merged[merged_name] = len(rows)
     store.replace_parts([name for group in groups for name in group], merged)
     store.recover()
@@ -55,11 +55,8 @@ def _groups(listed: dict[str, int]) -> list[list[str]]:
     return groups
 
 
-def _read(path: Path, expected_rows: int) -> pa.Table:
-    try:
-        rows = pq.ParquetFile(path, page_checksum_verification=True).read()
-    except (OSError, pa.ArrowException) as error:
-        raise LookbackError(f"{path} is damaged: {error} Restore it from a copy, then compact again.") from None
+def _read(path: Path, table: str, expected_rows: int) -> pa.Table:
+    rows = read_part(path, table)
     if len(rows) != expected_rows:
         raise LookbackError(f"{path} has {len(rows)} rows, not the {expected_rows} written. Restore it from a copy.")
     return rows

@@ -11,6 +11,7 @@ from lookback.core.events import EXPIRED, SetAside
 from lookback.core.manifest import REPLAY_ORIGIN
 from lookback.core.settings import Settings
 from lookback.learner.learner import Learner, Outcome
+from lookback.learner.migrations import upgrade_checkpoint
 from lookback.learner.model import Model
 from lookback.learner.packing import pack, unpack
 from lookback.learner.rows import Rows
@@ -48,7 +49,7 @@ class Loop:
         """`origin` is where a replay starts."""
         self._settings, self._store = settings, store
         saved = store.load()
-        state = unpack(*saved) if saved else {}
+        state = upgrade_checkpoint(unpack(*saved)) if saved else {}
         origin = state.get("origin", times.now() if settings.live else origin)
         self._ticks = times.Ticks(origin, settings.tick_length)
         self.learner = Learner(settings, self._ticks, store.ledger, model)

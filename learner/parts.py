@@ -8,12 +8,9 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from lookback.core.parts import part_name, part_paths
 from lookback.core.run_file import STAGING
 from lookback.core.tables import SCHEMAS
-
-
-def part_name(table: str, number: int) -> str:
-    return f"{table}/part-{number:08d}.parquet"
 
 
 def stage(folder: Path, name: str, table: pa.Table) -> None:
@@ -44,7 +41,7 @@ def discard_staged(folder: Path) -> None:
 def create_tables(folder: Path) -> None:
     """Give each table an empty part, so that it opens with its columns before it has rows."""
     for table, schema in SCHEMAS.items():
-        if not any((folder / table).glob("*.parquet")):
+        if not part_paths(folder, table):
             stage(folder, name := part_name(table, 0), schema.empty_table())
             publish(folder, [name])
 

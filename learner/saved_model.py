@@ -14,6 +14,7 @@ from lookback.core.errors import LookbackError
 from lookback.core.model_settings import RANDOM
 from lookback.core.run_file import read_run_file, require_known_format
 from lookback.core.settings import Settings
+from lookback.learner.migrations import upgrade_checkpoint
 from lookback.learner.model import Model
 from lookback.learner.packing import unpack
 from lookback.learner.store import CHECKPOINT
@@ -36,7 +37,7 @@ def saved_state(folder: Path) -> dict[str, Any]:
             row = database.execute("SELECT state, arrays FROM checkpoint").fetchone() if version else None
     except sqlite3.Error as error:
         raise LookbackError(f"Cannot read {path}: {error}. If it is damaged, restore it from a copy.") from None
-    return dict(unpack(*row)["learner"]["model"]) if row else {}
+    return dict(upgrade_checkpoint(unpack(*row))["learner"]["model"]) if row else {}
 
 
 def stored_settings(folder: Path) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from lookback.core.errors import LookbackError
 from lookback.core.settings import Settings
 from lookback.learner import requests, snapshots
 from lookback.learner.learner import Learner
+from lookback.learner.migrations import upgrade_snapshot
 from lookback.learner.packing import pack, unpack
 from lookback.learner.snapshots import SnapshotError, list_snapshots, write_snapshot
 from lookback.learner.store import Store
@@ -84,7 +85,8 @@ class Steering:
         snapshot = next((found for found in list_snapshots(self._folder) if found.version == version), None)
         if snapshot is None:
             raise LookbackError(f"Snapshot {version} is no longer kept. `lookback snapshots` lists the others.")
-        taken, state, model = snapshot.about()["time"], unpack(*snapshot.packed()), self._learner.model
+        taken, model = snapshot.about()["time"], self._learner.model
+        state = upgrade_snapshot(unpack(*snapshot.packed()))
         if state["model"]["classes"] != model.classes[: len(state["model"]["classes"])]:
             raise LookbackError(f"{snapshot.path} has other classes than this run. Choose another snapshot.")
 

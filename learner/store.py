@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from lookback.core.errors import DamagedRunError, LookbackError
-from lookback.core.run_file import FORMAT, read_run_file, write_run_file
+from lookback.core.parts import part_name, part_names, table_of
+from lookback.core.run_file import read_run_file, write_run_file
 from lookback.core.tables import SCHEMAS
-from lookback.learner import parts
+from lookback.learner import migrations, parts
 from lookback.learner.ledger import Changes, Ledger
 
 if TYPE_CHECKING:  # It needs torch.
@@ -32,13 +33,14 @@ class Store:
     def __init__(self, folder: Path, database: sqlite3.Connection) -> None:
         self.folder = folder
         self.database = database
+        for statement in _SCHEMA:
+            database.execute(statement)
+        self._check_parts()  # First, so that a folder that is refused stays in its format.
+        migrations.upgrade_run_file(folder)
+        migrations.upgrade_database(database, _create_schema, folder / CHECKPOINT)
         self.ledger = Ledger(database)
         self.on_commit: Callable[[int, dict[str, pa.Table]], None] = lambda number, tables: None
         """Told of each checkpoint's number and rows, once they are published."""
-        for statement in _SCHEMA:
-            database.execute(statement)
-        if not database.execute("PRAGMA user_version").fetchone()[0]:
-            database.execute(f"PRAGMA user_version = {FORMAT}")
         self._number: int = database.execute("SELECT coalesce(max(number), 0) FROM checkpoint").fetchone()[0]
         self._thread = ThreadPoolExecutor(1, "checkpoint")
         self._saving: tuple[Future[None], dict[str, pa.Table]] | None = None
@@ -95,7 +97,7 @@ class Store:
         2. Commit the state, the ledger and the parts' names, in one transaction.
         3. Publish the parts. After a crash `recover` finishes this.
         """
-        named = {parts.part_name(name, number): table for name, table in tables.items()}
+        named = {part_name(name, number): table for name, table in tables.items()}
         for name, table in named.items():
             parts.stage(self.folder, name, table)
 
@@ -125,34 +127,45 @@ class Store:
         _commit_parts(self.database, new)
 
     def recover(self) -> None:
-        """Finish what a crash interrupted, and check that the tables are as the checkpoint says."""
-        listed = set(self.listed_parts())
-        found = {str(path.relative_to(self.folder)) for path in self.folder.glob("*/part-*.parquet")}
+        """Finish what a crash interrupted, and give the tables the columns of the present format."""
+        # Merged parts go before their replacements come: a reader may then miss rows, but never sees one twice.
+        for name in self._merged_parts():
+            (self.folder / name).unlink(missing_ok=True)
+        parts.publish(self.folder, self.listed_parts().keys() - part_names(self.folder))
+        self.database.execute("DELETE FROM merged_parts")
+        self.database.commit()
+        parts.discard_staged(self.folder)
+        parts.create_tables(self.folder)
+        migrations.upgrade_tables(self.folder)
+
+    def _merged_parts(self) -> list[str]:
+        return [name for (name,) in self.database.execute("SELECT name FROM merged_parts")]
+
+    def _check_parts(self) -> None:
+        """Check that the tables are as the checkpoint says, but for what `recover` can finish."""
+        listed, found = set(self.listed_parts()), part_names(self.folder)
         missing = sorted(name for name in listed - found if not parts.staged_path(self.folder, name).exists())
         if missing:
             raise DamagedRunError(
                 f"{self.folder / missing[0]} is missing, and the checkpoint counts on it. "
                 "Restore it from a copy, or start a new run with another --out."
             )
-        merged = [name for (name,) in self.database.execute("SELECT name FROM merged_parts")]
-        if unknown := sorted(found - listed - {*merged, *(parts.part_name(table, 0) for table in SCHEMAS)}):
+        if unknown := sorted(found - listed - {*self._merged_parts(), *(part_name(table, 0) for table in SCHEMAS)}):
             raise LookbackError(
                 f"{self.folder / unknown[0]} is not known to {CHECKPOINT}, which must be missing or older than the "
                 "tables. Restore both from one copy, or start a new run with another --out."
             )
-        # Merged parts go before their replacements come: a reader may then miss rows, but never sees one twice.
-        for name in merged:
-            (self.folder / name).unlink(missing_ok=True)
-        parts.publish(self.folder, listed - found)
-        self.database.execute("DELETE FROM merged_parts")
-        self.database.commit()
-        parts.discard_staged(self.folder)
-        parts.create_tables(self.folder)
 
     def mark_finished(self) -> None:
         listed = self.listed_parts().items()
-        rows = {table: sum(count for name, count in listed if name.startswith(f"{table}/")) for table in SCHEMAS}
+        rows = {table: sum(count for name, count in listed if table_of(name) == table) for table in SCHEMAS}
         write_run_file(self.folder, read_run_file(self.folder) | {"finished": True, "rows": rows})
+
+
+def _create_schema(database: sqlite3.Connection) -> None:
+    for statement in _SCHEMA:
+        database.execute(statement)
+    Ledger(database)
 
 
 def _commit_parts(database: sqlite3.Connection, rows: dict[str, int]) -> None:

@@ -19,10 +19,10 @@ from lookback.core.errors import LookbackError
 from lookback.core.identity import Identity, run_path, settings_identity
 from lookback.core.marks import await_manifest
 from lookback.core.monitor import RESTARTED
+from lookback.core.parts import part_numbers, part_paths
 from lookback.core.settings import Settings
 from lookback.core.topics import prepare_topics
 from lookback.learner.folder import stored_run
-from lookback.learner.parts import part_name
 from lookback.learner.strategies import make_strategy
 from lookback.producers.delays import Delays
 from lookback.producers.plan import make_plan
@@ -137,7 +137,7 @@ class _Stage:
         self.process = _children.spawn([sys.executable, "-P", "-m", "lookback", self.name], env=self._environment)
 
     def _labels_written(self) -> int:
-        return sum(path != self._folder / part_name("labels", 0) for path in self._folder.glob("labels/*.parquet"))
+        return sum(any(part_numbers(path)) for path in part_paths(self._folder, "labels"))
 
 
 def _watch(stages: list[_Stage], broker: Broker | None, stop: threading.Event) -> int:

@@ -9,7 +9,7 @@ import pytest
 import lookback
 from lookback.analysis.report import write_report
 from lookback.core.config import flatten
-from lookback.core.run_file import FORMAT
+from lookback.core.tables import SCHEMAS
 from tests import stored_data
 from tests.audit import Sent, audit
 from tests.intake.support import IDS, STANDING
@@ -18,9 +18,9 @@ from tests.stored_data import FIXTURES, IMAGES, LABELED, images, labels
 from tests.support import TABLES, command, rows, run_embedded
 
 
-@pytest.fixture(autouse=True, params=range(1, FORMAT + 1), ids="format-{}".format)
+@pytest.fixture(autouse=True, params=sorted(path.name for path in FIXTURES.glob("format-*")))
 def in_a_copy(request, tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(FIXTURES / f"format-{request.param}", tmp_path / "stored"))
+    monkeypatch.chdir(shutil.copytree(FIXTURES / request.param, tmp_path / "stored"))
 
 
 def tables(folder):
@@ -30,7 +30,8 @@ def tables(folder):
 def added(before, folder):
     """The rows that came since, once the earlier ones are seen to be unchanged."""
     after = tables(folder)
-    assert {table: after[table][: len(old)] for table, old in before.items()} == before
+    for table, old in before.items():
+        assert after[table][: len(old)] == [dict.fromkeys(SCHEMAS[table].names) | row for row in old]
     return {table: after[table][len(old) :] for table, old in before.items()}
 
 

@@ -112,18 +112,18 @@ def test_a_second_learner_is_refused(tmp_path, values):
 
 def newer_checkpoint(out):
     with closing(sqlite3.connect(out / "checkpoint.sqlite")) as database:
-        database.execute("PRAGMA user_version = 2")
+        database.execute("PRAGMA user_version = 99")
 
 
 def newer_run_file(out):
-    (out / "run.json").write_text(json.dumps(json.loads((out / "run.json").read_text()) | {"format": 2}))
+    (out / "run.json").write_text(json.dumps(json.loads((out / "run.json").read_text()) | {"format": 99}))
 
 
 @pytest.mark.parametrize(
     ("meddle", "changed", "words"),
     [
-        (newer_checkpoint, {}, "checkpoint.sqlite is in format 2.*Upgrade"),
-        (newer_run_file, {}, "run.json is in format 2.*Upgrade"),
+        (newer_checkpoint, {}, "checkpoint.sqlite is in format 99.*Upgrade"),
+        (newer_run_file, {}, "run.json is in format 99.*Upgrade"),
         (lambda out: (out / "checkpoint.sqlite").write_bytes(b"junk" * 999), {}, "is damaged"),
         (lambda out: (out / "checkpoint.sqlite").unlink(), {}, "must be missing or older"),
         (lambda out: (out / "predictions/part-00000003.parquet").unlink(), {}, "part-00000003.parquet is missing"),
