@@ -7,7 +7,11 @@ WORKDIR /src
 
 # Libraries first, so that a change to Lookback does not install them again.
 COPY constraints.txt .
-RUN pip install --constraint constraints.txt ${TORCH_INDEX:+--index-url $TORCH_INDEX} torch torchvision
+# Only torch and torchvision come from TORCH_INDEX, because its copies of their dependencies are older than the pins.
+RUN if [ -n "$TORCH_INDEX" ]; then \
+        pip install --constraint constraints.txt --no-deps --index-url "$TORCH_INDEX" torch torchvision; \
+    fi \
+    && pip install --constraint constraints.txt torch torchvision
 COPY pyproject.toml .
 # Any of `pretrained` and `onnx`, with a space between.
 ARG EXTRAS=
@@ -18,7 +22,7 @@ print(*sum(map(project['optional-dependencies'].get, sys.argv[1:]), project['dep
 
 COPY . .
 RUN pip install --no-deps . \
-    && install --mode 755 docker/as-owner /usr/local/bin \
+    && install --mode 755 docker/as-owner docker/is-healthy /usr/local/bin \
     && useradd --uid 1000 --create-home lookback \
     && install --directory --mode 1777 /runs /cache
 

@@ -6,7 +6,7 @@
 x-live: &live
   LOOKBACK_LIVE: "true"
   LOOKBACK_NAME: ${LOOKBACK_NAME:-folders}
-  LOOKBACK_OUT: /runs/${LOOKBACK_NAME:-folders}
+  LOOKBACK_OUT: ${LOOKBACK_OUT:-/runs/${LOOKBACK_NAME:-folders}}
   LOOKBACK_SPEED: ${LOOKBACK_SPEED:-}
   LOOKBACK_OUTPUT__CHECKPOINT: ${LOOKBACK_OUTPUT__CHECKPOINT:-}
 
@@ -16,7 +16,7 @@ services:
   producer:
     # It starts as root only to become the owner of the photos, who can read them.
     user: root
-    entrypoint: [as-owner, /photos, lookback]
+    entrypoint: [as-owner, "/photos:/labels", lookback]
     environment:
       <<: *live
       LOOKBACK_WATCH: "true"
@@ -46,7 +46,7 @@ services:
     environment: *live
     restart: unless-stopped
   dashboard:
-    command: dashboard /runs/${LOOKBACK_NAME:-folders} --wait --host 0.0.0.0 --port ${DASHBOARD_PORT:-8050}
+    command: dashboard ${LOOKBACK_OUT:-/runs/${LOOKBACK_NAME:-folders}} --wait --host 0.0.0.0 --port ${DASHBOARD_PORT:-8050}
     restart: unless-stopped
 
 volumes:

@@ -6,7 +6,7 @@
 x-live: &live
   LOOKBACK_LIVE: "true"
   LOOKBACK_NAME: ${LOOKBACK_NAME:-http}
-  LOOKBACK_OUT: /runs/${LOOKBACK_NAME:-http}
+  LOOKBACK_OUT: ${LOOKBACK_OUT:-/runs/${LOOKBACK_NAME:-http}}
   LOOKBACK_SPEED: ${LOOKBACK_SPEED:-}
   LOOKBACK_OUTPUT__CHECKPOINT: ${LOOKBACK_OUTPUT__CHECKPOINT:-}
 
@@ -14,15 +14,18 @@ services:
   kafka:
     restart: unless-stopped
   producer:
+    # The server reads no files of the host, so it never needs to be root.
+    user: lookback
+    entrypoint: [lookback]
     command: serve
     environment:
       <<: *live
       # A published port does not reach the container's loopback, and any other address requires a token.
       LOOKBACK_SERVE__HOST: 0.0.0.0
-      LOOKBACK_SERVE__PORT: 8000
+      LOOKBACK_SERVE__PORT: ${LOOKBACK_SERVE__PORT:-8000}
       LOOKBACK_SERVE__TOKEN: ${LOOKBACK_SERVE__TOKEN:?Set LOOKBACK_SERVE__TOKEN to a long random text}
     ports:
-      - ${HTTP_ADDRESS:-127.0.0.1}:${HTTP_PORT:-8000}:8000
+      - ${HTTP_ADDRESS:-127.0.0.1}:${HTTP_PORT:-8000}:${LOOKBACK_SERVE__PORT:-8000}
     volumes:
       - served:/runs
     restart: unless-stopped
@@ -35,7 +38,7 @@ services:
     environment: *live
     restart: unless-stopped
   dashboard:
-    command: dashboard /runs/${LOOKBACK_NAME:-http} --wait --host 0.0.0.0 --port ${DASHBOARD_PORT:-8050}
+    command: dashboard ${LOOKBACK_OUT:-/runs/${LOOKBACK_NAME:-http}} --wait --host 0.0.0.0 --port ${DASHBOARD_PORT:-8050}
     restart: unless-stopped
 
 volumes:

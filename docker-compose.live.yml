@@ -5,7 +5,7 @@ x-live: &live
   environment:
     LOOKBACK_LIVE: "true"
     LOOKBACK_NAME: ${LOOKBACK_NAME:-live}
-    LOOKBACK_OUT: /runs/${LOOKBACK_NAME:-live}
+    LOOKBACK_OUT: ${LOOKBACK_OUT:-/runs/${LOOKBACK_NAME:-live}}
     LOOKBACK_SPEED: ${LOOKBACK_SPEED:-}
     LOOKBACK_OUTPUT__CHECKPOINT: ${LOOKBACK_OUTPUT__CHECKPOINT:-}
   restart: unless-stopped
@@ -25,5 +25,5 @@ services:
   learner:
     <<: *live
   dashboard:
-    command: dashboard /runs/${LOOKBACK_NAME:-live} --wait --host 0.0.0.0 --port ${DASHBOARD_PORT:-8050}
+    command: dashboard ${LOOKBACK_OUT:-/runs/${LOOKBACK_NAME:-live}} --wait --host 0.0.0.0 --port ${DASHBOARD_PORT:-8050}
     restart: unless-stopped

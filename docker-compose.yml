@@ -8,16 +8,13 @@ x-stage: &stage
       TORCH_INDEX: ${TORCH_INDEX-https://download.pytorch.org/whl/cpu}
       EXTRAS: ${EXTRAS:-}
   env_file:
+    - docker/defaults.env
     - path: .env
       required: false
   environment:
-    LOOKBACK_BROKER: kafka:19092
+    # What is listed here wins over .env, so each entry must take its own variable first.
     LOOKBACK_NAME: ${LOOKBACK_NAME:-lookback}
-    LOOKBACK_OUT: /runs/${LOOKBACK_NAME:-lookback}
-    LOOKBACK_KAFKA__CONNECT_TIMEOUT: 5m
-    # /metrics and /health, within Compose's own network.
-    LOOKBACK_MONITOR__HOST: 0.0.0.0
-    LOOKBACK_MONITOR__PORT: 9400
+    LOOKBACK_OUT: ${LOOKBACK_OUT:-/runs/${LOOKBACK_NAME:-lookback}}
     # The sample then takes a minute and a half. Empty means full speed.
     LOOKBACK_SPEED: ${LOOKBACK_SPEED-0.2}
     LOOKBACK_OUTPUT__CHECKPOINT: ${LOOKBACK_OUTPUT__CHECKPOINT:-2s}
@@ -32,7 +29,7 @@ x-stage: &stage
     LOOKBACK_PARTITIONS:
     LOOKBACK_LOG_FORMAT:
   healthcheck: &healthcheck
-    test: ["CMD", "python", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:9400/health')"]
+    test: [CMD, is-healthy]
     interval: 10s
     timeout: 5s
     start_period: 5m
@@ -42,9 +39,19 @@ x-stage: &stage
   restart: on-failure:5
   stop_grace_period: 30s
 
+# The short form of a mount would take DATA_DIR=photos for the name of a volume.
+x-data: &data
+  type: bind
+  source: ${DATA_DIR:-./producers/sample}
+  target: /data
+  read_only: true
+  bind:
+    create_host_path: false
+
 services:
   kafka:
     image: apache/kafka:4.3.1
+    attach: false  # Its log would bury the dashboard's address. `docker compose logs kafka` shows it.
     ports:
       - 127.0.0.1:${KAFKA_PORT:-9092}:9092
     environment:
@@ -81,9 +88,13 @@ services:
 
   producer:
     <<: *stage
+    # It starts as root only to become the owner of the data, who can read it.
+    user: root
+    entrypoint: [as-owner, /data, lookback]
     command: produce
     volumes:
-      - ${DATA_DIR:-./producers/sample}:/data:ro
+      - producer-cache:/cache
+      - *data
 
   injector:
     <<: *stage
@@ -97,24 +108,28 @@ services:
     <<: *stage
     # It starts as root only to become the owner of ./runs.
     user: root
-    entrypoint: [as-owner, /runs, lookback]
+    entrypoint: [as-owner, "/runs:/data", lookback]
     command: learn
     volumes:
+      - learner-cache:/cache
       - ./runs:/runs
-      - ${DATA_DIR:-./producers/sample}:/data:ro
+      - *data
 
   dashboard:
     <<: *stage
     user: root
     entrypoint: [as-owner, /runs, lookback]
-    command: dashboard /runs/${LOOKBACK_NAME:-lookback} --wait --host 0.0.0.0 --port ${DASHBOARD_PORT:-8050}
+    command: dashboard ${LOOKBACK_OUT:-/runs/${LOOKBACK_NAME:-lookback}} --wait --host 0.0.0.0 --port ${DASHBOARD_PORT:-8050}
     ports:
       - 127.0.0.1:${DASHBOARD_PORT:-8050}:${DASHBOARD_PORT:-8050}
     healthcheck:
       <<: *healthcheck
-      test: ["CMD", "python", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:${DASHBOARD_PORT:-8050}/health')"]
+      test: [CMD, is-healthy, 127.0.0.1, "${DASHBOARD_PORT:-8050}"]
     volumes:
       - ./runs:/runs:ro
 
 volumes:
   kafka:
+  # Downloaded networks and data sets. Each stage has its own, so that neither reads what the other is still fetching.
+  learner-cache:
+  producer-cache:
