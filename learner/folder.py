@@ -4,54 +4,62 @@ import contextlib
 import errno
 import logging
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib.metadata import version
 from pathlib import Path
 from platform import python_version
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from filelock import FileLock, Timeout
+import pyarrow as pa
 
 from lookback.core import times
 from lookback.core.errors import DamagedRunError, LookbackError
 from lookback.core.identity import LIVE_CHANGES, Identity, require_same
 from lookback.core.run_file import RUN_FILE, read_run_file, require_known_format, write_run_file
 from lookback.core.settings import Settings
-from lookback.learner import requests
+from lookback.learner import ownership, requests
 from lookback.learner.store import CHECKPOINT, Store, connect
+
+if TYPE_CHECKING:  # It needs torch.
+    from lookback.learner.packing import Packed
 
 logger = logging.getLogger(__name__)
 
 _LIBRARIES = ("lookback-stream", "torch", "numpy", "pillow", "pyarrow", "confluent-kafka", "faust-streaming")
-_LOCK = ".lock"
 _PROBE_S, _COMMAND_S = 1, 300
 """How long a command such as `lookback pause` may have the lock: to see if it is free, and to do its work."""
 
 
-class BusyError(LookbackError):
-    """Another process has the run folder."""
+class _OwnedStore(Store):
+    """A store that commits nothing once another process has taken its folder."""
+
+    def __init__(self, folder: Path, database: sqlite3.Connection, require_owner: Callable[[], None]) -> None:
+        super().__init__(folder, database)
+        self._require_owner = require_owner
+
+    def commit(self, state: "Packed", tables: dict[str, pa.Table], wait: bool = True) -> None:
+        self._require_owner()
+        super().commit(state, tables, wait)
+
+    def replace_parts(self, old: list[str], new: dict[str, int]) -> None:
+        self._require_owner()
+        super().replace_parts(old, new)
 
 
 def is_locked(folder: Path) -> bool:
-    with _explained(folder), contextlib.suppress(Timeout), FileLock(folder / _LOCK, timeout=0):
-        return False
-    return True
+    with _explained(folder):
+        return ownership.is_owned(folder)
 
 
 @contextlib.contextmanager
 def open_store(folder: Path, patience_s: float = _PROBE_S) -> Iterator[Store]:
     """Lock a run folder and open its checkpoint. Whatever is not committed on leaving is dropped."""
     with _explained(folder), contextlib.ExitStack() as stack:
-        try:
-            stack.enter_context(FileLock(folder / _LOCK, timeout=patience_s))
-        except Timeout:
-            raise BusyError(
-                f"Another Lookback process is writing to {folder}. Stop it first, or use another folder."
-            ) from None
+        require_owner = stack.enter_context(ownership.owning(folder, patience_s))
         database = stack.enter_context(contextlib.closing(connect(folder)))
         require_known_format(database.execute("PRAGMA user_version").fetchone()[0], folder / CHECKPOINT)
         database.execute("PRAGMA journal_mode = WAL")
-        store = stack.enter_context(contextlib.closing(Store(folder, database)))
+        store = stack.enter_context(contextlib.closing(_OwnedStore(folder, database, require_owner)))
         store.recover()
         yield store
 

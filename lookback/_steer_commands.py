@@ -13,6 +13,7 @@ from lookback.core.config import load_settings
 from lookback.core.errors import LookbackError
 from lookback.core.run_file import read_run_file
 from lookback.learner import requests
+from lookback.learner.ownership import BusyError
 from lookback.learner.requests import Request
 from lookback.learner.snapshots import Snapshot, list_snapshots
 
@@ -124,7 +125,7 @@ def _time(snapshot: Snapshot) -> str:
 
 def _ask(run: Path, request: Request) -> None:
     """Have the learner do it, or do it here if no learner has the folder."""
-    from lookback.learner.folder import BusyError, is_locked
+    from lookback.learner.folder import is_locked
 
     path = requests.leave(run, request)
     deadline = time.monotonic() + _PATIENCE_S
