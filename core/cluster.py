@@ -19,7 +19,9 @@ from confluent_kafka.admin import AdminClient, OffsetSpec
 
 from lookback.core.errors import LookbackError, StoppedError
 from lookback.core.kafka_config import librdkafka_config
+from lookback.core.kafka_settings import MAX_MESSAGE_BYTES
 from lookback.core.needs import describe_needs
+from lookback.core.oauth import Tokens, TokenUnavailableError, tokens_for
 from lookback.core.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -30,6 +32,7 @@ Partition = tuple[str, int]
 
 REQUEST_S = 4
 _WARN_EVERY_S = 30
+_BATCH_BYTES = 1_000_000  # librdkafka's default.
 _GROUP_TUNING = {"session.timeout.ms": 1000 * REQUEST_S}  # How long a commit waits for the coordinator.
 _DENIED = (
     KafkaError.TOPIC_AUTHORIZATION_FAILED,
@@ -44,6 +47,8 @@ class TopicInfo(NamedTuple):
     id: str
     """Changes when the topic is deleted and made again."""
     partition_count: int
+    max_bytes: int = MAX_MESSAGE_BYTES
+    """The largest message that we can write to it. Only `prepare_topics` finds this out."""
 
     @property
     def partitions(self) -> list[Partition]:
@@ -61,12 +66,16 @@ class Cluster:
     def __init__(self, settings: Settings, stop: threading.Event) -> None:
         self.settings = settings
         self.stop = stop
+        self.batch_bytes = _BATCH_BYTES
+        """A producer's `batch.size`. A topic's limit holds for a whole batch, so `prepare_topics` may lower this."""
         self._errors: list[KafkaError] = []
         self._warned = -float("inf")
         self._group_clients: dict[str, Consumer] = {}
         self._group_lock = threading.Lock()
+        deadline = time.monotonic() + settings.seconds(settings.kafka.connect_timeout)
+        self._tokens = self._first_token(deadline)
         self.admin = self.client(AdminClient, {}, {"error_cb": self._note_error})
-        self._connect()
+        self._connect(deadline)
 
     def client(self, kind: Callable[[dict[str, Any]], T], tuning: dict[str, Any], required: dict[str, Any]) -> T:
         try:
@@ -186,8 +195,22 @@ class Cluster:
         if error.code() != KafkaError._ALL_BROKERS_DOWN:
             self._errors[:] = [error]
 
-    def _connect(self) -> None:
-        deadline = time.monotonic() + self.settings.seconds(self.settings.kafka.connect_timeout)
+    def _first_token(self, deadline: float) -> Tokens | None:
+        """A token server that is down gets as long as a broker does."""
+        warn_at = time.monotonic() + 2 * REQUEST_S
+        while True:
+            try:
+                return tokens_for(self.settings.kafka)
+            except TokenUnavailableError as error:
+                if time.monotonic() > deadline:
+                    raise
+                if time.monotonic() > warn_at:
+                    warn_at = time.monotonic() + _WARN_EVERY_S
+                    logger.warning("Waiting for a token for Kafka. %s", error)
+            if self.stop.wait(1):
+                raise StoppedError
+
+    def _connect(self, deadline: float) -> None:
         while True:
             try:
                 self.admin.describe_cluster(request_timeout=1).result()
@@ -198,10 +221,10 @@ class Cluster:
             if self.stop.wait(0.1):
                 raise StoppedError
             if error and error.code() == KafkaError._AUTHENTICATION:
-                raise LookbackError(
-                    f"Kafka at {self.settings.broker} refused the login: {error.str()}. "
-                    "Check kafka.mechanism, kafka.username and kafka.password."
-                )
+                check = "kafka.mechanism, kafka.username and kafka.password"
+                if self._tokens:
+                    check = "kafka.oauth_extensions, and that the cluster takes this token's issuer, audience and scope"
+                raise LookbackError(f"Kafka at {self.settings.broker} refused the login: {error.str()}. Check {check}.")
             if time.monotonic() > deadline:
                 raise LookbackError(
                     f"Cannot reach Kafka at {self.settings.broker}: {error.str() if error else 'no answer'}. "

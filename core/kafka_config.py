@@ -1,14 +1,13 @@
 """The connection settings, as each client library wants them."""
 
 import logging
-import ssl
 from typing import Any
 
 from lookback.core.errors import LookbackError
-from lookback.core.events import MAX_IMAGE_BYTES
+from lookback.core.kafka_settings import MAX_MESSAGE_BYTES
+from lookback.core.oauth import Tokens, tokens_for
 from lookback.core.settings import Settings
-
-MAX_MESSAGE_BYTES = MAX_IMAGE_BYTES + (1 << 20)
+from lookback.core.tls import client_context
 
 
 def librdkafka_config(settings: Settings, tuning: dict[str, Any], required: dict[str, Any]) -> dict[str, Any]:
@@ -18,16 +17,22 @@ def librdkafka_config(settings: Settings, tuning: dict[str, Any], required: dict
         raise LookbackError(
             f"Lookback's guarantees rest on its own value of {clash[0]}. Drop it from kafka.properties."
         )
-    security = {
+    security: dict[str, Any] = {
         "security.protocol": kafka.protocol,
         "ssl.ca.location": kafka.ca_file and str(kafka.ca_file),
         "ssl.certificate.location": kafka.cert_file and str(kafka.cert_file),
         "ssl.key.location": kafka.key_file and str(kafka.key_file),
         "ssl.key.password": kafka.key_password and kafka.key_password.get_secret_value(),
-        "sasl.mechanism": kafka.username and kafka.mechanism,
-        "sasl.username": kafka.username,
-        "sasl.password": kafka.password and kafka.password.get_secret_value(),
     }
+    if tokens := tokens_for(kafka):
+        security["sasl.mechanism"] = kafka.mechanism
+        security["oauth_cb"] = lambda _: (*tokens.current(), "lookback", tokens.extensions)
+    elif kafka.password:
+        security |= {
+            "sasl.mechanism": kafka.mechanism,
+            "sasl.username": kafka.username,
+            "sasl.password": kafka.password.get_secret_value(),
+        }
     quiet = logging.getLogger("librdkafka")
     quiet.setLevel(logging.DEBUG if settings.log_level == "debug" else logging.CRITICAL + 1)
     return {
@@ -48,14 +53,29 @@ def aiokafka_config(settings: Settings) -> dict[str, Any]:
     kafka = settings.kafka
     config: dict[str, Any] = {"bootstrap_servers": str(settings.broker).split(","), "security_protocol": kafka.protocol}
     if kafka.protocol.endswith("SSL"):
-        context = config["ssl_context"] = ssl.create_default_context(cafile=kafka.ca_file)
+        context = config["ssl_context"] = client_context(kafka.ca_file)
         if kafka.cert_file:
             password = kafka.key_password.get_secret_value() if kafka.key_password else ""
             context.load_cert_chain(kafka.cert_file, kafka.key_file, password)
-    if kafka.password:
+    if tokens := tokens_for(kafka):
+        config |= {"sasl_mechanism": kafka.mechanism, "sasl_oauth_token_provider": _token_provider(tokens)}
+    elif kafka.password:
         config |= {
             "sasl_mechanism": kafka.mechanism,
             "sasl_plain_username": kafka.username,
             "sasl_plain_password": kafka.password.get_secret_value(),
         }
     return config | kafka.join_properties
+
+
+def _token_provider(tokens: Tokens) -> object:
+    from aiokafka.abc import AbstractTokenProvider  # Only the join should pay for importing aiokafka.
+
+    class Provider(AbstractTokenProvider):  # type: ignore[misc]
+        async def token(self) -> str:
+            return tokens.current()[0]
+
+        def extensions(self) -> dict[str, str]:
+            return tokens.extensions
+
+    return Provider()

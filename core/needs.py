@@ -1,16 +1,17 @@
 """The topics and permissions that a run needs."""
 
-from lookback.core.kafka_config import MAX_MESSAGE_BYTES
 from lookback.core.settings import Group, Settings, Topic
 from lookback.core.times import SECOND
 
 DEFAULT_PARTITIONS = 4
 INPUTS: tuple[Topic, ...] = ("images", "labels")
+JOIN_WITH_IMAGES: tuple[Topic, ...] = ("labeled", "rerouted", "changelog")
+WITH_IMAGES: tuple[Topic, ...] = ("images", *JOIN_WITH_IMAGES)
 _OWN: tuple[Topic, ...] = ("labeled", "predictions", "rejected", "rerouted", "changelog", "status")
 
 _SPARE_RETENTION = 14 * 86_400 * SECOND
 _HOUR_MS = 3_600_000
-_WITH_IMAGES = ("images", "labeled", "rerouted", "changelog")
+_MOST_TOMBSTONE_MS = 701 * 24 * _HOUR_MS  # Confluent Cloud refuses a longer delete.retention.ms.
 
 
 def needed_topics(settings: Settings) -> tuple[Topic, ...]:
@@ -24,14 +25,15 @@ def topic_config(settings: Settings, topic: Topic) -> dict[str, str]:
             "segment.ms": str(4 * _HOUR_MS),
             "retention.ms": str(168 * _HOUR_MS),
         }
-    config = {"max.message.bytes": str(MAX_MESSAGE_BYTES)} if topic in _WITH_IMAGES else {}
+    config = {"max.message.bytes": str(settings.kafka.max_message_bytes)} if topic in WITH_IMAGES else {}
     retention = settings.kafka.retention
     span = settings.duration(retention) if retention else settings.duration(settings.wait) + _SPARE_RETENTION
     if topic == "changelog":
         return config | {
             "cleanup.policy": "compact",
             "segment.bytes": str(128 << 20),  # Compaction skips the active segment, by default up to 1 GiB.
-            "delete.retention.ms": str(span // 1000),  # A worker's old local copy must still learn of deletions.
+            # A worker's old local copy must still learn of deletions.
+            "delete.retention.ms": str(min(span // 1000, _MOST_TOMBSTONE_MS)),
         }
     return config | {"cleanup.policy": "delete", "retention.ms": str(span // 1000)}
 
@@ -50,4 +52,5 @@ def describe_needs(settings: Settings) -> str:
     groups += ["start"] if settings.kafka.start == "latest" else []
     lines += [f"  group {settings.group(group)}: Describe, Read" for group in groups]
     lines += ["`lookback serve` also needs Write on the topics of images and labels."] if settings.live else []
+    lines += ["With DescribeConfigs on those topics, Lookback follows their limits on message size."]
     return "\n".join([*lines, "With Create on those topics, Lookback makes them itself."])

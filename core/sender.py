@@ -1,5 +1,6 @@
 """Writes to Kafka, and says for certain when the broker has it all."""
 
+import contextlib
 import time
 from collections.abc import Callable
 
@@ -7,7 +8,6 @@ from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
 from lookback.core.cluster import Cluster, Partition, recreated
 from lookback.core.errors import LookbackError
-from lookback.core.kafka_config import MAX_MESSAGE_BYTES
 from lookback.core.wire import Outgoing
 
 _BY_KEY = -1
@@ -22,6 +22,7 @@ _REQUIRED = {
     "message.timeout.ms": 0,
     "partitioner": "murmur2_random",  # As Java and aiokafka do. librdkafka's own default differs.
 }
+_PURGED = (KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT, KafkaError._FATAL)
 _GONE = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC, KafkaError._UNKNOWN_PARTITION)
 
 
@@ -30,8 +31,8 @@ class Sender:
         self.last_offsets: dict[Partition, int] = {}
         """Where the latest acknowledged record that was sent with `track` lies."""
         self._cluster = cluster
-        self._failure: tuple[KafkaError, str] | None = None
-        self._producer = cluster.client(Producer, _TUNING, _REQUIRED)
+        self._failures: list[tuple[KafkaError, Message]] = []
+        self._producer = cluster.client(Producer, _TUNING | {"batch.size": cluster.batch_bytes}, _REQUIRED)
 
     def send(self, topic: str, record: Outgoing, partition: int = _BY_KEY, track: bool = False) -> None:
         """Queue a record. Blocks while the queue is full."""
@@ -45,8 +46,7 @@ class Sender:
                 started = started or time.monotonic()
                 self._wait(started, self._producer.poll)
             except KafkaException as error:
-                self._producer.poll(0)
-                raise self._explain(*(self._failure or (error.args[0], topic))) from None
+                raise self._failure() or self._explain(error.args[0], topic) from None
 
     def poll(self) -> None:
         """Take in acknowledgements without waiting, which frees the queue."""
@@ -62,21 +62,33 @@ class Sender:
         try:
             left = wait(0.5)
         except (KafkaException, SystemError):
-            if not self._failure:
-                raise
-        if self._failure:
-            raise self._explain(*self._failure)
+            if failure := self._failure():
+                raise failure from None
+            raise
+        if self._failures and (failure := self._failure()):
+            raise failure
         if left:
             self._cluster.keep_waiting(started, "records are not yet acknowledged")
         return left
 
     def _check(self, error: KafkaError | None, message: Message) -> None:
-        if error and not self._failure:
-            self._failure = error, message.topic() or ""
+        # After a fatal error, confluent-kafka calls this with an exception pending, and the message's methods fail.
+        if error is not None:
+            self._failures.append((error, message))
 
     def _track(self, error: KafkaError | None, message: Message) -> None:
         self._check(error, message)
-        self.last_offsets[message.topic() or "", message.partition() or 0] = message.offset() or 0
+        if error is None:
+            self.last_offsets[message.topic() or "", message.partition() or 0] = message.offset() or 0
+
+    def _failure(self) -> Exception | None:
+        """Why records have failed. One refusal purges the whole queue, so its report may follow those of others."""
+        with contextlib.suppress(KafkaException, SystemError):
+            self._producer.flush(1)
+        if not self._failures:
+            return None
+        error, message = min(self._failures, key=lambda failure: failure[0].code() in _PURGED)
+        return self._explain(error, message.topic() or "")
 
     def _explain(self, error: KafkaError, topic: str) -> Exception:
         self._cluster.raise_if_denied(error)
@@ -84,7 +96,8 @@ class Sender:
             return recreated(topic)
         if error.code() == KafkaError.MSG_SIZE_TOO_LARGE:
             return LookbackError(
-                f"A record is too large for the topic {topic}. Set its max.message.bytes to {MAX_MESSAGE_BYTES} "
-                "and start again; nothing is lost."
+                f"The topic {topic} refused a record as too large: its limit has been lowered, or Lookback may not "
+                "read it. Set kafka.max_message_bytes to the topic's max.message.bytes, or allow DescribeConfigs on "
+                "the topic, and start again. Nothing is lost, and images that do not fit are then rejected."
             )
         return KafkaException(error)

@@ -6,11 +6,9 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from platformdirs import user_cache_path
 from pydantic import (
     AfterValidator,
     Field,
-    SecretStr,
     TypeAdapter,
     ValidationError,
     WrapValidator,
@@ -19,6 +17,9 @@ from pydantic import (
 )
 
 from lookback.core.file_settings import ColumnSettings, FileSettings
+from lookback.core.kafka_settings import SECRETS, KafkaName, KafkaSettings
+from lookback.core.kafka_settings import Group as Group
+from lookback.core.kafka_settings import Topic as Topic
 from lookback.core.model_settings import DecisionSettings, ModelSettings
 from lookback.core.monitor_settings import MonitorSettings, SnapshotSettings
 from lookback.core.section import Duration, Section, UserPath
@@ -37,10 +38,6 @@ def _or_auto(value: Any, check: Callable[[Any], str]) -> str:
 
 PAPER_HALF_LIFE = "69.3147"
 """In ticks: the paper's k = 0.01."""
-
-KafkaName = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,200}$")]
-Topic = Literal["images", "labels", "truth", "labeled", "predictions", "rejected", "rerouted", "changelog", "status"]
-Group = Literal["injector", "join", "learner", "start"]
 
 
 class TaskSettings(Section):
@@ -91,69 +88,6 @@ class OutputSettings(Section):
     """Wall-clock time between checkpoints. Rows appear in the run folder at each."""
     thumbnails: bool = True
     """Keep small copies of the last few images and mistakes in the run folder, for the dashboard."""
-
-
-class KafkaSettings(Section):
-    protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
-    """How every stage connects."""
-    ca_file: UserPath | None = None
-    """PEM certificates that sign the brokers'. Default: the system's."""
-    cert_file: UserPath | None = None
-    """A PEM client certificate."""
-    key_file: UserPath | None = None
-    """The client certificate's PEM key."""
-    key_password: SecretStr | None = None
-    """The key's password. A secret."""
-    mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
-    """The SASL mechanism."""
-    username: str | None = None
-    """The SASL user."""
-    password: SecretStr | None = None
-    """The SASL password. A secret."""
-    properties: dict[str, SecretStr] = {}
-    """Extra librdkafka properties, for every client but the join's reader. Treated as secrets."""
-    join_properties: dict[str, Any] = Field(default={}, repr=False)
-    """Extra `AIOKafkaConsumer` arguments, for the join's reader. Treated as secrets."""
-    topics: dict[Topic, KafkaName] = {}
-    """Topic names that replace `<name>.<topic>`."""
-    groups: dict[Group, KafkaName] = {}
-    """Group names that replace `<name>.<group>`."""
-    start: Literal["earliest", "latest"] = "earliest"
-    """Where a new live run starts to read its inputs."""
-    replication: int | None = Field(default=None, ge=1)
-    """Copies of each topic that Lookback creates. Default: the cluster's default."""
-    retention: Duration | None = None
-    """Retention of each topic that Lookback creates. Default: the wait and 14 days more."""
-    connect_timeout: Duration = "8s"
-    """How long a starting stage waits for the broker. A running stage waits out any outage."""
-    session_timeout: Duration = "10s"
-    """How long a silent join worker keeps its partitions."""
-    state: UserPath | None = None
-    """Where join workers and the injector keep local copies of their state. Default: the user's cache."""
-
-    @property
-    def state_folder(self) -> Path:
-        return self.state or user_cache_path("lookback") / "state"
-
-    @field_validator("properties", mode="before")
-    @classmethod
-    def _as_text(cls, properties: Any) -> Any:
-        if not isinstance(properties, dict):
-            return properties
-        return {k: str(v).lower() if isinstance(v, int | float) else v for k, v in properties.items()}
-
-    @model_validator(mode="after")
-    def _check_security(self) -> Self:
-        sasl, tls = self.protocol.startswith("SASL"), self.protocol.endswith("SSL")
-        if sasl and not (self.username and self.password):
-            raise ValueError(f"{self.protocol} needs kafka.username and kafka.password")
-        if not sasl and (self.username or self.password):
-            raise ValueError("a user name or password needs kafka.protocol SASL_SSL or SASL_PLAINTEXT")
-        if not tls and (self.ca_file or self.cert_file):
-            raise ValueError("certificates need kafka.protocol SSL or SASL_SSL")
-        if bool(self.cert_file) != bool(self.key_file):
-            raise ValueError("give kafka.cert_file and kafka.key_file together")
-        return self
 
 
 class Settings(Section):
@@ -286,8 +220,4 @@ class Settings(Section):
         return self.kafka.groups.get(group, f"{self.name}.{group}")
 
     def without_secrets(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude={"kafka": set(_SECRETS), "serve": {"token"}})
-
-
-_SECRETS = ("password", "key_password", "properties", "join_properties")
-"""The settings under `kafka` that are never written or logged."""
+        return self.model_dump(mode="json", exclude={"kafka": set(SECRETS), "serve": {"token"}})

@@ -9,14 +9,29 @@ from confluent_kafka.cimpl import NewTopic
 
 from lookback.core.cluster import REQUEST_S, Cluster, TopicInfo
 from lookback.core.errors import LookbackError
-from lookback.core.needs import DEFAULT_PARTITIONS, INPUTS, needed_topics, topic_config
-from lookback.core.settings import Topic
+from lookback.core.needs import DEFAULT_PARTITIONS, INPUTS, describe_needs, needed_topics, topic_config
+from lookback.core.settings import Settings, Topic
 
 logger = logging.getLogger(__name__)
 
 Topics = dict[Topic, TopicInfo]
 
-_BAD_SETTINGS = (KafkaError.INVALID_REPLICATION_FACTOR, KafkaError.INVALID_CONFIG, KafkaError.TOPIC_EXCEPTION)
+_PASSING = (
+    KafkaError.TOPIC_ALREADY_EXISTS,  # Another stage was first.
+    KafkaError.BROKER_NOT_AVAILABLE,
+    KafkaError.LEADER_NOT_AVAILABLE,
+    KafkaError.NETWORK_EXCEPTION,
+    KafkaError.NOT_CONTROLLER,
+    KafkaError.REQUEST_TIMED_OUT,
+    KafkaError.THROTTLING_QUOTA_EXCEEDED,
+    KafkaError._ALL_BROKERS_DOWN,
+    KafkaError._AUTHENTICATION,
+    KafkaError._DESTROY_BROKER,
+    KafkaError._RESOLVE,
+    KafkaError._TIMED_OUT,
+    KafkaError._TIMED_OUT_QUEUE,
+    KafkaError._TRANSPORT,
+)
 
 
 def prepare_topics(cluster: Cluster, *also: Topic) -> Topics:
@@ -29,28 +44,46 @@ def prepare_topics(cluster: Cluster, *also: Topic) -> Topics:
     while len(found := cluster.topics(names.values())) < len(names):
         own = [found[name] for topic, name in names.items() if name in found and topic not in INPUTS]
         count = own[0].partition_count if own else settings.partitions or DEFAULT_PARTITIONS
-        _create(cluster, [topic for topic, name in names.items() if name not in found], count)
-        cluster.keep_waiting(started, "new topics are not ready")
+        cause = _create(cluster, [topic for topic, name in names.items() if name not in found], count)
+        cluster.keep_waiting(started, f"new topics are not ready. {cause}".strip())
         time.sleep(0.1)
     topics = {topic: found[name] for topic, name in names.items()}
     _check_partitions(cluster, topics)
-    _check_configs(cluster, topics)
+    configs = {topic: _read_config(cluster, info.name) for topic, info in topics.items()}
+    _check_configs(settings, configs)
+    topics = {topic: info._replace(max_bytes=_max_bytes(settings, configs[topic])) for topic, info in topics.items()}
+    cluster.batch_bytes = min(cluster.batch_bytes, *(info.max_bytes for info in topics.values()))
     return topics
 
 
-def _create(cluster: Cluster, topics: list[Topic], count: int) -> None:
-    settings = cluster.settings
+def _create(cluster: Cluster, topics: list[Topic], count: int) -> str:
+    """Returns what Kafka said of a failure that will pass, if there was one."""
+    settings, cause = cluster.settings, ""
     copies = settings.kafka.replication or -1
     new = [NewTopic(settings.topic(topic), count, copies, config=topic_config(settings, topic)) for topic in topics]
     for name, answer in cluster.admin.create_topics(new, request_timeout=REQUEST_S).items():
         try:
             answer.result()
         except KafkaException as error:
-            cluster.raise_if_denied(error.args[0])
-            if error.args[0].code() in _BAD_SETTINGS:
-                raise LookbackError(
-                    f"Kafka cannot create {name}: {error.args[0].str()} Check --name and kafka.replication."
-                ) from None
+            if error.args[0].code() != KafkaError.POLICY_VIOLATION:
+                cluster.raise_if_denied(error.args[0])
+            if error.args[0].code() not in _PASSING:
+                raise _not_created(settings, name, error.args[0]) from None
+            cause = error.args[0].str()
+    return cause
+
+
+def _not_created(settings: Settings, name: str, error: KafkaError) -> LookbackError:
+    said = f"Kafka cannot create {name} ({error.name()}): {error.str().rstrip('.')}."
+    if "message.bytes" in error.str():
+        return LookbackError(
+            f"{said} Lower kafka.max_message_bytes from {settings.kafka.max_message_bytes} to what the cluster "
+            "allows. Larger images are then rejected, unless --shrink makes them fit."
+        )
+    return LookbackError(
+        f"{said} Check --name, --partitions, kafka.replication, kafka.retention and kafka.max_message_bytes, "
+        f"or have the topics made for you.\n{describe_needs(settings)}"
+    )
 
 
 def _check_partitions(cluster: Cluster, topics: Topics) -> None:
@@ -71,27 +104,44 @@ def _check_partitions(cluster: Cluster, topics: Topics) -> None:
             )
 
 
-def _check_configs(cluster: Cluster, topics: Topics) -> None:
-    settings = cluster.settings
-    asked = {topic: ConfigResource(ResourceType.TOPIC, info.name) for topic, info in topics.items()}
-    answers = cluster.admin.describe_configs(list(asked.values()), request_timeout=REQUEST_S)
-    for topic, resource in asked.items():
+def _read_config(cluster: Cluster, name: str) -> dict[str, str]:
+    """Empty if the cluster will not say. Reading it is a permission of its own, which a run can do without."""
+
+    def ask() -> dict[str, str]:
+        resource = ConfigResource(ResourceType.TOPIC, name)
         try:
-            config = {key: entry.value for key, entry in answers[resource].result().items()}
-        except KafkaException:
-            continue  # Reading a topic's configuration is a permission of its own, which a run can do without.
+            entries = cluster.admin.describe_configs([resource], request_timeout=REQUEST_S)[resource].result()
+        except KafkaException as error:
+            if error.args[0].code() in (*_PASSING, KafkaError.UNKNOWN_TOPIC_OR_PART):  # A broker may not know it yet.
+                raise
+            return {}
+        return {key: entry.value for key, entry in entries.items() if entry.value is not None}
+
+    return cluster.patiently(ask)
+
+
+def _max_bytes(settings: Settings, config: dict[str, str]) -> int:
+    limit = int(config.get("max.message.bytes", settings.kafka.max_message_bytes))
+    client = settings.kafka.properties.get("message.max.bytes")
+    return min(limit, int(client.get_secret_value())) if client and client.get_secret_value().isdecimal() else limit
+
+
+def _check_configs(settings: Settings, configs: dict[Topic, dict[str, str]]) -> None:
+    for topic, config in configs.items():
+        if not config:
+            continue
+        name = settings.topic(topic)
         policy, retention_ms = config.get("cleanup.policy", "delete"), int(config.get("retention.ms", -1))
         too_short = "delete" in policy and 0 <= retention_ms <= settings.duration(settings.wait) // 1000
         if topic == "changelog" and "delete" in policy:
             raise LookbackError(
-                f"{resource.name} has cleanup.policy={policy}, which would drop images that still wait. "
-                "Set it to compact."
+                f"{name} has cleanup.policy={policy}, which would drop images that still wait. Set it to compact."
             )
         if too_short and topic not in ("predictions", "status"):
             logger.warning(
                 "%s keeps records for %.3g days, no longer than the wait of %s. A stage that is down for longer "
                 "cannot resume. Raise the topic's retention.ms.",
-                resource.name,
+                name,
                 retention_ms / 86_400_000,
                 settings.wait,
             )

@@ -17,7 +17,7 @@ from filelock import FileLock, Timeout
 from lookback import _children
 from lookback._kafka_jars import find_jars, find_java
 from lookback.core.errors import LookbackError, StoppedError
-from lookback.core.kafka_config import MAX_MESSAGE_BYTES
+from lookback.core.kafka_settings import MAX_MESSAGE_BYTES
 
 logger = logging.getLogger(__name__)
 

@@ -4,7 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from lookback.core import wire
-from lookback.core.events import Labeled
+from lookback.core.events import Image, Label, Labeled
+from lookback.core.image_limit import ImageLimit
+from lookback.core.needs import JOIN_WITH_IMAGES
 from lookback.core.sender import Sender
 from lookback.core.topics import Topics
 from lookback.processors.facts import Facts, changes, from_facts, to_facts
@@ -16,12 +18,23 @@ class Batch:
     def __init__(self, table: Table, sender: Sender, topics: Topics, partition_of: dict[str, int]) -> None:
         """Load the cases of the ids in `partition_of`."""
         self._table, self._sender, self._topics, self._partition_of = table, sender, topics, partition_of
+        self._limit = ImageLimit(topics, JOIN_WITH_IMAGES)
         self._before: dict[str, Facts] = dict(zip(partition_of, table.get(list(partition_of)), strict=True))
         self.cases: dict[str, Case] = {id_: from_facts(facts) for id_, facts in self._before.items()}
+
+    def fit(self, event: Image | Label) -> Image | Label:
+        """An image that the join's topics have no room for goes on without its bytes, so that its label still joins."""
+        if isinstance(event, Image) and len(event.data) > self._limit.bytes:
+            self._report_too_large(event.id, len(event.data), event.time, event.origin)
+            return event._replace(data=b"")
+        return event
 
     def send(self, outputs: Iterable[Output]) -> None:
         for output in outputs:
             if isinstance(output, Labeled):
+                if len(output.data) > self._limit.bytes:  # The limit was lowered while the image waited.
+                    self._report_too_large(output.id, len(output.data), output.image_time)
+                    output = output._replace(data=b"")
                 record = wire.write_labeled(output)
                 self._sender.send(self._topics["labeled"].name, record, self._partition_of[output.id])
             else:
@@ -37,6 +50,10 @@ class Batch:
         """
         self._sender.flush()
         self._table.write(self._log_changes())
+
+    def _report_too_large(self, id_: str, size: int, time: int, origin: str = "") -> None:
+        notice = self._limit.notice(id_, size, "join", time, origin)
+        self.send([notice._replace(detail=f"Its label can be scored, but not learned. {notice.detail}")])
 
     def _log_changes(self) -> dict[int, int]:
         """Write the changelog, queue the table's changes, and return the table's new changelog offsets."""

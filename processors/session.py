@@ -162,7 +162,7 @@ class Session:
         homes = {event.id: murmur2(event.id.encode(), count) for event in events}
         batch = self._batch({id_: home for id_, home in homes.items() if home in self._owned})
         now = None if self._run else times.now()
-        for event in events:
+        for event in map(batch.fit, events):
             if (case := batch.cases.get(event.id)) is None:
                 self._sender.send(self._topics["rerouted"].name, wire.write_rerouted(event), homes[event.id])
             elif isinstance(event, Image):

@@ -5,7 +5,8 @@ import threading
 
 from lookback.core import times, wire
 from lookback.core.cluster import Cluster, Partition, TopicInfo
-from lookback.core.events import Mark
+from lookback.core.events import Mark, SetAside
+from lookback.core.image_limit import ImageLimit
 from lookback.core.marks import await_manifest, read_mark
 from lookback.core.monitor import Monitor, monitoring
 from lookback.core.reader import Reader
@@ -37,7 +38,7 @@ def _produce(settings: Settings, monitor: Monitor, stop: threading.Event) -> Non
     topics = prepare_topics(cluster, "truth")
     outputs = [topics["images"], topics["truth"]]
     marked = [] if settings.live else [partition for topic in outputs for partition in topic.partitions]
-    sender, run = Sender(cluster), plan.manifest.hash
+    sender, run, limit = Sender(cluster), plan.manifest.hash, ImageLimit(topics)
 
     first_tick = 0 if settings.live else _open(cluster, sender, plan, outputs)
     monitor.connect(cluster)
@@ -53,6 +54,7 @@ def _produce(settings: Settings, monitor: Monitor, stop: threading.Event) -> Non
             monitor.pulse()
         if stop.is_set():
             break
+        batch = _within(limit, batch)
         _send(sender, settings, batch, plan.ticks.start(batch.tick))
         mark = wire.write_mark(batch.mark, run)
         for topic, number in marked:
@@ -62,6 +64,25 @@ def _produce(settings: Settings, monitor: Monitor, stop: threading.Event) -> Non
         monitor.pulse()
     sender.flush()
     logger.info("Stopped" if stop.is_set() else "All images are sent")
+
+
+def _within(limit: ImageLimit, batch: Batch) -> Batch:
+    """Set aside each image that the topics have no room for, and its labels."""
+    large = {image.id: image for image in batch.images if len(image.data) > limit.bytes}
+    if not large:
+        return batch
+    notices, labeled = [], {label.id for label in batch.truth}
+    for id_, image in large.items():
+        notices.append(notice := limit.notice(id_, len(image.data), "producer", image.time))
+        logger.warning("Set aside the image %r (%s). %s", id_, notice.reason, notice.detail)
+        if id_ in labeled:
+            detail = "This label's image was rejected."
+            notices.append(SetAside(id_, "label", "producer", "image_rejected", detail, image.time))
+    return batch._replace(
+        images=[image for image in batch.images if image.id not in large],
+        truth=[label for label in batch.truth if label.id not in large],
+        set_aside=[*batch.set_aside, *notices],
+    )
 
 
 def _send(sender: Sender, settings: Settings, batch: Batch, planned: int) -> None:

@@ -1,18 +1,22 @@
 """`lookback produce --watch`: sends a watched folder and label file to Kafka."""
 
 import contextlib
+import logging
 import threading
 
 from lookback.core import times, wire
 from lookback.core.cluster import Cluster
 from lookback.core.events import Image, Label
 from lookback.core.identity import run_path
+from lookback.core.image_limit import ImageLimit
 from lookback.core.monitor import Monitor, monitoring
 from lookback.core.sender import Sender
 from lookback.core.settings import Settings
 from lookback.core.topics import prepare_topics
 from lookback.producers.state_files import open_state
 from lookback.producers.watcher import Watcher, watched_folder
+
+logger = logging.getLogger(__name__)
 
 _ROUND = times.SECOND // 4
 _NAP_S = 0.1
@@ -28,6 +32,7 @@ def run_watcher(settings: Settings, stop: threading.Event) -> None:
 def _watch(settings: Settings, monitor: Monitor, stop: threading.Event) -> None:
     cluster = Cluster(settings, stop)
     topics, sender = prepare_topics(cluster), Sender(cluster)
+    limit = ImageLimit(topics)
     monitor.connect(cluster)
     # Named after the topic, so that new topics get every file anew.
     state = run_path(settings) / ".watch" / f"{topics['images'].id.encode().hex()}.sqlite"
@@ -35,6 +40,9 @@ def _watch(settings: Settings, monitor: Monitor, stop: threading.Event) -> None:
         while not stop.is_set():
             until = times.now() + _ROUND
             for event in watcher.events(until):
+                if isinstance(event, Image) and len(event.data) > limit.bytes:
+                    event = limit.notice(event.id, len(event.data), "producer", event.time)
+                    logger.warning("Set aside the image %r (%s). %s", event.id, event.reason, event.detail)
                 if isinstance(event, Image):
                     sender.send(topics["images"].name, wire.write_image(event))
                     monitor.counts["images"] += 1

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
 from lookback.core.cluster import Cluster
-from lookback.core.kafka_config import MAX_MESSAGE_BYTES
+from lookback.core.image_limit import ImageLimit
 from lookback.core.monitor import Monitor
 from lookback.core.needs import describe_needs
 from lookback.core.reader import Reader
@@ -53,6 +53,10 @@ class Link:
     async def send(self, topic: Topic, records: Sequence[Outgoing]) -> None:
         """Return once the broker has every record. After a `RefusedError` it may have any of them."""
         await self.ready()
+        for record in records if topic == "images" else ():
+            if (size := len(record.value or b"")) > self._limit.bytes:
+                detail = f"{(record.key or b'').decode()} is rejected. {self._limit.explain(size)}"
+                raise RefusedError(413, "too_large", detail)
         self._under_way += 1
         try:
             if self._under_way > _CROWD:
@@ -104,7 +108,8 @@ class Link:
         }
         topics = prepare_topics(cluster)
         self._monitor.connect(cluster)
-        self._producer = cluster.client(Producer, _TUNING, required)
+        self._limit = ImageLimit(topics)
+        self._producer = cluster.client(Producer, _TUNING | {"batch.size": cluster.batch_bytes}, required)
         return cluster, topics
 
     def _produce(self, topic: str, records: Sequence[Outgoing]) -> asyncio.Future[KafkaError | None]:
@@ -135,7 +140,7 @@ class Link:
 
     def _explain(self, error: KafkaError, topic: Topic) -> RefusedError:
         if error.code() == KafkaError.MSG_SIZE_TOO_LARGE:
-            remedy = f"Send a smaller one, or set the topic's max.message.bytes to {MAX_MESSAGE_BYTES}."
+            remedy = "Send a smaller one, or raise the topic's max.message.bytes."
             return RefusedError(413, "too_large", f"The record is too large for the topic of {topic}. {remedy}")
         if error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
             logger.error("Kafka refused a record: %s\n%s", error.str(), describe_needs(self._settings))

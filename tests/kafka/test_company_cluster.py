@@ -1,12 +1,16 @@
-"""A real broker with TLS, client certificates, SASL and ACLs."""
+"""A real broker with TLS, client certificates, SASL, ACLs and a policy on new topics."""
 
+import asyncio
 import json
+import ssl
 import subprocess
 import threading
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from aiokafka import AIOKafkaClient
+from aiokafka.errors import KafkaConnectionError
 from confluent_kafka.admin import (
     AclBinding,
     AclOperation,
@@ -18,13 +22,22 @@ from confluent_kafka.admin import (
 )
 
 from lookback._broker import Broker, free_port
+from lookback._kafka_jars import find_jars
 from lookback.core.cluster import Cluster
 from lookback.core.errors import LookbackError
+from lookback.core.kafka_config import aiokafka_config
+from lookback.core.sender import Sender
+from lookback.core.topics import prepare_topics
+from lookback.core.wire import Outgoing
 from tests.audit import read_topic
+from tests.conftest import program
+from tests.kafka.token_server import TOKEN_START, token_server
 from tests.stages import Stages, running
-from tests.support import assert_refused, picture, rows, settings_of
+from tests.support import assert_refused, picture, rows, settings_of, wait_for
 
 SECRET = "s3cret-never-shown"
+OAUTH = {"kafka.protocol": "SASL_SSL", "kafka.mechanism": "OAUTHBEARER"}
+TOKEN_FILE = Path(__file__).with_name("token_server.py")
 
 
 def make_certificates(folder):
@@ -34,7 +47,8 @@ def make_certificates(folder):
     new = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -days 2"
     signed = "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1"
     openssl(f"{new} -nodes -subj /CN=ca -keyout ca.key -out ca.pem -addext keyUsage=keyCertSign")
-    openssl(f"{new} -nodes -subj /CN=broker -keyout broker.key -out broker.pem {signed}")
+    like_strimzi = "-addext authorityKeyIdentifier=none"
+    openssl(f"{new} -nodes -subj /CN=broker -keyout broker.key -out broker.pem {signed} {like_strimzi}")
     openssl(f"{new} -passout pass:{SECRET} -subj /CN=client -keyout client.key -out client.pem {signed}")
     (folder / "keystore.pem").write_text((folder / "broker.key").read_text() + (folder / "broker.pem").read_text())
 
@@ -53,7 +67,12 @@ def company(kafka_installed, tmp_path_factory):
         "ssl.truststore.type": "PEM",
         "ssl.truststore.location": folder / "ca.pem",
         "listener.name.ssl.ssl.client.auth": "required",
-        "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-512",
+        "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-512,OAUTHBEARER",
+        "listener.name.sasl_ssl.oauthbearer.sasl.jaas.config": (
+            f'{login}.oauthbearer.OAuthBearerLoginModule required unsecuredLoginStringClaim_sub="broker";'
+        ),
+        "listener.name.sasl_ssl.oauthbearer.connections.max.reauth.ms": 600_000,  # A session ends with its token.
+        "create.topic.policy.class.name": "TopicPolicy",
         "listener.name.sasl_ssl.plain.sasl.jaas.config": f"{login}.plain.PlainLoginModule required {guest};",
         "listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config": f"{login}.scram.ScramLoginModule required;",
         "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
@@ -61,17 +80,21 @@ def company(kafka_installed, tmp_path_factory):
         "auto.create.topics.enable": "false",
     }
     options = ["--cluster-id=AAAAAAAAAAAAAAAAAAAAAg", f"--add-scram=SCRAM-SHA-512=[name=owner,password={SECRET}]"]
-    with running(Broker(folder / "broker", int(plain.rpartition(":")[2]), properties, options)):
+    broker = Broker(folder / "broker", int(plain.rpartition(":")[2]), properties, options)
+    policy = Path(__file__).with_name("TopicPolicy.java")
+    subprocess.run([program("javac"), "-proc:none", "-cp", f"{find_jars()}/*", "-d", folder, policy], check=True)
+    broker._java[-1] += f":{folder}"  # The class path.
+    with running(broker):
         yield SimpleNamespace(folder=folder, plain=plain, tls=tls, sasl=sasl, ca=folder / "ca.pem")
 
 
 def assert_secret_kept(stages):
     files = [path for path in stages.folder.rglob("*") if path.is_file()]
     assert any(path.name == "run.json" for path in files)
-    assert not [path for path in files if SECRET.encode() in path.read_bytes()]
+    assert not [path for path in files for word in (SECRET, TOKEN_START) if word.encode() in path.read_bytes()]
 
 
-@pytest.mark.parametrize("way", ["certificate", "scram", "plain"])
+@pytest.mark.parametrize("way", ["certificate", "scram", "plain", "function"])
 def test_every_stage_logs_in_from_one_place_and_shows_no_secret(company, tmp_path, way):
     address, security = {
         "certificate": (
@@ -87,9 +110,11 @@ def test_every_stage_logs_in_from_one_place_and_shows_no_secret(company, tmp_pat
             {"kafka.protocol": "SASL_SSL", "kafka.mechanism": "SCRAM-SHA-512", "kafka.username": "owner"},
         ),
         "plain": (company.sasl, {"kafka.protocol": "SASL_SSL", "kafka.username": "owner"}),
+        "function": (company.sasl, OAUTH | {"kafka.oauth_function": f"{TOKEN_FILE}:unsigned_token"}),
     }[way]
     with Stages(address, tmp_path, limit=200, log_level="debug", kafka__ca_file=company.ca, **security) as stages:
-        stages.environment[f"LOOKBACK_KAFKA__{'KEY_PASSWORD' if way == 'certificate' else 'PASSWORD'}"] = SECRET
+        if way != "function":
+            stages.environment[f"LOOKBACK_KAFKA__{'KEY_PASSWORD' if way == 'certificate' else 'PASSWORD'}"] = SECRET
         stages.start("run")
         pid = stages.processes["run"].pid
         if (listing := Path(f"/proc/{pid}/task/{pid}/children")).exists():
@@ -161,3 +186,121 @@ def test_a_failed_login_names_its_cause(company, changed, words):
     with pytest.raises(LookbackError, match=words) as refusal:
         Cluster(settings, threading.Event())
     assert SECRET not in str(refusal.value)
+
+
+def test_a_run_outlives_its_tokens_and_an_outage_of_the_token_server(company, tmp_path):
+    def send(numbers):
+        outsider.send("images", [(str(n), picture(n)) for n in numbers])
+        outsider.send("labels", [(str(n), {"label": "cat"}) for n in numbers])
+
+    def await_requests(count):
+        wanted = len(server.forms) + count
+        stages.await_(lambda: len(server.forms) >= wanted, "requests for tokens")
+
+    with token_server(SECRET, life_s=4, keystore=company.folder / "keystore.pem") as server:
+        login = OAUTH | {"kafka.oauth_url": server.url, "kafka.username": "owner", "kafka.ca_file": company.ca}
+        login |= {"kafka.oauth_extensions": {"logicalCluster": "lkc-1"}}
+        with Stages(company.sasl, tmp_path, live=True, log_level="debug", **login) as stages:
+            outsider = Stages(company.plain, tmp_path, name=stages.name)
+            stages.environment["LOOKBACK_KAFKA__PASSWORD"] = SECRET
+            stages.start("join", "learn")
+            stages.await_log("learn", "Predicting the images")
+            send(range(10))
+            stages.await_rows("labels", 10)
+            server.answer = 503, {}
+            await_requests(6)  # Each of two stages pauses for 1 s and then 2 s, so both tokens expire.
+            send(range(10, 20))
+            server.answer = None
+            stages.await_rows("labels", 20)
+            stages.stop("join", "learn")
+            for stage in ("join", "learn"):
+                assert "Cannot renew the token" in stages.log(stage) and "is renewed" in stages.log(stage)
+            assert_secret_kept(stages)
+
+
+def test_a_token_that_the_broker_refuses_is_named(company):
+    with token_server(SECRET) as server, pytest.raises(LookbackError, match=r"refused the login.*audience") as refusal:
+        server.answer = 200, {"access_token": f"{TOKEN_START}.e30."}
+        login = OAUTH | {"kafka.oauth_url": server.url, "kafka.username": "owner", "kafka.password": SECRET}
+        Cluster(settings_of(broker=company.sasl, kafka__ca_file=company.ca, **login), threading.Event())
+    assert TOKEN_START not in str(refusal.value)
+
+
+def test_the_join_accepts_the_certificates_that_other_stages_do_on_any_python(company, monkeypatch):
+    def as_in_python_3_13(*args, default=ssl.create_default_context, **options):
+        context = default(*args, **options)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        return context
+
+    async def connects(config):
+        client = AIOKafkaClient(**config)
+        try:
+            await client.bootstrap()
+        except KafkaConnectionError:
+            return False
+        finally:
+            await client.close()
+        return True
+
+    monkeypatch.setattr(ssl, "create_default_context", as_in_python_3_13)
+    login = {"broker": company.sasl, "kafka.protocol": "SASL_SSL", "kafka.username": "owner", "kafka.password": SECRET}
+    config = aiokafka_config(settings_of(**login, kafka__ca_file=company.ca))
+    assert asyncio.run(connects(config))
+    assert not asyncio.run(connects(config | {"ssl_context": ssl.create_default_context(cafile=company.ca)}))
+    assert not asyncio.run(connects(aiokafka_config(settings_of(**login))))  # The authority is unknown.
+    assert config["ssl_context"].check_hostname
+
+
+def prepare(address, **values):
+    return prepare_topics(Cluster(settings_of(broker=address, **values), threading.Event()))
+
+
+def test_a_cluster_that_refuses_our_message_size_has_the_setting_named(company):
+    with pytest.raises(LookbackError, match=r"may not be 22020096. Lower kafka.max_message_bytes"):
+        prepare(company.plain, name="cloud", wait="1000d")
+    topics = prepare(company.plain, name="cloud", wait="1000d", kafka__max_message_bytes=8 << 20)
+    assert topics["changelog"].max_bytes == 8 << 20
+    assert prepare(company.plain, name="cloud")["changelog"].max_bytes == 8 << 20  # From the topic itself.
+
+
+@pytest.mark.timeout(60)
+def test_an_unforeseen_refusal_of_a_topic_is_shown(company):
+    with pytest.raises(LookbackError, match=r"(?s)cannot create odd.*made in the portal.*topic odd.changelog"):
+        prepare(company.plain, name="odd")
+
+
+def test_a_guest_who_may_not_read_a_limit_is_told_to_give_it(company, tmp_path):
+    prepare(company.plain, name="blind", live=True, kafka__max_message_bytes=100_000)
+    admin, guest = AdminClient({"bootstrap.servers": company.plain}), (ResourcePatternType.PREFIXED, "User:guest", "*")
+    rights = [(ResourceType.TOPIC, "READ"), (ResourceType.TOPIC, "WRITE"), (ResourceType.GROUP, "READ")]
+    grants = [AclBinding(kind, "blind", *guest, AclOperation[right], AclPermissionType.ALLOW) for kind, right in rights]
+    for answer in admin.create_acls(grants).values():
+        answer.result()
+    outsider = Stages(company.plain, tmp_path, name="blind")
+    outsider.send("images", [("large", bytes(300_000))], **{"compression.type": "gzip"})
+    outsider.send("labels", [("large", {"label": "cat"})])
+
+    login = {"kafka.protocol": "SASL_SSL", "kafka.username": "guest", "kafka.ca_file": company.ca}
+    with Stages(company.sasl, tmp_path, live=True, name="blind", **login) as stages:
+        stages.environment["LOOKBACK_KAFKA__PASSWORD"] = SECRET
+        stages.start("join")
+        assert_refused(stages.refusal("join"), "kafka.max_message_bytes", "DescribeConfigs")
+        stages.settings["kafka.max_message_bytes"] = 100_000
+        stages.start("join")
+        stages.await_(lambda: read_topic(company.plain, "blind.labeled"), "the label")
+        assert {json.loads(r.value())["reason"] for r in read_topic(company.plain, "blind.rejected")} == {"too_large"}
+
+
+def test_clients_that_were_idle_past_their_token_still_work(company):
+    with token_server(SECRET, life_s=2) as server:
+        login = OAUTH | {"kafka.oauth_url": server.url, "kafka.username": "owner", "kafka.password": SECRET}
+        settings = settings_of(broker=company.sasl, name="idle", kafka__ca_file=company.ca, **login)
+        cluster = Cluster(settings, threading.Event())
+        partition, sender = (prepare_topics(cluster)["labels"].name, 0), Sender(cluster)
+        for count in (1, 2):
+            wanted = len(server.forms) + 3 * (count - 1)
+            wait_for(lambda wanted=wanted: len(server.forms) >= wanted, "the first token to expire")
+            sender.send(partition[0], Outgoing(b"1", b"", []), 0)
+            sender.flush()
+            assert cluster.end_offsets([partition]) == {partition: count}
+            assert cluster.committed("idle.join", [partition]) == {}
