@@ -3,14 +3,16 @@
 import difflib
 import json
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, SecretStr, ValidationError
-from pydantic_core import ErrorDetails
+from pydantic_core import ErrorDetails, to_jsonable_python
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
+from lookback.core.defaults import UNSET, earlier_values, latest_edition
 from lookback.core.errors import LookbackError
 from lookback.core.recording import is_recording
 from lookback.core.settings import PAPER_HALF_LIFE, Settings
@@ -33,37 +35,76 @@ PRESETS: dict[str, dict[str, Any]] = {
     "photos": {"model": {"backbone": "facebook/dinov2-small", "side": 98, "classifier": "lda", "temperature": 5}},
 }
 _PREFIX = "LOOKBACK_"
+_NO_VALUE = "<no value>"
+"""None in a variable. An empty variable would let the default or the preset in."""
 
 
 class _Variables(BaseSettings, Settings):
-    model_config = SettingsConfigDict(env_prefix=_PREFIX, env_nested_delimiter="__", env_ignore_empty=True)
+    model_config = SettingsConfigDict(
+        env_prefix=_PREFIX, env_nested_delimiter="__", env_ignore_empty=True, env_parse_none_str=_NO_VALUE
+    )
 
 
 def load_settings(
     flags: Mapping[str, Any], config: Path | None = None, variables: bool = True, base: Mapping[str, Any] | None = None
 ) -> Settings:
-    """Combine every source of settings, on top of `base`. Keys may be nested or dotted, as in `pool.size`."""
+    """The settings of a new run, from every source."""
+    return settings_from(given_settings(flags, config, variables, base))
+
+
+def given_settings(
+    flags: Mapping[str, Any], config: Path | None = None, variables: bool = True, base: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    """What the user gave, on top of `base`, by dotted name. Keys may be nested or dotted, as in `pool.size`."""
     layers = [base or {}, read_toml(config) if config else {}, _read_variables() if variables else {}, flags]
     given: dict[str, Any] = {}
     for layer in layers:
         given |= flatten(layer)
     if is_recording(given.get("data")):
         given = {"order": "recorded", "delay": "recorded"} | given
+    return given
+
+
+def settings_from(given: Mapping[str, Any], kept: Mapping[str, Any] | None = None) -> Settings:
+    """Fill in what is not given: first from `kept`, then from the preset, then from the defaults."""
+    try:
+        return Settings.model_validate(_nest(_preset_values(given) | flatten(kept or {}) | dict(given)))
+    except ValidationError as error:
+        raise LookbackError("\n".join(map(_explain, error.errors()))) from None
+
+
+def values_in_edition(given: Mapping[str, Any], edition: int) -> dict[str, Any]:
+    """Each setting whose default, or whose value in the given preset, has changed since: with the value it had."""
+    values = earlier_values(edition, given.get("preset"), _preset_values(given))
+    return {name: value_of(Settings(), name) if value is UNSET else value for name, value in values.items()}
+
+
+def value_of(settings: Settings, name: str) -> Any:
+    """One setting by its dotted name, as JSON holds it."""
+    return to_jsonable_python(attrgetter(name)(settings))
+
+
+def departures(settings: Settings, edition: int, names: Collection[str]) -> dict[str, Any]:
+    """Those of these settings and sections that differ from an edition's defaults, nested by section."""
+    plain = settings_from({}, values_in_edition({}, edition))
+    values = {name: value_of(settings, name) for name in setting_names() if {name, name.partition(".")[0]} & {*names}}
+    return _nest({name: value for name, value in values.items() if value != value_of(plain, name)})
+
+
+def _preset_values(given: Mapping[str, Any]) -> dict[str, Any]:
     preset = given.get("preset")
     if preset is not None and str(preset) not in PRESETS:
         raise LookbackError(f"There is no preset {preset!r}. Choose one of: {', '.join(PRESETS)}.")
-    try:
-        return Settings.model_validate(_nest(flatten(PRESETS.get(str(preset), {})) | given))
-    except ValidationError as error:
-        raise LookbackError("\n".join(map(_explain, error.errors()))) from None
+    return flatten(PRESETS.get(str(preset), {}))
 
 
 def unused_settings(settings: Settings) -> list[str]:
     """Those that were changed for `lookback run`, but mean nothing to a run of this kind."""
     names = ["delay", "order", "limit", "holdout", "speed", "wrong_labels"] if settings.live else []
     names += [] if settings.broker else ["partitions"]
-    plain = load_settings({"preset": settings.preset}, variables=False)
-    return [name for name in names if getattr(settings, name) != getattr(plain, name)]
+    given = {"preset": settings.preset}
+    plain = [settings_from(given, values_in_edition(given, edition)) for edition in range(latest_edition() + 1)]
+    return [name for name in names if all(getattr(settings, name) != getattr(other, name) for other in plain)]
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -104,10 +145,10 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def _setting_names(section: type[BaseModel] = Settings, prefix: str = "") -> Iterator[str]:
+def setting_names(section: type[BaseModel] = Settings, prefix: str = "") -> Iterator[str]:
     for name, field in section.model_fields.items():
         if isinstance(field.default, BaseModel):
-            yield from _setting_names(type(field.default), f"{name}.")
+            yield from setting_names(type(field.default), f"{name}.")
         else:
             yield prefix + name
 
@@ -116,12 +157,13 @@ def as_variables(settings: Settings) -> dict[str, str]:
     """The variables that give a child process these settings, with no secret in its arguments."""
 
     def plain(value: object) -> str:
+        if value is None:
+            return _NO_VALUE
         return value.get_secret_value() if isinstance(value, SecretStr) else str(value)
 
     return {
-        _PREFIX + name.upper(): json.dumps(value, default=plain) if isinstance(value, dict) else str(value)
+        _PREFIX + name.upper(): json.dumps(value, default=plain) if isinstance(value, dict) else plain(value)
         for name, value in settings.model_dump().items()
-        if value is not None  # A None within a section is kept, since it may undo the preset.
     }
 
 
@@ -151,7 +193,7 @@ def _nest(flat: Mapping[str, Any]) -> dict[str, Any]:
 def _explain(error: ErrorDetails) -> str:
     name = ".".join(str(part) for part in error["loc"] if part != "[key]")
     if error["type"] == "extra_forbidden":
-        close = difflib.get_close_matches(name, list(_setting_names()), n=1, cutoff=0.5)
+        close = difflib.get_close_matches(name, list(setting_names()), n=1, cutoff=0.5)
         remedy = f"Did you mean {close[0]!r}?" if close else "docs/settings.md lists them all."
         return f"There is no setting {name!r}. {remedy}"
     if error["type"] == "string_pattern_mismatch":

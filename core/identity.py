@@ -7,7 +7,8 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from lookback.core.config import flatten
+from lookback.core.config import departures, flatten
+from lookback.core.defaults import added_settings, without_added
 from lookback.core.errors import LookbackError
 from lookback.core.model_settings import DecisionSettings, ModelSettings
 from lookback.core.plugins import code_hash, parse_spec
@@ -60,7 +61,7 @@ def replay_identity(settings: Settings, fingerprint: str) -> Identity:
 def _starting_model(model: ModelSettings) -> str | None:
     if model.start:
         run = read_run_file(model.start)
-        return identity_hash({"identity": run["identity"], "started": run["started"]})
+        return identity_hash({"identity": without_added(run["identity"]), "started": run["started"]})
     if model.weights is None:
         return None
     try:
@@ -72,11 +73,11 @@ def _starting_model(model: ModelSettings) -> str | None:
 
 def _as_text(decision: DecisionSettings) -> str:
     """One value, so that a class that is added or dropped shows as a difference too."""
-    return json.dumps(decision.model_dump(), sort_keys=True, ensure_ascii=False)
+    return json.dumps(without_added(decision.model_dump(), "decision."), sort_keys=True, ensure_ascii=False)
 
 
 def identity_hash(identity: Mapping[str, Any]) -> str:
-    return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16]
+    return hashlib.sha256(json.dumps(without_added(identity), sort_keys=True).encode()).hexdigest()[:16]
 
 
 def require_same(stored: Identity, given: Identity, place: str, remedy: str, free: Collection[str] = ()) -> None:
@@ -84,6 +85,7 @@ def require_same(stored: Identity, given: Identity, place: str, remedy: str, fre
     if stored["live"] != given["live"]:
         kind, flag = ("a live run", "Add") if stored["live"] else ("a replay", "Drop")
         raise LookbackError(f"{place} holds {kind}. {flag} --live or --watch to continue it, or {remedy}.")
+    stored = added_settings() | stored
     differences = [
         f"the {name} has changed" if name.endswith(("data", "code")) else f"{name} is {was} there and {value} here"
         for name, value in given.items()
@@ -107,7 +109,7 @@ def run_path(settings: Settings) -> Path:
     if settings.live:
         return Path("runs", f"{settings.name}-live")
     place = [settings.broker, settings.name, settings.partitions] if settings.broker else []
-    files = settings.model_dump(mode="json", include={"columns", "files"}, exclude_defaults=True)
+    files = departures(settings, 0, ("columns", "files"))
     files |= {"labels": str(settings.labels.resolve())} if settings.labels else {}
     tag = identity_hash(settings_identity(settings) | files | {"data": str(data), "place": place})[:6]
     strategy = parse_spec(settings.strategy, {}).name.rpartition(":")[2]

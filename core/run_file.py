@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from lookback.core.defaults import added_settings, latest_edition
 from lookback.core.drafts import replacing
 from lookback.core.errors import DamagedRunError, LookbackError
 
@@ -27,6 +28,16 @@ def read_run_file(folder: Path) -> dict[str, Any]:
     except (ValueError, KeyError, TypeError) as error:
         raise DamagedRunError(f"{path} is damaged ({error!r}). Restore it from a copy.") from None
     require_known_format(version, path)
+    return _with_added_settings({"defaults": 0} | run)
+
+
+def _with_added_settings(run: dict[str, Any]) -> dict[str, Any]:
+    """Give a run that is older than a setting the value under which it behaves as it did."""
+    for name, value in added_settings().items():
+        run.get("identity", {}).setdefault(name, value)
+        section, _, key = name.rpartition(".")
+        settings = run.get("settings", {})
+        (settings.setdefault(section, {}) if section else settings).setdefault(key, value)
     return run
 
 
@@ -38,6 +49,7 @@ def require_known_format(version: int, path: Path, latest: int = FORMAT) -> None
 
 
 def write_run_file(folder: Path, run: dict[str, Any]) -> None:
-    """Write it in the present format, whichever it was read in."""
+    """Write it in the present format, whichever it was read in. A new run gets the latest edition of the defaults."""
+    run = {"format": FORMAT, "defaults": latest_edition()} | run | {"format": FORMAT}
     with replacing(folder / RUN_FILE) as file:
-        file.write(json.dumps(run | {"format": FORMAT}, indent=2).encode())
+        file.write(json.dumps(run, indent=2).encode())

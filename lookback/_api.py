@@ -9,8 +9,9 @@ from typing import Any
 from lookback._grid import load_grid, plain_settings
 from lookback.analysis.run import Run
 from lookback.analysis.sweep import Sweep
-from lookback.core.config import load_settings
+from lookback.core.config import given_settings
 from lookback.core.errors import LookbackError
+from lookback.core.resuming import resumed_settings
 
 _Path = str | os.PathLike[str]
 
@@ -21,7 +22,7 @@ def run(**settings: Any) -> Run:
     Keywords are settings, and a section is a dict: `run(strategy="er", pool={"size": 512})`.
     `LOOKBACK_*` variables are ignored.
     """
-    checked = load_settings(plain_settings(settings), variables=False)
+    checked = resumed_settings(given_settings(plain_settings(settings), variables=False))
     if checked.broker or checked.live:
         raise LookbackError(
             "lookback.run() replays data in this process. Drop broker and live, or use the command `lookback run`."

@@ -5,15 +5,19 @@ import inspect
 import os
 import threading
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from lookback._process import STOPPED_EARLY, SUPERVISED, set_up_logging, stop_on_signals
-from lookback.core.config import PRESETS, flatten, load_settings, parse_value
+from lookback.core.config import PRESETS, flatten, given_settings, parse_value, settings_from
 from lookback.core.errors import LookbackError, StoppedError
-from lookback.core.settings import Settings
+from lookback.core.identity import Identity
+from lookback.core.recording import recorded_edition
+from lookback.core.resuming import resumed_settings
+from lookback.core.settings import Group, Settings
 
 Stage = Callable[[Settings, threading.Event], None]
 _IN_SECTIONS = {
@@ -26,6 +30,7 @@ _IN_SECTIONS = {
     "start": "model.start",
     "metrics_port": "monitor.port",
 }
+_GROUPS: dict[str, Group] = {"produce": "injector", "inject": "injector", "join": "join"}
 _SECRET_WORDS = ("password", "secret", "token", "jaas", "key.pem")
 
 
@@ -125,16 +130,26 @@ def with_settings(stage: Stage) -> Callable[..., None]:
         given = {name: value for name, value in locals().items() if value is not None}
         flags = {name: value for name, value in given.items() if name in Settings.model_fields}
         flags |= {key: given[name] for name, key in _IN_SECTIONS.items() if name in given}
-        settings = load_settings(dict(map(_assignment, assignments or ())) | flags, config)
-        set_up_logging(settings.log_level, stage.__name__, settings.log_format == "json")
+        values = given_settings(dict(map(_assignment, assignments or ())) | flags, config)
+        logs = settings_from({name: values[name] for name in ("log_level", "log_format") if name in values})
+        set_up_logging(logs.log_level, stage.__name__, logs.log_format == "json")
         stop = stop_on_signals()
         with contextlib.suppress(StoppedError):
-            stage(settings, stop)
+            ask_topics = partial(_ask_topics, _GROUPS.get(stage.__name__, "learner"), stop)
+            stage(resumed_settings(values, recorded_edition(config), ask_topics), stop)
         if stop.is_set() and SUPERVISED in os.environ:
             raise typer.Exit(STOPPED_EARLY)
 
     command.__name__, command.__doc__ = stage.__name__, inspect.getdoc(stage)
     return command
+
+
+def _ask_topics(group: Group, stop: threading.Event, settings: Settings) -> Identity:
+    if settings.broker in (None, "local"):
+        return {}
+    from lookback.core.topic_identity import topic_identity
+
+    return topic_identity(settings, group, stop)
 
 
 def _assignment(text: str) -> tuple[str, Any]:

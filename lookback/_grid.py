@@ -11,9 +11,11 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from lookback.analysis.sweep import as_text
-from lookback.core.config import flatten, load_settings, read_toml
+from lookback.core.config import flatten, given_settings, read_toml
+from lookback.core.defaults import latest_edition
 from lookback.core.errors import LookbackError
-from lookback.core.recording import GRID_FILE, is_recording
+from lookback.core.recording import GRID_FILE, is_recording, recorded_edition
+from lookback.core.resuming import settings_in_edition
 from lookback.core.run_file import RUN_FILE
 from lookback.core.settings import Settings
 
@@ -37,6 +39,8 @@ class Grid:
     seeds: list[int]
     folders: dict[str, str] = field(default_factory=dict)
     """Where a data set that the grid names lies. The name stays the cell's label."""
+    edition: int = field(default_factory=latest_edition)
+    """The edition of the defaults that fills in what the grid leaves out."""
 
     def __post_init__(self) -> None:
         for name, remedy in _NOT_SWEPT.items():
@@ -92,7 +96,7 @@ class Grid:
         given = self.shared | dict(values) | {"seed": seed}
         if folder := self.folders.get(self.data_label(values)):
             given["data"] = folder
-        return load_settings(given, variables=False)
+        return settings_in_edition(given_settings(given, variables=False), self.edition)
 
 
 def load_grid(source: str | os.PathLike[str] | Mapping[str, Any]) -> Grid:
@@ -115,7 +119,9 @@ def load_grid(source: str | os.PathLike[str] | Mapping[str, Any]) -> Grid:
         )
     if not document:
         raise LookbackError(f'{place} is empty. Give it a [grid] section with a line such as strategy = ["edr", "er"].')
-    return Grid(shared, axes, parse_seeds(document.get("seeds", 1)))
+    grid = Grid(shared, axes, parse_seeds(document.get("seeds", 1)))
+    edition = None if isinstance(source, Mapping) else recorded_edition(Path(source))
+    return grid if edition is None else replace(grid, edition=edition)
 
 
 def parse_seeds(seeds: Seeds) -> list[int]:

@@ -7,6 +7,7 @@ import os
 import threading
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +19,10 @@ from lookback._sweep_pool import run_jobs
 from lookback._sweep_progress import show_progress
 from lookback.analysis.sweep import FORMAT, SWEEP_FILE, Sweep, read_cells, read_result, result_file, run_folder
 from lookback.analysis.text import counted
+from lookback.core.defaults import latest_edition
 from lookback.core.drafts import replacing
 from lookback.core.errors import LookbackError
-from lookback.core.run_file import RUN_FILE
+from lookback.core.run_file import RUN_FILE, read_run_file
 
 logger = logging.getLogger(__name__)
 
@@ -35,9 +37,11 @@ def run_sweep(grid: Grid, chosen: Grid, folder: Path, workers: int | None, stop:
     """Run the cells of `chosen`, a part of `grid`, that the folder does not hold yet."""
     if workers is not None and workers < 1:
         raise LookbackError(f"jobs is {workers}. Give 1 or more, or leave it out to use every core.")
-    jobs = make_jobs(chosen, stop)
+    if (edition := min(grid.edition, _first_edition(folder))) < grid.edition:
+        logger.info("Keeping the defaults with which %s began. For today's, give another --out.", folder)
+    grid, jobs = replace(grid, edition=edition), make_jobs(replace(chosen, edition=edition), stop)
     with _locked(folder):
-        _write(folder / SWEEP_FILE, {"format": FORMAT, "cells": _listing(grid, jobs, folder)})
+        _write(folder / SWEEP_FILE, {"format": FORMAT, "defaults": edition, "cells": _listing(grid, jobs, folder)})
         to_run = [job for job in jobs if not _is_done(folder, job.name)]
         for job in to_run:
             result_file(folder, job.name).unlink(missing_ok=True)
@@ -57,6 +61,18 @@ def run_sweep(grid: Grid, chosen: Grid, folder: Path, workers: int | None, stop:
 
             run_jobs(to_run, folder, workers, stop, record)
         return Sweep(folder)
+
+
+def _first_edition(folder: Path) -> int:
+    """The edition of the defaults with which the sweep began. Without `sweep.json`, its oldest run shows that."""
+    if Sweep.is_sweep(folder):
+        read_cells(folder)  # It refuses a file that is damaged or of a later format.
+        return int(json.loads((folder / SWEEP_FILE).read_bytes()).get("defaults", 0))
+    editions = [latest_edition()]
+    for path in folder.glob(str(run_folder(Path(), "*") / RUN_FILE)):
+        with contextlib.suppress(LookbackError):  # Its cell reports it.
+            editions.append(read_run_file(path.parent)["defaults"])
+    return min(editions)
 
 
 def _listing(grid: Grid, jobs: Sequence[Job], folder: Path) -> list[dict[str, Any]]:

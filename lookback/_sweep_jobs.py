@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from lookback._grid import Grid
 from lookback.analysis.sweep import as_assignments
+from lookback.core.config import departures
 from lookback.core.errors import LookbackError, StoppedError
 from lookback.core.identity import identity_hash, replay_identity
 from lookback.core.plugins import parse_spec
@@ -40,7 +41,7 @@ def run_name(settings: Settings, fingerprint: str) -> str:
 
 def request_hash(settings: Settings, data_label: str) -> str:
     """Tells cells apart as `run_name` does, but by the data's label, so that no data need be read."""
-    files = settings.model_dump(mode="json", include={"labels", "columns", "files"}, exclude_defaults=True)
+    files = departures(settings, 0, ("labels", "columns", "files"))
     return identity_hash(replay_identity(settings, data_label) | files)
 
 

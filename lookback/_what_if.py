@@ -1,5 +1,6 @@
 """What goes with a recording: the settings that replay it as it ran, and a sweep that asks what if."""
 
+import json
 import shlex
 from pathlib import Path
 from typing import Any
@@ -7,9 +8,10 @@ from typing import Any
 import tomli_w
 
 from lookback.analysis.text import counted, duration
-from lookback.core.config import flatten
+from lookback.core.config import departures, flatten
+from lookback.core.defaults import latest_edition
 from lookback.core.identity import settings_identity
-from lookback.core.recording import GRID_FILE, SETTINGS_FILE
+from lookback.core.recording import GRID_FILE, RECORDING_FILE, SETTINGS_FILE
 from lookback.core.settings import Settings
 from lookback.core.times import SECOND
 from lookback.producers.recorder import Stretch
@@ -25,7 +27,9 @@ _GRID_NOTE = """\
 
 
 def write_what_if(folder: Path, settings: Settings, stretch: Stretch) -> None:
-    own = _learning_settings(settings)
+    edition, own = _learning_settings(settings)
+    about = json.loads((folder / RECORDING_FILE).read_bytes()) | {"defaults": edition}
+    (folder / RECORDING_FILE).write_text(json.dumps(about, indent=2), encoding="utf-8")
     (folder / SETTINGS_FILE).write_text(tomli_w.dumps(own), encoding="utf-8")
     ticks = (stretch.last - stretch.first) / settings.tick_length + 1
     enough = stretch.labeled / settings.batch / ticks
@@ -38,16 +42,16 @@ def write_what_if(folder: Path, settings: Settings, stretch: Stretch) -> None:
     (folder / GRID_FILE).write_text(_GRID_NOTE + tomli_w.dumps(grid), encoding="utf-8")
 
 
-def _learning_settings(settings: Settings) -> dict[str, Any]:
-    """Those that affect results and differ from the defaults, with any preset spelled out."""
-    changed = settings.model_dump(mode="json", exclude_defaults=True, exclude={"kafka", "serve", "live"})
-    matter = {*settings_identity(settings), "strategy_options"}
-    own: dict[str, Any] = {}
-    for name, value in flatten(changed).items():
-        section, _, key = name.partition(".")
-        if {name, section} & matter:
-            own[section] = changed[section] if section in matter else own.get(section, {}) | {key: value}
-    return own
+def _learning_settings(settings: Settings) -> tuple[int, dict[str, Any]]:
+    """The edition of the defaults that is nearest, and the settings that affect results and differ from it."""
+    matter = {*settings_identity(settings), "strategy_options"} - {"live"}
+    own = {edition: departures(settings, edition, matter) for edition in range(latest_edition(), -1, -1)}
+    return min(own.items(), key=lambda item: _distance(flatten(item[1])))
+
+
+def _distance(values: dict[str, Any]) -> tuple[bool, int]:
+    """TOML has no null, so an edition that needs one is the last choice."""
+    return None in values.values(), len(values)
 
 
 def advice(folder: Path, stretch: Stretch, knows_settings: bool) -> str:

@@ -13,7 +13,8 @@ import numpy as np
 import pyarrow.parquet as pq
 from PIL import Image
 
-from lookback.core.config import load_settings
+from lookback.core.config import given_settings, load_settings
+from lookback.core.resuming import resumed_settings
 
 LOOKBACK = [sys.executable, "-m", "lookback"]
 TABLES = (
@@ -38,7 +39,8 @@ def settings_of(**values):
 def run_embedded(out, stop=None, **values):
     from lookback._learning import learn
 
-    return learn(settings_of(out=out, **values), stop or threading.Event())
+    given = {key.replace("__", "."): value for key, value in values.items()} | {"out": out}
+    return learn(resumed_settings(given_settings(given, variables=False)), stop or threading.Event())
 
 
 class LiveLink:

@@ -1,5 +1,7 @@
-"""What an earlier Lookback stored opens whole, and goes on."""
+"""What an earlier Lookback stored opens whole, and goes on: today, and once the formats have grown further."""
 
+import contextlib
+import hashlib
 import json
 import shutil
 from pathlib import Path
@@ -7,20 +9,33 @@ from pathlib import Path
 import pytest
 
 import lookback
+from lookback._grid import load_grid
 from lookback.analysis.report import write_report
-from lookback.core.config import flatten
+from lookback.core.config import flatten, given_settings
+from lookback.core.errors import LookbackError
+from lookback.core.recording import recorded_edition
+from lookback.core.resuming import resumed_settings
+from lookback.core.settings import Settings
 from lookback.core.tables import SCHEMAS
-from tests import stored_data
+from tests import later_version, stored_data
 from tests.audit import Sent, audit
 from tests.intake.support import IDS, STANDING
 from tests.stages import Stages
 from tests.stored_data import FIXTURES, IMAGES, LABELED, images, labels
-from tests.support import TABLES, command, rows, run_embedded
+from tests.support import LOOKBACK, TABLES, command, rows, run_embedded
 
 
 @pytest.fixture(autouse=True, params=sorted(path.name for path in FIXTURES.glob("format-*")))
 def in_a_copy(request, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(FIXTURES / request.param, tmp_path / "stored"))
+
+
+@pytest.fixture(autouse=True, params=["today", "later"])
+def program(request, monkeypatch):
+    """The later Lookback has a new table, new columns, new settings and other defaults."""
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]))
+    with later_version.later_version() if request.param == "later" else contextlib.nullcontext():
+        yield later_version.PROGRAM if request.param == "later" else LOOKBACK
 
 
 def tables(folder):
@@ -58,6 +73,31 @@ def test_a_replay_goes_on_with_what_it_had_learned(name):
     assert not new["rejected"]
 
 
+def test_a_run_that_was_named_by_default_is_found_by_the_same_command():
+    """Format 1 took the tag from the identity without its hashes, and from the data's absolute path."""
+    stored = json.loads(Path("mlp/run.json").read_text())["identity"]
+    named = {key: value for key, value in stored.items() if not key.endswith(("data", "code"))}
+    text = json.dumps(named | {"data": str(Path("data").resolve()), "place": []}, sort_keys=True)
+    Path("runs").mkdir()
+    folder = Path("mlp").rename(f"runs/data-edr-{hashlib.sha256(text.encode()).hexdigest()[:6]}")
+    before = tables(folder)
+    assert run_embedded(None, **stored_data.REPLAYS["mlp"]) == folder
+    assert added(before, folder)["predictions"]
+    assert list(Path("runs").iterdir()) == [folder]
+
+
+def test_a_value_that_is_given_and_differs_is_refused_by_name():
+    with pytest.raises(LookbackError, match=r"another run: pool.size is 4096 there and 99 here\. Use"):
+        run_embedded(Path("mlp"), **stored_data.REPLAYS["mlp"], pool__size=99)
+
+
+def test_a_new_run_starts_from_a_stored_model():
+    run = lookback.open_run(run_embedded(Path("next"), **stored_data.REPLAYS["mlp"], model__start="mlp", limit=16))
+    assert run.summary()["online_accuracy"] > 0.8
+    assert (run.settings["model"]["classifier"], run.settings["pool"]) == ("mlp", Settings().pool.model_dump())
+    assert run_embedded(run.path, **stored_data.REPLAYS["mlp"], model__start="mlp", limit=16) == run.path
+
+
 def test_a_watched_folder_goes_on():
     before = tables("watched")
     stored_data.watch(images([IMAGES]), labels(range(IMAGES + 1)), IMAGES + 1)
@@ -67,11 +107,11 @@ def test_a_watched_folder_goes_on():
     assert not new["rejected"]
 
 
-def test_a_live_run_goes_on_from_its_topics_and_rolls_back_to_its_snapshot(broker):
+def test_a_live_run_goes_on_from_its_topics_and_rolls_back_to_its_snapshot(broker, program):
     with Stages(broker, Path("live"), live=True, partitions=2, **stored_data.LIVE) as stages:
         before = tables(stages.out)
         stored_data.restore_topics(stages, Path("topics.jsonl"))
-        stages.start("join", "learn")
+        stages.start("join", "learn", program=program)
         stages.send("images", images([IMAGES]))
         stages.send("labels", labels(range(LABELED, IMAGES)))
         stages.await_rows("labels", IMAGES + 1)
@@ -89,9 +129,27 @@ def test_a_recording_replays():
     assert (summary["images"], summary["labeled"]) == (IMAGES, LABELED)
 
 
+def test_a_recording_brings_the_settings_of_its_run():
+    config, ran = Path("recording/settings.toml"), lookback.open_run("live/run").settings
+    replay = resumed_settings(given_settings({"data": "recording"}, config, False), recorded_edition(config))
+    for settings in (replay, load_grid("recording").settings({}, 0)):
+        found = settings.without_secrets()
+        assert all(found[name] == ran[name] for name in ("pool", "model", "decision", "wait", "seed"))
+
+
+def test_a_half_done_sweep_goes_on_under_its_old_names():
+    stored, lost = lookback.open_sweep("sweep").table(), lookback.open_sweep("sweep").cells[1].path
+    shutil.rmtree(lost)
+    assert lookback.sweep(stored_data.GRID, "sweep").table()["path"] == stored["path"]
+    assert lookback.open_run(lost).finished
+    assert lookback.open_run(lost).settings["pool"]["size"] == 4096
+
+
 def test_a_sweep_keeps_its_runs_when_it_is_run_again():
     stored, files = lookback.open_sweep("sweep").table(), sorted(Path("sweep").glob("*/*"))
     assert stored["status"].to_pylist() == ["done", "done"]
+    assert lookback.sweep(stored_data.GRID, "sweep").table() == stored
+    Path("sweep/sweep.json").unlink()
     assert lookback.sweep(stored_data.GRID, "sweep").table() == stored
     assert sorted(Path("sweep").glob("*/*")) == files
 

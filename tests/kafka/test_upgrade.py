@@ -1,0 +1,41 @@
+"""Stages that are started apart go on with their run under a Lookback with other defaults."""
+
+import threading
+from pathlib import Path
+
+from lookback.core.cluster import Cluster, Committed
+from lookback.core.resuming import resumed_settings
+from lookback.core.topic_identity import topic_identity
+from lookback.core.topics import prepare_topics
+from tests import later_version
+from tests.stages import Stages
+from tests.support import rows, run_embedded, settings_of, write_idx
+
+
+def test_a_replay_in_flight_keeps_the_settings_in_its_topics(broker, tmp_path):
+    write_idx(data := tmp_path / "data", train=96, test=12)
+    values = {"data": data, "batch": 8, "delay": "fixed:2"}
+    with Stages(broker, tmp_path, partitions=1, **values) as stages:
+        stages.finish("produce")
+        stages.environment["PYTHONPATH"] = str(Path(__file__).parents[2])
+        names = "produce", "inject", "join", "learn"
+        stages.start(*names, program=later_version.PROGRAM)
+        assert [stages.wait(name) for name in names] == [0] * 4
+        assert "Keeping earlier defaults" in stages.log("join")
+    assert rows(stages.out, "updates") == rows(run_embedded(tmp_path / "embedded", **values), "updates") != []
+
+
+def test_a_live_stage_with_no_run_folder_takes_the_wait_from_the_joins_notes(broker, tmp_path):
+    stop = threading.Event()
+    given = Stages(broker, tmp_path, live=True, partitions=1).settings
+
+    def wait():
+        with later_version.grown_settings():
+            return resumed_settings(given, ask_topics=lambda settings: topic_identity(settings, "join", stop)).wait
+
+    assert wait() == "13w"
+    cluster = Cluster(settings := settings_of(**given), stop)
+    (partition,) = prepare_topics(cluster)["images"].partitions
+    assert wait() == "13w"
+    cluster.commit(settings.group("join"), {partition: Committed(0, '{"format": 1, "changelog": "", "mark": null}')})
+    assert wait() == "14d"
