@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from lookback.core import wire
 from lookback.core.cluster import Cluster, TopicInfo
-from lookback.core.errors import BadRecordError, LookbackError, StoppedError
+from lookback.core.errors import LookbackError, StoppedError
 from lookback.core.events import Mark
 from lookback.core.identity import Identity, require_same
 from lookback.core.manifest import Manifest
@@ -51,10 +51,8 @@ def read_mark(record: wire.Incoming, run: str | None) -> Mark | None:
     found = wire.read_mark(record)
     if found is None:
         return None
-    if run is None and found[1]:
+    if run is None:
         raise LookbackError(f"The topic {record.topic} holds a replay. Drop --live to continue it, or {_NEW_NAME}.")
-    if not found[1]:
-        raise BadRecordError("malformed", "The header 'mark' is kept for Lookback's own progress marks.")
     if found[1] != run:
         raise LookbackError(f"The topic {record.topic} holds the marks of another replay; {_NEW_NAME}.")
     return found[0]

@@ -3,13 +3,14 @@
 import time
 from collections.abc import Iterable
 from concurrent.futures import Future
+from operator import methodcaller
 from typing import Any, Self
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from lookback.core.cluster import Cluster, Partition, TopicInfo, recreated, topic_infos
 from lookback.core.settings import Group
-from lookback.core.wire import Incoming
+from lookback.core.wire import UNREADABLE_HEADER, Incoming
 
 _TUNING = {
     "fetch.queue.backoff.ms": 10,  # The default is a full second.
@@ -24,6 +25,20 @@ _REQUIRED = {
     "enable.partition.eof": True,
 }
 _WATCH_S = 5
+_CALL_HEADERS = methodcaller("headers")
+
+
+def _headers(message: Message) -> dict[str, bytes | None]:
+    """If a name is not UTF-8, confluent-kafka sets an error and still returns a list, which holds a null pointer.
+
+    Reading that list crashes Python. A call through C always notices the error, but Python's own calls stop checking
+    once they are optimized. A second call returns the list with no error.
+    """
+    try:
+        headers: Any = _CALL_HEADERS(message) or ()
+    except (SystemError, UnicodeDecodeError):
+        return {UNREADABLE_HEADER: None}
+    return dict(headers)
 
 
 class Reader:
@@ -64,12 +79,10 @@ class Reader:
             topic: Any = message.topic()
             partition: Any = message.partition()
             offset: Any = message.offset()
-            headers: Any = message.headers() or ()
+            headers = _headers(message)
             self.positions[topic, partition] = offset + 1
             records.append(
-                Incoming(
-                    topic, partition, offset, message.key(), message.value(), dict(headers), message.timestamp()[1]
-                )
+                Incoming(topic, partition, offset, message.key(), message.value(), headers, message.timestamp()[1])
             )
         return records
 

@@ -21,10 +21,19 @@ from lookback.core.events import (
     SetAside,
 )
 from lookback.core.manifest import Manifest
+from lookback.core.nesting import load_json
 from lookback.core.times import format_time, parse_time
 
 FORMAT = b"1"
+_START_OF_TIME = parse_time("0001-01-01T00:00:00Z")
 _END_OF_TIME = parse_time("9000-01-01T00:00:00Z")  # An earlier time stays within the calendar, whatever delay is added.
+
+_MAX_TIME_LENGTH = 100
+_MAX_JSON_BYTES = 4 << 20  # A compressed record may unpack to far more than its topic's limit.
+_EXACT_FLOATS = 2**53
+
+UNREADABLE_HEADER = "\ufffd"
+"""What the readers of topics put in place of a header's name that is not UTF-8."""
 
 TIME_FORM = "RFC 3339 text before the year 9000, as in 2025-01-31T09:30:00Z"
 
@@ -86,7 +95,7 @@ def read_label(record: Incoming) -> Label:
     if isinstance(named, bool) or not isinstance(named, str | int | None):
         raise BadRecordError("bad_id", 'The "id" must be text or a whole number.')
     id_ = _id(record.key or (None if named is None else str(named).encode()))
-    task = fields.get("task") if isinstance(fields.get("task"), int) else None
+    task = fields["task"] if type(fields.get("task")) is int and abs(fields["task"]) < 2**63 else None
     return Label(id_, _time(fields.get("time"), record), class_name(fields["label"]), task, record.origin)
 
 
@@ -100,12 +109,16 @@ def class_name(value: object) -> str | None:
         return None
     if isinstance(value, bool):
         return str(value).lower()
+    if isinstance(value, float) and abs(value) > _EXACT_FLOATS:
+        raise BadRecordError("malformed", f"The label {value!r} is too large to be exact as a number. Put it in quotes")
     if isinstance(value, int) or (isinstance(value, float) and value.is_integer()):
-        return str(int(value))
+        value = str(int(value))
     if isinstance(value, str) and not value.isascii() and re.search(r"[\ud800-\udfff]", value):
         raise BadRecordError("malformed", f"The label {value!r:.60} has half a character, from a wrong encoding")
     if isinstance(value, str) and 0 < len(value.strip()) <= MAX_LABEL_LENGTH:
-        return unicodedata.normalize("NFC", value.strip())
+        name = unicodedata.normalize("NFC", value.strip())
+        if len(name) <= MAX_LABEL_LENGTH:  # Normalizing makes two characters of some.
+            return name
     raise BadRecordError(
         "malformed",
         f"A label is a whole number or text of 1 to {MAX_LABEL_LENGTH} characters, not {value!r:.60}",
@@ -127,7 +140,7 @@ def read_labeled(record: Incoming) -> Labeled:
     _require_known_format(record)
     label = record.headers.get("label")
     image_time, label_time = (_time(record.headers.get(name), record) for name in ("time", "label-time"))
-    text = label.decode(errors="replace") if label else None
+    text = class_name(label.decode(errors="replace")) if label else None
     return Labeled(_id(record.key), image_time, label_time, text, record.value or b"")
 
 
@@ -152,7 +165,8 @@ def write_set_aside(notice: SetAside) -> Outgoing:
 def read_set_aside(record: Incoming) -> SetAside:
     _require_known_format(record)
     fields = _json(record)
-    if not all(isinstance(fields.get(name), str) for name in ("kind", "stage", "reason", "detail", "origin")):
+    has_texts = all(isinstance(fields.get(name), str) for name in ("stage", "reason", "detail", "origin"))
+    if not has_texts or fields.get("kind") not in ("image", "label") or not isinstance(fields.get("id"), str | None):
         raise BadRecordError("malformed", "This record on the topic of rejections is not one of Lookback's.")
     time = None if fields.get("time") is None else _time(fields["time"], record)
     return SetAside(
@@ -168,7 +182,8 @@ def write_rerouted(event: Image | Label) -> Outgoing:
 
 
 def read_rerouted(record: Incoming) -> Image | Label:
-    original = record._replace(rerouted_from=(record.headers.get("origin") or b"").decode(errors="replace"))
+    origin = (record.headers.get("origin") or b"")[:MAX_ID_BYTES]
+    original = record._replace(rerouted_from=origin.decode(errors="replace"))
     return read_image(original) if record.headers.get("kind") == b"image" else read_label(original)
 
 
@@ -186,27 +201,48 @@ def write_mark(mark: Mark, run: str, manifest: Manifest | None = None) -> Outgoi
     return Outgoing(b"", orjson.dumps(manifest._asdict()) if manifest else b"", headers)
 
 
+def is_mark(record: Incoming) -> bool:
+    """Whether a replay wrote this record as a mark. Another producer may happen to use the same header names."""
+    headers = record.headers
+    has_ours = headers.get("mark") in (b"open", b"progress", b"end") and headers.get("format") == FORMAT
+    return has_ours and not record.key and bool(headers.get("run") and headers.get("time"))
+
+
 def read_mark(record: Incoming) -> tuple[Mark, str] | None:
     """The mark and its run's hash, or None if the record is data."""
     if "mark" not in record.headers:
         return None
+    if not is_mark(record):
+        raise BadRecordError("malformed", "The header 'mark' is kept for Lookback's own progress marks.")
     mark = Mark(_time(record.headers.get("time"), record), end=record.headers["mark"] == b"end")
     return mark, (record.headers.get("run") or b"").decode(errors="replace")
 
 
 def read_manifest(record: Incoming) -> Manifest | None:
-    return Manifest(**_json(record)) if record.headers.get("mark") == b"open" else None
+    """None unless the record is the mark that opens a replay."""
+    if not is_mark(record) or record.headers["mark"] != b"open":
+        return None
+    try:
+        manifest = Manifest(**_json(record))
+    except (BadRecordError, TypeError):
+        return None
+    return manifest if [type(field) for field in manifest] == [dict, int, int] else None
 
 
 def _require_known_format(record: Incoming) -> None:
+    if UNREADABLE_HEADER in record.headers:
+        raise BadRecordError("malformed", "The name of a header is not UTF-8 text, which Kafka requires. Rename it.")
     if (version := record.headers.get("format", FORMAT)) != FORMAT:
         found = (version or b"").decode(errors="replace")[:20]
         raise BadRecordError("unknown_format", f"The header 'format' is {found!r}; this Lookback reads format 1.")
 
 
 def _json(record: Incoming) -> dict[str, Any]:
+    value = record.value or b""
+    if len(value) > _MAX_JSON_BYTES:
+        raise BadRecordError("too_large", f"The value has {len(value):,} bytes; the limit is {_MAX_JSON_BYTES:,}.")
     try:
-        fields = orjson.loads((record.value or b"").removeprefix(codecs.BOM_UTF8))
+        fields = load_json(value.removeprefix(codecs.BOM_UTF8))
     except ValueError as error:
         raise BadRecordError("malformed", f"The value is not JSON in UTF-8: {error}.") from None
     if not isinstance(fields, dict):
@@ -227,14 +263,14 @@ def _id(key: bytes | None) -> str:
 
 def event_time(text: str) -> int:
     """Raises `ValueError` or `OverflowError`."""
-    if (moment := parse_time(text)) >= _END_OF_TIME:
+    if len(text) > _MAX_TIME_LENGTH or (moment := parse_time(text)) >= _END_OF_TIME:
         raise OverflowError(text)
     return moment
 
 
 def _time(given: object, record: Incoming) -> int:
     if given is None:
-        if record.timestamp_ms * 1000 >= _END_OF_TIME:
+        if not _START_OF_TIME <= record.timestamp_ms * 1000 < _END_OF_TIME:
             raise BadRecordError("bad_time", f"The record's timestamp, {record.timestamp_ms}, is not in milliseconds.")
         return record.timestamp_ms * 1000
     try:
@@ -242,5 +278,5 @@ def _time(given: object, record: Incoming) -> int:
             return event_time(given.decode() if isinstance(given, bytes) else given)
     except (ValueError, OverflowError):
         pass
-    shown = given.decode(errors="replace") if isinstance(given, bytes) else given
+    shown = given[:_MAX_TIME_LENGTH].decode(errors="replace") if isinstance(given, bytes) else given
     raise BadRecordError("bad_time", f"The time {shown!r:.60} is not {TIME_FORM}.")

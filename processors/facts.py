@@ -8,6 +8,7 @@ from typing import Any
 
 import msgpack
 
+from lookback.core.times import FOREVER
 from lookback.core.wire import FORMAT, Headers, Outgoing
 from lookback.processors.join import Case, Seen
 
@@ -62,6 +63,18 @@ def changes(id_: str, before: Facts, after: Facts) -> list[Outgoing]:
 
 
 def read_change(key: bytes, value: bytes | None) -> tuple[str, tuple[Any, ...], tuple[Any, ...] | None]:
-    """The id, the fact's key, and its value or None if it was removed."""
+    """The id, the fact's key, and its value or None if it was removed. Raises `ValueError` if this is no fact."""
     whole = msgpack.unpackb(key, use_list=False)
-    return whole[0], whole[1:], None if value is None else msgpack.unpackb(value, use_list=False)
+    fact = None if value is None else msgpack.unpackb(value, use_list=False)
+    match whole:
+        case (str(id_), str(), *rest) if all(isinstance(part, int | str | None) for part in rest):
+            if value is None or _is_fact(fact):
+                return id_, whole[1:], fact
+    raise ValueError("the record is not a fact")
+
+
+def _is_fact(value: object) -> bool:
+    match value:
+        case (int(since), int(), str(), *_):
+            return abs(since) < FOREVER
+    return False

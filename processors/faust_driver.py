@@ -8,13 +8,16 @@ may drop one in a rebalance. So offsets are ours: each round is fetched from whe
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterable, Callable
+from collections.abc import AsyncIterable, Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import aiokafka
 import faust
+from aiokafka.consumer import fetcher
 from aiokafka.errors import AuthenticationFailedError, KafkaError
+from aiokafka.record.default_records import _DefaultRecordBatchPy
+from aiokafka.record.memory_records import MemoryRecords
 from aiokafka.structs import ConsumerRecord, OffsetAndMetadata, TopicPartition
 from faust.transport.drivers import aiokafka as driver
 from mode.threads import WorkerThread
@@ -23,7 +26,7 @@ from lookback.core.cluster import Committed, Partition
 from lookback.core.errors import LookbackError
 from lookback.core.kafka_config import aiokafka_config
 from lookback.core.settings import Settings
-from lookback.core.wire import Incoming
+from lookback.core.wire import UNREADABLE_HEADER, Incoming
 from lookback.processors.session import Fetch
 
 logger = logging.getLogger(__name__)
@@ -42,6 +45,61 @@ class Round(NamedTuple):
 class Wanted(NamedTuple):
     assignment: Any
     positions: dict[Partition, int]
+
+
+class _Batches:
+    """The batches of one partition's fetch, in place of aiokafka's `MemoryRecords`.
+
+    A broker stores a header's name that is not UTF-8, and aiokafka cannot read past that record.
+    """
+
+    def __init__(self, data: bytes) -> None:
+        self._batches: Any = MemoryRecords(data)
+        self._rest = memoryview(data)
+        self.has_next, self.size_in_bytes = self._batches.has_next, self._batches.size_in_bytes
+
+    def next_batch(self) -> "_Batch":
+        size = 12 + int.from_bytes(self._rest[8:12])  # A batch starts with its offset and the length of the rest.
+        data, self._rest = self._rest[:size], self._rest[size:]
+        return _Batch(self._batches.next_batch(), data)
+
+
+class _Batch:
+    """Reads its records again with aiokafka's slower Python code, if the compiled code fails on a header's name."""
+
+    def __init__(self, batch: Any, data: memoryview) -> None:
+        self._batch, self._data = batch, data
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._batch, name)
+
+    def __next__(self) -> Any:
+        return next(self._batch)
+
+    def __iter__(self) -> Iterator[Any]:
+        try:
+            yield from self._batch
+        except UnicodeDecodeError:
+            again: Any = iter(_DefaultRecordBatchPy(self._data))
+            again._buffer = _Lenient(again._buffer)
+            yield from again  # The caller skips the offsets that it has had.
+
+
+class _Lenient(bytearray):
+    """Bytes whose slices always decode."""
+
+    def __getitem__(self, place: Any) -> Any:
+        found = super().__getitem__(place)
+        return _Lenient(found) if isinstance(found, bytearray) else found
+
+    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
+        try:
+            return super().decode(encoding, errors)
+        except UnicodeDecodeError:
+            return UNREADABLE_HEADER
+
+
+vars(fetcher)["MemoryRecords"] = _Batches
 
 
 class _Daemon(WorkerThread):

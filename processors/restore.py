@@ -1,5 +1,6 @@
 """Brings the local table up to date with the changelog, a batch at a time."""
 
+import logging
 from collections import defaultdict
 
 from lookback.core import wire
@@ -8,6 +9,8 @@ from lookback.core.errors import LookbackError
 from lookback.core.reader import Reader
 from lookback.processors.facts import read_change
 from lookback.processors.table import Table
+
+logger = logging.getLogger(__name__)
 
 
 class Restore:
@@ -30,9 +33,14 @@ class Restore:
         assert self._reader
         by_id = defaultdict(list)
         for record in self._reader.poll(0.1, most=5000):
-            if record.headers.get("format") != wire.FORMAT:
+            version = record.headers.get("format") or b""
+            if version.isdigit() and version != wire.FORMAT:
                 raise LookbackError(f"{record.origin} is not in a format that this Lookback reads. Upgrade Lookback.")
-            id_, key, value = read_change(record.key or b"", record.value)
+            try:
+                id_, key, value = read_change(record.key or b"", record.value)
+            except ValueError:
+                logger.warning("Skipped %s, which the join did not write. Keep other producers off it.", record.origin)
+                continue
             by_id[id_].append((record.partition, key, value))
             self.records += 1
         for (id_, changes), before in zip(by_id.items(), self._table.get(list(by_id)), strict=True):

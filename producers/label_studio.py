@@ -10,11 +10,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 from urllib.parse import parse_qs, unquote, urlsplit
 
-import orjson
-
 from lookback.core.errors import LookbackError
 from lookback.core.file_settings import ColumnSettings
-from lookback.core.times import FOREVER, SECOND, parse_time
+from lookback.core.nesting import load_json
+from lookback.core.times import FOREVER, SECOND
+from lookback.core.wire import event_time
 from lookback.producers.cells import as_class, encodable
 from lookback.producers.doubts import Doubts
 
@@ -181,7 +181,7 @@ def changed_at(record: Mapping[str, Any], place: str) -> int | None:
     if not given:
         return None
     try:
-        return int(given) * SECOND if re.fullmatch(r"\d{9,10}", str(given)) else parse_time(str(given))
+        return int(given) * SECOND if re.fullmatch(r"\d{9,10}", str(given)) else event_time(str(given))
     except (ValueError, OverflowError):
         raise LookbackError(
             f"The time of {place}, {given!r:.60}, is not as Label Studio writes it. Export again, and do not save "
@@ -236,7 +236,7 @@ def _choices_in(cell: str) -> list[object]:
         raise LookbackError(f"{cell!r:.60} is a list of regions, not a class. Export the project as JSON.")
     if re.match(r'\{\s*"choices"', cell):
         try:
-            return list(orjson.loads(cell)["choices"])
+            return list(load_json(cell.encode())["choices"])
         except (ValueError, TypeError):
             raise LookbackError(f"{cell!r:.60} is cut off or damaged. Export the project again.") from None
     return [cell] if cell else []
@@ -252,4 +252,4 @@ def _header(key: str) -> str:
 
 
 def _number(id_: object) -> int:
-    return int(match[1]) if (match := _WHOLE_NUMBER.fullmatch(str(id_))) else 0
+    return int(match[1][:100]) if (match := _WHOLE_NUMBER.fullmatch(str(id_))) else 0

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lookback.core.errors import LookbackError
+from lookback.core.nesting import shallow
 from lookback.producers.columns import Column, fit
 from lookback.producers.parquet import declared_classes
 from lookback.producers.row_checks import DELIMITERS, repeats_header, require_no_swallowed_rows
@@ -166,7 +167,7 @@ def _parse_json(place: str, text: str) -> Any:
         return cells
 
     try:
-        return json.loads(text, object_pairs_hook=once_each)
+        return shallow(json.loads(text, object_pairs_hook=once_each))
     except (ValueError, RecursionError) as error:
         raise LookbackError(
             f"{place} is not valid JSON: {error}. A .json file holds one list, and a .jsonl file one object a line."

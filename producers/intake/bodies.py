@@ -14,6 +14,16 @@ _MOST_HELD_BYTES = 256 << 20
 _UPLOAD_S = 120
 _FORM_SLACK_BYTES = 64 << 10
 _MOST_PARTS = 8
+# aiohttp's reader of forms asserts on one that is cut off, and has no one error for a part's bad headers.
+_MALFORMED = (
+    ValueError,
+    AssertionError,
+    LookupError,
+    RuntimeError,
+    ConnectionError,
+    HttpProcessingError,
+    web.RequestPayloadError,
+)
 
 
 class Body(NamedTuple):
@@ -51,8 +61,7 @@ class Bodies:
                 return Body(await self._gather(request.content.readany, self._max_bytes, holder), {})
         except TimeoutError:
             raise RefusedError(408, "too_slow", f"The body took over {_UPLOAD_S} s. Send it again.") from None
-        # aiohttp's reader of forms asserts on one that is cut off.
-        except (ValueError, AssertionError, ConnectionError, HttpProcessingError, web.RequestPayloadError) as error:
+        except _MALFORMED as error:
             raise RefusedError(
                 400, "malformed", f"The body is cut off or malformed ({error}). Send it again."
             ) from None

@@ -11,6 +11,7 @@ from aiohttp.typedefs import Handler, Middleware
 from lookback.core.errors import BadRecordError
 from lookback.core.listening import is_loopback
 from lookback.core.serve_settings import ServeSettings
+from lookback.producers.cells import encodable
 from lookback.producers.intake.errors import RefusedError
 
 logger = logging.getLogger(__name__)
@@ -49,7 +50,7 @@ def guard(settings: ServeSettings) -> Middleware:
         # Label Studio shows nobody the answer to a webhook.
         level = logging.WARNING if request.path.startswith("/label-studio/") else logging.DEBUG
         logger.log(level, "%s %r got %d: %s", request.method, request.path, refusal.status, refusal)
-        return reply({"reason": refusal.reason, "error": str(refusal)}, refusal.status)
+        return reply({"reason": refusal.reason, "error": encodable(str(refusal))}, refusal.status)
 
     return guarded
 

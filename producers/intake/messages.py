@@ -4,11 +4,11 @@ import codecs
 from collections.abc import Mapping
 from typing import Annotated, Any, TypeVar
 
-import orjson
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, WithJsonSchema
 
 from lookback.core.errors import BadRecordError
 from lookback.core.events import MAX_ID_BYTES, MAX_LABEL_LENGTH
+from lookback.core.nesting import load_json
 from lookback.core.times import format_time
 from lookback.core.wire import TIME_FORM, class_name, event_time
 
@@ -104,6 +104,11 @@ class StudioTaken(Message):
     """Deleted annotations that this server never heard of."""
 
 
+class WebhookTaken(StudioTaken):
+    rejected: list[str]
+    """Why each unusable annotation gives no label. The run's table `rejected` lists them too."""
+
+
 class Health(Message):
     ready: bool
 
@@ -138,6 +143,6 @@ def checked(model: type[M], given: object, what: str) -> M:
 
 def parse_json(data: bytes) -> Any:
     try:
-        return orjson.loads(data.removeprefix(codecs.BOM_UTF8))
+        return load_json(data.removeprefix(codecs.BOM_UTF8))
     except ValueError as error:
         raise BadRecordError("malformed", f"The body must be JSON in UTF-8: {error}.") from None

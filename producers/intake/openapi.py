@@ -16,6 +16,7 @@ _MODELS = (
     messages.ImageState,
     messages.LabelsTaken,
     messages.StudioTaken,
+    messages.WebhookTaken,
     messages.Health,
     messages.Refusal,
 )
@@ -43,6 +44,10 @@ def describe(settings: ServeSettings) -> Json:
     predicted = {200: ("ImageState", "The image has its prediction.")}
     pending = {202: ("ImageState", "The broker has the image; the prediction is still to come.")}
     studio = {200: ("StudioTaken", "The broker has every label that follows.")}
+    webhook = {
+        200: ("WebhookTaken", "The broker has every label that follows."),
+        202: ("WebhookTaken", "The webhook is stored, and its labels will be sent when the broker answers."),
+    }
     paths = {
         "/images": {
             "post": _operation("sendImage", "Send an image", predicted | pending, (*_POSTING, 409, 422))
@@ -58,7 +63,7 @@ def describe(settings: ServeSettings) -> Json:
             | _body({"application/json": labels})
         },
         "/label-studio/webhook": {
-            "post": _operation("receiveWebhook", "Receive a webhook of Label Studio", studio, (*_POSTING, 422))
+            "post": _operation("receiveWebhook", "Receive a webhook of Label Studio", webhook, _POSTING)
             | _body({"application/json": {"type": "object", "required": ["action"]}})
         },
         "/label-studio/export": {

@@ -18,6 +18,7 @@ from lookback.core.file_settings import ColumnSettings
 from lookback.core.image_files import OtherFormatError, opened
 from lookback.core.settings import Settings
 from lookback.producers import photos
+from lookback.producers.cells import encodable
 from lookback.producers.intake.bodies import Bodies
 from lookback.producers.intake.errors import RefusedError
 from lookback.producers.intake.guard import guard, reply
@@ -25,7 +26,7 @@ from lookback.producers.intake.image_index import ImageIndex, Known
 from lookback.producers.intake.link import Link
 from lookback.producers.intake.messages import MAX_LABELS, ImageQuery, NewLabel, WaitQuery, checked, parse_json
 from lookback.producers.intake.openapi import describe
-from lookback.producers.intake.studio_store import Changes, StudioStore
+from lookback.producers.intake.studio_store import Applied, Changes, StudioStore
 from lookback.producers.intake.studio_webhooks import read_export, read_webhook
 
 logger = logging.getLogger(__name__)
@@ -64,6 +65,7 @@ class Intake:
         """Send Label Studio's labels that an outage held back, or whose image has come since."""
         if ambiguous := self._studio.rematch(times.now()):
             logger.warning("Labels of Label Studio are not used. %s", _some(ambiguous, " "))
+            self._studio.reject("ambiguous", ambiguous, times.now())
         with contextlib.suppress(RefusedError):
             await self._send_outbox()
 
@@ -114,6 +116,8 @@ class Intake:
 
     async def _get_prediction(self, request: web.Request) -> web.Response:
         id_, query = request.match_info["id"], checked(WaitQuery, _query(request), "The request")
+        if id_ != encodable(id_):
+            raise RefusedError(400, "bad_id", "The id is not UTF-8. Write é as %C3%A9.")
         if not (known := await self._index.outcome(id_, query.wait)):
             raise RefusedError(404, "unknown_image", f"No image {id_} is known here. Check the id, or add ?wait=5.")
         return self._state(id_, known)
@@ -140,34 +144,45 @@ class Intake:
         return reply({"accepted": len(records), "unmatched": unmatched})
 
     async def _post_webhook(self, request: web.Request) -> web.Response:
-        return await self._take_annotations(request, parse_json, read_webhook)
+        """A stored webhook always succeeds, since Label Studio switches off a webhook that keeps failing."""
+        changes, applied, unusable = await self._store_annotations(request, parse_json, read_webhook)
+        self._studio.reject("malformed", unusable, times.now())
+        self._studio.reject("ambiguous", applied.ambiguous, times.now())
+        if rejected := unusable + applied.ambiguous:
+            logger.warning("Labels of Label Studio are not used. %s", _some(rejected, " "))
+        status = 202
+        if self._link.is_up:
+            with contextlib.suppress(RefusedError):
+                await self._send_outbox()
+                status = 200
+        return reply(_taken(changes, applied) | {"rejected": rejected}, status)
 
     async def _post_export(self, request: web.Request) -> web.Response:
-        return await self._take_annotations(request, _parse_export, read_export)
+        changes, applied, unusable = await self._store_annotations(request, _parse_export, read_export)
+        await self._send_outbox()
+        if problems := unusable + applied.ambiguous:
+            raise RefusedError(422, "unusable_annotation", f"{_some(problems, ' ')} Any others were taken.")
+        return reply(_taken(changes, applied))
 
-    async def _take_annotations(
+    async def _store_annotations(
         self, request: web.Request, parse: Callable[[bytes], object], read: StudioReader
-    ) -> web.Response:
+    ) -> tuple[Changes, Applied, list[str]]:
+        """Returns what the body says, what followed from it, and a message for each unusable annotation."""
         async with self._bodies.holding(request) as body:
             try:
                 changes, problems = read(parse(body.data), self._settings.columns, times.now())
             except LookbackError as error:
                 raise RefusedError(400, "malformed", str(error)) from None
             applied = self._studio.apply(changes, times.now())
-        problems += applied.ambiguous
         if applied.unmatched:
             logger.warning("No image is known yet for %s. The labels wait.", _some(applied.unmatched, ", "))
         if applied.unknown:
             logger.warning("Deleted annotations that never came here: %s", _some(applied.unknown, ", "))
-        await self._send_outbox()
-        if problems:
-            raise RefusedError(422, "unusable_annotation", f"{_some(problems, ' ')} Any others were taken.")
-        counts = {"annotations": len(changes.annotations), "deleted": len(changes.deleted)}
-        return reply(counts | {"unmatched": applied.unmatched, "unknown": applied.unknown})
+        return changes, applied, problems
 
     async def _send_outbox(self) -> None:
         """One sender at a time, or a label goes twice. Whoever waits their turn does not wait out an outage."""
-        if not self._studio.outbox(1):
+        if not self._studio.outbox(1) and not self._studio.unsent_rejections(1):
             return
         try:
             async with asyncio.timeout(self._settings.seconds(self._settings.serve.timeout)) as limit:
@@ -177,6 +192,9 @@ class Intake:
                     while labels := self._studio.outbox(MAX_LABELS):
                         await self._link.send("labels", [wire.write_label(label) for label in labels])
                         self._studio.mark_sent(labels)
+                    while notices := self._studio.unsent_rejections(MAX_LABELS):
+                        await self._link.send("rejected", [wire.write_set_aside(notice) for notice in notices])
+                        self._studio.mark_announced(notices)
         except (TimeoutError, RefusedError):
             detail = "Kafka has not confirmed the labels. They are stored here, and will be sent when it answers."
             raise RefusedError(503, "broker_unavailable", detail) from None
@@ -195,6 +213,11 @@ class Intake:
             return times.parse_time(given)
         self._last_time = max(times.now(), self._last_time + 1)
         return self._last_time
+
+
+def _taken(changes: Changes, applied: Applied) -> dict[str, object]:
+    counts = {"annotations": len(changes.annotations), "deleted": len(changes.deleted)}
+    return {**counts, "unmatched": applied.unmatched, "unknown": applied.unknown}
 
 
 def _bad_image(name: str, error: BadRecordError) -> RefusedError:

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from lookback.core.errors import BadRecordError
-from lookback.core.events import Label
+from lookback.core.events import Label, SetAside
 from lookback.producers.intake.image_index import ImageIndex, file_key, stem_key
 from lookback.producers.matching import rival_names
 
@@ -26,10 +26,15 @@ CREATE INDEX IF NOT EXISTS annotations_unmatched ON annotations (file) WHERE NOT
 CREATE TABLE IF NOT EXISTS deleted (id TEXT PRIMARY KEY, time INTEGER NOT NULL);
 CREATE TABLE IF NOT EXISTS labels (image TEXT PRIMARY KEY, label TEXT, time INTEGER NOT NULL, sent INTEGER NOT NULL);
 CREATE INDEX IF NOT EXISTS outbox ON labels (image) WHERE NOT sent;
+CREATE TABLE IF NOT EXISTS rejections (
+    time INTEGER PRIMARY KEY, reason TEXT NOT NULL, detail TEXT NOT NULL UNIQUE, sent INTEGER NOT NULL
+);
+CREATE INDEX IF NOT EXISTS unsent_rejections ON rejections (time) WHERE NOT sent;
 CREATE TABLE IF NOT EXISTS labels_topic (id TEXT PRIMARY KEY)
 """
 _TASK = "task "
 _MOST_SHOWN = 3
+_MAX_DETAIL_LENGTH = 4000
 
 
 class Annotation(NamedTuple):
@@ -141,6 +146,23 @@ class StudioStore:
             self._database.executemany(
                 "UPDATE labels SET sent = 1 WHERE image = ? AND time = ?", [(one.id, one.time) for one in labels]
             )
+
+    def reject(self, reason: str, details: Iterable[str], now: int) -> None:
+        """Keep the messages about unusable annotations for the table `rejected`. A repeat changes nothing."""
+        with self._database:
+            # The learner tells notices apart by their times, so each gets its own.
+            self._database.executemany(
+                "INSERT OR IGNORE INTO rejections SELECT max(?, ifnull(max(time), 0) + 1), ?, ?, 0 FROM rejections",
+                [(now, reason, detail[:_MAX_DETAIL_LENGTH]) for detail in details],
+            )
+
+    def unsent_rejections(self, most: int) -> list[SetAside]:
+        rows = self._database.execute("SELECT reason, detail, time FROM rejections WHERE NOT sent LIMIT ?", [most])
+        return [SetAside(None, "label", "server", *row) for row in rows]
+
+    def mark_announced(self, notices: Iterable[SetAside]) -> None:
+        with self._database:
+            self._database.executemany("UPDATE rejections SET sent = 1 WHERE time = ?", [[n.time] for n in notices])
 
     def _delete(self, id_: str, time: int, applied: Applied) -> str | None:
         row = self._database.execute("SELECT image, time FROM annotations WHERE id = ?", [id_]).fetchone()

@@ -98,8 +98,8 @@ def _tasks(tasks: Iterable[Mapping[str, Any]], columns: ColumnSettings, now: int
 def _image(task: Mapping[str, Any], place: str, columns: ColumnSettings) -> tuple[str, str | None]:
     """The image's name, and which upload it is if the name is only that upload's."""
     name = image_name(task.get("data"), place, columns)
-    if len(name.encode()) > MAX_ID_BYTES:
-        raise LookbackError(f"The image of {place} has too long a name. Give the task an image_id.")
+    if not 0 < len(name.encode()) <= MAX_ID_BYTES:
+        raise LookbackError(f"The image of {place} has no name, or too long a one. Give the task an image_id.")
     texts = [str(value).strip() for value in task["data"].values()]
     uploads = (found[0] for text in texts if (found := _UPLOAD.search(unquote(text))) and name_in_url(text) == name)
     own_id = any(str(task["data"].get(key)).strip() == name for key in (columns.id, *ID_FIELDS))

@@ -102,6 +102,31 @@ def test_an_export_of_old_work_labels_new_images(served, client):
     served.await_standing({"old/1.png": "owl"})
 
 
+def test_a_webhook_with_unusable_annotations_succeeds_and_lists_them_as_rejected(served, client):
+    for id_ in ("a/twin.png", "b/twin.png", "usable.png"):
+        client.send_image(picture(4), id_)
+    chosen = {801: ("usable.png", ["owl"]), 802: ("usable.png", ["owl", "fox"]), 803: ("twin.png", ["owl"])}
+    body = {
+        "action": "ANNOTATIONS_CREATED",
+        "task": [{"id": n, "data": {"image": image}} for n, (image, _) in chosen.items()],
+        "annotation": [{"id": n, "result": [{"value": {"choices": choices}}]} for n, (_, choices) in chosen.items()],
+    }
+    for _ in range(2):
+        status, answer = served.call("/label-studio/webhook", body)
+        assert (status, len(answer["rejected"])) == (200, 2)
+    served.await_standing({"usable.png": "owl"})
+
+    def listed():
+        return {row["reason"]: row["detail"] for row in rows(served.out, "rejected") if row["stage"] == "server"}
+
+    served.await_(lambda: len(listed()) == 2, "both rejections")
+    assert [listed()["malformed"], listed()["ambiguous"]] == answer["rejected"]
+    assert "several choices in task 802" in served.log("serve")
+    assert sum(b'"server"' in one.value() for one in read_topic(served.address, served.topic("rejected"))) == 2
+    export = [body["task"][1] | {"annotations": [body["annotation"][1]]}]
+    assert served.call("/label-studio/export", export)[0] == 422
+
+
 def test_a_large_photo_is_shrunk_before_kafka(served, client):
     client.send_image(encoded(np.zeros((3000, 4000, 3), np.uint8), "JPEG"), "large")
     (sent,) = (one.value() for one in read_topic(served.address, served.topic("images")) if one.key() == b"large")
@@ -141,7 +166,7 @@ def test_success_waits_for_the_broker_and_a_webhook_outlasts_an_outage(kafka_ins
     with Served(broker.address, tmp_path / "serve", serve__timeout="1s") as served:
         served.start("serve")
         served.await_health(503)
-        assert served.call("/label-studio/webhook", WEBHOOKS[1])[0] == 503
+        assert served.call("/label-studio/webhook", WEBHOOKS[1])[0] == 202
         with running(broker):
             served.await_health()
             with Client(served.url, retries=8) as client:

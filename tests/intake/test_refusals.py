@@ -14,6 +14,7 @@ from tests.support import assert_refused, command, encoded, picture
 
 TOKEN = "a-token-for-this-test"
 LIMIT = 1 << 20
+DEEP = b"[" * 1000 + b"]" * 1000
 
 
 @pytest.fixture(scope="module")
@@ -80,8 +81,9 @@ def test_an_oversized_request_gets_413_however_it_is_sent(served):
     assert (raised.value.status, raised.value.reason) == (413, "too_large")
 
 
-def test_good_requests_get_503_while_the_broker_is_down(served):
-    for path, body in {"/images": JPEG, "/labels": {"id": 7, "label": 3}, "/label-studio/webhook": WEBHOOKS[1]}.items():
+def test_good_requests_but_a_webhook_get_503_while_the_broker_is_down(served):
+    assert served.call("/label-studio/webhook", WEBHOOKS[1])[0] == 202
+    for path, body in {"/images": JPEG, "/labels": {"id": 7, "label": 3}, "/label-studio/export": []}.items():
         status, answer = served.call(path, body)
         assert (status, answer["reason"]) == (503, "broker_unavailable")
 
@@ -94,6 +96,9 @@ def test_good_requests_get_503_while_the_broker_is_down(served):
         ("/labels", {"id": "a", "label": "cat", "when": "now"}, "'when' is not one of id, label, time"),
         ("/labels", {"id": "", "label": "cat"}, "'id' must be text"),
         ("/labels", {"id": "a", "label": ["cat"]}, "'label' must be"),
+        ("/labels", b'{"id": "a", "label": %s}' % DEEP, "100 deep"),
+        ("/label-studio/webhook", b'{"action": "TASKS_DELETED", "tasks": [{"id": %s}]}' % DEEP, "100 deep"),
+        ("/label-studio/export", b'[{"id": %s, "data": {}}]' % DEEP, "100 deep"),
         ("/images?time=yesterday", JPEG, "RFC 3339"),
         ("/images?id=caf%E9.jpg", JPEG, "not UTF-8"),
         ("/images?wait=61", JPEG, "60"),
@@ -108,6 +113,15 @@ def test_a_malformed_request_gets_400_with_its_cause(served, path, body, words):
     status, answer = served.call(path, body)
     assert status == 400
     assert words in answer["error"]
+
+
+def test_names_that_are_not_utf8_are_refused(served):
+    assert served.call("/images", form(b"junk").replace(b"from a form", b"caf\xe9"), **FORM)[0] == 422
+    with socket.create_connection(("127.0.0.1", served.port)) as connection:
+        connection.sendall(
+            b"GET /predictions/\xff HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer %s\r\n\r\n" % TOKEN.encode()
+        )
+        assert b" 400 " in connection.recv(100)
 
 
 def test_the_token_is_required_and_never_logged(served):
