@@ -10,7 +10,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Topic
 
 from lookback.core.cluster import Cluster, Partition, TopicInfo, recreated, topic_infos
 from lookback.core.settings import Group
-from lookback.core.wire import UNREADABLE_HEADER, Incoming
+from lookback.core.wire import UNPACKING_FAILED, UNREADABLE_HEADER, Incoming
 
 _TUNING = {
     "fetch.queue.backoff.ms": 10,  # The default is a full second.
@@ -72,19 +72,23 @@ class Reader:
         if first is None:
             return []
         records = []
+        stuck: dict[Partition, int] = {}
         for message in (first, *self._consumer.consume(most, 0)):
-            if error := message.error():
-                self._on_event(message, error)
-                continue
             topic: Any = message.topic()
             partition: Any = message.partition()
             offset: Any = message.offset()
+            if error := message.error():
+                if error.code() == KafkaError._BAD_COMPRESSION:
+                    stuck[topic, partition] = offset
+                self._on_event(message, error)
+                continue
+            stuck.pop((topic, partition), None)
             headers = _headers(message)
             self.positions[topic, partition] = offset + 1
             records.append(
                 Incoming(topic, partition, offset, message.key(), message.value(), headers, message.timestamp()[1])
             )
-        return records
+        return records + [self._step_over(partition, start) for partition, start in stuck.items()]
 
     def has_reached(self, offsets: dict[Partition, int]) -> bool:
         return all(self.positions.get(partition, 0) >= offset for partition, offset in offsets.items())
@@ -100,6 +104,13 @@ class Reader:
     def _assign(self, offsets: dict[Partition, int]) -> None:
         self.positions |= offsets
         self._consumer.incremental_assign([TopicPartition(*partition, offset) for partition, offset in offsets.items()])
+
+    def _step_over(self, partition: Partition, batch_start: int) -> Incoming:
+        """Give up on one record. librdkafka would retry for ever a zstd batch that unpacks to over 100 MB."""
+        offset = max(self.positions[partition], batch_start)
+        self.positions[partition] = offset + 1
+        self._consumer.seek(TopicPartition(*partition, offset + 1))
+        return Incoming(*partition, offset, None, None, {UNPACKING_FAILED: None}, -1)
 
     def _on_event(self, message: Message, error: KafkaError) -> None:
         if error.code() == KafkaError._PARTITION_EOF:

@@ -34,6 +34,8 @@ _EXACT_FLOATS = 2**53
 
 UNREADABLE_HEADER = "\ufffd"
 """What the readers of topics put in place of a header's name that is not UTF-8."""
+UNPACKING_FAILED = "\ufffd unpacking failed"
+"""The one header of a record that stands in for one that its reader could not decompress."""
 
 TIME_FORM = "RFC 3339 text before the year 9000, as in 2025-01-31T09:30:00Z"
 
@@ -230,6 +232,8 @@ def read_manifest(record: Incoming) -> Manifest | None:
 
 
 def _require_known_format(record: Incoming) -> None:
+    if UNPACKING_FAILED in record.headers:
+        raise BadRecordError("too_large", "The record's batch is too large to decompress. Send smaller batches.")
     if UNREADABLE_HEADER in record.headers:
         raise BadRecordError("malformed", "The name of a header is not UTF-8 text, which Kafka requires. Rename it.")
     if (version := record.headers.get("format", FORMAT)) != FORMAT:

@@ -2,12 +2,19 @@
 
 import asyncio
 import json
+import threading
 
 import aiokafka
+import pytest
 from aiokafka.record.default_records import _DefaultRecordBatchBuilderPy
 
+from lookback.core import wire
+from lookback.core.cluster import Cluster
+from lookback.core.errors import BadRecordError
 from lookback.core.events import MAX_IMAGE_BYTES
-from tests.support import picture, rows
+from lookback.core.reader import Reader
+from lookback.core.topics import prepare_topics
+from tests.support import picture, rows, settings_of, wait_for
 
 CODECS = ("gzip", "snappy", "lz4", "zstd")
 DEEP = b'{"label": %s}' % (b"[" * 1000 + b"]" * 1000)
@@ -31,6 +38,20 @@ def send_batch(stages, topic, records, codec=0):
             await (await producer.send_batch(batch, stages.topic(topic), partition=0))
 
     asyncio.run(send())
+
+
+def test_a_batch_too_large_to_unpack_is_rejected_and_the_next_is_read(stages_with):
+    stages = stages_with()
+    cluster = Cluster(settings_of(broker=stages.address, name=stages.name, live=True, partitions=1), threading.Event())
+    (partition,) = prepare_topics(cluster)["images"].partitions
+    for batch in ({"before": 1}, {"huge": 101_000_000, "beside": 1}, {"after": 1}):
+        send_batch(stages, "images", [(id_, bytes(size), [], None) for id_, size in batch.items()], codec=4)
+    records = []
+    with Reader(cluster, "learner", {partition: 0}) as reader:
+        wait_for(lambda: records.extend(reader.poll(0.1)) or reader.has_reached({partition: 4}), "the records", 30)
+    assert [(one.offset, one.key) for one in records] == [(0, b"before"), (1, None), (2, None), (3, b"after")]
+    with pytest.raises(BadRecordError, match="too large to decompress"):
+        wire.read_image(records[1])
 
 
 def test_every_codec_and_odd_record_has_its_outcome(stages_with):
