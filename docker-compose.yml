@@ -74,6 +74,7 @@ services:
       # For a topic that a client makes by writing to it before Lookback has started.
       KAFKA_NUM_PARTITIONS: 4
       KAFKA_LOG_RETENTION_HOURS: 672
+      KAFKA_LOG_MESSAGE_TIMESTAMP_AFTER_MAX_MS: 31622400000
       KAFKA_MESSAGE_MAX_BYTES: 22020096
     healthcheck:
       # Kafka opens this port only once it can serve. Its own tools would start a JVM for every check.

@@ -8,12 +8,15 @@ from numpy.typing import NDArray
 from lookback.analysis import overview as at
 from lookback.analysis.buckets import CLOCK_SKEW_S, MOST_COLUMNS, SHOWN, WIDTHS_S
 from lookback.analysis.overview import DELAY_EDGES_S, Overview
+from lookback.core.events import EXPIRY_REASONS
 from lookback.core.times import SECOND
 
 _COVERED = 0.99
 """By default the span is the shortest that has this share of the images: a few may have a wrong date."""
 _LEAST_LABELS = 10
 """A bucket shows its measured accuracy once it has this many, or labels for a quarter of its images."""
+_NO_REASON = "The wait ran out."
+"""For a row of `expired` in format 1."""
 
 Level = dict[int, NDArray[np.float64]]
 
@@ -46,7 +49,9 @@ def figures(overview: Overview, window_s: float, width_s: int | None, now_s: flo
         "delays": _delays(overview.delays),
         "reasons": [(*key, count) for key, count in overview.reasons.most_common()],
         "rejected": overview.rejected[::-1],
-        "expired": overview.expired[::-1],
+        "expired": [
+            row | {"detail": EXPIRY_REASONS.get(row.get("reason", ""), _NO_REASON)} for row in overview.expired[::-1]
+        ],
         "actions": [action | {"time": action["time"] / SECOND} for action in overview.actions[::-1]],
     }
 

@@ -13,6 +13,7 @@ from lookback.analysis.database import Database
 from lookback.analysis.drawing import Pen
 from lookback.analysis.page import Chart, Column, Item, Table
 from lookback.analysis.text import percent
+from lookback.core.events import NO_IMAGE, TOO_LATE
 
 _BINS = 40
 _POINTS = 500
@@ -24,7 +25,6 @@ FROM scored WHERE label IS NOT NULL
 """
 _ENDS = """
 SELECT (SELECT count(*) FROM scored WHERE label IS NULL AND expired) AS expired_images,
-    (SELECT count(*) FROM expired WHERE kind = 'label') AS expired_labels,
     (SELECT count(*) FROM rejected WHERE kind = 'image') AS rejected_images,
     (SELECT coalesce(sum(chosen), 0) FROM updates) AS trained,
     (SELECT coalesce(arg_max(pool_size, tick), 0) FROM metrics) AS pooled
@@ -150,7 +150,8 @@ def _ends(database: Database, summary: dict[str, Any]) -> list[tuple[str, str, i
         ("Images", "rejected", found["rejected_images"]),
         ("Labels", "standing", labeled),
         ("Labels", "replaced, or withdrawals", database.counts["labels"] - labeled),
-        ("Labels", "expired with no image", found["expired_labels"]),
+        ("Labels", "expired with no image", summary["expired_by_reason"].get(NO_IMAGE, 0)),
+        ("Labels", "too late for the wait", summary["expired_by_reason"].get(TOO_LATE, 0)),
         ("Labels", "rejected", summary["rejected"] - found["rejected_images"]),
         ("Either", "repeated", summary["repeated"]),
         ("Examples", "trained on", found["trained"]),

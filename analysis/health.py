@@ -71,7 +71,7 @@ def _needed(beat: Beat | None) -> tuple[Stage, ...]:
 
 
 def _state(beat: Beat, now: int) -> str:
-    return "silent" if beat.state not in ENDED and now - beat.time > SILENCE else beat.state
+    return "silent" if beat.state not in ENDED and abs(now - beat.time) > SILENCE else beat.state
 
 
 def _row(stage: Stage, beat: Beat | None, state: str, now: int) -> Row:

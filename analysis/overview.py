@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from lookback.analysis.buckets import Buckets, Sums
 from lookback.analysis.parts import Part, read_parts
+from lookback.core.events import EXPIRED, TOO_LATE
 from lookback.core.parts import part_numbers, part_paths
 from lookback.core.view_files import OVERVIEW_FILE, read_view, write_view
 
@@ -119,8 +120,9 @@ class Overview:
         self.rejected = _last(self.rejected, rows.select(["id", "kind", "reason", "detail"]))
 
     def _add_expired(self, rows: pa.Table) -> None:
-        self.reasons.update((kind, "expired") for kind in rows["kind"].to_pylist())
-        self.expired = _last(self.expired, rows.select(["id", "kind"]))
+        pairs = zip(rows["kind"].to_pylist(), rows["reason"].to_pylist(), strict=True)
+        self.reasons.update((kind, TOO_LATE if reason == TOO_LATE else EXPIRED) for kind, reason in pairs)
+        self.expired = _last(self.expired, rows.select(["id", "kind", "reason"]))
 
     def _add_actions(self, rows: pa.Table) -> None:
         rows = rows.filter(pc.not_equal(rows["action"], "snapshot"))

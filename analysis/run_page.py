@@ -11,8 +11,9 @@ from lookback.analysis.holdout import read_evaluations
 from lookback.analysis.page import MEASURES, Column, Page, Section, Table
 from lookback.analysis.run import Run
 from lookback.analysis.summary import summarize
-from lookback.analysis.text import counted, duration, percent
+from lookback.analysis.text import counted, duration, percent, too_late
 from lookback.core.config import flatten
+from lookback.core.events import TOO_LATE
 from lookback.core.times import SECOND, parse_duration
 
 IRRELEVANT = ("out", "log_level")
@@ -141,6 +142,8 @@ def _warnings(summary: dict[str, Any], settings: dict[str, str]) -> Iterator[str
         yield "Only one class occurs, so accuracy says little."
     elif (accuracy := stream_accuracy(summary)) is not None and accuracy <= summary["blind_accuracy"]:
         yield "The model did no better than the blind baseline, which never looks at an image."
+    if late := summary["expired_by_reason"].get(TOO_LATE):
+        yield too_late(late, settings["wait"])
     if summary["rejected"]:
         yield f"Rejected: {counted(summary['rejected'], 'input')}. The reasons are under “Where every input ended”."
     if summary["refused_updates"]:

@@ -12,6 +12,13 @@ SELECT coalesce(sum(repeated), 0) AS repeated, coalesce(sum(evicted), 0) AS evic
 FROM metrics
 """
 _REASONS = "SELECT reason, count(*) AS inputs FROM rejected GROUP BY ALL ORDER BY inputs DESC, reason"
+_EXPIRIES = """
+SELECT coalesce(reason, CASE
+    WHEN kind = 'image' THEN 'no_label' WHEN id IN (SELECT id FROM predictions) THEN 'too_late' ELSE 'no_image'
+END) AS cause, count(*) AS inputs
+FROM expired GROUP BY cause ORDER BY inputs DESC, cause
+"""
+"""Rows of format 1 have no reason, so it is worked out."""
 
 
 def summarize(database: Database, finished: bool) -> dict[str, Any]:
@@ -25,9 +32,14 @@ def summarize(database: Database, finished: bool) -> dict[str, Any]:
         **database.row(measures.balanced_accuracy()),
         **holdout_measures(read_evaluations(database), finished),
         "rejected_by_reason": {row["reason"]: row["inputs"] for row in database.rows(_REASONS)},
+        "expired_by_reason": _expiries(database),
         "per_class": {row.pop("label"): row for row in database.rows(measures.per_class())},
         "by_source": _by_source(database),
     }
+
+
+def _expiries(database: Database) -> dict[str, int]:
+    return {row["cause"]: row["inputs"] for row in database.rows(_EXPIRIES)} if database.counts["expired"] else {}
 
 
 def _by_source(database: Database) -> dict[str, dict[str, Any]]:

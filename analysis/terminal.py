@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from lookback.analysis.run import Run
-from lookback.analysis.text import duration, percent, printable
+from lookback.analysis.text import duration, percent, printable, too_late
+from lookback.core.events import NO_IMAGE, NO_LABEL, TOO_LATE
 
 _MOST_NAMES = 3
 
@@ -42,14 +43,14 @@ def _counts(summary: dict[str, Any]) -> Iterator[tuple[str, int, str]]:
     reasons = ", ".join(
         f"{printable(str(reason))} {count:,}" for reason, count in summary["rejected_by_reason"].items()
     )
-    expired_images = summary["images"] - summary["labeled"] - summary["waiting"]
     expired = {
-        "images that got no label within the wait": expired_images,
-        "labels that met no image within the wait": summary["expired"] - expired_images,
+        NO_LABEL: "images that got no label within the wait",
+        NO_IMAGE: "labels that met no image within the wait",
+        TOO_LATE: "labels that came after the wait",
     }
     notes = {
         "waiting": "images with no label when the replay ended" if summary["finished"] else "images with no label yet",
-        "expired": ", and ".join(what for what, count in expired.items() if count > 0),
+        "expired": ", ".join(f"{expired[reason]}: {count:,}" for reason, count in summary["expired_by_reason"].items()),
         "repeated": "inputs seen before, and counted once",
         "evicted": "examples that left the pool unused",
         "refused_updates": "undone, as the loss or weights were not finite",
@@ -74,6 +75,8 @@ def _weakest(summary: dict[str, Any]) -> Iterator[str]:
 
 
 def _closing(run: Run, summary: dict[str, Any]) -> Iterator[str]:
+    if late := summary["expired_by_reason"].get(TOO_LATE):
+        yield too_late(late, run.settings["wait"])
     if summary["finished"] and summary["final_accuracy"] is None and not run.settings.get("holdout"):
         yield "No image was set aside. To score the final model too, make a run with --holdout 0.2."
     yield f"Results are in {printable(str(run.path))}"

@@ -22,6 +22,7 @@ from PIL import Image
 
 from lookback._watched import WatchedLink
 from lookback.core import times
+from lookback.core.clock import Clock
 from lookback.core.config import load_settings
 from lookback.core.identity import settings_identity
 from lookback.learner.folder import claim_run
@@ -52,7 +53,8 @@ def measure(count: int) -> list[float]:
         write_photos(photos, range(count))
         labels.write_text("file,label\n")
         store = stack.enter_context(claim_run(out, settings, settings_identity(settings), None))
-        loop, costs, skipped = Loop(settings, store, Model(settings)), [], 0
+        clock = Clock()
+        loop, costs = Loop(settings, store, Model(settings), clock), []
 
         def run_until(done: Callable[[], bool], files: int) -> None:
             stop = threading.Event()
@@ -66,11 +68,11 @@ def measure(count: int) -> list[float]:
             )
 
         started = time.process_time(), time.monotonic()
-        link = WatchedLink(settings, store.database, lambda: times.now() + skipped)
+        link = WatchedLink(settings, store.database)
         stack.callback(link.close)
         run_until(lambda: loop.totals()["images"] == count, count)
 
-        skipped = 2 * 86_400 * times.SECOND
+        clock.resume(clock.steady() + 2 * 86_400 * times.SECOND)
         labels.write_text("".join(["file,label\n", *(f"{n:07d}.jpg,{n % 10}\n" for n in range(count))]))
         started = time.process_time(), time.monotonic()
         run_until(lambda: loop.totals()["labels"] == count, count)

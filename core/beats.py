@@ -1,8 +1,8 @@
 """What a stage says of itself once a second."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from lookback.core.times import SECOND
 
@@ -12,6 +12,10 @@ SILENCE = 5 * SECOND
 Stage = Literal["producer", "server", "injector", "join", "learner"]
 State = Literal["starting", "running", "stalled", "cut off", "stopped", "finished", "failed"]
 ENDED: tuple[State, ...] = ("stopped", "finished", "failed")
+
+# Another producer's record must not overflow Kafka's client or a JSON writer.
+_Int32 = Annotated[int, Field(ge=0, lt=2**31)]
+_Int64 = Annotated[int, Field(gt=-(2**62), lt=2**62)]
 
 
 class Beat(BaseModel):
@@ -27,17 +31,17 @@ class Beat(BaseModel):
     """Whether `lookback run` started it in place of one that died."""
     live: bool
     on_kafka: bool
-    time: int
-    started: int
+    time: _Int64
+    started: _Int64
     """Both by the stage's wall clock."""
-    counts: dict[str, int]
+    counts: dict[str, _Int64]
     """Since it started."""
     rates: dict[str, float]
     """Of images and of labels, per second."""
     gauges: dict[str, float]
-    positions: list[tuple[str, int, int]]
+    positions: list[tuple[str, _Int32, _Int64]]
     """Each topic and partition that it reads, with the first offset that it has not dealt with."""
-    lag: int | None
+    lag: _Int64 | None
     """The records from there on."""
 
     @property

@@ -16,7 +16,19 @@ MAX_ID_BYTES = 1024
 MAX_LABEL_LENGTH = 256
 
 EXPIRED = "expired"
+TOO_LATE = "too_late"
 REPEATED = "repeated"
+
+NO_LABEL, NO_IMAGE = "no_label", "no_image"
+EXPIRY_REASONS = {
+    NO_LABEL: "No label came within the wait. If labels can take longer, raise it, as in --set wait=90d.",
+    NO_IMAGE: "No image with this id was waiting, and none came within the wait. Check the id.",
+    TOO_LATE: (
+        "The label came after its image's wait was over, so it was not used. For images that still wait or are yet "
+        "to come, raise the wait, as in --set wait=90d."
+    ),
+}
+"""The reasons of the table `expired`, each with its cause and remedy."""
 
 
 class Image(NamedTuple):
@@ -61,7 +73,7 @@ class Prediction(NamedTuple):
 
 
 class SetAside(NamedTuple):
-    """An input that went no further: rejected, or with the reason `EXPIRED` or `REPEATED`."""
+    """An input that went no further: rejected, or with the reason `EXPIRED`, `TOO_LATE` or `REPEATED`."""
 
     id: str | None
     kind: Literal["image", "label"]

@@ -10,8 +10,8 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
-from lookback.core import times
 from lookback.core.beats import Beat, Stage, State
+from lookback.core.clock import Clock, JumpLog
 from lookback.core.errors import LookbackError, StoppedError
 from lookback.core.settings import Settings
 
@@ -34,7 +34,8 @@ class Monitor:
     def __init__(self, settings: Settings, stage: Stage) -> None:
         self.counts: Counter[str] = Counter(images=0, labels=0)
         self.gauges: dict[str, float] = {}
-        self._settings, self._stage, self._started = settings, stage, times.now()
+        self._settings, self._stage, self._clock = settings, stage, Clock()
+        self._started, self._jumps = self._clock.steady(), JumpLog(self._clock)
         self._positions: list[tuple[str, int, int]] = []
         self._lag: int | None = None
         self._pulsed: float | None = None
@@ -72,8 +73,8 @@ class Monitor:
             is_restart=RESTARTED in os.environ,
             live=self._settings.live,
             on_kafka=bool(self._settings.broker),
-            time=times.now(),
-            started=self._started,
+            time=self._clock.wall(),
+            started=self._started + self._clock.skew(),
             counts=counts,
             rates={name: (counts[name] - before[name]) / seconds for name in ("images", "labels")},
             gauges=self.gauges,
@@ -84,6 +85,7 @@ class Monitor:
     def publish(self) -> None:
         try:
             with self._lock:
+                self._jumps.check()
                 if self._writer:
                     self._lag = self._writer.lag(self._positions)
                 beat = self.beat()

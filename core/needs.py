@@ -13,12 +13,22 @@ _SPARE_RETENTION = 14 * 86_400 * SECOND
 _HOUR_MS = 3_600_000
 _MOST_TOMBSTONE_MS = 701 * 24 * _HOUR_MS  # Confluent Cloud refuses a longer delete.retention.ms.
 
+AHEAD_LIMIT, MOST_AHEAD_MS = "message.timestamp.after.max.ms", 366 * 24 * _HOUR_MS
+"""How far ahead an input's timestamp may lie. It is bounded, because retention keeps such a record until then."""
+
 
 def needed_topics(settings: Settings) -> tuple[Topic, ...]:
     return (*INPUTS, *_OWN) if settings.live else (*INPUTS, "truth", *_OWN)
 
 
 def topic_config(settings: Settings, topic: Topic) -> dict[str, str]:
+    """Kafka 4 refuses a record that is dated over an hour ahead, so a host with a fast clock could write nothing."""
+    if topic in (*INPUTS, "truth"):  # An input keeps its sender's timestamp, which may serve as its event time.
+        return _storage_config(settings, topic) | {AHEAD_LIMIT: str(MOST_AHEAD_MS)}
+    return _storage_config(settings, topic) | {"message.timestamp.type": "LogAppendTime"}
+
+
+def _storage_config(settings: Settings, topic: Topic) -> dict[str, str]:
     if topic == "status":  # It is read whole, and compaction skips the active segment.
         return {
             "cleanup.policy": "compact,delete",

@@ -8,6 +8,7 @@ from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
 from lookback.core.cluster import Cluster, Partition, recreated
 from lookback.core.errors import LookbackError
+from lookback.core.needs import AHEAD_LIMIT
 from lookback.core.wire import Outgoing
 
 _BY_KEY = -1
@@ -99,5 +100,10 @@ class Sender:
                 f"The topic {topic} refused a record as too large: its limit has been lowered, or Lookback may not "
                 "read it. Set kafka.max_message_bytes to the topic's max.message.bytes, or allow DescribeConfigs on "
                 "the topic, and start again. Nothing is lost, and images that do not fit are then rejected."
+            )
+        if error.code() == KafkaError.INVALID_TIMESTAMP:
+            return LookbackError(
+                f"The topic {topic} refused a record's date, as this host's clock is too far from the broker's. Set "
+                f"the clock right, or raise the topic's {AHEAD_LIMIT}, and start again. Nothing is lost."
             )
         return KafkaException(error)

@@ -126,7 +126,7 @@ class Settings(Section):
     tick: Duration = "100ms"
     """The span of event time in one tick."""
     wait: Duration = "14d"
-    """An image and a label join if their times differ by at most this."""
+    """How long an image waits for its label, and a label for its image. A live run counts only time that it runs."""
     live: bool = False
     """Follow the wall clock and outside producers, instead of a replay."""
     speed: float | None = Field(default=None, gt=0)

@@ -58,7 +58,7 @@ SCHEMAS: dict[str, pa.Schema] = {
     "metrics": _table(
         "window of ticks in which anything happened. Stopping a live run cuts its window in two",
         tick=(_INT, "The window's first tick"),
-        time=(_TIME, "That tick's start"),
+        time=(_TIME, "That tick's start; in a live run, by the host's clock"),
         images=(_INT, "Images predicted"),
         labels=(_INT, "Images that got their first label"),
         observed_accuracy=(_REAL, "The share of those labels that their predictions matched"),
@@ -106,6 +106,7 @@ SCHEMAS: dict[str, pa.Schema] = {
         id=_ID,
         kind=(_TEXT, "`image` or `label`"),
         time=(_TIME, "Its event time"),
+        reason=(_TEXT, "`no_label` for an image; `no_image` or `too_late` for a label"),
     ),
     "actions": _table(
         "snapshot, rollback, pause or resumption in a live run",

@@ -9,7 +9,7 @@ from confluent_kafka.cimpl import NewTopic
 
 from lookback.core.cluster import REQUEST_S, Cluster, TopicInfo
 from lookback.core.errors import LookbackError
-from lookback.core.needs import DEFAULT_PARTITIONS, INPUTS, describe_needs, needed_topics, topic_config
+from lookback.core.needs import AHEAD_LIMIT, DEFAULT_PARTITIONS, INPUTS, describe_needs, needed_topics, topic_config
 from lookback.core.settings import Settings, Topic
 
 logger = logging.getLogger(__name__)
@@ -56,15 +56,20 @@ def prepare_topics(cluster: Cluster, *also: Topic) -> Topics:
     return topics
 
 
-def _create(cluster: Cluster, topics: list[Topic], count: int) -> str:
+def _create(cluster: Cluster, topics: list[Topic], count: int, without: str = "") -> str:
     """Returns what Kafka said of a failure that will pass, if there was one."""
     settings, cause = cluster.settings, ""
     copies = settings.kafka.replication or -1
-    new = [NewTopic(settings.topic(topic), count, copies, config=topic_config(settings, topic)) for topic in topics]
+    new = []
+    for topic in topics:
+        config = {key: value for key, value in topic_config(settings, topic).items() if key != without}
+        new.append(NewTopic(settings.topic(topic), count, copies, config=config))
     for name, answer in cluster.admin.create_topics(new, request_timeout=REQUEST_S).items():
         try:
             answer.result()
         except KafkaException as error:
+            if AHEAD_LIMIT in error.args[0].str() and not without:  # Kafka before 3.6 has no such limit.
+                return _create(cluster, topics, count, without=AHEAD_LIMIT)
             if error.args[0].code() != KafkaError.POLICY_VIOLATION:
                 cluster.raise_if_denied(error.args[0])
             if error.args[0].code() not in _PASSING:

@@ -12,6 +12,7 @@ from confluent_kafka import KafkaException, TopicPartition
 from confluent_kafka.admin import OffsetSpec
 
 from lookback.core import times, wire
+from lookback.core.clock import Clock
 from lookback.core.cluster import Cluster, Partition, listed_offsets, recreated, topic_infos
 from lookback.core.errors import BadRecordError, LookbackError
 from lookback.core.events import Image, Labeled, Mark, SetAside
@@ -22,7 +23,7 @@ from lookback.core.sender import Sender
 from lookback.core.topics import Topics, prepare_topics
 from lookback.learner.learner import Outcome
 from lookback.learner.notices import STAGE
-from lookback.learner.ticks import ReplayTicks, Tick
+from lookback.learner.ticks import LiveTicks, ReplayTicks, Tick, has_work
 
 logger = logging.getLogger(__name__)
 
@@ -142,9 +143,9 @@ class _KafkaLink:
 class _ReplayLink(_KafkaLink):
     """Ticks close by the partitions' marks."""
 
-    def open(self, ticks: times.Ticks, next_tick: int, position: dict[str, Any]) -> None:
+    def open(self, ticks: times.Ticks, next_tick: int, position: dict[str, Any], clock: Clock) -> None:
         self._open_reader(position)
-        self._clock = ticks
+        self._spans = ticks
         self._ticks = ReplayTicks(ticks, [p for p in self._reader.positions if p[0] != self._rejected], next_tick)
         self._last_notices: dict[Partition, int] | None = None
 
@@ -154,7 +155,7 @@ class _ReplayLink(_KafkaLink):
             self._fill()
             tick = self._ticks.close(wake)
         if tick:
-            self._let_go(tick.notices, self._clock.start(tick.index + 1))
+            self._let_go(tick.notices, self._spans.start(tick.index + 1))
         return tick
 
     def ending(self) -> list[SetAside] | None:
@@ -195,28 +196,23 @@ class _ReplayLink(_KafkaLink):
 
 
 class _LiveLink(_KafkaLink):
-    """Ticks close by the wall clock.
+    """Ticks close by the steady clock.
 
     The join may be ahead of the learner. So what it sent is held until the images have been read as far as
     their topic went at some later moment: by then each label's image has been predicted.
     """
 
-    def open(self, ticks: times.Ticks, next_tick: int, position: dict[str, Any]) -> None:
+    def open(self, ticks: times.Ticks, next_tick: int, position: dict[str, Any], clock: Clock) -> None:
         self._open_reader(position)
-        self._clock, self._next_tick = ticks, next_tick
+        self._ticks = LiveTicks(ticks, clock, next_tick)
         self._covered: dict[Partition, int] = {}
         self._image_ends: dict[TopicPartition, Future[Any]] = {}
         self._image_topic: dict[str, Future[Any]] = {}
 
     def next(self, wake: int | None) -> Tick | None:
-        left_s = (self._clock.start(self._next_tick + 1) - times.now()) / times.SECOND
-        self._fill(min(max(left_s, 0), _POLL_S))
-        now = times.now()
-        index = self._clock.at(now) - 1
-        if index < self._next_tick:
+        self._fill(min(self._ticks.left_s(), _POLL_S))
+        if not (tick := self._ticks.close()):
             return None
-        self._next_tick = index + 1
-        tick = Tick(index, now)
         ready = self._reader.positions.keys() & self._backlogs.keys()
         limits = {p: self._reader.positions[p] for p in ready if p[0] == self._images} | self._uncover()
         for partition, limit in limits.items():
@@ -230,7 +226,7 @@ class _LiveLink(_KafkaLink):
                 elif isinstance(event, SetAside):
                     tick.notices.append(event)
         self._ask()
-        return tick if tick.images or tick.labeled or tick.notices or (wake is not None and wake <= index) else None
+        return tick if has_work(tick, wake) else None
 
     def ending(self) -> None:
         """A live run has no end."""

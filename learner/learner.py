@@ -11,25 +11,31 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lookback.core.errors import BadRecordError
-from lookback.core.events import Image, Labeled, Prediction, SetAside, digest, is_superseded
+from lookback.core.events import REPEATED, Image, Labeled, Prediction, SetAside, digest, is_superseded
 from lookback.core.model_settings import DecisionSettings
 from lookback.core.settings import Settings
 from lookback.core.times import FOREVER, SECOND, Ticks
 from lookback.learner.decision import decide, top_classes
 from lookback.learner.estimate import Estimator, Guess
 from lookback.learner.gallery import SHOWN, Gallery
+from lookback.learner.image_times import ImageTimes
 from lookback.learner.label_gaps import LabelGaps
 from lookback.learner.ledger import Entry, Ledger
 from lookback.learner.metrics import Metrics
 from lookback.learner.model import Model
 from lookback.learner.models.inputs import Decoded
-from lookback.learner.notices import Notices
+from lookback.learner.notices import STAGE, Notices
 from lookback.learner.pool import Example
 from lookback.learner.rows import Rows
 from lookback.learner.scoring import score_label
 from lookback.learner.ticks import Tick
 from lookback.learner.tracking import Tracker
 from lookback.learner.trainer import Trainer
+
+_AMBIGUOUS = (
+    "Two images have had this id, and the label may be meant for the second, which was rejected. Send that image and "
+    "its label under a new id. To label the first, send the first image again before its label."
+)
 
 
 @dataclass
@@ -61,6 +67,7 @@ class Learner:
         self._trainer = Trainer(settings, self.model, self.rows, self.metrics)
         self.notices = Notices(self.rows, self.metrics, ledger)
         self._ledger = ledger
+        self._image_times = ImageTimes(settings.duration(settings.wait)) if settings.live else None
         self._decision, self._tracker = settings.decision, Tracker()
         self._newest_label: tuple[int, str | None] = (-FOREVER, None)
         self._standing = Counter(model.classes)  # A class that came with the model counts one that nobody takes back.
@@ -69,7 +76,7 @@ class Learner:
 
     def predict(self, tick: Tick) -> Outcome:
         """The first half of a tick. It is apart so that predictions leave before any update is made."""
-        self.metrics.begin(tick.index)
+        self.metrics.begin(tick)
         self._outcome = Outcome(classes=self.model.classes, model_version=self.model.version, decision=self._decision)
         entries: dict[str, Entry] = {}
         scores, admitted = [], self._admit(tick, entries)
@@ -106,7 +113,8 @@ class Learner:
         files = self.model.decode_each(tick.fetch(image.data) for image in tick.images)
         for image, (hashed, decode) in zip(tick.images, files, strict=True):
             if (first := known.get(image.id)) is None:
-                entry = known[image.id] = entries[image.id] = Entry(hashed, None, None)
+                time = self._image_times.place(image, tick) if self._image_times else image.time
+                entry = known[image.id] = entries[image.id] = Entry(hashed, None, None, time=time)
                 try:
                     decoded = decode()
                 except BadRecordError as error:
@@ -115,10 +123,23 @@ class Learner:
                 else:
                     self._outcome.images.append(image)
                     yield decoded
-            elif first.digest == hashed:
-                self.metrics.counts["repeated"] += 1
             else:
-                self._reject(image, BadRecordError("conflict", "This id came before, with other bytes. Use a new id."))
+                entries[image.id] = first
+                self._take_again(tick, image, first, is_same=first.digest == hashed)
+
+    def _take_again(self, tick: Tick, image: Image, first: Entry, is_same: bool) -> None:
+        """An id means its first image. Other bytes under it make later labels ambiguous, until that image returns."""
+        if not is_same:
+            first.reused = min(image.time, tick.wall) if first.reused is None else first.reused
+            self._reject(image, BadRecordError("conflict", "This id came before, with other bytes. Use a new id."))
+            return
+        first.reused = None
+        self.metrics.counts["repeated"] += 1
+        if first.settled is not None:  # Its prediction may be long gone, and the sender must not wait for another.
+            detail = "This image came before, and is not predicted again."
+            self._outcome.rejected.append(
+                SetAside(image.id, "image", STAGE, REPEATED, detail, image.time, image.origin)
+            )
 
     def _record_predictions(self, tick: Tick, scores: NDArray[np.float32], entries: dict[str, Entry]) -> None:
         classes, version, blind = self.model.classes, self.model.version, self._newest_label[1]
@@ -180,6 +201,8 @@ class Learner:
         """Let a label stand, unless a later one does. `fresh` gathers the tick's examples for the pool."""
         if entry.scores is None:
             raise BadRecordError("image_rejected", "This label's image was rejected.")
+        if entry.reused is not None and pair.label_time >= entry.reused:
+            raise BadRecordError("ambiguous", _AMBIGUOUS)
         if entry.label_time is not None:
             if is_superseded(pair.label_time, pair.label, entry.label_time, entry.label):
                 tie = "Two labels have the same time, so the smaller text stands. Give a correction a later time."
@@ -191,8 +214,7 @@ class Learner:
                 self.metrics.counts["repeated"] += 1
                 return
 
-        may_teach = not self.paused or entry.label_time is not None
-        output = None if pair.label is None else self.model.output_for(pair.label, may_add=may_teach)
+        output = None if pair.label is None else self.model.output_for(pair.label, may_add=not self.paused)
         loss, margin = (math.nan, math.nan) if output is None else score_label(entry.scores, output)
         delay = pair.time - pair.image_time
         predicted = None if entry.predicted is None else self.model.classes[entry.predicted]
@@ -215,7 +237,8 @@ class Learner:
             fresh.pop(pair.id, None)
             self.gallery.mistakes.remove(pair.id)
             if tick.learn:
-                self._trainer.correct(pair.id, output, loss, margin)
+                # A pause adds no class, so an example that is corrected to a new one cannot stay.
+                self._trainer.correct(pair.id, output if pair.label in self.model.classes else None, loss, margin)
         elif output is not None:
             counts = self.metrics.counts
             counts["labels"] += 1
@@ -236,8 +259,9 @@ class Learner:
         entry.revisions += 1
 
         if output is not None and tick.learn:
-            if pair.image_time >= self._newest_label[0]:
-                self._newest_label = (min(pair.image_time, tick.time), pair.label)
+            image_time = pair.image_time if entry.time is None else entry.time
+            if image_time >= self._newest_label[0]:
+                self._newest_label = (min(image_time, tick.time), pair.label)
             if self.paused:
                 return
             self._tracker.label(pair.id, output)
@@ -245,7 +269,7 @@ class Learner:
             # Other bytes than were predicted come only with a conflict, which is already reported.
             if file and digest(file) == entry.digest and not (entry.revisions > 1 and self._trainer.holds(pair.id)):
                 input_ = self.model.prepare(file, entry.digest)
-                fresh[pair.id] = Example(pair.id, input_, output, pair.image_time, loss, margin)
+                fresh[pair.id] = Example(pair.id, input_, output, image_time, loss, margin)
 
     def _count_standing(self, old: str | None, new: str | None) -> None:
         """A class whose every label was taken back, such as a typing mistake, should not be an answer."""

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import orjson
 
-from lookback.core.events import EXPIRED, SetAside
+from lookback.core.events import EXPIRED, TOO_LATE, SetAside
 from lookback.core.times import FOREVER
 from lookback.learner.estimate import Guess
 
@@ -19,7 +19,7 @@ _SCHEMA = (
     """CREATE TABLE IF NOT EXISTS images (
         id TEXT UNIQUE NOT NULL, digest INTEGER, predicted INTEGER, scores BLOB,
         label TEXT, label_time INTEGER, revisions INTEGER, earlier BLOB, settled INTEGER,
-        sureness REAL, estimate REAL, stretch INTEGER)""",
+        sureness REAL, estimate REAL, stretch INTEGER, time INTEGER, reused INTEGER)""",
     "CREATE INDEX IF NOT EXISTS images_settled ON images (settled) WHERE settled IS NOT NULL",
     "CREATE TABLE IF NOT EXISTS notices (key BLOB PRIMARY KEY, time INTEGER) WITHOUT ROWID",
     "CREATE INDEX IF NOT EXISTS notices_time ON notices (time)",
@@ -43,6 +43,10 @@ class Entry:
     """The other labels seen, as JSON, so that their redelivery is known."""
     settled: int | None = None
     """When it was last labeled, expired or rejected. Only settled entries are pruned."""
+    time: int | None = None
+    """The image's time on the scale of the ticks, from which its age is measured."""
+    reused: int | None = None
+    """Since when, by the wall clock, labels for this id may mean a second image that was rejected."""
     guess: Guess | None = None
 
     def has_seen(self, time: int, label: str | None) -> bool:
@@ -65,7 +69,9 @@ class Changes(NamedTuple):
     prune_before: int
 
     def write(self, database: sqlite3.Connection) -> None:
-        database.executemany("INSERT OR REPLACE INTO images VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", self.images)
+        database.executemany(
+            "INSERT OR REPLACE INTO images VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", self.images
+        )
         database.executemany("INSERT OR IGNORE INTO notices VALUES (?, ?)", self.notices.items())
         database.execute("DELETE FROM images WHERE settled < ?", (self.prune_before,))
         database.execute("DELETE FROM notices WHERE time < ?", (self.prune_before,))
@@ -95,8 +101,8 @@ class Ledger:
         while chunk := list(itertools.islice(rest, _IDS_PER_QUERY)):
             query = f"SELECT * FROM images WHERE id IN ({','.join('?' * len(chunk))})"
             for row in self._database.execute(query, chunk):
-                entry = found[row[0]] = Entry(*row[1:9])
-                entry.guess = None if row[9] is None else Guess(*row[9:])
+                entry = found[row[0]] = Entry(*row[1:9], *row[12:])
+                entry.guess = None if row[9] is None else Guess(*row[9:12])
         return found
 
     def put(self, entries: dict[str, Entry]) -> None:
@@ -111,8 +117,9 @@ class Ledger:
 
     def is_new(self, notice: SetAside, now: int) -> bool:
         """Whether this notice comes for the first time. It will not be new again."""
-        origin = "" if notice.reason == EXPIRED else notice.origin  # Any copy of a record may be the one to expire.
-        key = orjson.dumps([notice.id, notice.kind, notice.reason, notice.time, origin])
+        # Any copy of a record may be the one to expire.
+        reason, origin = (EXPIRED, "") if notice.reason in (EXPIRED, TOO_LATE) else (notice.reason, notice.origin)
+        key = orjson.dumps([notice.id, notice.kind, reason, notice.time, origin])
         if key in self._unwritten_notices or key in self._handed_notices:
             return False
         if self._database.execute("SELECT 1 FROM notices WHERE key = ?", (key,)).fetchall():
@@ -136,7 +143,7 @@ class Ledger:
         no_guess = None, None, None
         images: list[tuple[object, ...]] = [
             (id_, e.digest, e.predicted, e.scores, e.label, e.label_time, e.revisions, e.earlier, e.settled,
-             *(e.guess or no_guess))
+             *(e.guess or no_guess), e.time, e.reused)
             for id_, e in self._unwritten.items()
         ]  # fmt: skip
         changes = Changes(images, self._unwritten_notices, self.prune_before)

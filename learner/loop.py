@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
 from lookback.core import times
+from lookback.core.clock import Clock, log_jump_since
 from lookback.core.events import EXPIRED, SetAside
 from lookback.core.manifest import REPLAY_ORIGIN
 from lookback.core.settings import Settings
@@ -20,13 +21,14 @@ from lookback.learner.store import Store
 from lookback.learner.ticks import Tick
 
 _MOST_ROWS_IN_MEMORY = 100_000
+_LEDGER_WAITS, _SHORTEST_LEDGER = 2, 3600 * times.SECOND
 
 
 class Link(Protocol):
     """Where ticks come from, and where predictions go."""
 
-    def open(self, ticks: times.Ticks, next_tick: int, position: dict[str, Any]) -> None:
-        """Start where a checkpoint left off. `position` is empty for a new run."""
+    def open(self, ticks: times.Ticks, next_tick: int, position: dict[str, Any], clock: Clock) -> None:
+        """Start where a checkpoint left off. `position` is empty for a new run. A replay has no use for `clock`."""
 
     def next(self, wake: int | None) -> Tick | None:
         """The next tick that has events or is `wake`. None if none is ready after a short wait."""
@@ -45,12 +47,14 @@ Observer = Callable[[int, Model, Rows], None]
 
 
 class Loop:
-    def __init__(self, settings: Settings, store: Store, model: Model, origin: int = REPLAY_ORIGIN) -> None:
+    def __init__(
+        self, settings: Settings, store: Store, model: Model, clock: Clock, origin: int = REPLAY_ORIGIN
+    ) -> None:
         """`origin` is where a replay starts."""
-        self._settings, self._store = settings, store
+        self._settings, self._store, self._clock = settings, store, clock
         saved = store.load()
         state = upgrade_checkpoint(unpack(*saved)) if saved else {}
-        origin = state.get("origin", times.now() if settings.live else origin)
+        origin = state.get("origin", clock.steady() if settings.live else origin)
         self._ticks = times.Ticks(origin, settings.tick_length)
         self.learner = Learner(settings, self._ticks, store.ledger, model)
         if state:
@@ -61,12 +65,16 @@ class Loop:
         self.finished: bool = state.get("finished", False)
         self._steering = None
         if settings.live:  # A replay's results depend on its data and settings alone.
-            self._steering = Steering(settings, store, self._ticks, self.learner, state.get("last_request", ""))
+            reached = self._ticks.start(self.next_tick)
+            steady, wall = state.get("clock") or (reached, reached)
+            clock.resume(steady)
+            log_jump_since(wall, self._wait, clock)
+            self._steering = Steering(settings, store, self._ticks, clock, self.learner, state.get("last_request", ""))
         self._saved_tick, self._checkpoint_due = self.next_tick, 0.0
 
     def now(self) -> int:
-        """The event time that the run has reached."""
-        return times.now() if self._settings.live else self._ticks.start(self.next_tick)
+        """The time that the run has reached, on the scale of its ticks."""
+        return self._clock.steady() if self._settings.live else self._ticks.start(self.next_tick)
 
     def obey(self) -> None:
         """Carry out the waiting requests of a live run that is not running."""
@@ -81,7 +89,7 @@ class Loop:
     ) -> None:
         """Go on until the replay is over or `stop` is set. Each of `reports` is called after every step."""
         learner, metrics = self.learner, self.learner.metrics
-        link.open(self._ticks, self.next_tick, self._position)
+        link.open(self._ticks, self.next_tick, self._position, self._clock)
 
         def commit(wait: bool) -> None:
             # Predictions are acknowledged first. After the commit, nothing would send them again.
@@ -129,13 +137,14 @@ class Loop:
         """
         expired = (notice.time + self._wait for notice in tick.notices if notice.reason == EXPIRED and notice.time)
         for moment in (*(pair.time for pair in tick.labeled), *expired):
-            self._joined_until = max(self._joined_until, min(moment, tick.time))
+            self._joined_until = max(self._joined_until, min(moment - tick.skew, tick.time))
 
     def _checkpoint(self, position: dict[str, Any], wait: bool) -> None:
-        self._store.ledger.prune_before = self._joined_until - 2 * self._wait
+        self._store.ledger.prune_before = self._joined_until - max(_LEDGER_WAITS * self._wait, _SHORTEST_LEDGER)
         state = {
             "origin": self._ticks.origin,
             "next_tick": self.next_tick,
+            "clock": (self._clock.steady(), self._clock.wall()),
             "finished": self.finished,
             "position": position,
             "last_request": self._steering.last_request if self._steering else "",

@@ -7,6 +7,7 @@ from typing import Any
 from lookback.core.times import SECOND, Ticks
 from lookback.learner.pool import Pool
 from lookback.learner.rows import Rows
+from lookback.learner.ticks import Tick
 
 
 class Metrics:
@@ -17,18 +18,20 @@ class Metrics:
         """Of all closed windows. Also, up to date: `rejected`, `expired`, `labeled` and `after_the_end`."""
         self._rows, self._ticks, self._estimate_error = rows, ticks, estimate_error
         self._width = max(1, round(window / ticks.length))
-        self._first_tick = 0
+        self._first_tick = self._skew = 0
         self._pool: tuple[int, float | None] = (0, None)
         self._budget = 0.0
 
     def so_far(self) -> Counter[str]:
         return self.totals + self.counts
 
-    def begin(self, tick: int) -> None:
+    def begin(self, tick: Tick) -> None:
         """Close the open window, if `tick` lies beyond it."""
-        if tick >= self.window_end:
+        if tick.index >= self.window_end:
             self.close()
-            self._first_tick = tick - tick % self._width
+            self._first_tick = tick.index - tick.index % self._width
+        if not self.counts:
+            self._skew = tick.skew
 
     def end(self, pool: Pool, now: int, budget_per_tick: float) -> None:
         age_s = max(now - float(pool.times.mean()), 0) / SECOND if pool else None
@@ -50,7 +53,7 @@ class Metrics:
             self._rows["metrics"].append(
                 (
                     self._first_tick,
-                    self._ticks.start(self._first_tick),
+                    self._ticks.start(self._first_tick) + self._skew,
                     counts["images"],
                     labels,
                     counts["correct"] / labels if labels else None,
@@ -73,8 +76,10 @@ class Metrics:
             "counts": dict(self.counts),
             "totals": dict(self.totals),
             "window": [self._first_tick, self._pool, self._budget],
+            "skew": self._skew,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.counts, self.totals = Counter(state["counts"]), Counter(state["totals"])
         self._first_tick, self._pool, self._budget = state["window"]
+        self._skew = state["skew"]

@@ -23,7 +23,9 @@ State = dict[str, Any]
 Step = Callable[[State], object]
 """Changes an unpacked state in place. It must leave a state that is already up to date as it is."""
 
-CHECKPOINT_STEPS: list[Step] = []
+CHECKPOINT_STEPS: list[Step] = [
+    lambda state: state["learner"]["metrics"].setdefault("skew", 0),
+]
 """Each gets the whole state of a checkpoint."""
 SNAPSHOT_STEPS: list[Step] = []
 """Each gets the whole state of a snapshot."""

@@ -4,8 +4,18 @@ import logging
 from typing import Literal
 
 from lookback.core.errors import BadRecordError
-from lookback.core.events import EXPIRED, REPEATED, Image, Labeled, SetAside
-from lookback.learner.ledger import Ledger
+from lookback.core.events import (
+    EXPIRED,
+    EXPIRY_REASONS,
+    NO_IMAGE,
+    NO_LABEL,
+    REPEATED,
+    TOO_LATE,
+    Image,
+    Labeled,
+    SetAside,
+)
+from lookback.learner.ledger import Entry, Ledger
 from lookback.learner.metrics import Metrics
 from lookback.learner.rows import Rows
 
@@ -21,22 +31,16 @@ class Notices:
 
     def take(self, notices: list[SetAside], now: int) -> None:
         """Record, once each, what other stages set aside."""
-        entries = self._ledger.find(n.id for n in notices if n.id and n.reason == EXPIRED)
+        entries = self._ledger.find(n.id for n in notices if n.id and n.reason in (EXPIRED, TOO_LATE))
         for notice in notices:
             if not self._ledger.is_new(notice, now):
                 continue
-            entry = entries.get(notice.id or "")
             if notice.reason == REPEATED:
                 self._metrics.counts["repeated"] += 1
-            elif notice.reason != EXPIRED:
+            elif notice.reason in (EXPIRED, TOO_LATE):
+                self._take_expiry(notice, entries.get(notice.id or ""), now)
+            else:
                 self._record_rejection(notice)
-            elif notice.kind == "label":
-                if not (entry and entry.has_label_at(notice.time)):  # Else it was joined, and a copy has expired.
-                    self._rows["expired"].append((notice.id, notice.kind, notice.time))
-            elif entry and entry.scores and entry.label is None:
-                entry.settled = now
-                self._metrics.totals["expired"] += 1
-                self._rows["expired"].append((notice.id, notice.kind, notice.time))
         self._ledger.put(entries)
 
     def reject(self, event: Image | Labeled, error: BadRecordError) -> SetAside:
@@ -46,10 +50,29 @@ class Notices:
         self._record_rejection(notice)
         return notice
 
+    def _take_expiry(self, notice: SetAside, entry: Entry | None, now: int) -> None:
+        if notice.kind == "image":
+            if not (entry and entry.scores and entry.label is None):
+                return  # It was rejected, or this was a copy of a labeled image.
+            entry.settled, reason = now, NO_LABEL
+            self._metrics.totals["expired"] += 1
+        elif entry and entry.has_label_at(notice.time):
+            return  # The label was joined, and a copy of it has expired.
+        else:  # The join may have forgotten an image that the ledger still knows.
+            reason = TOO_LATE if entry or notice.reason == TOO_LATE else NO_IMAGE
+        if self._is_first(reason):
+            text = "The %s %r expired as %s. %s More of this kind are listed only in the table `expired`."
+            logger.warning(text, notice.kind, notice.id, reason, EXPIRY_REASONS[reason])
+        self._rows["expired"].append((notice.id, notice.kind, notice.time, reason))
+
+    def _is_first(self, reason: str) -> bool:
+        is_first = reason not in self._reasons_logged
+        self._reasons_logged.add(reason)
+        return is_first
+
     def _record_rejection(self, notice: SetAside) -> None:
         self._metrics.totals["rejected"] += 1
-        if notice.stage != "producer" and notice.reason not in self._reasons_logged:  # A source logs its own.
-            self._reasons_logged.add(notice.reason)
+        if notice.stage != "producer" and self._is_first(notice.reason):  # A source logs its own.
             text = "Rejected the %s %r as %s (%r). More of this kind are listed only in the table `rejected`."
             logger.warning(text, notice.kind, notice.id, notice.reason, notice.detail)
         self._rows["rejected"].append(

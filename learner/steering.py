@@ -6,6 +6,7 @@ from concurrent.futures import Future
 from functools import partial
 
 from lookback.core import times
+from lookback.core.clock import Clock
 from lookback.core.drafts import discard_drafts
 from lookback.core.errors import LookbackError
 from lookback.core.settings import Settings
@@ -29,21 +30,22 @@ class Steering:
     """A snapshot is written only of a state that a checkpoint holds."""
 
     def __init__(
-        self, settings: Settings, store: Store, ticks: times.Ticks, learner: Learner, last_request: str
+        self, settings: Settings, store: Store, ticks: times.Ticks, clock: Clock, learner: Learner, last_request: str
     ) -> None:
         self.last_request = last_request
         """Saved with its effects, so that a crash before its file is removed does not repeat them."""
         self._store, self._folder, self._ticks, self._learner = store, store.folder, ticks, learner
+        self._clock = clock
         self._writing: tuple[Future[None], int] | None = None
         """The snapshot on its way to the disk, and its version."""
         self._every, self._keep = settings.duration(settings.snapshots.every), settings.snapshots.keep
         self._saved_version = max((snapshot.version for snapshot in list_snapshots(self._folder)), default=-1)
-        self._snapshot_due = self._look_due = 0
+        self._snapshot_due = self._look_due = -times.FOREVER
         discard_drafts(self._folder / snapshots.FOLDER)
         (self._folder / requests.FOLDER).mkdir(exist_ok=True)  # By us, so that we may remove what others leave there.
 
     def step(self, commit: Commit) -> None:
-        if (now := times.now()) >= self._look_due:
+        if (now := self._clock.steady()) >= self._look_due:
             self._look_due = now + times.SECOND // 4
             self.obey(commit)
         if self._writing and self._writing[0].done():
@@ -57,7 +59,7 @@ class Steering:
             self._end_snapshot()
         except SnapshotError as error:
             logger.warning("%s Learning goes on.", error)
-            self._snapshot_due = times.now() + max(self._every, _RETRY_AFTER)
+            self._snapshot_due = self._clock.steady() + max(self._every, _RETRY_AFTER)
 
     def obey(self, commit: Commit) -> None:
         for path in requests.pending(self._folder):
@@ -85,8 +87,8 @@ class Steering:
         snapshot = next((found for found in list_snapshots(self._folder) if found.version == version), None)
         if snapshot is None:
             raise LookbackError(f"Snapshot {version} is no longer kept. `lookback snapshots` lists the others.")
-        taken, model = snapshot.about()["time"], self._learner.model
-        state = upgrade_snapshot(unpack(*snapshot.packed()))
+        about, state, model = snapshot.about(), upgrade_snapshot(unpack(*snapshot.packed())), self._learner.model
+        taken = about.get("steady_time", about["time"])
         if state["model"]["classes"] != model.classes[: len(state["model"]["classes"])]:
             raise LookbackError(f"{snapshot.path} has other classes than this run. Choose another snapshot.")
 
@@ -104,14 +106,19 @@ class Steering:
             logger.info("Learning is paused, and predictions go on" if paused else "Learning goes on")
 
     def _begin_snapshot(self, commit: Commit) -> None:
-        learner, now = self._learner, times.now()
+        learner, now = self._learner, self._clock.steady()
         model = learner.model
         if not self._keep or model.version == self._saved_version or not (model.is_built and model.classes):
             return
         labels = learner.metrics.so_far()["labels"]
         if model.version or not labels:  # Else it knows classes, and has learned nothing of them.
             commit(False)
-            about = {"time": now, "labels": labels, "measured_accuracy": learner.estimator.measured()}
+            about = {
+                "time": self._clock.wall(),
+                "steady_time": now,
+                "labels": labels,
+                "measured_accuracy": learner.estimator.measured(),
+            }
             write = partial(write_snapshot, self._folder, model.version, about, pack(learner.snapshot()), self._keep)
             self._writing = self._store.after_commit(write), model.version
             self._snapshot_due = now + self._every
@@ -124,5 +131,5 @@ class Steering:
             self._saved_version = version
 
     def _record(self, action: str, snapshot: int | None) -> None:
-        now = times.now()
-        self._learner.rows["actions"].append((self._ticks.at(now), now, action, self._learner.model.version, snapshot))
+        tick, wall = self._ticks.at(self._clock.steady()), self._clock.wall()
+        self._learner.rows["actions"].append((tick, wall, action, self._learner.model.version, snapshot))

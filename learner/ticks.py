@@ -1,11 +1,12 @@
-"""A tick's input, and the rule that cuts a replay's partitions into ticks."""
+"""A tick's input, and the rules that cut a replay and a live stream into ticks."""
 
 import heapq
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 
+from lookback.core.clock import Clock
 from lookback.core.events import Image, Labeled, Mark, SetAside
-from lookback.core.times import FOREVER, Ticks
+from lookback.core.times import FOREVER, SECOND, Ticks
 from lookback.learner.spill import Spill
 
 _MOST_BYTES_A_TICK = 32 << 20
@@ -15,7 +16,7 @@ _MOST_BYTES_A_TICK = 32 << 20
 class Tick:
     index: int
     time: int
-    """The learner's "now", from which ages are measured."""
+    """The learner's "now", from which ages are measured. In a live run it is a reading of the steady clock."""
     images: list[Image] = field(default_factory=list)
     labeled: list[Labeled] = field(default_factory=list)
     notices: list[SetAside] = field(default_factory=list)
@@ -26,6 +27,35 @@ class Tick:
     """The files of a burst too large for memory, whose pairs in `labeled` are left without."""
     fetch: Callable[[bytes], bytes] = bytes
     """Gives the file for an event's `data`, which may only stand in for it so that files need not wait in memory."""
+    skew: int = 0
+    """How far the wall clock, which dates events, is ahead of `time`."""
+
+    @property
+    def wall(self) -> int:
+        return self.time + self.skew
+
+
+class LiveTicks:
+    """Closes a tick once the steady clock has passed it."""
+
+    def __init__(self, ticks: Ticks, clock: Clock, next_tick: int) -> None:
+        self._ticks, self._clock, self._next_tick = ticks, clock, next_tick
+
+    def left_s(self) -> float:
+        """How long until the next tick can close."""
+        return max(self._ticks.start(self._next_tick + 1) - self._clock.steady(), 0) / SECOND
+
+    def close(self) -> Tick | None:
+        """The latest tick that is over, still empty. None if it has been closed before."""
+        now = self._clock.steady()
+        if (index := self._ticks.at(now) - 1) < self._next_tick:
+            return None
+        self._next_tick = index + 1
+        return Tick(index, now, skew=self._clock.skew())
+
+
+def has_work(tick: Tick, wake: int | None) -> bool:
+    return bool(tick.images or tick.labeled or tick.notices) or (wake is not None and wake <= tick.index)
 
 
 @dataclass

@@ -18,6 +18,7 @@ from lookback import _children
 from lookback._kafka_jars import find_jars, find_java
 from lookback.core.errors import LookbackError, StoppedError
 from lookback.core.kafka_settings import MAX_MESSAGE_BYTES
+from lookback.core.needs import AHEAD_LIMIT, MOST_AHEAD_MS
 
 logger = logging.getLogger(__name__)
 
@@ -94,6 +95,7 @@ class Broker:
             "num.partitions": 4,
             "log.retention.hours": 28 * 24,
             "message.max.bytes": MAX_MESSAGE_BYTES,
+            f"log.{AHEAD_LIMIT}": MOST_AHEAD_MS,
         }
 
 

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
+from lookback.core.clock import Clock
 from lookback.core.events import Image, Label, Labeled, Mark, SetAside
 from lookback.core.settings import Settings
 from lookback.core.times import Ticks
@@ -30,7 +31,7 @@ class EmbeddedLink:
         self._pace = Pace(settings.tick_length, settings.speed)
         self._notices: deque[SetAside] = deque()
 
-    def open(self, ticks: Ticks, next_tick: int, position: dict[str, Any]) -> None:
+    def open(self, ticks: Ticks, next_tick: int, position: dict[str, Any], clock: Clock) -> None:
         self._ticks = ReplayTicks(ticks, ("images", "labeled"), next_tick)
         self._upstream = self._play(next_tick)
         self._sent_before: int = position.get("notices", 0)

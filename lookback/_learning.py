@@ -12,8 +12,10 @@ from lookback._progress import show_progress
 from lookback._reporting import beating, keep_views
 from lookback._scorer import Scorer
 from lookback._watched import WatchedLink
+from lookback.core.clock import Clock
 from lookback.core.errors import LookbackError
 from lookback.core.identity import run_path, settings_identity
+from lookback.core.manifest import REPLAY_ORIGIN
 from lookback.core.monitor import Monitor, monitoring
 from lookback.core.settings import Settings
 from lookback.learner.folder import claim_run, stored_run
@@ -88,7 +90,7 @@ def _learn(
             link = on_kafka = stack.enter_context(connect(cluster, plan.manifest if plan else None))
             kafka = cluster, on_kafka.offsets
         store = stack.enter_context(claim_run(folder, settings, identity, _describe_data(plan)))
-        loop = Loop(settings, store, model, plan.ticks.origin) if plan else Loop(settings, store, model)
+        loop = Loop(settings, store, model, Clock(), plan.ticks.origin if plan else REPLAY_ORIGIN)
         if settings.watches_in_process:
             link = stack.enter_context(contextlib.closing(WatchedLink(settings, store.database)))
         if loop.finished or not link:

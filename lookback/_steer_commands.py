@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from lookback.core import times
+from lookback.core.clock import Clock
 from lookback.core.config import load_settings
 from lookback.core.errors import LookbackError
 from lookback.core.run_file import read_run_file
@@ -160,7 +161,7 @@ def _obey_here(run: Path) -> None:
         raise LookbackError(f"{run} has not saved its model yet. Start the run, and ask again.")
     model = Model(settings)
     with open_store(run) as store:
-        loop = Loop(settings, store, model)
+        loop = Loop(settings, store, model, Clock())
         keep_views(settings, store, loop)
         loop.obey()
         show_stopped(settings, store, loop)

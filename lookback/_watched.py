@@ -2,15 +2,15 @@
 
 import sqlite3
 import time
-from collections.abc import Callable
 from typing import Any
 
 from lookback.core import times
+from lookback.core.clock import Clock
 from lookback.core.errors import LookbackError
 from lookback.core.events import Image, Labeled, SetAside
 from lookback.core.settings import Settings
 from lookback.learner.learner import Outcome
-from lookback.learner.ticks import Tick
+from lookback.learner.ticks import LiveTicks, Tick, has_work
 from lookback.processors.disk_join import DiskJoin
 from lookback.processors.join import Output
 from lookback.producers.watcher import Watcher
@@ -24,28 +24,28 @@ class WatchedLink:
     into the very next tick. So one commit covers every stage, and a crash neither loses nor repeats anything.
     """
 
-    def __init__(self, settings: Settings, database: sqlite3.Connection, clock: Callable[[], int] = times.now) -> None:
-        self._now = clock
+    def __init__(self, settings: Settings, database: sqlite3.Connection) -> None:
+        self._settings, self._database = settings, database
         self._join = DiskJoin(settings.duration(settings.wait), database)
-        self._watcher = Watcher(settings, database, clock)
+        self._watcher: Watcher | None = None
 
     def close(self) -> None:
-        self._watcher.close()
+        if self._watcher:
+            self._watcher.close()
 
-    def open(self, ticks: times.Ticks, next_tick: int, position: dict[str, Any]) -> None:
+    def open(self, ticks: times.Ticks, next_tick: int, position: dict[str, Any], clock: Clock) -> None:
         if "topics" in position:
             raise LookbackError("This run was started on Kafka. Add its --broker, or give this run another --out.")
-        self._ticks, self._next_tick = ticks, next_tick
+        self._clock, self._ticks = clock, LiveTicks(ticks, clock, next_tick)
+        self._watcher = self._watcher or Watcher(self._settings, self._database, clock)
 
     def next(self, wake: int | None) -> Tick | None:
-        now = self._now()
-        index = self._ticks.at(now) - 1
-        if index < self._next_tick:
-            time.sleep(min((self._ticks.start(self._next_tick + 1) - now) / times.SECOND, _LONGEST_NAP_S))
+        assert self._watcher
+        if not (tick := self._ticks.close()):
+            time.sleep(min(self._ticks.left_s(), _LONGEST_NAP_S))
             return None
-        self._next_tick = index + 1
-        tick, size = Tick(index, now), 0
-        for event in self._watcher.events(until=now + min(self._ticks.length, times.SECOND)):
+        now, size = tick.time, 0
+        for event in self._watcher.events(min(self._settings.tick_length, times.SECOND)):
             if isinstance(event, Image):
                 tick.images.append(event)
                 size += len(event.data)
@@ -53,8 +53,8 @@ class WatchedLink:
             if size > _MOST_BYTES_A_TICK:
                 break
         _add(tick, self._join.expire(now))
-        tick.time = self._now()
-        return tick if tick.images or tick.labeled or tick.notices or (wake is not None and wake <= index) else None
+        tick.time = self._clock.steady()
+        return tick if has_work(tick, wake) else None
 
     def ending(self) -> None:
         """A live run has no end."""

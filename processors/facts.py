@@ -12,7 +12,7 @@ from lookback.core.times import FOREVER
 from lookback.core.wire import FORMAT, Headers, Outgoing
 from lookback.processors.join import Case, Seen
 
-IMAGE, WAITING, SENT = "image", "waiting", "sent"
+IMAGE, WAITING, SENT, TOMBSTONE = "image", "waiting", "sent", "tombstone"
 _HEADERS: Headers = [("format", FORMAT)]
 _pack = msgpack.Packer().pack
 
@@ -29,6 +29,8 @@ def to_facts(case: Case) -> Facts:
             facts[IMAGE,] = (*case.image, case.data)
     for key, seen in case.waiting.items():
         facts[WAITING, *key] = tuple(seen)
+    if case.tombstone:
+        facts[TOMBSTONE,] = tuple(case.tombstone)
     return facts
 
 
@@ -38,6 +40,9 @@ def from_facts(facts: Facts) -> Case:
         seen = Seen(*value[:3])
         if key[0] == WAITING:
             case.waiting[key[1:]] = seen
+            continue
+        if key[0] == TOMBSTONE:
+            case.tombstone = seen
             continue
         case.image = case.image or seen
         if key[0] == IMAGE:

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable
 
-from lookback.core import times
+from lookback.core import clock
 from lookback.core.cluster import Cluster, Committed, Partition, recreated
 from lookback.core.topics import Topics
 from lookback.processors.session import Note
@@ -16,7 +16,7 @@ class GroupProgress(threading.Thread):
     def __init__(self, cluster: Cluster, topics: Topics, positions: Callable[[], dict[Partition, int]]) -> None:
         super().__init__(daemon=True)
         self.read_until: int | None = None
-        """Live: every record sent before this wall-clock time has been joined, by whichever worker."""
+        """Live: every record sent before this reading of `clock.monotonic` has been joined, by any worker."""
         self.finished = False
         """A replay's end marks have all been passed on."""
         self.failure: BaseException | None = None
@@ -66,7 +66,7 @@ class GroupProgress(threading.Thread):
                 return
             if len(self._goals) == 2:
                 self.read_until = self._goals.pop(0)[0]
-        self._goals.append((times.now(), self._cluster.end_offsets(partitions, committed_only=False)))
+        self._goals.append((clock.monotonic(), self._cluster.end_offsets(partitions, committed_only=False)))
 
     def _check_progress(self, partitions: list[Partition], stuck_after: int) -> None:
         """Counts looks, not seconds: time in which the broker was down or we were paused does not count."""

@@ -2,19 +2,36 @@
 
 Its outcome does not depend on the order in which the two inputs are read, or on reading a record twice.
 The learner reads the images too, and is the one to report a repeated or conflicting image.
+
+A replay measures the wait between event times. A live run measures it on a steady clock, from when the join reads a
+record, so no date on a record can make it expire.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from lookback.core.events import EXPIRED, REPEATED, Image, Label, Labeled, Mark, SetAside
-from lookback.core.times import FOREVER
+from lookback.core.events import (
+    EXPIRED,
+    EXPIRY_REASONS,
+    NO_IMAGE,
+    NO_LABEL,
+    REPEATED,
+    TOO_LATE,
+    Image,
+    Label,
+    Labeled,
+    Mark,
+    SetAside,
+)
+from lookback.core.times import FOREVER, SECOND
 
 LabelKey = tuple[int, str | None]
 """A label's time and text. Two labels that share both are one label."""
 
 Output = Labeled | SetAside
+
+_TOMBSTONE_WAITS, _SHORTEST_TOMBSTONE = 4, 3600 * SECOND
 
 
 class Seen(NamedTuple):
@@ -34,34 +51,39 @@ class Case:
     waiting: dict[LabelKey, Seen] = field(default_factory=dict)
     sent: dict[LabelKey, str] = field(default_factory=dict)
     """The labels that have been passed on, with their origins."""
+    tombstone: Seen | None = None
+    """Live: stands in for an image whose wait is over, so that a label is known at once to be too late."""
 
 
 class Horizon(NamedTuple):
-    """Images and labels whose wait began before these times can no longer be matched."""
+    """Images, labels and tombstones whose wait began before these times are dropped."""
 
     images: int
     labels: int
+    tombstones: int = -FOREVER
 
 
 class Join:
     """Each method changes the case, and returns what must be sent before that change is stored."""
 
-    def __init__(self, wait: int) -> None:
-        self._wait = wait
+    def __init__(self, wait: int, live: bool = False) -> None:
+        """In a live run, each method that takes `now` must be given the steady clock's reading."""
+        self._wait, self._live = wait, live
 
     def on_image(self, case: Case, image: Image, now: int | None = None) -> list[Output]:
         if case.image is None:
-            case.image, case.data = Seen(self._since(image.time, now), image.time, image.origin), image.data
+            case.image, case.data = Seen(_since(image.time, now), image.time, image.origin), image.data
+            case.tombstone = None
         return self._settle(image.id, case)
 
     def on_label(self, case: Case, label: Label, now: int | None = None) -> list[Output]:
         key = (label.time, label.label)
         first_origin = case.waiting[key].origin if key in case.waiting else case.sent.get(key)
         if first_origin is None:
-            case.waiting[key] = Seen(self._since(label.time, now), label.time, label.origin)
+            case.waiting[key] = Seen(_since(label.time, now), label.time, label.origin)
         outputs = self._settle(label.id, case)
         # The same record again is a redelivery, and so is any repeat in a replay.
-        if first_origin not in (None, label.origin) and now is not None:
+        if first_origin not in (None, label.origin) and self._live:
             detail = "The same label, with the same time, was sent before."
             outputs.append(SetAside(label.id, "label", "join", REPEATED, detail, label.time, label.origin))
         return outputs
@@ -71,17 +93,22 @@ class Join:
         for key, seen in list(case.waiting.items()):
             if seen.since < horizon.labels:
                 del case.waiting[key]
-                outputs.append(_expired_label(id_, seen))
+                outputs.append(_notice(id_, "label", EXPIRED, NO_IMAGE, seen))
         if case.image and case.image.since < horizon.images:
             if _standing(case) is None:
-                detail = "No label came within the wait."
-                outputs.append(SetAside(id_, "image", "join", EXPIRED, detail, case.image.time, case.image.origin))
+                outputs.append(_notice(id_, "image", EXPIRED, NO_LABEL, case.image))
+            case.tombstone = case.image._replace(since=horizon.images, origin="") if self._live else None
             case.image, case.data, case.sent = None, None, {}
+        if case.tombstone and case.tombstone.since < horizon.tombstones:
+            case.tombstone = None
         return outputs
 
     def horizon(self, read_until: int) -> Horizon:
         """The horizon once both inputs have been read up to a time."""
-        return Horizon(read_until - self._wait, read_until - self._wait)
+        before = read_until - self._wait
+        if self._live:
+            return Horizon(before, before, before - max(_TOMBSTONE_WAITS * self._wait, _SHORTEST_TOMBSTONE))
+        return Horizon(before, before)
 
     def replay_progress(self, images: Mark, labels: Mark) -> tuple[Mark, Horizon]:
         """From the two inputs' marks: the mark to pass on, and the horizon."""
@@ -91,13 +118,12 @@ class Join:
             return images, Horizon(horizon.images, FOREVER)
         return Mark(min(images.reach, labels.reach)), horizon
 
-    def _since(self, time: int, now: int | None) -> int:
-        """A live record waits from when it is read, so that neither a backfill nor a wrong date cuts it short."""
-        return time if now is None else max(now, min(time, now + self._wait))
-
     def _settle(self, id_: str, case: Case) -> list[Output]:
         """Send every label that can be sent. Done on repeats too: restored state may hold an unsent pair."""
         outputs: list[Output] = []
+        if case.image is None and case.tombstone:
+            outputs += [_notice(id_, "label", TOO_LATE, TOO_LATE, seen) for _, seen in _in_order(case.waiting)]
+            case.waiting.clear()
         if case.image is None or not (case.waiting or case.sent):
             return outputs
         for key, seen in _in_order(case.waiting):
@@ -105,8 +131,9 @@ class Join:
             time, label = key
             if key in case.sent:
                 continue
-            if abs(time - case.image.time) > self._wait:
-                outputs.append(_expired_label(id_, seen))
+            if not self._live and abs(time - case.image.time) > self._wait:
+                # Had the image been dropped already, this label would expire. A replay's outcome must be the same.
+                outputs.append(_notice(id_, "label", EXPIRED, TOO_LATE, seen))
                 continue
             data = case.data if label is not None and not _has_class(case) else None
             outputs.append(Labeled(id_, case.image.time, time, label, data or b""))
@@ -114,6 +141,10 @@ class Join:
         if case.sent and _has_class(case):
             case.data = None
         return outputs
+
+
+def _since(time: int, now: int | None) -> int:
+    return time if now is None else now
 
 
 def _in_order(labels: dict[LabelKey, Seen]) -> Sequence[tuple[LabelKey, Seen]]:
@@ -133,5 +164,5 @@ def _standing(case: Case) -> str | None:
     return min(case.sent, key=lambda key: (-key[0], key[1] or ""), default=(0, None))[1]
 
 
-def _expired_label(id_: str, seen: Seen) -> SetAside:
-    return SetAside(id_, "label", "join", EXPIRED, "No image came within the wait.", seen.time, seen.origin)
+def _notice(id_: str, kind: Literal["image", "label"], reason: str, cause: str, seen: Seen) -> SetAside:
+    return SetAside(id_, kind, "join", reason, EXPIRY_REASONS[cause], seen.time, seen.origin)

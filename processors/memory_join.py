@@ -36,7 +36,7 @@ class MemoryJoin:
         """What expires once the inputs have reached these marks, and the mark to pass on."""
         mark, horizon = self._rule.replay_progress(images, labels)
         outputs: list[Output] = []
-        for index, before in zip((self._images_by_time, self._labels_by_time), horizon, strict=True):
+        for index, before in zip((self._images_by_time, self._labels_by_time), horizon[:2], strict=True):
             while index and index[0][0] < before:
                 _, id_ = heapq.heappop(index)
                 outputs += self._rule.expire(id_, self._cases[id_], horizon)

@@ -9,9 +9,11 @@ from typing import Literal, NamedTuple
 from confluent_kafka import murmur2
 
 from lookback.core import times, wire
+from lookback.core.clock import Clock
 from lookback.core.cluster import Cluster, Committed, Partition, recreated
 from lookback.core.errors import BadRecordError
 from lookback.core.events import Image, Label, Mark
+from lookback.core.identity import settings_identity
 from lookback.core.marks import read_mark, unmarked
 from lookback.core.sender import Sender
 from lookback.core.topics import Topics
@@ -24,6 +26,7 @@ logger = logging.getLogger(__name__)
 
 _EXPIRED_PER_BATCH = 2000
 _RESTORE_SLICE_S = 0.5
+_LONGEST_UNSAVED = 60 * times.SECOND
 
 
 class Fetch(NamedTuple):
@@ -42,15 +45,22 @@ class Note(NamedTuple):
 
     changelog_id: str
     mark: Mark | None
+    clock: int | None = None
+    """Live, on the `rerouted` topic: the steady clock of this partition of the join. It moves with the partition."""
+    wait: str = ""
+    """The run's `wait`, from which a stage that has no run folder learns it."""
 
     def write(self) -> str:
-        return json.dumps({"format": 1, "changelog": self.changelog_id, "mark": self.mark})
+        fields = {"changelog": self.changelog_id, "mark": self.mark, "clock": self.clock, "wait": self.wait}
+        return json.dumps({"format": 1} | fields)
 
     @classmethod
     def read(cls, text: str) -> "Note | None":
         """None if the offset was set by another tool."""
         fields = json.loads(text) if text.startswith("{") else None
-        return cls(fields["changelog"], Mark(*fields["mark"]) if fields["mark"] else None) if fields else None
+        if not fields:
+            return None
+        return cls(fields["changelog"], Mark(*fields["mark"]) if fields["mark"] else None, fields.get("clock"))
 
 
 class Session:
@@ -59,7 +69,10 @@ class Session:
     ) -> None:
         """`run` is the replay's hash, or None in a live run."""
         self._cluster, self._topics, self._table, self._sender, self._run = cluster, topics, table, sender, run
-        self._rule = Join(cluster.settings.duration(cluster.settings.wait))
+        wait = cluster.settings.duration(cluster.settings.wait)
+        self._rule, self._clock_step = Join(wait, live=run is None), min(wait // 10 + 1, _LONGEST_UNSAVED)
+        self._wait_text = settings_identity(cluster.settings)["wait"]
+        self._clocks: dict[int, Clock] = {}
         self._owned = {number for topic, number in assigned if topic == topics["rerouted"].name}
         self._marks: dict[Partition, Mark] = {}
         self._passed: dict[int, Mark] = {}
@@ -76,8 +89,13 @@ class Session:
         return dict(self._positions) if self._restore.done else {}
 
     def to_commit(self) -> dict[Partition, Committed]:
-        changelog_id = self._topics["changelog"].id
-        return {p: Committed(at, Note(changelog_id, self._marks.get(p)).write()) for p, at in self._positions.items()}
+        return {partition: Committed(at, self._note(partition).write()) for partition, at in self._positions.items()}
+
+    def _note(self, partition: Partition) -> Note:
+        clock = self._clocks.get(partition[1]) if partition[0] == self._topics["rerouted"].name else None
+        # The reading is rounded down, so that an idle worker seldom has anything new to commit.
+        reading = clock.steady() // self._clock_step * self._clock_step if clock else None
+        return Note(self._topics["changelog"].id, self._marks.get(partition), reading, self._wait_text)
 
     def on_committed(self, offsets: dict[Partition, Committed]) -> None:
         notes = {partition: Note.read(found.note) for partition, found in offsets.items()}
@@ -87,7 +105,10 @@ class Session:
         self._restore.close()
 
     def process(self, fetches: dict[Partition, Fetch], read_until: int | None) -> list[Image | Label]:
-        """Join what was fetched, expire what is due, and return the joined. `read_until` is a live run's progress."""
+        """Join what was fetched, expire what is due, and return the joined.
+
+        `read_until` is a live run's progress, as `GroupProgress` gives it.
+        """
         if not self._restore.done:
             self._restore_a_while()
             return []
@@ -105,7 +126,7 @@ class Session:
         elif read_until is not None and read_until != self._swept_until:
             self._swept_until = read_until
             for number in self._owned:
-                self._expire(number, self._rule.horizon(read_until))
+                self._expire(number, self._rule.horizon(self._clock(number).steady_at(read_until)))
         self._positions, self._marks = positions, marks
         return joined
 
@@ -117,6 +138,9 @@ class Session:
                 raise recreated(self._topics["changelog"].name)
             if note and note.mark:
                 self._marks[partition] = note.mark
+            if note and note.clock is not None:
+                self._clocks[partition[1]] = clock = Clock()
+                clock.resume(note.clock)
         positions = {partition: found.offset for partition, found in committed.items()}
         if new := [partition for partition in assigned if partition not in committed]:
             positions |= self._cluster.first_offsets(new)
@@ -126,6 +150,14 @@ class Session:
             positions |= {p: at for p, at in self._cluster.starting_offsets(inputs, is_new).items() if p in new}
         self._cluster.require_readable(positions)
         return positions
+
+    def _clock(self, number: int) -> Clock:
+        """A partition's steady clock. If no reading was saved, it goes on from the newest image that waits."""
+        if number not in self._clocks:
+            self._clocks[number] = clock = Clock()
+            if (newest := self._table.newest_since(number)) is not None:
+                clock.resume(min(newest, clock.steady()))
+        return self._clocks[number]
 
     def _restore_a_while(self) -> None:
         """In slices, so that a rebalance or a stop need not wait for the end."""
@@ -161,14 +193,14 @@ class Session:
         count = self._topics["changelog"].partition_count
         homes = {event.id: murmur2(event.id.encode(), count) for event in events}
         batch = self._batch({id_: home for id_, home in homes.items() if home in self._owned})
-        now = None if self._run else times.now()
+        nows = {} if self._run else {number: self._clock(number).steady() for number in self._owned}
         for event in map(batch.fit, events):
             if (case := batch.cases.get(event.id)) is None:
                 self._sender.send(self._topics["rerouted"].name, wire.write_rerouted(event), homes[event.id])
             elif isinstance(event, Image):
-                batch.send(self._rule.on_image(case, event, now))
+                batch.send(self._rule.on_image(case, event, nows.get(homes[event.id])))
             else:
-                batch.send(self._rule.on_label(case, event, now))
+                batch.send(self._rule.on_label(case, event, nows.get(homes[event.id])))
         batch.complete()
         return [event for event in events if event.id in batch.cases]
 

@@ -9,13 +9,15 @@ from rocksdict import BlockBasedOptions, Cache, DBCompressionType, Options, Rdic
 
 from lookback.core.errors import LookbackError
 from lookback.core.times import FOREVER
-from lookback.processors.facts import WAITING, Facts
+from lookback.processors.facts import IMAGE, SENT, TOMBSTONE, WAITING, Facts
 from lookback.processors.join import Horizon
 
 # Keys: "c" + id holds a case's facts. "o" + partition holds the next changelog offset to read.
 # "x" + partition + whose wait + since + id is the expiry index; an entry may outlive its fact.
 _OFFSET = struct.Struct(">cH")
-_INDEX = struct.Struct(">cH?Q")
+_INDEX = struct.Struct(">cHBQ")
+_WHOSE_WAIT = {IMAGE: 0, SENT: 0, WAITING: 1, TOMBSTONE: 2}
+"""For each kind of fact, the field of `Horizon` by which it expires."""
 
 
 class Table:
@@ -44,7 +46,7 @@ class Table:
         self._unlogged.disable_wal = True  # type: ignore[method-assign, assignment]  # Its stub says a method.
         self._batch = WriteBatch(raw_mode=True)
         self._pack = msgpack.Packer().pack
-        self._swept: dict[tuple[int, bool], bytes] = {}
+        self._swept: dict[tuple[int, int], bytes] = {}
 
     def close(self) -> None:
         self._db.close()
@@ -63,16 +65,16 @@ class Table:
             self._batch.put(b"c" + name, self._pack(list(after.items())))
         else:
             self._batch.delete(b"c" + name)
-        indexed = {(key[0] == WAITING, value[0]) for key, value in before.items()} if before else ()
+        indexed = {(_WHOSE_WAIT[key[0]], value[0]) for key, value in before.items()} if before else ()
         for key, value in after.items():
-            if (is_label := key[0] == WAITING, value[0]) not in indexed:
-                self._batch.put(_INDEX.pack(b"x", partition, is_label, value[0] + FOREVER) + name, b"")
+            if (whose := _WHOSE_WAIT[key[0]], value[0]) not in indexed:
+                self._batch.put(_INDEX.pack(b"x", partition, whose, value[0] + FOREVER) + name, b"")
 
     def take_due(self, partition: int, horizon: Horizon, most: int) -> list[str]:
         """Up to `most` ids that may have something to expire. They leave the index at the next `write`."""
         ids: list[str] = []
-        for is_label, before in enumerate(horizon):
-            slot = partition, bool(is_label)
+        for whose, before in enumerate(horizon):
+            slot = partition, whose
             start = self._swept.get(slot, _INDEX.pack(b"x", *slot, 0))  # Skips the tombstones of earlier sweeps.
             options = ReadOptions()
             options.set_iterate_upper_bound(end := _INDEX.pack(b"x", *slot, before + FOREVER))
@@ -84,6 +86,14 @@ class Table:
                 self._batch.delete(key)
                 self._swept[slot] = key[: _INDEX.size]
         return ids
+
+    def newest_since(self, partition: int) -> int | None:
+        """When the last of the partition's waiting images came."""
+        end = _INDEX.pack(b"x", partition, _WHOSE_WAIT[WAITING], 0)
+        key = next(iter(self._db.keys(backwards=True, from_key=end)), None)
+        if not isinstance(key, bytes) or key < _INDEX.pack(b"x", partition, _WHOSE_WAIT[IMAGE], 0):
+            return None
+        return int(_INDEX.unpack_from(key)[-1]) - FOREVER
 
     def forget_sweeps(self) -> None:
         """Call this when restored facts may lie behind where earlier sweeps got to."""

@@ -123,7 +123,7 @@ def _last_marks(cluster: Cluster, plan: Plan, ends: dict[Partition, int]) -> dic
     with Reader(cluster, "injector", {partition: max(end - tail, 0) for partition, end in ends.items()}) as reader:
         while not reader.has_reached(ends) and not cluster.stop.is_set():
             for record in reader.poll(0.2):
-                if record.headers.get("run") and (mark := read_mark(record, plan.manifest.hash)):
+                if wire.is_mark(record) and (mark := read_mark(record, plan.manifest.hash)):
                     partition = record.topic, record.partition
                     reach[partition] = max(reach[partition], mark.time)
     return reach

@@ -1,10 +1,10 @@
 """`lookback produce --watch`: sends a watched folder and label file to Kafka."""
 
 import contextlib
-import logging
 import threading
 
 from lookback.core import times, wire
+from lookback.core.clock import Clock
 from lookback.core.cluster import Cluster
 from lookback.core.events import Image, Label
 from lookback.core.identity import run_path
@@ -15,8 +15,6 @@ from lookback.core.settings import Settings
 from lookback.core.topics import prepare_topics
 from lookback.producers.state_files import open_state
 from lookback.producers.watcher import Watcher, watched_folder
-
-logger = logging.getLogger(__name__)
 
 _ROUND = times.SECOND // 4
 _NAP_S = 0.1
@@ -36,13 +34,14 @@ def _watch(settings: Settings, monitor: Monitor, stop: threading.Event) -> None:
     monitor.connect(cluster)
     # Named after the topic, so that new topics get every file anew.
     state = run_path(settings) / ".watch" / f"{topics['images'].id.encode().hex()}.sqlite"
-    with open_state(state, "", durable=True) as database, contextlib.closing(Watcher(settings, database)) as watcher:
+    clock = Clock()
+    with (
+        open_state(state, "", durable=True) as database,
+        contextlib.closing(Watcher(settings, database, clock, limit)) as watcher,
+    ):
         while not stop.is_set():
-            until = times.now() + _ROUND
-            for event in watcher.events(until):
-                if isinstance(event, Image) and len(event.data) > limit.bytes:
-                    event = limit.notice(event.id, len(event.data), "producer", event.time)
-                    logger.warning("Set aside the image %r (%s). %s", event.id, event.reason, event.detail)
+            until = clock.steady() + _ROUND
+            for event in watcher.events(_ROUND):
                 if isinstance(event, Image):
                     sender.send(topics["images"].name, wire.write_image(event))
                     monitor.counts["images"] += 1
@@ -54,5 +53,5 @@ def _watch(settings: Settings, monitor: Monitor, stop: threading.Event) -> None:
             sender.flush()
             database.commit()
             monitor.pulse()
-            if times.now() < until:
+            if clock.steady() < until:
                 stop.wait(_NAP_S)

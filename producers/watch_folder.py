@@ -37,6 +37,10 @@ class Stamp(NamedTuple):
         modified, changed = status.st_mtime_ns // 1000, status.st_ctime_ns // 1000
         return cls(f"{status.st_size}:{modified}:{changed}", modified, changed)
 
+    def age(self, wall: int) -> int:
+        """How long the file has been still, if its own times can be trusted."""
+        return max(wall - self.changed, 0)
+
 
 class FolderChanges:
     """Paths are relative to the folder, with forward slashes."""

@@ -4,6 +4,7 @@ import logging
 import tempfile
 from pathlib import Path
 
+from lookback.core.clock import Clock
 from lookback.core.errors import LookbackError
 from lookback.core.settings import Settings
 from lookback.producers.doubts import Doubts
@@ -18,8 +19,8 @@ _IN_LINES = (*_DELIMITED, ".jsonl", ".ndjson")
 
 
 class LabelFile:
-    def __init__(self, path: Path, settings: Settings) -> None:
-        self._path, self._settings = path, settings
+    def __init__(self, path: Path, settings: Settings, clock: Clock) -> None:
+        self._path, self._settings, self._clock = path, settings, clock
         self._settle, self._patience = map(settings.duration, (settings.files.settle, settings.files.patience))
         self._seen: tuple[str, int] | None = None
         """The file's stamp, and since when it has had it."""
@@ -48,7 +49,7 @@ class LabelFile:
     def _reread(self, now: int, doubts: Doubts) -> list[LabelRow] | None:
         stamp = Stamp.of(self._path)
         if self._seen is None or self._seen[0] != stamp.text:
-            self._seen = stamp.text, now if self._seen else min(stamp.changed, now)
+            self._seen = stamp.text, now if self._seen else now - stamp.age(self._clock.wall())
         still, suffix = now - self._seen[1], self._path.suffix.lower()
         if stamp.text == self._read:
             return None

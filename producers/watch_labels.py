@@ -7,9 +7,9 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from lookback.core.clock import Clock
 from lookback.core.errors import BadRecordError
-from lookback.core.events import EXPIRED, Label, SetAside
-from lookback.core.settings import Settings
+from lookback.core.events import Label, SetAside
 from lookback.producers.doubts import Doubts
 from lookback.producers.label_files import LabelRow
 from lookback.producers.label_history import in_order, without_rivals
@@ -41,9 +41,9 @@ class WatchedLabels:
     """
 
     def __init__(
-        self, file: LabelFile, settings: Settings, database: sqlite3.Connection, photos: WatchedPhotos | None
+        self, file: LabelFile, database: sqlite3.Connection, photos: WatchedPhotos | None, clock: Clock
     ) -> None:
-        self._file, self._settings, self._database, self._photos = file, settings, database, photos
+        self._file, self._database, self._photos, self._clock = file, database, photos, clock
         for statement in _SCHEMA:
             database.execute(statement)
         self._sent = {id_: _Sent(*rest) for id_, *rest in database.execute("SELECT * FROM watched_labels")}
@@ -76,14 +76,13 @@ class WatchedLabels:
     def is_ready(self) -> bool:
         return bool(self._ready)
 
-    def take(self, now: int) -> Label | SetAside | None:
+    def take(self) -> Label | SetAside | None:
         """Deal with the next row. None if that gives nothing yet."""
         id_ = self._ready.popleft()
         if not isinstance(id_, str):
             return self._list(*id_)
         if (row := self._due.get(id_)) is None:
             return None
-        image_time: int | None = now
         if self._photos is not None:
             if (taken := self._photos.taken(id_)) is None:
                 return None
@@ -93,21 +92,15 @@ class WatchedLabels:
                     "Give that file a new name, and label it under that."
                 )
                 return self._list(row, BadRecordError("ambiguous", detail))
-            image_time = taken.time
-        if image_time is None:
-            return self._list(row, BadRecordError("image_rejected", "This label's image was rejected."))
+            if taken.time is None:
+                return self._list(row, BadRecordError("image_rejected", "This label's image was rejected."))
 
         del self._due[id_]
         # The latest label stands, so a correction must be later even if the clock has been set back.
+        now = self._clock.wall()
         moment = max(now, self._sent[id_].time + 1) if id_ in self._sent else now
         self._sent[id_] = sent = _Sent(row.name, row.label, moment)
         self._database.execute("REPLACE INTO watched_labels VALUES (?, ?, ?, ?)", [id_, *sent])
-        if moment - image_time > self._settings.duration(self._settings.wait):
-            detail = (
-                f"{row.place}: the label came after the wait of {self._settings.wait} was over. "
-                "For such delays, start a run with a longer one, as in --set wait=90d."
-            )
-            return SetAside(id_, "label", "producer", EXPIRED, detail, moment)
         return Label(id_, moment, row.label)
 
     def _fit(self, name: str, from_studio: bool) -> str:

@@ -7,8 +7,10 @@ import unicodedata
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
+from lookback.core.clock import Clock
 from lookback.core.errors import BadRecordError
 from lookback.core.events import MAX_ID_BYTES, Image, SetAside, digest
+from lookback.core.image_limit import ImageLimit
 from lookback.core.settings import Settings
 from lookback.producers import photos
 from lookback.producers.matching import Matcher
@@ -32,12 +34,24 @@ class Taken(NamedTuple):
 
 
 class WatchedPhotos:
-    """What it has given out is written to the database, for the caller to commit once that is safe."""
+    """What it has given out is written to the database, for the caller to commit once that is safe.
 
-    def __init__(self, folder: Path, settings: Settings, database: sqlite3.Connection, now: int) -> None:
+    Each `now` is a reading of the steady clock.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        settings: Settings,
+        database: sqlite3.Connection,
+        clock: Clock,
+        limit: ImageLimit | None = None,
+    ) -> None:
+        self._limit = limit
         self.version = 0
         """Rises whenever `matcher` or `taken` may answer otherwise."""
         self._folder, self._database, self._shrink = folder, database, settings.files.shrink
+        self._clock = clock
         self._settle, self._patience = map(settings.duration, (settings.files.settle, settings.files.patience))
         self._pending: dict[str, tuple[str, int, int]] = {}
         """By path: its stamp, since when it has had it, and when it is to be read."""
@@ -47,7 +61,7 @@ class WatchedPhotos:
             database.execute(statement)
         self._changes = FolderChanges(folder)
         for path in self._changes.everything():
-            self._notice(path, now, at_start=True)
+            self._notice(path, clock.steady(), at_start=True)
 
     def close(self) -> None:
         self._changes.close()
@@ -111,16 +125,16 @@ class WatchedPhotos:
         if _seems_unfinished(data, result) and now < since + self._patience:
             self._hold(path, seen, since, self._patience)
             return None
-        return self._record(path, stamp, None if data is None else digest(data), result, now)
+        return self._record(path, stamp, None if data is None else digest(data), result, self._clock.wall())
 
     def _record(
-        self, path: str, stamp: Stamp, hashed: int | None, result: bytes | BadRecordError, now: int
+        self, path: str, stamp: Stamp, hashed: int | None, result: bytes | BadRecordError, wall: int
     ) -> Image | SetAside | None:
         id_, before = photos.photo_id(PurePath(path)), self._known(path)
         self.version += 1
         first = self._database.execute("SELECT digest FROM watched_photos WHERE id = ?", [id_]).fetchone()
         if not first or first[0] is None:
-            row = [id_, hashed, now] if isinstance(result, bytes) else [id_, None, None]
+            row = [id_, hashed, wall] if isinstance(result, bytes) else [id_, None, None]
             self._database.execute("REPLACE INTO watched_photos VALUES (?, ?, ?)", row)
         elif hashed == first[0]:
             self._database.execute("DELETE FROM watched_reused WHERE id = ?", [id_])
@@ -131,12 +145,12 @@ class WatchedPhotos:
             result = BadRecordError("conflict", "This name came before, with other bytes. Give the file a new name.")
         if isinstance(result, bytes):
             self._remember(path, stamp, None)
-            return Image(id_, now, result)
+            return Image(id_, wall, result)
         if before == (stamp.text, result.reason):
             return None
         self._remember(path, stamp, result.reason)
         # With the file's own time, so that the notice is the same if a crash repeats it.
-        return SetAside(id_, "image", "producer", result.reason, str(result), max(0, min(stamp.modified, now)))
+        return SetAside(id_, "image", "producer", result.reason, str(result), max(0, min(stamp.modified, wall)))
 
     def _known(self, path: str) -> tuple[str, str | None]:
         """The stamp with which a file was last read, and why it was rejected if it was."""
@@ -150,7 +164,10 @@ class WatchedPhotos:
         """The bytes to send. Raises `BadRecordError`."""
         if len(id_.encode()) > MAX_ID_BYTES:
             raise BadRecordError("bad_id", f"The path has more than {MAX_ID_BYTES:,} bytes. Shorten it.")
-        return photos.ready_to_send(data, self._shrink)
+        data = photos.ready_to_send(data, self._shrink)
+        if self._limit and len(data) > self._limit.bytes:
+            raise BadRecordError("too_large", self._limit.explain(len(data)))
+        return data
 
     def _notice(self, path: str, now: int, at_start: bool = False) -> None:
         """A file server's clock may be off, so a file's own times count only for those that were there at the start."""
@@ -161,7 +178,7 @@ class WatchedPhotos:
         known, problem = (self._pending[path][0], None) if path in self._pending else self._known(path)
         # Without any change to the file, a drive may come back, and a restart may bring --shrink.
         if known != stamp.text or problem == "unreadable" or (at_start and problem == "too_large"):
-            self._hold(path, stamp.text, min(stamp.changed, now) if at_start else now, self._settle)
+            self._hold(path, stamp.text, now - stamp.age(self._clock.wall()) if at_start else now, self._settle)
         if known != stamp.text:
             if self._matcher is not None:
                 self._matcher.add(photos.photo_id(PurePath(path)))

@@ -2,12 +2,14 @@
 
 import logging
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from lookback.core import times
+from lookback.core.clock import Clock
 from lookback.core.errors import LookbackError
 from lookback.core.events import Image, Label, SetAside
+from lookback.core.image_limit import ImageLimit
 from lookback.core.settings import Settings
 from lookback.producers.watch_label_file import LabelFile
 from lookback.producers.watch_labels import WatchedLabels
@@ -35,12 +37,14 @@ def watched_folder(settings: Settings) -> Path | None:
 class Watcher:
     """Each event is noted in the database as it is given out. Commit once all of them are safely passed on."""
 
-    def __init__(self, settings: Settings, database: sqlite3.Connection, clock: Callable[[], int] = times.now) -> None:
+    def __init__(
+        self, settings: Settings, database: sqlite3.Connection, clock: Clock, limit: ImageLimit | None = None
+    ) -> None:
         folder, labels = watched_folder(settings), settings.labels
         self._clock = clock
-        self._photos = WatchedPhotos(folder, settings, database, clock()) if folder else None
-        file = LabelFile(labels, settings) if labels else None
-        self._labels = WatchedLabels(file, settings, database, self._photos) if file else None
+        self._photos = WatchedPhotos(folder, settings, database, clock, limit) if folder else None
+        file = LabelFile(labels, settings, clock) if labels else None
+        self._labels = WatchedLabels(file, database, self._photos, clock) if file else None
         self._logged, self._logged_since = 0, 0
         if self._photos is not None:
             logger.info("Watching %s, where %s photos are new or changed", folder, f"{len(self._photos):,}")
@@ -51,20 +55,20 @@ class Watcher:
         if self._photos is not None:
             self._photos.close()
 
-    def events(self, until: int) -> Iterator[Image | Label | SetAside]:
-        """What is ready, for as long as the clock is before `until`. The caller may stop after any event."""
-        photos, labels, started = self._photos, self._labels, self._clock()
+    def events(self, span: int) -> Iterator[Image | Label | SetAside]:
+        """What is ready, for at most `span` microseconds after looking. The caller may stop after any event."""
+        photos, labels, started = self._photos, self._labels, self._clock.steady()
         if photos is not None:
             photos.look(started)
         if labels:
             labels.look(started)
-        until += self._clock() - started
+        until = self._clock.steady() + span
         labels_turn = True
-        while (now := self._clock()) < until:
+        while (now := self._clock.steady()) < until:
             event: Image | Label | SetAside | None
             photo_ready = photos is not None and photos.is_ready(now)
             if labels and labels.is_ready() and (labels_turn or not photo_ready):
-                event, labels_turn = labels.take(now), False  # In turns, so that a burst of either holds up neither.
+                event, labels_turn = labels.take(), False  # In turns, so that a burst of either holds up neither.
             elif photos is not None and photo_ready:
                 if labels:
                     labels.on_photo(photos.next_id())

@@ -18,6 +18,7 @@ from confluent_kafka import Producer
 import lookback
 from lookback._broker import Broker, free_port
 from lookback.core import times
+from lookback.core.clock import Clock
 from lookback.core.cluster import Cluster, Committed
 from lookback.core.file_settings import ColumnSettings
 from lookback.core.run_file import FORMAT, read_run_file, write_run_file
@@ -74,7 +75,7 @@ def served():
         open_state(Path("served/.serve/images.sqlite"), image_index.SCHEMA, durable=False) as ids,
         open_state(Path("served/.serve/annotations.sqlite"), studio_store.SCHEMA, durable=True) as annotations,
     ):
-        index = image_index.ImageIndex(ids, keep=times.FOREVER)
+        index = image_index.ImageIndex(ids, times.FOREVER, Clock())
         yield index, studio_store.StudioStore(annotations, index)
 
 

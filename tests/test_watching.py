@@ -7,9 +7,8 @@ import subprocess
 from lookback import open_run
 from lookback._watched import WatchedLink
 from lookback.core import times
+from tests.clocks import DAY, FakeClock
 from tests.support import LOOKBACK, assert_refused, clean_environment, command, picture, rows, settings_of, wait_for
-
-DAY = 86_400 * times.SECOND
 
 
 def drop(folder, numbers):
@@ -62,11 +61,12 @@ def test_a_kill_neither_skips_nor_repeats(tmp_path):
 
 def test_an_image_waits_on_disk_for_days_and_then_expires(tmp_path):
     photos, file, database = tmp_path / "photos", tmp_path / "labels.csv", sqlite3.connect(":memory:")
-    settings, origin = settings_of(watch=True, data=photos, labels=file), times.now()
+    origin = times.now()
 
-    def tick_after(days):
-        with contextlib.closing(WatchedLink(settings, database, lambda: origin + days * DAY)) as link:
-            link.open(times.Ticks(origin, settings.tick_length), 0, {})
+    def tick_after(days, wait="14d"):
+        settings, clock = settings_of(watch=True, data=photos, labels=file, wait=wait), FakeClock(origin + days * DAY)
+        with contextlib.closing(WatchedLink(settings, database)) as link:
+            link.open(times.Ticks(origin, settings.tick_length), 0, {}, clock)
             return link.next(None)
 
     drop(photos, range(2))
@@ -78,6 +78,8 @@ def test_an_image_waits_on_disk_for_days_and_then_expires(tmp_path):
     assert (pair.id, pair.label, pair.time - pair.image_time, pair.data) == ("été 0.png", "cat", 2 * DAY, picture(0))
     assert tick_after(14) is None
     assert [(notice.id, notice.reason) for notice in tick_after(16).notices] == [("été 1.png", "expired")]
+    save(file, {0: "cat", 1: "dog"})  # A longer wait does not bring the photo back, and the label is told so at once.
+    assert [(notice.id, notice.reason) for notice in tick_after(17, "90d").notices] == [("été 1.png", "too_late")]
     assert database.execute("SELECT count(*) FROM join_cases").fetchone() == (0,)
 
 

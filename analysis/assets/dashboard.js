@@ -103,8 +103,7 @@ function showCards(id, cards, second) {
 function showSetAside({ reasons, rejected, expired }) {
   const counted = reasons.map(([kind, reason, inputs]) => [reason, kind, count(inputs)]);
   table("reasons", [["Reason", "text name"], ["Of", "text"], ["Count"]], counted);
-  const waited = { image: "No label came within the wait.", label: "No image came within the wait." };
-  const latest = [...rejected, ...expired].map(({ id, kind, detail }) => [{ text: id, title: id ?? "" }, detail ?? waited[kind]]);
+  const latest = [...rejected, ...expired].map(({ id, detail }) => [{ text: id, title: id ?? "" }, detail]);
   table("set-aside", [["The latest", "text name"], ["Why", "text long"]], latest);
 }
 

@@ -11,8 +11,10 @@ from typing import NamedTuple
 import orjson
 
 from lookback.core import times, wire
+from lookback.core.clock import Clock
 from lookback.core.cluster import Partition, TopicInfo
 from lookback.core.errors import BadRecordError
+from lookback.core.events import REPEATED, SetAside
 from lookback.producers.matching import Matcher, as_uploaded
 
 SCHEMA = """
@@ -21,6 +23,9 @@ CREATE TABLE IF NOT EXISTS images (
     digest INTEGER, posted INTEGER, prediction BLOB, reason TEXT, detail TEXT
 );
 CREATE INDEX IF NOT EXISTS images_by_stem ON images (stem);
+CREATE TABLE IF NOT EXISTS reused (id TEXT PRIMARY KEY) WITHOUT ROWID;
+CREATE TRIGGER IF NOT EXISTS forget AFTER DELETE ON images BEGIN DELETE FROM reused WHERE id = old.id; END;
+CREATE TABLE IF NOT EXISTS label_times (id TEXT NOT NULL UNIQUE, time INTEGER NOT NULL, seen INTEGER NOT NULL);
 CREATE TABLE IF NOT EXISTS offsets (topic_id TEXT, partition INTEGER, next INTEGER, PRIMARY KEY (topic_id, partition))
 """
 
@@ -65,11 +70,13 @@ def stem_key(name: str) -> str:
 
 
 class ImageIndex:
-    def __init__(self, database: sqlite3.Connection, keep: int) -> None:
-        """An image is forgotten `keep` microseconds after it came."""
+    def __init__(self, database: sqlite3.Connection, keep: int, clock: Clock) -> None:
+        """An id is forgotten `keep` microseconds after it came, by the steady clock."""
         self.on_images: Callable[[Iterable[str]], None] = lambda _: None
         """Called with ids that may be new."""
-        self._database, self._keep = database, keep
+        self._database, self._keep, self._clock = database, keep, clock
+        if newest := database.execute("SELECT seen FROM images ORDER BY rowid DESC LIMIT 1").fetchone():
+            clock.resume(newest[0])
         self._topic_ids: dict[str, str] = {}
         self._waiting: dict[str, set[asyncio.Event]] = {}
 
@@ -91,7 +98,7 @@ class ImageIndex:
         with self._database:
             self._database.execute(
                 "INSERT INTO images (id, stem, seen, digest, posted) VALUES (?, ?, ?, ?, ?)",
-                [id_, stem_key(id_), times.now(), digest, time],
+                [id_, stem_key(id_), self._clock.steady(), digest, time],
             )
         self.on_images([id_])
 
@@ -99,6 +106,27 @@ class ImageIndex:
         """Free the id of an image that the learner has not spoken of."""
         with self._database:
             self._database.execute("DELETE FROM images WHERE id = ? AND prediction IS NULL AND reason IS NULL", [id_])
+
+    def set_reused(self, id_: str, is_reused: bool) -> None:
+        """Note whether the last image under this id was another than its first."""
+        with self._database:
+            self._database.execute(
+                "REPLACE INTO reused VALUES (?)" if is_reused else "DELETE FROM reused WHERE id = ?", [id_]
+            )
+
+    def is_reused(self, id_: str) -> bool:
+        return bool(self._database.execute("SELECT 1 FROM reused WHERE id = ?", [id_]).fetchone())
+
+    def label_times(self, ids: Sequence[str]) -> list[int]:
+        """A time for each new label. It is later than the id's last, even if the clock has been set back."""
+        query = (
+            "REPLACE INTO label_times SELECT :id, max(:wall, coalesce(max(time) + 1, :wall)), :now "
+            "FROM label_times WHERE id = :id RETURNING time"
+        )
+        clocks = {"wall": self._clock.wall(), "now": self._clock.steady()}
+        with self._database:
+            self._forget_oldest("label_times", 2 * len(ids))
+            return [self._database.execute(query, clocks | {"id": id_}).fetchone()[0] for id_ in ids]
 
     async def outcome(self, id_: str, wait_s: float) -> Known | None:
         """What is known of an image, once the learner has spoken or the time is up."""
@@ -138,43 +166,61 @@ class ImageIndex:
         """Note predictions and rejections. The first prediction of an id stands."""
         if not records:
             return
-        now = times.now()
+        now = self._clock.steady()
         rows: list[tuple[str, str, int, bytes | None, str | None, str | None]] = []
         for record in records:
             if record.topic != predictions_topic:
-                if rejection := _rejection(record):
-                    rows.append((rejection[0], stem_key(rejection[0]), now, None, *rejection[1:]))
-            elif record.key and record.value:
+                if (notice := _image_notice(record)) and notice.id and self._ends_the_wait(notice.id, notice):
+                    rows.append((notice.id, stem_key(notice.id), now, None, notice.reason, notice.detail))
+            elif record.key and record.value and _is_prediction(record.value):
                 id_ = record.key.decode(errors="replace")
                 rows.append((id_, stem_key(id_), now, record.value, None, None))
         with self._database:
             self._database.executemany(
                 "INSERT INTO images (id, stem, seen, prediction, reason, detail) VALUES (?, ?, ?, ?, ?, ?) "
                 "ON CONFLICT (id) DO UPDATE SET prediction = excluded.prediction, reason = excluded.reason, "
-                "detail = excluded.detail WHERE prediction IS NULL",
+                "detail = excluded.detail, seen = excluded.seen WHERE prediction IS NULL",
                 rows,
             )
             self._save({(record.topic, record.partition): record.offset + 1 for record in records})
-            # Rows are in order of arrival, so the oldest need no index of their own.
-            self._database.execute(
-                "DELETE FROM images WHERE rowid IN (SELECT rowid FROM images ORDER BY rowid LIMIT ?) AND seen < ?",
-                [2 * len(records), now - self._keep],
-            )
+            self._forget_oldest("images", 2 * len(records))
         ids = [row[0] for row in rows]
         self.wake(ids)
         self.on_images(ids)
+
+    def _ends_the_wait(self, id_: str, notice: SetAside) -> bool:
+        """Whether the image that is known here under this id will get no prediction."""
+        if notice.reason not in ("conflict", REPEATED):
+            return True
+        # The learner remembers ids for longer. It may know one that was posted here as new.
+        known = self.find(id_)
+        return known is not None and known.posted == notice.time
+
+    def _forget_oldest(self, table: str, most: int) -> None:
+        """Rows are in order of arrival, so the oldest need no index of their own."""
+        self._database.execute(
+            f"DELETE FROM {table} WHERE rowid IN (SELECT rowid FROM {table} ORDER BY rowid LIMIT ?) AND seen < ?",
+            [most, self._clock.steady() - self._keep],
+        )
 
     def _save(self, offsets: dict[Partition, int]) -> None:
         rows = [(self._topic_ids[topic], number, offset) for (topic, number), offset in offsets.items()]
         self._database.executemany("REPLACE INTO offsets VALUES (?, ?, ?)", rows)
 
 
-def _rejection(record: wire.Incoming) -> tuple[str, str, str] | None:
-    """The id, reason and detail, if this notice says that an image will get no prediction."""
+def _is_prediction(value: bytes) -> bool:
+    """Another producer's record may be no JSON, and would then be passed on to callers as it is."""
+    try:
+        wire.event_time(orjson.loads(value)["time"])
+    except (ValueError, KeyError, TypeError, AttributeError, OverflowError):
+        return False
+    return True
+
+
+def _image_notice(record: wire.Incoming) -> SetAside | None:
+    """The notice in this record, if it is the learner's about an image."""
     try:
         notice = wire.read_set_aside(record)
     except BadRecordError:
         return None
-    if isinstance(notice.id, str) and (notice.kind, notice.stage) == ("image", "learner"):
-        return None if notice.reason == "conflict" else (notice.id, notice.reason, notice.detail)
-    return None
+    return notice if isinstance(notice.id, str) and (notice.kind, notice.stage) == ("image", "learner") else None

@@ -93,6 +93,8 @@ class LabelsTaken(Message):
     accepted: int
     unmatched: list[str]
     """Ids that no known image has. Their labels wait for one with exactly that id."""
+    ambiguous: list[str] = []
+    """Ids that two images have had. The learner rejects their labels. Left out if there are none."""
 
 
 class StudioTaken(Message):

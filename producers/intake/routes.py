@@ -6,14 +6,16 @@ import logging
 import uuid
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from typing import NoReturn
 from urllib.parse import parse_qsl
+from weakref import WeakValueDictionary
 
 import orjson
 from aiohttp import web
 
 from lookback.core import times, wire
 from lookback.core.errors import BadRecordError, LookbackError
-from lookback.core.events import Image, Label, digest
+from lookback.core.events import REPEATED, Image, Label, digest
 from lookback.core.file_settings import ColumnSettings
 from lookback.core.image_files import OtherFormatError, opened
 from lookback.core.settings import Settings
@@ -44,7 +46,8 @@ class Intake:
         self._bodies = Bodies(settings.serve.max_bytes)
         self._decoders = ThreadPoolExecutor(_DECODERS)
         self._sending_outbox = asyncio.Lock()
-        self._last_time = 0
+        self._id_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        """Images under one id must reach Kafka in the order in which they took it."""
 
     def application(self) -> web.Application:
         application = web.Application(middlewares=[guard(self._settings.serve)])
@@ -83,27 +86,36 @@ class Intake:
                 logger.info("Rejected %r: %s", name, error)
                 raise _bad_image(name, error) from None
             await self._link.ready()
-            image = self._claim(Image(query.id or uuid.uuid4().hex, self._time(query.time), data, query.source))
-            try:
-                await self._link.send("images", [wire.write_image(image)])
-            except RefusedError as error:
-                if error.status != 503 or not query.id:  # Else the broker may have it, and it may be sent again.
-                    self._index.remove(image.id)
-                raise
+            time = times.parse_time(query.time) if query.time else times.now()
+            image = Image(query.id or uuid.uuid4().hex, time, data, query.source)
+            async with self._id_locks.setdefault(image.id, asyncio.Lock()):
+                await self._send_image(image, may_come_again=bool(query.id))
         return image.id, query.wait
 
-    def _claim(self, image: Image) -> Image:
-        """Take the id before sending, so that no other request can. A repeat keeps the time of the first try."""
+    async def _send_image(self, image: Image, may_come_again: bool) -> None:
+        """The first image takes its id, and a repeat keeps the time of the first try."""
         hashed = digest(image.data)
         if not (known := self._index.find(image.id)):
             self._index.add(image.id, hashed, image.time)
-            return image
-        if known.posted is None or known.is_overtaken:
-            raise _taken_elsewhere(image.id)
-        if known.digest != hashed:
-            detail = f"{image.id} came before, with other bytes. Give each image its own id."
-            raise RefusedError(409, "conflict", detail)
-        return image._replace(time=known.posted)
+        elif known.posted is None or known.is_overtaken:
+            await self._refuse_reused(image, _taken_elsewhere(image.id))
+        elif known.digest != hashed:
+            self._index.set_reused(image.id, True)
+            await self._refuse_reused(image, _reused(image.id))
+        else:
+            image = image._replace(time=known.posted)
+            self._index.set_reused(image.id, False)
+        try:
+            await self._link.send("images", [wire.write_image(image)])
+        except RefusedError as error:
+            if error.status != 503 or not may_come_again:  # Else the broker may have it.
+                self._index.remove(image.id)
+            raise
+
+    async def _refuse_reused(self, image: Image, refusal: RefusedError) -> NoReturn:
+        """The learner gets the image all the same. It must know that labels for this id have become ambiguous."""
+        await self._link.send("images", [wire.write_image(image)])
+        raise refusal
 
     async def _prepared(self, data: bytes) -> bytes:
         """The bytes to send. Decoding here tells the sender at once what the learner would reject later."""
@@ -127,6 +139,11 @@ class Intake:
             raise _taken_elsewhere(id_)
         if known and known.prediction:
             return reply({"id": id_, "prediction": orjson.Fragment(known.prediction)})
+        if known and known.reason == "conflict":
+            raise _reused(id_)
+        if known and known.reason == REPEATED:
+            detail = f"{id_} came before, and its prediction is no longer kept here. The run folder has it."
+            raise RefusedError(409, "conflict", detail)
         if known and known.reason:
             raise RefusedError(422, known.reason, f"The learner rejected {id_}. {known.detail}")
         return reply({"id": id_, "prediction": None}, 202)
@@ -138,10 +155,16 @@ class Intake:
             if len(listed) > MAX_LABELS:
                 raise RefusedError(413, "too_large", f"A request takes {MAX_LABELS:,} labels. Send them in parts.")
             labels = [checked(NewLabel, one, f"Label {number}") for number, one in enumerate(listed, 1)]
-            records = [wire.write_label(Label(one.id, self._time(one.time), one.label)) for one in labels]
+            ours = iter(self._index.label_times([one.id for one in labels if not one.time]))
+            records = [
+                wire.write_label(Label(one.id, times.parse_time(one.time) if one.time else next(ours), one.label))
+                for one in labels
+            ]
             await self._link.send("labels", records)
-        unmatched = [id_ for id_ in dict.fromkeys(one.id for one in labels) if not self._index.find(id_)]
-        return reply({"accepted": len(records), "unmatched": unmatched})
+        ids = dict.fromkeys(one.id for one in labels)
+        answer = {"accepted": len(records), "unmatched": [id_ for id_ in ids if not self._index.find(id_)]}
+        ambiguous = list(filter(self._index.is_reused, ids))
+        return reply(answer | {"ambiguous": ambiguous} if ambiguous else answer)
 
     async def _post_webhook(self, request: web.Request) -> web.Response:
         """A stored webhook always succeeds, since Label Studio switches off a webhook that keeps failing."""
@@ -207,13 +230,6 @@ class Intake:
     async def _get_description(self, _: web.Request) -> web.Response:
         return reply(describe(self._settings.serve))
 
-    def _time(self, given: str | None) -> int:
-        """No two records get the same time from us, so that of two labels the one sent later stands."""
-        if given:
-            return times.parse_time(given)
-        self._last_time = max(times.now(), self._last_time + 1)
-        return self._last_time
-
 
 def _taken(changes: Changes, applied: Applied) -> dict[str, object]:
     counts = {"annotations": len(changes.annotations), "deleted": len(changes.deleted)}
@@ -228,6 +244,15 @@ def _bad_image(name: str, error: BadRecordError) -> RefusedError:
     else:
         status, remedy = 422, "Send the whole file, as with `curl -F image=@photo.jpg`."
     return RefusedError(status, error.reason, f"{name} is rejected. {error} {remedy}")
+
+
+def _reused(id_: str) -> RefusedError:
+    return RefusedError(
+        409,
+        "conflict",
+        f"{id_} came before, with other bytes. Give each image its own id. Labels for {id_} are now rejected as "
+        "ambiguous, until the first image is sent again.",
+    )
 
 
 def _taken_elsewhere(id_: str) -> RefusedError:

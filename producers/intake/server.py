@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
+from lookback.core.clock import Clock
 from lookback.core.errors import LookbackError
 from lookback.core.identity import run_path
 from lookback.core.listening import is_loopback, listen
@@ -41,7 +42,7 @@ def run_server(settings: Settings, stop: threading.Event) -> None:
         open_state(folder / "annotations.sqlite", studio_store.SCHEMA, durable=True) as annotations,
         open_state(folder / "images.sqlite", image_index.SCHEMA, durable=False) as images,
     ):
-        index = image_index.ImageIndex(images, keep=settings.duration(settings.wait))
+        index = image_index.ImageIndex(images, settings.duration(settings.wait), Clock())
         asyncio.run(_serve(settings, listener, index, studio_store.StudioStore(annotations, index), monitor, stop))
 
 

@@ -7,6 +7,7 @@ import sqlite3
 import pytest
 
 from lookback.core import times, wire
+from lookback.core.clock import Clock
 from lookback.core.cluster import TopicInfo
 from lookback.core.events import Prediction
 from lookback.core.file_settings import ColumnSettings
@@ -24,7 +25,7 @@ class Intake:
     def __init__(self, ids=IDS, time=0):
         database = sqlite3.connect(":memory:")
         database.executescript(f"{image_index.SCHEMA}; {studio_store.SCHEMA}")
-        self.index = image_index.ImageIndex(database, keep=times.FOREVER)
+        self.index = image_index.ImageIndex(database, times.FOREVER, Clock())
         self.store = studio_store.StudioStore(database, self.index)
         self.sent = []
         for id_ in ids:

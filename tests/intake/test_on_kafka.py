@@ -62,6 +62,36 @@ def test_an_id_may_come_again_only_with_the_same_bytes(client):
     assert (raised.value.status, raised.value.reason) == (409, "conflict")
 
 
+def test_the_label_of_a_refused_image_does_not_correct_the_first(served, client):
+    client.predict(picture(4), "reused", wait=60)
+    client.send_label("reused", "owl")
+    served.await_standing({"reused": "owl"})
+    assert served.call("/images?id=reused", picture(5))[0] == 409
+    assert served.call("/labels", {"id": "reused", "label": "bat"})[1]["ambiguous"] == ["reused"]
+
+    def reasons():
+        return [row["reason"] for row in rows(served.out, "rejected") if row["id"] == "reused"]
+
+    served.await_(lambda: reasons() == ["conflict", "ambiguous"], "both rejections")
+    assert served.standing()["reused"] == "owl"
+
+
+def test_an_id_that_only_the_learner_remembers_does_not_stay_pending(broker, tmp_path):
+    with Served(broker, tmp_path, wait="1s", partitions=1) as served:
+        served.start("serve", "join", "learn")
+        served.await_health()
+        for id_ in ("same", "other"):
+            assert served.call(f"/images?id={id_}&wait=60", picture(1))[0] == 200
+        served.await_rows("expired", 2)
+        served.call("/labels", {"id": "same", "label": "owl"})
+        assert served.await_rows("expired", 3)[2]["reason"] == "too_late"
+        assert served.call("/images?id=new&wait=60", picture(1))[0] == 200
+        assert served.call("/predictions/other")[0] == 404
+        for id_, seed, words in (("same", 1, "no longer kept"), ("other", 2, "other bytes")):
+            status, answer = served.call(f"/images?id={id_}&wait=60", picture(seed))
+            assert (status, words in answer["error"]) == (409, True)
+
+
 def test_of_images_posted_at_once_under_one_id_only_one_is_taken(served):
     with ThreadPoolExecutor(6) as pool:
         answers = pool.map(lambda number: served.call("/images?id=race", picture(number))[0], range(6))

@@ -119,7 +119,7 @@ def test_images_and_labels_expire_but_not_for_a_wrong_date_or_a_lagging_topic(st
     stages = stages_with(live=True, wait="2s")
     old, future = {"time": "2001-01-01T00:00:00Z"}, {"time": "2099-01-01T00:00:00Z"}
     stages.send("images", [("future", picture(0), future), ("old", picture(1), old), ("unlabeled", picture(2))])
-    stages.send("labels", [("orphan", {"label": "cat"}), *[("padding", b"")] * 5000, ("old", {"label": "cat", **old})])
+    stages.send("labels", [("orphan", {"label": "cat"}), *[("padding", b"")] * 5000, ("old", {"label": "cat"})])
     stages.start("join", "learn")
     expired = stages.await_rows("expired", 3)
     stages.stop("join", "learn")

@@ -58,7 +58,8 @@ def test_the_watcher_and_the_server_reject_an_image_that_a_later_topic_has_no_ro
     with Served(broker, tmp_path / "stages", data=photos, partitions=2, files__settle="10ms") as stages:
         make_topics(stages, "changelog")
         stages.start("serve")
-        stages.settings["watch"] = True
+        (tmp_path / "labels.csv").write_text("id,label\nlarge.png,cat\n")
+        stages.settings |= {"watch": True, "labels": tmp_path / "labels.csv"}
         stages.start("produce")
         stages.await_health()
         status, answer = stages.call("/images?id=posted", noise(200))
@@ -66,11 +67,17 @@ def test_the_watcher_and_the_server_reject_an_image_that_a_later_topic_has_no_ro
         assert all(words in json.dumps(answer) for words in ("too_large", "posted", stages.topic("changelog")))
         assert stages.call("/images?id=posted", picture(1))[0] == 202
         stages.await_log("produce", "'large.png' (too_large)")
+        stages.await_log("produce", "(image_rejected)")
         stages.await_(lambda: len(read_topic(broker, stages.topic("images"))) >= 2, "the small images")
         stages.stop("serve", "produce")
         assert {record.key() for record in read_topic(broker, stages.topic("images"))} == {b"small.png", b"posted"}
-        (notice,) = (json.loads(record.value()) for record in read_topic(broker, stages.topic("rejected")))
-        assert (notice["id"], notice["reason"]) == ("large.png", "too_large")
+        notices = [json.loads(record.value()) for record in read_topic(broker, stages.topic("rejected"))]
+        assert [(n["id"], n["reason"]) for n in notices] == [("large.png", r) for r in ("too_large", "image_rejected")]
+
+        stages.settings["files.shrink"] = 64  # The remedy needs no change to the file.
+        stages.start("produce")
+        stages.await_(lambda: read_topic(broker, stages.topic("labels")), "the label of the shrunk image")
+        assert len(read_topic(broker, stages.topic("images"))) == 3
 
 
 def test_the_join_passes_on_the_label_of_an_image_that_it_cannot_carry(stages_with):

@@ -9,6 +9,7 @@ from unittest import mock
 from confluent_kafka import TopicPartition
 
 from lookback.core import times, wire
+from lookback.core.clock import Clock
 from lookback.core.cluster import TopicInfo
 from lookback.core.events import EXPIRED, Image, Labeled, SetAside
 from lookback.core.identity import settings_identity
@@ -29,7 +30,7 @@ class Script(LiveLink):
     def __init__(self, steps):
         self.steps, self.stop = list(steps), threading.Event()
 
-    def open(self, ticks, next_tick, position):
+    def open(self, ticks, next_tick, position, clock):
         self.at = ticks.start
 
     def next(self, wake):
@@ -45,7 +46,7 @@ def run(folder, *steps):
     """Returns the ids that the ledger then holds."""
     settings, link = settings_of(out=folder, live=True, broker="local", wait="1h"), Script(steps)
     with claim_run(folder, settings, settings_identity(settings), None) as store:
-        Loop(settings, store, Model(settings)).run(link, link.stop, None)
+        Loop(settings, store, Model(settings), Clock()).run(link, link.stop, None)
         return set(store.ledger.find("abc"))
 
 
@@ -78,7 +79,7 @@ def test_predictions_go_on_while_a_checkpoint_is_written_and_know_what_it_holds(
         stage(*arguments)
 
     with claim_run(tmp_path, settings, settings_identity(settings), None) as store:
-        learner = Loop(settings, store, Model(settings)).learner
+        learner = Loop(settings, store, Model(settings), Clock()).learner
         with mock.patch.object(parts, "stage", slow_stage):
             for index, labeled in enumerate([[], [Labeled("a", 0, 1, "cat", picture(0))]]):
                 tick = Tick(index, index, [Image("a", 0, picture(0))], labeled, [expired])
@@ -108,7 +109,7 @@ def test_a_label_is_held_until_its_image_has_been_read():
     with mock.patch.object(kafka_link, "Sender"), mock.patch.object(kafka_link, "Reader", lambda *_, **__: entered):
         entered = contextlib.nullcontext(reader)
         link = kafka_link._LiveLink(cluster, topics, contextlib.ExitStack())
-        link.open(times.Ticks(0, 1), 0, {})
+        link.open(times.Ticks(0, 1), 0, {}, Clock())
 
     def handed_over(topic=None, partition=0, record=None):
         headers = {name: text.encode() for name, text in record.headers if isinstance(text, str)} if record else {}

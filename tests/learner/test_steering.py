@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 from lookback import LookbackError, open_run
 from lookback.cli import app
 from lookback.core import times
+from lookback.core.clock import Clock
 from lookback.core.events import Image, Labeled
 from lookback.core.identity import settings_identity
 from lookback.learner import requests
@@ -32,14 +33,14 @@ class Feed(LiveLink):
     def __init__(self, ticks, name):
         self.left, self.name, self.stop, self.truth = ticks, name, threading.Event(), {}
 
-    def open(self, ticks, next_tick, position):
-        self.index = next_tick - 1
+    def open(self, ticks, next_tick, position, clock):
+        self.index, self.clock = next_tick - 1, clock
 
     def next(self, wake):
         if not self.left:
             return self.stop.set()
         self.left, self.index, now = self.left - 1, self.index + 1, times.now()
-        tick = Tick(self.index, now)
+        tick = Tick(self.index, self.clock.steady(), skew=self.clock.skew())
         for serial in itertools.islice(_serials, 24):
             data, self.truth[str(serial)] = picture(serial, serial % 3), str(serial % 3)
             tick.images.append(Image(str(serial), now, data))
@@ -62,7 +63,7 @@ def feed(folder, ticks, name, **values):
     settings = settings_of(out=folder, live=True, broker="local", model__learning_rate=0.02, batch=16, **values)
     link = Feed(ticks, name)
     with claim_run(folder, settings, settings_identity(settings), None) as opened:
-        Loop(settings, opened, Model(settings)).run(link, link.stop, None)
+        Loop(settings, opened, Model(settings), Clock()).run(link, link.stop, None)
     answers = [
         row["predicted"] == link.truth[row["id"]] for row in rows(folder, "predictions") if row["id"] in link.truth
     ]

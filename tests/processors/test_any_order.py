@@ -9,14 +9,17 @@ from collections import defaultdict
 from pathlib import Path
 from unittest import mock
 
+import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from lookback.core import times, wire
+from lookback.core.clock import monotonic
 from lookback.core.cluster import TopicInfo
 from lookback.core.events import Image, Label, Mark
 from lookback.processors.session import Fetch, Session
 from lookback.processors.table import Table
+from tests.clocks import DAY
 from tests.support import settings_of
 
 WAIT, END = 3000, 12_000
@@ -149,7 +152,7 @@ def play(broker, steps):
                     owner.restart(wipe=amounts[1] % 2)
                 broker.crash_after = None
         if not broker.run:  # All is read and committed, and the wait has long passed.
-            owner.session.process({}, times.now() + 2 * WAIT)
+            owner.session.process({}, monotonic() + 60 * times.SECOND)
         owner.table.close()
         other.table.close()
 
@@ -167,10 +170,10 @@ def outcome(broker):
     return pairs, files, notices, reach
 
 
-def expected(images, labels, end=END):
+def expected(images, labels, end=END, window=WAIT):
     """The same from the definition, with no state at all."""
     image_of = {image.id: image for image in images}
-    joins = [label.id in image_of and abs(label.time - image_of[label.id].time) <= WAIT for label in labels]
+    joins = [label.id in image_of and abs(label.time - image_of[label.id].time) <= window for label in labels]
     pairs = {(la.id, image_of[la.id].time, la.time, la.label) for la, ok in zip(labels, joins, strict=True) if ok}
     files = {id_: image_of[id_].data for id_, _, _, text in pairs if text is not None}
     notices = {(la.id, "label", "expired", la.time) for la, ok in zip(labels, joins, strict=True) if not ok}
@@ -219,4 +222,24 @@ def test_the_same_holds_live_with_inputs_in_any_order_and_sent_twice(images, lab
     play(broker, steps)
     pairs, files, notices, _ = outcome(broker)
     expiries = {notice for notice in notices if notice[2] != "repeated"}
-    assert (pairs, files, expiries) == expected(images, labels, end=times.FOREVER)[:3]
+    assert (pairs, files, expiries) == expected(images, labels, end=times.FOREVER, window=END)[:3]
+
+
+@pytest.mark.parametrize("offsets", ["committed", "forgotten"])
+def test_a_live_partition_keeps_its_clock_when_it_moves_to_a_host_that_is_years_ahead(offsets, tmp_path, monkeypatch):
+    monkeypatch.setattr("lookback.processors.restore.Reader", ChangelogReader)
+    broker = Broker(None)
+    broker.settings = settings_of(wait="1h")
+    broker.append("images", wire.write_image(Image("a", 0, b"a")))
+    first, second = Worker(broker, tmp_path / "a"), Worker(broker, tmp_path / "b")
+    first.rejoin()
+    first.read(1, 0)
+    broker.offsets = first.session.to_commit() if offsets == "committed" else {}
+    ahead = times.now() + 1000 * DAY
+    monkeypatch.setattr(times, "now", lambda: ahead)
+    second.rejoin()
+    second.read(1, 0)
+    for minutes, expired in ((55, 0), (65, 1)):
+        second.session.process({}, monotonic() + minutes * 60 * times.SECOND)
+        assert len(broker.topics["rejected"]) == expired
+    first.table.close(), second.table.close()

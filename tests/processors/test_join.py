@@ -1,11 +1,13 @@
 """The rule by hand, one documented outcome at a time."""
 
+import pytest
+
 from lookback.core.events import Image, Label, Labeled, Mark
 from lookback.core.times import FOREVER
 from lookback.processors.join import Case, Horizon, Join
 from lookback.processors.memory_join import MemoryJoin
 
-JOIN = Join(wait=10)
+JOIN, LIVE = Join(wait=10), Join(wait=10, live=True)
 IMAGE = Image("a", 100, b"pixels", origin="images:0:0")
 
 
@@ -43,10 +45,10 @@ def test_the_first_image_under_an_id_stands():
 
 def test_a_label_sent_twice_is_counted_and_one_read_twice_is_not():
     case = Case()
-    JOIN.on_image(case, IMAGE, now=100)
-    JOIN.on_label(case, label(101, "cat"), now=101)
-    assert JOIN.on_label(case, label(101, "cat"), now=102) == []
-    assert reasons(JOIN.on_label(case, label(101, "cat", offset=1), now=102)) == [("label", "repeated")]
+    LIVE.on_image(case, IMAGE, now=100)
+    LIVE.on_label(case, label(101, "cat"), now=101)
+    assert LIVE.on_label(case, label(101, "cat"), now=102) == []
+    assert reasons(LIVE.on_label(case, label(101, "cat", offset=1), now=102)) == [("label", "repeated")]
 
 
 def test_times_join_up_to_the_wait_and_no_further():
@@ -69,13 +71,22 @@ def test_an_image_expires_only_past_the_wait_and_only_if_unlabeled():
     assert waiting == labeled == Case()
 
 
-def test_live_records_wait_from_when_they_are_read_whatever_their_date():
-    old, future = Case(), Case()
-    JOIN.on_image(old, IMAGE, now=1000)
-    JOIN.on_image(future, IMAGE._replace(time=10**15), now=1000)
-    assert JOIN.expire("a", old, JOIN.horizon(1010)) == JOIN.expire("a", future, JOIN.horizon(1020)) == []
-    assert JOIN.expire("a", old, JOIN.horizon(1011))
-    assert JOIN.expire("a", future, JOIN.horizon(1021))
+@pytest.mark.parametrize("date", [0, 10**15])
+def test_live_records_wait_from_when_they_are_read_and_join_whatever_their_date(date):
+    unlabeled, labeled = Case(), Case()
+    for case in (unlabeled, labeled):
+        LIVE.on_image(case, IMAGE._replace(time=date), now=1000)
+    assert LIVE.expire("a", unlabeled, LIVE.horizon(1010)) == []
+    assert reasons(LIVE.expire("a", unlabeled, LIVE.horizon(1011))) == [("image", "expired")]
+    assert LIVE.on_label(labeled, label(1005, "cat"), now=1005) == [Labeled("a", date, 1005, "cat", b"pixels")]
+
+
+def test_a_live_label_is_too_late_at_once_while_its_image_has_a_tombstone():
+    LIVE.on_image(case := Case(), IMAGE, now=100)
+    LIVE.expire("a", case, LIVE.horizon(111))
+    assert reasons(LIVE.on_label(case, label(500, "cat"), now=500)) == [("label", "too_late")]
+    assert LIVE.expire("a", case, LIVE.horizon(10**12)) == []
+    assert case == Case()
 
 
 def test_a_replay_goes_by_its_slower_input():

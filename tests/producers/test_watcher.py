@@ -19,6 +19,7 @@ from lookback.core.events import MAX_IMAGE_BYTES, Image, Label
 from lookback.producers import watch_folder
 from lookback.producers.matching import Matcher
 from lookback.producers.watcher import Watcher
+from tests.clocks import FakeClock
 from tests.support import encoded, picture, settings_of, wait_for
 
 NOISE = Picture.fromarray(np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8))
@@ -28,7 +29,8 @@ class Rig:
     def __init__(self, folder):
         self.photos, self.labels = folder / "photos", folder / "labels.csv"
         self.photos.mkdir()
-        self.database, self.now, self.watcher = sqlite3.connect(":memory:"), times.now() + 100 * times.SECOND, None
+        self.database, self.watcher = sqlite3.connect(":memory:"), None
+        self.clock = FakeClock(times.now() + 100 * times.SECOND)
         self.events = []
 
     def start(self, **values):
@@ -36,7 +38,7 @@ class Rig:
         self.close()
         self.database.rollback()
         settings = settings_of(**{"data": self.photos, "labels": self.labels, "watch": True} | values)
-        self.watcher = Watcher(settings, self.database, lambda: self.now)
+        self.watcher = Watcher(settings, self.database, self.clock)
         return self
 
     def close(self):
@@ -49,13 +51,15 @@ class Rig:
 
     def save(self, *rows, header="file,label", end="\n"):
         self.labels.write_text("\n".join([header, *rows]) + end)
-        os.utime(self.labels, ns=(0, self.now * 1000))  # Two saves can share a tick of the file system's clock.
+        os.utime(
+            self.labels, ns=(0, self.clock.wall() * 1000)
+        )  # Two saves can share a tick of the file system's clock.
 
     def after(self, seconds=2):
         """What comes out now and that much later, in short."""
         self.events = []
         for step in (0, seconds):
-            self.now += round(step * times.SECOND)
+            self.clock.sleep(round(step * times.SECOND))
             self.events += self.watcher.events(times.FOREVER)
         return [
             e.id if isinstance(e, Image) else (e.id, e.label if isinstance(e, Label) else e.reason.upper())
@@ -194,7 +198,7 @@ def test_only_what_a_save_changes_comes_out(rig):
     first = rig.events[0].time
     rig.save("b; dog", "A.PNG;cat", header="\ufeffFile;Label")
     assert rig.after() == []
-    rig.now -= 3600 * times.SECOND
+    rig.clock.jump(-3600 * times.SECOND)
     rig.save("a.png,fox", "b.png,")
     assert rig.after() == [("a.png", "fox"), ("b.png", None)]
     assert rig.events[0].time > first
@@ -310,13 +314,6 @@ def test_a_new_photo_has_only_the_names_matched_again_that_it_could_change(rig, 
     monkeypatch.setattr(Matcher, "match", lambda self, name, *rest: asked.add(name) or match(self, name, *rest))
     rig.drop("b.png")
     assert (rig.after(), asked) == (["b.png"], {"absent.png"})
-
-
-def test_a_label_after_the_wait_expires(rig):
-    rig.drop("a.png")
-    rig.start(wait="1d").after()
-    rig.save("a.png,cat")
-    assert rig.after(86_401) == [("a.png", "EXPIRED")]
 
 
 def test_on_kafka_a_label_file_may_be_watched_alone(rig):

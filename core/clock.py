@@ -1,0 +1,86 @@
+"""The two clocks of a live stage.
+
+The wall clock dates events for people, and anyone may set it. The steady clock measures every wait. It counts only
+time in which its owner is running, so neither a wrong date nor an outage makes anything expire.
+"""
+
+import logging
+import time
+from datetime import timedelta
+
+from lookback.core import times
+
+logger = logging.getLogger(__name__)
+
+_LEAST_JUMP = 5 * times.SECOND
+
+
+def monotonic() -> int:
+    """Microseconds from an arbitrary start, which all threads of this process share."""
+    return time.monotonic_ns() // 1000
+
+
+class Clock:
+    """Both clocks, in microseconds. The steady one starts at the wall clock's time unless it is resumed."""
+
+    def __init__(self) -> None:
+        self._offset = self.wall() - self.monotonic()
+
+    def wall(self) -> int:
+        return times.now()
+
+    def monotonic(self) -> int:
+        return monotonic()
+
+    def steady(self) -> int:
+        return self.steady_at(self.monotonic())
+
+    def steady_at(self, monotonic: int) -> int:
+        return monotonic + self._offset
+
+    def skew(self) -> int:
+        """How far the wall clock is ahead of the steady one."""
+        return self.wall() - self.steady()
+
+    def resume(self, steady: int) -> None:
+        """Count on from a reading that an earlier process saved."""
+        self._offset = steady - self.monotonic()
+
+
+class JumpLog:
+    """Says in the log when the wall clock has jumped. Call `check` about once a second."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock, self._skew = clock, clock.skew()
+
+    def check(self) -> None:
+        before, self._skew = self._skew, self._clock.skew()
+        if (jump := self._skew - before) > _LEAST_JUMP:
+            _warn(f"The host's clock jumped ahead by {_spelled(jump)}, or the host slept", self._clock)
+        elif jump < -_LEAST_JUMP:
+            _warn(f"The host's clock jumped back by {_spelled(-jump)}", self._clock)
+
+
+def log_jump_since(saved_wall: int, wait: int, clock: Clock) -> None:
+    """At a restart, a jump ahead looks like a long stop. Either matters only if it outlasts the wait."""
+    if (gap := clock.wall() - saved_wall) > max(wait, _LEAST_JUMP):
+        _warn(f"The run was stopped for {_spelled(gap)}, or the host's clock jumped ahead meanwhile", clock)
+    elif gap < -_LEAST_JUMP:
+        _warn(f"The host's clock jumped back by at least {_spelled(-gap)} while the run was stopped", clock)
+
+
+def _warn(what: str, clock: Clock) -> None:
+    logger.warning(
+        "%s. It now says %s. The work goes on, and nothing expires for it. New records take their dates from this "
+        "clock, so set it right if it is wrong.",
+        what,
+        times.format_time(clock.wall())[:19] + "Z",
+    )
+
+
+def _spelled(span: int) -> str:
+    """
+    >>> _spelled(3600 * times.SECOND), _spelled(30 * 86_400 * times.SECOND)
+    ('1:00:00', '30 days, 0:00:00')
+    """
+    return str(timedelta(seconds=round(span / times.SECOND)))

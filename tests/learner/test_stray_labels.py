@@ -1,0 +1,118 @@
+"""Labels that could go astray: those of a reused id, of a wrongly dated image, and those that come too late."""
+
+import sqlite3
+
+import pytest
+
+from lookback import open_run
+from lookback.analysis.figures import figures
+from lookback.analysis.overview import Overview
+from lookback.analysis.report import write_report
+from lookback.analysis.terminal import describe
+from lookback.core.events import EXPIRED, TOO_LATE, Image, Labeled, SetAside
+from lookback.core.tables import SCHEMAS
+from lookback.core.times import SECOND, Ticks
+from lookback.learner.learner import Learner
+from lookback.learner.ledger import Ledger
+from lookback.learner.model import Model
+from lookback.learner.ticks import Tick
+from tests.clocks import DAY
+from tests.support import picture, run_embedded, settings_of, write_idx
+
+NOW = 20_000 * DAY
+
+
+class Live:
+    """A live learner that is handed one tick each second."""
+
+    def __init__(self, **values):
+        settings = settings_of(live=True, broker="local", **values)
+        self.learner = Learner(settings, Ticks(NOW, SECOND), Ledger(sqlite3.connect(":memory:")), Model(settings))
+        self.index = 0
+
+    @property
+    def now(self):
+        return NOW + self.index * SECOND
+
+    def step(self, images=(), labeled=(), notices=()):
+        tick = Tick(self.index, self.now, list(images), list(labeled), list(notices))
+        self.index += 1
+        return self.learner.predict(tick).rejected + self.learner.learn(tick).rejected
+
+    def image(self, id_, seed=0, time=None):
+        return self.step([Image(id_, self.now if time is None else time, picture(seed), "gate")])
+
+    def label(self, id_, label, seed=0, time=None):
+        return self.step(labeled=[Labeled(id_, NOW, self.now if time is None else time, label, picture(seed))])
+
+    def rows(self, table, *columns):
+        places = [SCHEMAS[table].names.index(column) for column in columns]
+        return [tuple(row[place] for place in places) for row in self.learner.rows[table]]
+
+
+@pytest.mark.parametrize("second_time", [None, 0, 2 * NOW], ids=["now", "1970", "future"])
+def test_a_label_that_follows_a_reused_id_is_ambiguous(second_time):
+    live = Live()
+    live.image("a")
+    live.label("a", "cat")
+    live.image("a", seed=1, time=second_time)
+    live.label("a", "dog")
+    assert live.rows("labels", "label") == [("cat",)]
+    assert live.rows("rejected", "kind", "reason") == [("image", "conflict"), ("label", "ambiguous")]
+    assert live.learner.model.classes == ["cat"]
+
+
+def test_a_label_from_before_the_reuse_counts_and_so_does_one_after_the_first_image_returns():
+    live = Live()
+    live.image("a")
+    live.image("a", seed=1)
+    live.label("a", "cat", time=NOW)
+    assert [notice.reason for notice in live.image("a")] == ["repeated"]
+    live.label("a", "dog")
+    assert live.rows("labels", "label") == [("cat",), ("dog",)]
+
+
+@pytest.mark.parametrize("date", [0, 2 * NOW], ids=["1970", "future"])
+def test_a_wrongly_dated_image_ages_from_when_it_came(date, caplog):
+    live = Live(output__selections=True)
+    live.image("wrong", time=date)
+    live.image("right", time=NOW - 60 * SECOND)
+    live.step(
+        labeled=[Labeled(id_, time, live.now, "cat", picture(0)) for id_, time in [("wrong", date), ("right", 0)]]
+    )
+    assert dict(live.rows("selections", "id", "age_s")) == {"wrong": 2, "right": 62}
+    assert ["'wrong' from 'gate' is dated" in message for message in caplog.messages] == [True]
+
+
+def test_a_correction_during_a_pause_adds_no_class_and_its_old_label_is_not_learned():
+    live = Live(budget=0)
+    live.image("a"), live.image("b")
+    live.label("a", "cat"), live.label("b", "cat")
+    live.learner.paused = True
+    live.label("a", "typo")
+    assert (live.learner.model.classes, live.learner.pool_size) == (["cat"], 1)
+    assert live.rows("labels", "label")[-1] == ("typo",)
+
+
+def test_each_expiry_has_its_reason_in_the_table_and_the_log(caplog):
+    live = Live()
+    live.image("known")
+    ends = [("known", "image", EXPIRED), ("known", "label", EXPIRED), ("forgotten", "label", TOO_LATE)]
+    notices = [SetAside(id_, kind, "join", why, "", NOW) for id_, kind, why in [*ends, ("never", "label", EXPIRED)]]
+    live.step(notices=2 * notices)
+    reasons = [("known", "no_label"), ("known", "too_late"), ("forgotten", "too_late"), ("never", "no_image")]
+    assert live.rows("expired", "id", "reason") == reasons
+    assert len(caplog.messages) == 3
+    assert all(words in caplog.messages[1] for words in ("too_late", "--set wait="))
+
+
+def test_the_summary_and_the_pages_say_that_labels_came_too_late(tmp_path):
+    write_idx(tmp_path / "data", 200)
+    run = open_run(run_embedded(tmp_path / "run", data=tmp_path / "data", batch=4, delay="fixed:20", wait="1s"))
+    assert run.summary()["expired_by_reason"]["too_late"] == 200
+    write_report([run.path], tmp_path / "report.html", None, (), None)
+    for text in (describe(run), (tmp_path / "report.html").read_text()):
+        assert "200 labels came after the wait of 1s" in text
+    shown = figures(Overview.up_to_date(run.path), 1, None, None)
+    assert ("label", "too_late", 200) in shown["reasons"]
+    assert "--set wait=" in next(row["detail"] for row in shown["expired"] if row["kind"] == "label")
