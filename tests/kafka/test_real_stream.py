@@ -5,6 +5,7 @@ Set METERS to a folder with the stream's `images.parquet` and `labels.csv`. libf
 
 import csv
 import os
+import sys
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -14,6 +15,9 @@ from lookback import open_run
 from tests.support import rows
 
 FAKETIME = next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"), None)
+# libfaketime 0.9.10 refuses the call behind `time.sleep` when it leaves the monotonic clock alone.
+SLEEP_BY_SELECT = "import select, time; time.sleep = lambda s: select.select([], [], [], s)"
+PROGRAM = [sys.executable, "-c", f"{SLEEP_BY_SELECT}; from lookback.__main__ import main; main()"]
 
 
 @pytest.mark.skipif(not (os.environ.get("METERS") and FAKETIME), reason="This test needs METERS and libfaketime.")
@@ -40,7 +44,7 @@ def test_every_image_and_label_from_a_zstd_producer_is_accounted_for(stages_with
         "FAKETIME_CACHE_DURATION": "1",
         "FAKETIME_DONT_FAKE_MONOTONIC": "1",
     }
-    stages.start("join", "learn")
+    stages.start("join", "learn", program=PROGRAM)
     predicted, third = 0, len(events) // 3 + 1
     for part, (shift, words) in enumerate([("+0", "Predicting"), ("+30d", "jumped ahead"), ("-1h", "jumped back")]):
         set_clock(shift)
