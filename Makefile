@@ -3,7 +3,6 @@ TORCH_INDEX ?=
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --constraint constraints.txt
-STAGES := analysis core learner processors producers
 
 .PHONY: setup demo test lint format bench chaos compose-test constraints
 
@@ -24,21 +23,15 @@ demo: setup
 test: setup
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
-lint: setup build/tree
+lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	cd build/tree && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../mypy
-	cd build/tree && ../../$(BIN)/lint-imports --config ../../pyproject.toml --no-cache
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 format: setup
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
-
-# The package as it is installed, made of links: mypy, import-linter and editors cannot follow package-dir.
-.PHONY: build/tree
-build/tree:
-	@rm -rf $@ && mkdir -p $@/lookback
-	@ln -s $(addprefix ../../../,$(wildcard lookback/*.py) $(STAGES)) $@/lookback
 
 # RACES takes the names of races, and the flags of `python -m benchmarks.races --help`.
 RACES ?=

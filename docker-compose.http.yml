@@ -1,4 +1,4 @@
-# A live run that takes images and labels over HTTP, at 127.0.0.1:8000. docs/http.md has the routes.
+# A live run that takes images and labels over HTTP, at 127.0.0.1:8000. docs/guides/http.md has the routes.
 #   echo "LOOKBACK_SERVE__TOKEN=$(openssl rand -hex 24)" >> .env
 #   docker compose -f docker-compose.yml -f docker-compose.http.yml up
 # HTTP_ADDRESS and HTTP_PORT choose another address and port of the host.

@@ -1,5 +1,5 @@
 # `docker compose up` replays the bundled sample, shows it at http://127.0.0.1:8050 and leaves it in ./runs/lookback.
-# docs/compose.md says how to change the settings, use your own data, or go live.
+# docs/guides/compose.md says how to change the settings, use your own data, or go live.
 
 x-stage: &stage
   build:

@@ -52,7 +52,11 @@ def measure(stage: str, name: str, data: bytes) -> tuple[str, bool]:
     """A line for the table, and whether the targets are met."""
     read: Callable[[bytes], object] = require_whole
     if stage == "learner":
-        from lookback.learner.pixels import Decoder, PixelCache, Shape  # A source does without its memory.
+        from lookback.learner.model.encoders.pixels import (  # A source does without its memory.
+            Decoder,
+            PixelCache,
+            Shape,
+        )
 
         read = partial(Decoder(Shape(32, 32, 3), PixelCache()).pixels, digest=0)
     started, outcome = time.perf_counter(), "decoded"

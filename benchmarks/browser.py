@@ -10,8 +10,8 @@ from pathlib import Path
 
 from playwright.sync_api import Page
 
-from lookback._broker import free_port
-from lookback._children import end, spawn
+from lookback._launch.children import end, spawn
+from lookback._launch.local_broker import free_port
 from tests.support import chromium_tab
 
 

@@ -15,7 +15,7 @@ from playwright.sync_api import Page
 
 from benchmarks.browser import dashboard, tab
 from benchmarks.report_size import synthesize
-from lookback.analysis.overview import Overview
+from lookback.analysis.dashboard.overview import Overview
 
 MOST_LOAD_S, MOST_SLOWDOWN = 2, 0.05
 

@@ -22,11 +22,11 @@ import pyarrow.compute as pc
 
 import lookback
 from benchmarks import measure
-from lookback._learning import learn
-from lookback._process import prepare_process
-from lookback.core.config import load_settings
-from lookback.learner.pixels import PixelCache
-from lookback.producers.sources import DatasetCache
+from lookback._launch.process_setup import prepare_process
+from lookback._pipeline.run_learner import learn
+from lookback.core.settings.loading import load_settings
+from lookback.learner.model.encoders.pixels import PixelCache
+from lookback.producers.datasets.load import DatasetCache
 
 Values = dict[str, Any]
 

@@ -15,8 +15,8 @@ from playwright.sync_api import expect
 
 import lookback
 from benchmarks.browser import dashboard, tab
-from lookback._broker import Broker, free_port
-from tests.stages import Stages, running
+from lookback._launch.local_broker import Broker, free_port
+from tests.support.stages import Stages, running
 
 MOST_POINTS, MOST_NOTICE_S = 2, 10
 SETTINGS = {"live": True, "order": "recurring", "delay": "lognormal:median=3s,sigma=0.5", "budget": 0.5}

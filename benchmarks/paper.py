@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import lookback
-from lookback.analysis.sweep import read_cells
+from lookback.analysis.sweeps.sweep import read_cells
 from lookback.analysis.text import mean_and_sd
 
 PAGE = Path(__file__).parents[1] / "docs" / "paper.md"

@@ -14,9 +14,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks import measure
-from lookback.core.run_file import write_run_file
-from lookback.core.settings import Settings
-from lookback.core.tables import SCHEMAS
+from lookback.core.formats.run_file import write_run_file
+from lookback.core.formats.tables import SCHEMAS
+from lookback.core.settings.schema import Settings
 
 BATCH, CLASSES, SOURCES, TASKS = 32, 1000, 5000, 10
 PART = 64_000

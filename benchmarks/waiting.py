@@ -23,11 +23,11 @@ from confluent_kafka import Producer
 from xxhash import xxh3_128_hexdigest
 
 from benchmarks.measure import peak_mb
-from lookback._broker import Broker, free_port
-from lookback.core.cluster import Cluster
-from lookback.core.topics import prepare_topics
-from tests.stages import Stages, running
+from lookback._launch.local_broker import Broker, free_port
+from lookback.core.kafka.cluster import Cluster
+from lookback.core.kafka.topics import prepare_topics
 from tests.support import settings_of
+from tests.support.stages import Stages, running
 
 STAGES = ("join", "learn")
 PROBES = 3

@@ -20,14 +20,14 @@ import numpy as np
 import pyarrow.parquet as pq
 from PIL import Image
 
-from lookback._watched import WatchedLink
+from lookback._pipeline.watch_link import WatchedLink
 from lookback.core import times
 from lookback.core.clock import Clock
-from lookback.core.config import load_settings
-from lookback.core.identity import settings_identity
-from lookback.learner.folder import claim_run
+from lookback.core.settings.identity import settings_identity
+from lookback.core.settings.loading import load_settings
 from lookback.learner.loop import Loop
-from lookback.learner.model import Model
+from lookback.learner.model.model import Model
+from lookback.learner.storage.folder import claim_run
 
 MORE = 2000
 PHASES = ("at the start", "their labels", "2,000 more")

@@ -12,25 +12,25 @@ from numpy.typing import NDArray
 
 from lookback.core.errors import BadRecordError
 from lookback.core.events import REPEATED, Image, Labeled, Prediction, SetAside, digest, is_superseded
-from lookback.core.model_settings import DecisionSettings
-from lookback.core.settings import Settings
+from lookback.core.settings.model import DecisionSettings
+from lookback.core.settings.schema import Settings
 from lookback.core.times import FOREVER, SECOND, Ticks
-from lookback.learner.decision import decide, top_classes
-from lookback.learner.estimate import Estimator, Guess
-from lookback.learner.gallery import SHOWN, Gallery
-from lookback.learner.image_times import ImageTimes
-from lookback.learner.label_gaps import LabelGaps
-from lookback.learner.ledger import Entry, Ledger
-from lookback.learner.metrics import Metrics
-from lookback.learner.model import Model
-from lookback.learner.models.inputs import Decoded
-from lookback.learner.notices import STAGE, Notices
-from lookback.learner.pool import Example
-from lookback.learner.rows import Rows
-from lookback.learner.scoring import score_label
-from lookback.learner.ticks import Tick
-from lookback.learner.tracking import Tracker
-from lookback.learner.trainer import Trainer
+from lookback.learner.model.encoders.inputs import Decoded
+from lookback.learner.model.model import Model
+from lookback.learner.prediction.accuracy_estimate import Estimator, Guess
+from lookback.learner.prediction.class_prior import Tracker
+from lookback.learner.prediction.decision import decide, top_classes
+from lookback.learner.reporting.gallery import SHOWN, Gallery
+from lookback.learner.reporting.label_gaps import LabelGaps
+from lookback.learner.reporting.metrics import Metrics
+from lookback.learner.reporting.rejections import STAGE, Notices
+from lookback.learner.storage.ledger import Entry, Ledger
+from lookback.learner.storage.rows import Rows
+from lookback.learner.stream.image_times import ImageTimes
+from lookback.learner.stream.ticks import Tick
+from lookback.learner.training.label_loss import score_label
+from lookback.learner.training.pool import Example
+from lookback.learner.training.trainer import Trainer
 
 _AMBIGUOUS = (
     "Two images have had this id, and the label may be meant for the second, which was rejected. Send that image and "

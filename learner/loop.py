@@ -9,16 +9,16 @@ from typing import Any, Protocol
 from lookback.core import times
 from lookback.core.clock import Clock, log_jump_since
 from lookback.core.events import EXPIRED, SetAside
-from lookback.core.manifest import REPLAY_ORIGIN
-from lookback.core.settings import Settings
+from lookback.core.kafka.replay_header import REPLAY_ORIGIN
+from lookback.core.settings.schema import Settings
+from lookback.learner.control.controller import Steering
 from lookback.learner.learner import Learner, Outcome
-from lookback.learner.migrations import upgrade_checkpoint
-from lookback.learner.model import Model
-from lookback.learner.packing import pack, unpack
-from lookback.learner.rows import Rows
-from lookback.learner.steering import Steering
-from lookback.learner.store import Store
-from lookback.learner.ticks import Tick
+from lookback.learner.model.model import Model
+from lookback.learner.storage.checkpoint import Store
+from lookback.learner.storage.migrations import upgrade_checkpoint
+from lookback.learner.storage.packing import pack, unpack
+from lookback.learner.storage.rows import Rows
+from lookback.learner.stream.ticks import Tick
 
 _MOST_ROWS_IN_MEMORY = 100_000
 _LEDGER_WAITS, _SHORTEST_LEDGER = 2, 3600 * times.SECOND

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from lookback._api import open_run, open_sweep, run, sweep
     from lookback._client import Client, Prediction, ServerError
-    from lookback.analysis.run import Run
-    from lookback.analysis.sweep import Sweep
+    from lookback.analysis.runs.run import Run
+    from lookback.analysis.sweeps.sweep import Sweep
     from lookback.core.errors import LookbackError
-    from lookback.learner.strategy import Candidates, Strategy
-    from lookback.producers.delays import DelayModel, TrueLabel
+    from lookback.learner.strategies.base import Candidates, Strategy
+    from lookback.producers.injector.delays import DelayModel, TrueLabel
 
 __all__ = [
     "Candidates",
@@ -33,16 +33,16 @@ __all__ = [
 ]
 
 _MODULES = {
-    "Candidates": "learner.strategy",
+    "Candidates": "learner.strategies.base",
     "Client": "_client",
-    "DelayModel": "producers.delays",
+    "DelayModel": "producers.injector.delays",
     "LookbackError": "core.errors",
     "Prediction": "_client",
-    "Run": "analysis.run",
+    "Run": "analysis.runs.run",
     "ServerError": "_client",
-    "Strategy": "learner.strategy",
-    "Sweep": "analysis.sweep",
-    "TrueLabel": "producers.delays",
+    "Strategy": "learner.strategies.base",
+    "Sweep": "analysis.sweeps.sweep",
+    "TrueLabel": "producers.injector.delays",
 }
 
 if not TYPE_CHECKING:  # Hidden from type checkers, which would otherwise accept any misspelled name.

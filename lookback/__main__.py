@@ -3,9 +3,9 @@ import sys
 
 def main() -> None:
     try:
-        from lookback import cli
+        from lookback.cli import app
 
-        cli.main()
+        app.main()
     except KeyboardInterrupt:  # Before any work began. After that, a signal saves the work.
         sys.exit(130)
 

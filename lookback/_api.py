@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from lookback._grid import load_grid, plain_settings
-from lookback.analysis.run import Run
-from lookback.analysis.sweep import Sweep
-from lookback.core.config import given_settings
+from lookback._sweeps.grid import load_grid, plain_settings
+from lookback.analysis.runs.run import Run
+from lookback.analysis.sweeps.sweep import Sweep
 from lookback.core.errors import LookbackError
-from lookback.core.resuming import resumed_settings
+from lookback.core.settings.loading import given_settings
+from lookback.core.settings.resuming import resumed_settings
 
 _Path = str | os.PathLike[str]
 
@@ -29,7 +29,7 @@ def run(**settings: Any) -> Run:
         )
     import torch
 
-    from lookback._learning import learn
+    from lookback._pipeline.run_learner import learn
 
     threads = torch.get_num_threads()
     try:
@@ -55,7 +55,7 @@ def sweep(
     """
     whole = load_grid(grid).fixing(settings or {}).reading(data or {})
     chosen = whole.narrowed(only or {}, seeds)
-    from lookback._sweep import run_sweep
+    from lookback._sweeps.runner import run_sweep
 
     return run_sweep(whole, chosen, Path(out), jobs, threading.Event())
 

@@ -20,14 +20,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from confluent_kafka.admin import OffsetSpec
 
-from lookback.core import times, wire
-from lookback.core.cluster import Cluster, TopicInfo, listed_offsets
+from lookback.core import times
 from lookback.core.errors import BadRecordError, LookbackError, StoppedError
 from lookback.core.events import Image, Label, is_superseded
-from lookback.core.reader import Reader
-from lookback.core.recording import FORMAT, RECORDING_FILE
-from lookback.core.settings import Settings
-from lookback.producers.recordings import SCHEMAS
+from lookback.core.formats.recording import FORMAT, RECORDING_FILE
+from lookback.core.kafka import wire
+from lookback.core.kafka.cluster import Cluster, TopicInfo, listed_offsets
+from lookback.core.kafka.reader import Reader
+from lookback.core.settings.schema import Settings
+from lookback.producers.datasets.recordings import SCHEMAS
 
 logger = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from lookback.core.errors import LookbackError
-from lookback.core.run_file import require_known_format
+from lookback.core.formats.run_file import require_known_format
 
 FORMAT = 1
 

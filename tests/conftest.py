@@ -4,11 +4,11 @@ import shutil
 import pytest
 from hypothesis import HealthCheck, settings
 
-from lookback._broker import Broker, free_port
-from lookback._kafka_jars import find_jars, find_java
+from lookback._launch.kafka_jars import find_jars, find_java
+from lookback._launch.local_broker import Broker, free_port
 from lookback.core.errors import LookbackError
-from tests.stages import Stages, running
 from tests.support import chromium_tab
+from tests.support.stages import Stages, running
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

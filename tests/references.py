@@ -7,8 +7,8 @@ from typing import Literal, get_args, get_origin
 import typer
 from pydantic import BaseModel
 
-from lookback.cli import app
-from lookback.core.settings import Settings
+from lookback.cli.app import app
+from lookback.core.settings.schema import Settings
 
 DOCS = Path(__file__).parents[1] / "docs"
 HEADING = "## Reference\n"

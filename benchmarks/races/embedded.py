@@ -71,11 +71,11 @@ def _race(track: Track, python: str | Path, script: str, check: Callable[[Any, A
 
 def _write_work(mnist: str, out: Path, path: Path) -> None:
     """Run Lookback once, and save as plain arrays its stream, its updates' batches and its answers."""
-    from lookback._learning import learn
-    from lookback.core.config import load_settings
-    from lookback.learner.model import Model
-    from lookback.producers.plan import make_plan
-    from lookback.producers.sources import load_dataset
+    from lookback._pipeline.run_learner import learn
+    from lookback.core.settings.loading import load_settings
+    from lookback.learner.model.model import Model
+    from lookback.producers.datasets.load import load_dataset
+    from lookback.producers.replay.plan import make_plan
 
     settings, stop = load_settings({"preset": "paper", "data": mnist, "out": out}, variables=False), threading.Event()
     plan = make_plan(dataset := load_dataset(settings, stop), settings)

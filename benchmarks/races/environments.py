@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from lookback._kafka_jars import find_java
+from lookback._launch.kafka_jars import find_java
 
 PEERS = Path(__file__).parents[1] / "peers"
 _BUILT = Path(__file__).parents[2] / "build" / "peers"

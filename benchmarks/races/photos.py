@@ -12,9 +12,9 @@ from PIL import Image
 
 from benchmarks import measure
 from benchmarks.races.race import Finding, Track, against, ratios, require
-from lookback._process import prepare_process
-from lookback.core.config import PRESETS, load_settings
-from lookback.learner.pixels import Decoder, PixelCache, Shape
+from lookback._launch.process_setup import prepare_process
+from lookback.core.settings.loading import PRESETS, load_settings
+from lookback.learner.model.encoders.pixels import Decoder, PixelCache, Shape
 
 _MODEL = PRESETS["photos"]["model"]
 _SIZE = (_MODEL["side"], _MODEL["side"])
@@ -67,8 +67,8 @@ def _photo(size: tuple[int, int], rng: np.random.Generator, tint: tuple[float, .
 
 def _preset_rate(photos: Path, out: Path) -> float:
     import lookback
-    from lookback._learning import learn
-    from lookback.learner.models.pretrained import load_pretrained
+    from lookback._pipeline.run_learner import learn
+    from lookback.learner.model.encoders.pretrained_backbones import load_pretrained
 
     prepare_process()
     load_pretrained(_MODEL["backbone"], _SIZE[0])  # For its imports.

@@ -17,7 +17,7 @@ import numpy as np
 from benchmarks import measure
 from benchmarks.races.race import Finding, Track, against, ratios, require
 from lookback import DelayModel, TrueLabel
-from lookback._process import prepare_process
+from lookback._launch.process_setup import prepare_process
 
 
 class Cost(NamedTuple):
@@ -61,9 +61,9 @@ def _race(track: Track, count: int, *cells: dict[str, Any]) -> list[list[Cost]]:
 
 def _replay(count: int, values: dict[str, Any], out: Path) -> Cost:
     import lookback
-    from lookback._learning import learn
-    from lookback.core.config import load_settings
-    from lookback.producers.dataset import Dataset, Split, as_files
+    from lookback._pipeline.run_learner import learn
+    from lookback.core.settings.loading import load_settings
+    from lookback.producers.datasets.dataset import Dataset, Split, as_files
 
     prepare_process()
     rng, kinds, files = np.random.default_rng(0), values.pop("classes", 10), []

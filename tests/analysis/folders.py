@@ -7,11 +7,11 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from lookback.analysis.run import Run
-from lookback.analysis.sweep import FORMAT, SWEEP_FILE, result_file, run_folder
-from lookback.core.run_file import write_run_file
-from lookback.core.settings import Settings
-from lookback.core.tables import SCHEMAS
+from lookback.analysis.runs.run import Run
+from lookback.analysis.sweeps.sweep import FORMAT, SWEEP_FILE, result_file, run_folder
+from lookback.core.formats.run_file import write_run_file
+from lookback.core.formats.tables import SCHEMAS
+from lookback.core.settings.schema import Settings
 
 Rows = list[dict[str, Any]]
 

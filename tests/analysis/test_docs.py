@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from lookback.core.identity import settings_identity
-from lookback.core.run_file import read_run_file
-from lookback.core.settings import Settings
-from lookback.core.tables import SCHEMAS
-from lookback.learner.folder import claim_run
+from lookback.core.formats.run_file import read_run_file
+from lookback.core.formats.tables import SCHEMAS
+from lookback.core.settings.identity import settings_identity
+from lookback.core.settings.schema import Settings
+from lookback.learner.storage.folder import claim_run
 from tests.analysis.folders import make_run, worked
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -45,6 +45,6 @@ def test_each_key_of_the_run_file_is_documented(tmp_path: Path) -> None:
 
 
 def test_each_key_of_the_summary_is_documented(tmp_path: Path) -> None:
-    assert sorted(keys((DOCS / "analysis.md").read_text(encoding="utf-8"))) == sorted(
+    assert sorted(keys((DOCS / "guides/analysis.md").read_text(encoding="utf-8"))) == sorted(
         make_run(tmp_path, **worked()).summary()
     )

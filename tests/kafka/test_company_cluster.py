@@ -21,19 +21,19 @@ from confluent_kafka.admin import (
     ResourceType,
 )
 
-from lookback._broker import Broker, free_port
-from lookback._kafka_jars import find_jars
-from lookback.core.cluster import Cluster
+from lookback._launch.kafka_jars import find_jars
+from lookback._launch.local_broker import Broker, free_port
 from lookback.core.errors import LookbackError
-from lookback.core.kafka_config import aiokafka_config
-from lookback.core.sender import Sender
-from lookback.core.topics import prepare_topics
-from lookback.core.wire import Outgoing
-from tests.audit import read_topic
+from lookback.core.kafka.client_config import aiokafka_config
+from lookback.core.kafka.cluster import Cluster
+from lookback.core.kafka.sender import Sender
+from lookback.core.kafka.topics import prepare_topics
+from lookback.core.kafka.wire import Outgoing
 from tests.conftest import program
 from tests.kafka.token_server import TOKEN_START, token_server
-from tests.stages import Stages, running
 from tests.support import assert_refused, picture, rows, settings_of, wait_for
+from tests.support.audit import read_topic
+from tests.support.stages import Stages, running
 
 SECRET = "s3cret-never-shown"
 OAUTH = {"kafka.protocol": "SASL_SSL", "kafka.mechanism": "OAUTHBEARER"}

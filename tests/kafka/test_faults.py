@@ -9,20 +9,20 @@ import pytest
 from confluent_kafka import TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
-from lookback.core.cluster import Cluster
-from lookback.core.sender import Sender
-from lookback.core.wire import Outgoing
+from lookback.core.kafka.cluster import Cluster
+from lookback.core.kafka.sender import Sender
+from lookback.core.kafka.wire import Outgoing
 from tests import chaos
-from tests.audit import Sent, audit, read_topic
 from tests.support import assert_refused, picture, rows, settings_of, wait_for
+from tests.support.audit import Sent, audit, read_topic
 
 SENT = {str(n): Sent(picture(n), str(n % 3)) for n in range(90)}
 
 # A join worker that dies in the first batch that has a pair in it, after the steps that it is given.
 CRASHING = """
 import os, sys
-from lookback import cli
-from lookback.processors.batch import Batch
+from lookback.cli import app
+from lookback.processors.kafka.batch import Batch
 
 steps, send, complete, held = sys.argv.pop(1).split(","), Batch.send, Batch.complete, []
 Batch.send = lambda self, outputs: held.extend(outputs)
@@ -41,7 +41,7 @@ def crash(self):
     os._exit(9)
 
 Batch.complete = crash
-cli.main()
+app.main()
 """
 
 

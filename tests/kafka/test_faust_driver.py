@@ -10,9 +10,9 @@ import pytest
 from faust.assignor.client_assignment import CopartitionedAssignment
 from faust.assignor.copartitioned_assignor import CopartitionedAssignor
 
-from lookback.core.cluster import Cluster, Committed
-from lookback.core.topics import prepare_topics
-from lookback.processors.faust_driver import Member, Wanted
+from lookback.core.kafka.cluster import Cluster, Committed
+from lookback.core.kafka.topics import prepare_topics
+from lookback.processors.kafka.faust_driver import Member, Wanted
 from tests.support import settings_of
 
 

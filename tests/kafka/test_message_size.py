@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, NewTopic, ResourceType
 
-from lookback.core.cluster import Cluster
 from lookback.core.errors import LookbackError
-from lookback.core.sender import Sender
-from lookback.core.wire import Outgoing
-from tests.audit import read_topic
-from tests.intake.support import Served
+from lookback.core.kafka.cluster import Cluster
+from lookback.core.kafka.sender import Sender
+from lookback.core.kafka.wire import Outgoing
+from tests.producers.http.support import Served
 from tests.support import encoded, picture, rows, settings_of
+from tests.support.audit import read_topic
 
 LIMIT = 100_000
 

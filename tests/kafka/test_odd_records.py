@@ -8,12 +8,12 @@ import aiokafka
 import pytest
 from aiokafka.record.default_records import _DefaultRecordBatchBuilderPy
 
-from lookback.core import wire
-from lookback.core.cluster import Cluster
 from lookback.core.errors import BadRecordError
 from lookback.core.events import MAX_IMAGE_BYTES
-from lookback.core.reader import Reader
-from lookback.core.topics import prepare_topics
+from lookback.core.kafka import wire
+from lookback.core.kafka.cluster import Cluster
+from lookback.core.kafka.reader import Reader
+from lookback.core.kafka.topics import prepare_topics
 from tests.support import picture, rows, settings_of, wait_for
 
 CODECS = ("gzip", "snappy", "lz4", "zstd")

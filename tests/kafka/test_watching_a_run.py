@@ -15,12 +15,12 @@ import pytest
 from playwright.sync_api import expect
 
 import lookback
-from lookback._broker import free_port
-from lookback._children import spawn
-from lookback.analysis.health import folder_health
-from lookback.core.prometheus import COUNTERS, GAUGES
-from tests.stages import Stages
+from lookback._launch.children import spawn
+from lookback._launch.local_broker import free_port
+from lookback.analysis.dashboard.health import folder_health
+from lookback.core.monitoring.prometheus import COUNTERS, GAUGES
 from tests.support import LOOKBACK, assert_refused, command, picture, rows, wait_for
+from tests.support.stages import Stages
 
 ROOT = Path(__file__).parents[2]
 CLASSES = ["<script>alert(1)</script>", "<img src=x onerror=alert(2)>", "plain"]
@@ -106,7 +106,7 @@ def test_prometheus_scrapes_the_stages_and_accepts_the_rules(run, prometheus, tm
     names = set(re.findall(r"^lookback_\w+", texts[0], re.MULTILINE))
     assert names == {f"lookback_{name}_total" for name in COUNTERS} | {f"lookback_{name}" for name in GAUGES}
     assert set(re.findall(r"lookback_\w+", (ROOT / "examples/alerts.yml").read_text())) <= names
-    assert set(re.findall(r"`(lookback_\w+)`", (ROOT / "docs/monitoring.md").read_text())) == names
+    assert set(re.findall(r"`(lookback_\w+)`", (ROOT / "docs/guides/monitoring.md").read_text())) == names
 
     config = (ROOT / "examples/prometheus.yml").read_text().replace("15s", "1s")
     config = config.replace("alerts.yml", str(ROOT / "examples/alerts.yml"))

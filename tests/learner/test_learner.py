@@ -6,14 +6,14 @@ import sqlite3
 import pytest
 
 from lookback.core.events import Image, Labeled, SetAside
-from lookback.core.tables import SCHEMAS
+from lookback.core.formats.tables import SCHEMAS
 from lookback.core.times import Ticks
 from lookback.learner.learner import Learner
-from lookback.learner.ledger import Ledger
-from lookback.learner.model import Model
-from lookback.learner.packing import pack, unpack
-from lookback.learner.pool import unpack_examples
-from lookback.learner.ticks import Tick
+from lookback.learner.model.model import Model
+from lookback.learner.storage.ledger import Ledger
+from lookback.learner.storage.packing import pack, unpack
+from lookback.learner.stream.ticks import Tick
+from lookback.learner.training.pool import unpack_examples
 from tests.support import picture, settings_of
 
 TICK = 100_000
@@ -195,7 +195,7 @@ def test_a_thousand_classes_come_at_any_time_and_survive_a_restart():
 
 
 def test_a_burst_two_days_late_is_all_scored_and_the_pool_keeps_the_most_useful(monkeypatch):
-    monkeypatch.setattr("lookback.learner.model._MOST_AT_ONCE", 100)
+    monkeypatch.setattr("lookback.learner.model.model._MOST_AT_ONCE", 100)
     bench, late = Bench(budget=0, pool__size=50), 2 * 86_400 * 10
     bench.tick(map(image, range(1000)))
     bench.index = late

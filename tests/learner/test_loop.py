@@ -8,17 +8,19 @@ from unittest import mock
 
 from confluent_kafka import TopicPartition
 
-from lookback.core import times, wire
+from lookback.core import times
 from lookback.core.clock import Clock
-from lookback.core.cluster import TopicInfo
 from lookback.core.events import EXPIRED, Image, Labeled, SetAside
-from lookback.core.identity import settings_identity
-from lookback.learner import kafka_link, parts
-from lookback.learner.folder import claim_run
+from lookback.core.kafka import wire
+from lookback.core.kafka.cluster import TopicInfo
+from lookback.core.settings.identity import settings_identity
 from lookback.learner.loop import Loop
-from lookback.learner.model import Model
-from lookback.learner.packing import pack
-from lookback.learner.ticks import Tick
+from lookback.learner.model.model import Model
+from lookback.learner.storage import parts
+from lookback.learner.storage.folder import claim_run
+from lookback.learner.storage.packing import pack
+from lookback.learner.stream import kafka_link
+from lookback.learner.stream.ticks import Tick
 from tests.support import LiveLink, picture, rows, settings_of
 
 HOUR = 36_000  # In ticks.

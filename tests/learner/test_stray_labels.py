@@ -5,19 +5,19 @@ import sqlite3
 import pytest
 
 from lookback import open_run
-from lookback.analysis.figures import figures
-from lookback.analysis.overview import Overview
-from lookback.analysis.report import write_report
-from lookback.analysis.terminal import describe
+from lookback.analysis.dashboard.overview import Overview
+from lookback.analysis.dashboard.series import figures
+from lookback.analysis.report.report import write_report
+from lookback.analysis.terminal.run import describe
 from lookback.core.events import EXPIRED, TOO_LATE, Image, Labeled, SetAside
-from lookback.core.tables import SCHEMAS
+from lookback.core.formats.tables import SCHEMAS
 from lookback.core.times import SECOND, Ticks
 from lookback.learner.learner import Learner
-from lookback.learner.ledger import Ledger
-from lookback.learner.model import Model
-from lookback.learner.ticks import Tick
-from tests.clocks import DAY
+from lookback.learner.model.model import Model
+from lookback.learner.storage.ledger import Ledger
+from lookback.learner.stream.ticks import Tick
 from tests.support import picture, run_embedded, settings_of, write_idx
+from tests.support.clocks import DAY
 
 NOW = 20_000 * DAY
 

@@ -4,8 +4,8 @@ import csv
 import struct
 import zlib
 
-from lookback.producers.plan import make_plan
-from lookback.producers.sources import load_dataset
+from lookback.producers.datasets.load import load_dataset
+from lookback.producers.replay.plan import make_plan
 from tests.support import picture, settings_of
 
 

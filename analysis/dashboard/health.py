@@ -1,0 +1,115 @@
+"""Says from the stages' beats what is running, and in plain words what is wrong."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, get_args
+
+from lookback.analysis.text import duration
+from lookback.core import times
+from lookback.core.formats.run_file import read_run_file
+from lookback.core.formats.view_files import STATUS_FILE, read_view
+from lookback.core.monitoring.heartbeat import ENDED, SILENCE, Beat, Stage
+
+_GRACE = 15 * times.SECOND
+"""How long after the learner's start the other stages may take to be heard from."""
+_RETIRED_AFTER = 86_400 * times.SECOND
+_RESTART_NEWS = 60 * times.SECOND
+_EFFECTS = {
+    "producer": "It sends no images.",
+    "server": "Nothing is taken in over HTTP.",
+    "injector": "It sends no labels.",
+    "join": "Its labels wait in Kafka until it is back.",
+    "learner": "Nothing is predicted or learned.",
+}
+
+Row = dict[str, Any]
+
+
+def folder_health(folder: Path) -> dict[str, Any]:
+    """By what the run's learner last heard."""
+    finished = bool(read_run_file(folder).get("finished"))
+    beats = [Beat(**fields) for fields in (read_view(folder / STATUS_FILE) or {"beats": []})["beats"]]
+    return health(beats, times.now(), relayed=True, finished=finished)
+
+
+def health(beats: Sequence[Beat], now: int, relayed: bool, finished: bool = False) -> dict[str, Any]:
+    """If the beats are `relayed` by the learner, the other stages are known only while it is there to hear them."""
+    learner = next((beat for beat in beats if beat.stage == "learner"), None)
+    finished |= bool(learner and learner.state == "finished")
+    is_heard = not relayed or bool(learner and _state(learner, now) not in (*ENDED, "silent", "cut off"))
+    others_now = learner.time if relayed and learner else now
+    needed, rows = _needed(learner or next(iter(beats), None)), []
+    for stage in get_args(Stage):
+        is_needed = stage in needed
+        found: list[Beat | None] = [
+            beat for beat in beats if beat.stage == stage and (is_needed or now - beat.time < _RETIRED_AFTER)
+        ]
+        for beat in found or ([None] if is_needed else []):
+            if finished:
+                state = "finished"
+            elif stage != "learner" and not is_heard and not (beat and beat.state == "finished"):
+                state = "unknown"
+            elif beat:
+                state = _state(beat, now if stage == "learner" else others_now)
+            else:
+                state = "starting" if learner and now - learner.started < _GRACE else "absent"
+            rows.append(_row(stage, beat, state, now))
+    gauges = learner.gauges if learner else {}
+    several = len(rows) > len({row["stage"] for row in rows})
+    warnings = [warning for row in rows if (warning := _trouble(row, several))]
+    if learner and _state(learner, now) == "running" and not finished:
+        warnings += _label_troubles(gauges)
+    if gauges.get("learning_paused"):
+        warnings.append("Learning is paused: labels are scored but not learned, until `lookback resume`.")
+    return {"finished": finished, "warnings": warnings, "stages": rows, "learner": gauges}
+
+
+def _needed(beat: Beat | None) -> tuple[Stage, ...]:
+    if not (beat and beat.on_kafka):
+        return ("learner",)
+    return ("join", "learner") if beat.live else ("producer", "injector", "join", "learner")
+
+
+def _state(beat: Beat, now: int) -> str:
+    return "silent" if beat.state not in ENDED and abs(now - beat.time) > SILENCE else beat.state
+
+
+def _row(stage: Stage, beat: Beat | None, state: str, now: int) -> Row:
+    rates = beat.rates if beat and state in ("running", "stalled") else {}
+    return {
+        "stage": stage,
+        "state": state,
+        "process": beat and beat.process,
+        "error": beat and beat.error,
+        **{name: beat and beat.counts.get(name) for name in ("images", "labels")},
+        "images_per_s": rates.get("images"),
+        "labels_per_s": rates.get("labels"),
+        "lag": beat.lag if beat and state not in ("finished", "unknown") else None,
+        "up_s": (now - beat.started) / times.SECOND if beat and state in ("starting", "running", "stalled") else None,
+        "heard_s_ago": beat and max(now - beat.time, 0) / times.SECOND,
+        "restarted": bool(beat and beat.is_restart and now - beat.started < _RESTART_NEWS),
+    }
+
+
+def _trouble(row: Row, several: bool) -> str | None:
+    name = f"The join worker {row['process']}" if several and row["stage"] == "join" else f"The {row['stage']}"
+    ago, effect = duration(round(row["heard_s_ago"] or 0)), _EFFECTS[row["stage"]]
+    troubles = {
+        "silent": f"{name} has stopped: it was last heard from {ago} ago. {effect}",
+        "stopped": f"{name} was stopped {ago} ago. {effect}",
+        "failed": f"{name} stopped on an error {ago} ago. {row['error']}",
+        "absent": f"{name} is not running. {effect}",
+        "stalled": f"{name} is stuck, or busy with one long step.",
+        "cut off": f"{name} cannot reach Kafka, and is waiting for it.",
+    }
+    restart = f"{name} died, and was started again {duration(round(row['up_s'] or 0))} ago."
+    return troubles.get(row["state"], restart if row["restarted"] and row["up_s"] is not None else None)
+
+
+def _label_troubles(gauges: dict[str, float]) -> Iterator[str]:
+    if not gauges.get("waiting_images"):
+        return
+    if (silence_s := gauges.get("label_silence_seconds")) is None:
+        yield "No label has come yet."
+    elif silence_s > gauges["label_silence_limit_seconds"]:
+        yield f"Labels have dried up: none has come for {duration(round(silence_s))}, and images are waiting."

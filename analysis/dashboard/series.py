@@ -1,0 +1,131 @@
+"""The dashboard's figures and series, from a run's overview. Times are in seconds, and what is unknown is NaN."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lookback.analysis.dashboard import overview as at
+from lookback.analysis.dashboard.buckets import CLOCK_SKEW_S, MOST_COLUMNS, SHOWN, WIDTHS_S
+from lookback.analysis.dashboard.overview import DELAY_EDGES_S, Overview
+from lookback.core.events import EXPIRY_REASONS
+from lookback.core.times import SECOND
+
+_COVERED = 0.99
+"""By default the span is the shortest that has this share of the images: a few may have a wrong date."""
+_LEAST_LABELS = 10
+"""A bucket shows its measured accuracy once it has this many, or labels for a quarter of its images."""
+_NO_REASON = "The wait ran out."
+"""For a row of `expired` in format 1."""
+
+Level = dict[int, NDArray[np.float64]]
+
+
+def figures(overview: Overview, window_s: float, width_s: int | None, now_s: float | None) -> dict[str, Any]:
+    """`window_s` is that of `metrics`, `width_s` that of a bucket, and `now_s` the time of a live run."""
+    whole = _widened(overview.by_image.whole, len(overview.classes))
+    totals, counts = whole.sum(axis=1), overview.counts
+    starts = {width: _starts(level, width, now_s) for width, level in overview.by_image.levels.items()}
+    if width_s not in WIDTHS_S:
+        shown = {
+            width: sum(level[start][at.IMAGES].sum() for start in starts[width] if start in level)
+            for width, level in overview.by_image.levels.items()
+        }
+        width_s = next(width for width in WIDTHS_S if shown[width] >= _COVERED * max(shown.values()))
+    assert width_s
+    return {
+        "totals": {
+            "images": counts["predictions"],
+            "labeled": int(totals[at.LABELED]),
+            "waiting": max(counts["predictions"] - int(totals[at.LABELED]) - overview.reasons["image", "expired"], 0),
+            **{name: counts[name] for name in ("updates", "expired", "rejected", "repeated", "evicted")},
+            "observed_accuracy": _share(totals[at.CORRECT], totals[at.LABELED]).item(),
+            "online_accuracy": _share(totals[at.TRUE], totals[at.TRUTHS]).item(),
+        },
+        "spans": [(width, width * SHOWN) for width in WIDTHS_S],
+        "width_s": width_s,
+        **_by_image(overview, whole, width_s, starts[width_s]),
+        "learner": _by_learner(overview, width_s, window_s),
+        "delays": _delays(overview.delays),
+        "reasons": [(*key, count) for key, count in overview.reasons.most_common()],
+        "rejected": overview.rejected[::-1],
+        "expired": [
+            row | {"detail": EXPIRY_REASONS.get(row.get("reason", ""), _NO_REASON)} for row in overview.expired[::-1]
+        ],
+        "actions": [action | {"time": action["time"] / SECOND} for action in overview.actions[::-1]],
+    }
+
+
+def _starts(level: Level, width: int, now_s: float | None) -> range:
+    """The buckets to show, which end with the newest that is not in the future."""
+    held = [start for start in level if now_s is None or start <= now_s + CLOCK_SKEW_S]
+    if not held:
+        return range(0)
+    newest = max(held)
+    return range(min(start for start in held if start > newest - SHOWN * width), newest + 1, width)
+
+
+def _by_image(overview: Overview, whole: NDArray[np.float64], width: int, starts: range) -> dict[str, Any]:
+    level, columns = overview.by_image.levels[width], min(len(overview.classes), MOST_COLUMNS)
+    cells = np.zeros((len(whole), columns, len(starts)))
+    for place, start in enumerate(starts):
+        if start in level:
+            cells[:, :, place] = _widened(level[start], columns)
+    sums = cells.sum(axis=1)
+    is_telling = sums[at.LABELED] >= np.minimum(_LEAST_LABELS, sums[at.IMAGES] / 4)
+    classes = []
+    for column in sorted(range(1, len(overview.classes)), key=lambda column: -whole[at.LABELED, column]):
+        own = whole[:, column]
+        if own[at.LABELED] or own[at.IMAGES]:
+            found = {"name": overview.classes[column], "column": column, "labeled": own[at.LABELED].item()}
+            found["recall"] = _share(own[at.CORRECT], own[at.LABELED]).item()
+            if column < MOST_COLUMNS - 1:
+                found["recalls"] = _share(cells[at.CORRECT, column], cells[at.LABELED, column]).tolist()
+                found["shares"] = _share(cells[at.IMAGES, column], sums[at.IMAGES]).tolist()
+            classes.append(found)
+    return {
+        "stream": {
+            "times": list(starts),
+            "images": sums[at.IMAGES].tolist(),
+            "out": (1 - _share(sums[at.LABELED], sums[at.IMAGES])).tolist(),
+            "measured": _share(sums[at.CORRECT], sums[at.LABELED] * is_telling).tolist(),
+            "estimated": _share(sums[at.ESTIMATES], sums[at.ESTIMATED]).tolist(),
+            "true": _share(sums[at.TRUE], sums[at.TRUTHS]).tolist(),
+        },
+        "classes": classes,
+    }
+
+
+def _by_learner(overview: Overview, width: int, window_s: float) -> dict[str, Any]:
+    level = overview.by_learner.levels[width]
+    starts = np.array(_starts(level, width, None), float)
+    sums = (
+        np.array([level[start][:, 0] if start in level else np.zeros(3) for start in starts.tolist()]).reshape(-1, 3).T
+    )
+    first_s, last_s = (moment / SECOND for moment in overview.span or (0, 0))
+    # A window in which nothing happened has no row, and used none of its budget.
+    windows = ((starts + width).clip(max=last_s + window_s) - starts.clip(min=first_s)) / window_s
+    return {
+        "times": starts.tolist(),
+        "pool": _share(sums[at.POOL], sums[at.WINDOWS]).tolist(),
+        "budget": _share(sums[at.BUDGET], np.maximum(windows, sums[at.WINDOWS])).tolist(),
+    }
+
+
+def _delays(counts: NDArray[np.int64]) -> dict[str, Any]:
+    """The share of first labels that had come by each delay. A quantile is rounded up to the next of those."""
+    if not counts.any():
+        return {"seconds": [], "shares": [], "median_s": None, "p90_s": None}
+    edges_s, shares = np.append(DELAY_EDGES_S, 2 * DELAY_EDGES_S[-1]), counts.cumsum() / counts.sum()
+    first, last = np.flatnonzero(counts)[[0, -1]]
+    shown = slice(max(first - 4, 0), last + 5)
+    median_s, p90_s = edges_s[shares.searchsorted([0.5, 0.9])].tolist()
+    return {"seconds": edges_s[shown].tolist(), "shares": shares[shown].tolist(), "median_s": median_s, "p90_s": p90_s}
+
+
+def _share(part: Any, whole: Any) -> NDArray[np.float64]:
+    return np.asarray(part / np.where(whole > 0, whole, np.nan))
+
+
+def _widened(sums: NDArray[np.float64], columns: int) -> NDArray[np.float64]:
+    return np.pad(sums, ((0, 0), (0, columns - sums.shape[1])))

@@ -1,0 +1,171 @@
+"""A run's tables in DuckDB, as they stood at one moment.
+
+Beside a view for each table there is `scored`, which nearly every measure reads. It has one row per image:
+
+    position    its place in the stream, from 0
+    tick, predicted, blind, model_version            as in `predictions`
+    source                                           likewise, but empty if none was given
+    truth, task                                      as in `truth`
+    label, delay_s                                   of the label that stands, if one does
+    expired     whether it waited in vain
+    actual      what it is scored against: the truth in a replay, else the label
+
+It starts from `predictions`, so a row that is published just before its prediction counts only once both are there.
+"""
+
+import contextlib
+import glob
+import os
+import tempfile
+from collections.abc import Iterator
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from lookback.analysis.runs.missing_parts import require_no_gap
+from lookback.analysis.runs.parts import Part, find_parts, require_readable
+from lookback.core.errors import LookbackError
+from lookback.core.formats.tables import SCHEMAS
+
+_MEMORY_LIMIT = "1300MB"
+_MOST_THREADS = 4  # Each needs its own share of the memory limit.
+
+# Ten million rows fit in memory, and join much faster, with names as enums and ids as 64-bit hashes.
+# Among that many ids, the chance that any two share a hash is 3 in a million.
+# Left to itself, DuckDB may build its hash table from the wide side of a join.
+_JOINED = """
+CREATE TYPE class_name AS ENUM (
+    SELECT DISTINCT coalesce(name, '') FROM (
+        SELECT DISTINCT predicted FROM predictions UNION ALL SELECT DISTINCT blind FROM predictions
+        UNION ALL SELECT DISTINCT label FROM labels UNION ALL SELECT DISTINCT label FROM truth UNION ALL SELECT ''
+    ) AS names(name) ORDER BY 1
+);
+CREATE TYPE source_name AS ENUM (
+    SELECT DISTINCT source FROM predictions WHERE source IS NOT NULL UNION SELECT '' ORDER BY 1
+);
+SET disabled_optimizers = 'join_order,build_side_probe_side';
+CREATE TEMP TABLE joined AS
+WITH images AS (
+    SELECT hash(id) AS key, position, tick, coalesce(source, '')::source_name AS source, model_version,
+        predicted::class_name AS predicted, blind::class_name AS blind
+    FROM numbered
+), truths AS (
+    SELECT hash(id) AS key, label::class_name AS truth, task::INT AS task FROM truth
+), revised AS (
+    SELECT hash(id) AS key, max(revision) AS highest FROM labels WHERE revision > 0 GROUP BY key
+), standing AS (
+    SELECT key, label, delay_s
+    FROM (SELECT hash(id) AS key, label::class_name AS label, delay_s, revision FROM labels)
+    LEFT JOIN revised USING (key) WHERE revision = coalesce(highest, 0)
+), gone AS (
+    SELECT DISTINCT hash(id) AS key FROM expired WHERE kind = 'image'
+)
+SELECT position, tick, source, model_version, predicted, blind, truth, task, label, delay_s,
+    gone.key IS NOT NULL AS expired
+FROM images LEFT JOIN truths USING (key) LEFT JOIN standing USING (key) LEFT JOIN gone USING (key);
+RESET disabled_optimizers;
+"""
+
+
+class Database:
+    def __init__(self, connection: duckdb.DuckDBPyConnection, parts: dict[str, list[Part]]) -> None:
+        self._connection = connection
+        self.counts = {table: sum(part.rows for part in found) for table, found in parts.items()}
+        """The rows of each table."""
+        self.has_truth = self.counts["truth"] > 0
+        for table, found in parts.items():
+            connection.register(f"empty_{table}", SCHEMAS[table].empty_table())
+            connection.execute(f"CREATE VIEW {table} AS FROM {_scan(table, found)}")
+        connection.execute(f"CREATE VIEW numbered AS {_numbered(parts['predictions'])}")
+        connection.execute(_JOINED)
+        actual = "truth" if self.has_truth else "label"
+        connection.execute(f"CREATE TEMP VIEW scored AS SELECT *, {actual} AS actual FROM joined")
+
+    def rows(self, query: str, *parameters: object) -> list[dict[str, Any]]:
+        result = self._connection.execute(query, parameters)
+        names = [column[0] for column in result.description]
+        return [dict(zip(names, row, strict=True)) for row in result.fetchall()]
+
+    def row(self, query: str) -> dict[str, Any]:
+        (only,) = self.rows(query)
+        return only
+
+    def arrow(self, query: str) -> pa.Table:
+        table = pa.table(self._connection.sql(query))
+        plain = [
+            field.with_type(pa.string()) if pa.types.is_dictionary(field.type) else field for field in table.schema
+        ]
+        return table.cast(pa.schema(plain))
+
+
+@contextlib.contextmanager
+def open_database(folder: Path, finished: bool) -> Iterator[Database]:
+    parts = {table: find_parts(folder, table, finished) for table in SCHEMAS}
+    for table, found in parts.items():  # DuckDB ignores checksums, and does not always name the file that it fails on.
+        require_readable(found, table)
+    with tempfile.TemporaryDirectory(prefix="lookback-") as scratch, _connect(Path(scratch, "spill")) as connection:
+        # DuckDB takes every path as a pattern, and not every name can be escaped. So it reads through a link.
+        (link := Path(scratch, "run")).symlink_to(folder.absolute())
+        linked = {
+            table: [part._replace(path=link / table / part.path.name) for part in found]
+            for table, found in parts.items()
+        }
+        try:
+            database = Database(connection, linked)
+            if not finished:
+                require_no_gap(folder, parts, database.row)
+            yield database
+        except duckdb.OutOfMemoryException as error:
+            raise LookbackError(
+                f"Reading {folder} ran out of memory, or of temporary space in {Path(scratch).parent}. "
+                "Free some, or set TMPDIR to a folder on a larger disk."
+            ) from error
+        except duckdb.Error:
+            # A part may have gone since, as when a run is compacted. If all are sound, the mistake is ours.
+            for table, found in parts.items():
+                require_readable(found, table)
+            raise
+
+
+def _connect(spill: Path) -> duckdb.DuckDBPyConnection:
+    connection = duckdb.connect(
+        config={
+            "memory_limit": _MEMORY_LIMIT,
+            "temp_directory": str(spill),
+            "threads": min(os.cpu_count() or 1, _MOST_THREADS),
+            "preserve_insertion_order": False,
+            "autoinstall_known_extensions": False,
+        }
+    )
+    return connection.execute("SET enable_progress_bar = false")
+
+
+def _scan(table: str, parts: list[Part], options: str = "") -> str:
+    if not parts:
+        return f"empty_{table}"
+    # DuckDB guesses a table's size from the first file, so empty parts are left out.
+    paths = ", ".join(_quoted(glob.escape(str(part.path))) for part in [part for part in parts if part.rows] or parts)
+    scan = f"read_parquet([{paths}], hive_partitioning = false{options}"
+    if any(part.is_old for part in parts):  # The empty table adds the columns that no part has.
+        return f"(FROM empty_{table} UNION ALL BY NAME FROM {scan}, union_by_name = true))"
+    return f"{scan})"
+
+
+def _numbered(parts: list[Part]) -> str:
+    """The predictions with their positions. Parts hold them in stream order, so no sort is needed."""
+    if not parts:
+        return "SELECT *, 0 AS position FROM predictions"
+    starts = accumulate((part.rows for part in parts), initial=0)
+    values = ", ".join(f"({_quoted(part.path.name)}, {start})" for part, start in zip(parts, starts, strict=False))
+    scan = _scan("predictions", parts, ", filename = true, file_row_number = true")
+    return f"""
+        SELECT *, start + file_row_number AS position FROM {scan}
+        JOIN (VALUES {values}) starts(part, start) ON part = parse_filename(filename)
+    """
+
+
+def _quoted(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"

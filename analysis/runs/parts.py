@@ -1,0 +1,59 @@
+"""Finds a run's Parquet parts, and names any that cannot be read."""
+
+import logging
+from pathlib import Path
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from lookback.core.errors import DamagedRunError
+from lookback.core.formats.parts import lacks_columns, open_part, part_paths, read_part
+from lookback.core.formats.run_file import read_run_file
+from lookback.core.formats.tables import FORMAT_1_COLUMNS, SCHEMAS
+
+logger = logging.getLogger(__name__)
+
+
+class Part(NamedTuple):
+    path: Path
+    rows: int
+    is_old: bool = False
+    """Whether it lacks a column that was added since it was written."""
+
+
+def find_parts(folder: Path, table: str, finished: bool) -> list[Part]:
+    """A table's parts, oldest first. Each one's footer is checked."""
+    parts = []
+    for path in part_paths(folder, table):
+        with open_part(path, table) as file:
+            parts.append(Part(path, file.metadata.num_rows, lacks_columns(file, table)))
+    if finished:
+        _compare_with_written(folder, table, parts)
+    return parts
+
+
+def _compare_with_written(folder: Path, table: str, parts: list[Part]) -> None:
+    """Part numbers may be skipped, so only the count in `run.json` shows that a part is gone."""
+    rows = read_run_file(folder).get("rows") or {}
+    if not parts and (table in rows or table in FORMAT_1_COLUMNS):  # Else the run is older than the table.
+        raise DamagedRunError(f"{folder / table} is missing or has no Parquet parts. Restore it from a copy.")
+    found = sum(part.rows for part in parts)
+    written = rows.get(table, found)
+    counts = f"{folder / table} has {found:,} rows, and the run wrote {written:,}"
+    if found < written:
+        raise DamagedRunError(f"{counts}, so a part is missing. Restore it from a copy.")
+    if found > written:
+        logger.warning("%s. The others are counted too; remove any part that was copied in by mistake.", counts)
+
+
+def read_parts(parts: list[Part], table: str) -> pa.Table:
+    pieces = [read_part(part.path, table) for part in parts]
+    return pa.concat_tables(pieces, promote_options="default") if pieces else SCHEMAS[table].empty_table()
+
+
+def require_readable(parts: list[Part], table: str) -> None:
+    """Decode every page and test its checksum, which finds the damage that a footer does not show."""
+    for part in parts:
+        with open_part(part.path, table) as file:
+            for batch in file.iter_batches():
+                batch.validate(full=True)

@@ -1,0 +1,74 @@
+"""What a sweep prints when it ends."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from lookback.analysis.sweeps.sweep import Sweep, as_assignments, as_text, compared_axis, result_file
+from lookback.analysis.text import mean_and_sd
+
+_MEASURES = ("online_accuracy", "final_accuracy", "blind_accuracy")
+_FAILURES_SHOWN = 5
+
+
+def describe(sweep: Sweep) -> str:
+    counts = Counter(cell.status for cell in sweep.cells)
+    lines = [*_means(sweep), *_differences(sweep)] if counts["done"] else []
+    failed = [cell for cell in sweep.cells if cell.error]
+    for cell in failed[:_FAILURES_SHOWN]:
+        values = as_assignments(cell.values | {"seed": cell.seed})
+        lines += [f"Failed: {values}: {cell.error}", f"    Details are in {result_file(sweep.path, cell.path.name)}"]
+    lines.append(
+        f"{counts['done']} done, {counts['failed']} failed, {counts['pending']} pending. Results are in {sweep.path}"
+    )
+    if counts["done"] < len(sweep.cells):
+        lines.append("Run the same command again to go on.")
+    return "\n".join(lines)
+
+
+def _means(sweep: Sweep) -> Iterator[str]:
+    per_measure = [sweep.means(measure).to_pylist() for measure in _MEASURES]
+    rows = [
+        [
+            *(as_text(means[0][axis]) for axis in sweep.axes),
+            str(means[0]["runs"]),
+            *(mean_and_sd(row["mean"], row["sd"]) or "-" for row in means),
+        ]
+        for means in zip(*per_measure, strict=True)
+    ]
+    yield "Accuracy in percent: mean ± standard deviation over seeds"
+    yield from _columns([*sweep.axes, "runs", "online", "final holdout", "blind"], rows, len(sweep.axes))
+
+
+def _differences(sweep: Sweep) -> Iterator[str]:
+    if not (axis := compared_axis(sweep.axes)):
+        return
+    paired = sweep.paired("online_accuracy", axis).to_pylist()
+    baseline = paired[0]["baseline"]
+    if not any(cell.status == "done" and as_text(cell.values[axis]) == baseline for cell in sweep.cells):
+        yield f"There are no paired differences: no run of the baseline, {axis} = {baseline}, has finished."
+        yield "lookback report can take them from another, with --baseline."
+        yield ""
+        return
+    rows = [
+        [
+            *(as_text(row[name]) for name in sweep.axes),
+            str(row["pairs"]),
+            _points(row["difference"]),
+            "-" if row["low"] is None else f"{_points(row['low'])} to {_points(row['high'])}",
+        ]
+        for row in paired
+    ]
+    yield f"Online accuracy less that of {axis} {baseline}, in points, paired by seed"
+    yield from _columns([*sweep.axes, "pairs", "difference", "95% interval"], rows, len(sweep.axes))
+
+
+def _points(share: float | None) -> str:
+    return "-" if share is None else f"{100 * share:+.2f}"
+
+
+def _columns(header: Sequence[str], rows: Sequence[Sequence[str]], left_aligned: int) -> Iterator[str]:
+    """Never wrapped or cut to a terminal's width, since a log must keep every value whole."""
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    for row in (header, *rows):
+        yield "  ".join(f"{text:{'<' if at < left_aligned else '>'}{widths[at]}}" for at, text in enumerate(row))
+    yield ""

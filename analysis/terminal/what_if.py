@@ -1,0 +1,41 @@
+"""The answer of a recording's sweep: what each change would have done, beside the run as it was."""
+
+import json
+from pathlib import Path
+from statistics import fmean
+
+from lookback.analysis.sweeps.sweep import Sweep
+from lookback.analysis.text import duration, percent
+from lookback.core.formats.recording import RECORDING_FILE
+from lookback.core.formats.run_file import read_run_file
+
+
+def answer(sweep: Sweep, recording: Path) -> str:
+    """Empty if the grid has been given other axes, or the run's own cell has no result."""
+    about = json.loads((recording / RECORDING_FILE).read_bytes())
+    if not set(sweep.axes) <= {"delay_options.scale", "budget"}:
+        return ""
+    found: dict[tuple[float, float], list[float]] = {}
+    for cell in sweep.cells:
+        if (accuracy := cell.summary.get("online_accuracy")) is not None:
+            run = read_run_file(cell.path)
+            if run["settings"]["delay"] != "recorded":
+                return ""
+            scale = float(run["settings"]["delay_options"].get("scale", 1))
+            found.setdefault((scale, float(run["identity"]["budget"])), []).append(accuracy)
+    means = {values: fmean(accuracies) for values, accuracies in found.items()}
+    if (now := means.get(own := (1, float(f"{about['budget']:.15g}")))) is None:
+        return ""
+    scales, budgets = (sorted(set(values)) for values in zip(*means, strict=True))
+
+    def change(cell: tuple[float, float]) -> str:
+        return "as it ran" if cell == own else f"{100 * (means[cell] - now):+.1f}" if cell in means else ""
+
+    lines = [
+        f"As it ran, accuracy is {percent(now)}. The change in points, by median delay and by budget:",
+        " " * 18 + "".join(f"{budget:>11g}" for budget in budgets),
+    ]
+    for scale in scales:
+        delay = f"{duration(scale * about['median_delay_s'])} (x {scale:g})"
+        lines.append(f"{delay:<18}" + "".join(f"{change((scale, budget)):>11}" for budget in budgets))
+    return "\n".join(lines)

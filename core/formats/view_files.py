@@ -1,0 +1,28 @@
+"""The files that the learner leaves in the run folder for those who watch it. Any of them may be deleted."""
+
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from lookback.core.atomic_write import replacing
+from lookback.core.errors import LookbackError
+
+STATUS_FILE, OVERVIEW_FILE, GALLERY_FILE = ".status.json", ".overview.json", ".gallery.json"
+_FORMAT = 1
+
+
+def write_view(path: Path, content: dict[str, Any]) -> None:
+    with replacing(path, durable=False) as file:
+        file.write(orjson.dumps({"format": _FORMAT} | content, option=orjson.OPT_SERIALIZE_NUMPY))
+
+
+def read_view(path: Path) -> dict[str, Any] | None:
+    """None if it is missing, in another format, or cut off, as after a loss of power."""
+    try:
+        content = orjson.loads(path.read_bytes())
+    except (FileNotFoundError, orjson.JSONDecodeError):
+        return None
+    except OSError as error:
+        raise LookbackError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from None
+    return content if isinstance(content, dict) and content.pop("format", None) == _FORMAT else None

@@ -1,0 +1,27 @@
+"""What a run's topics show of its settings, for a stage that is started apart from the run folder."""
+
+import json
+import threading
+
+from lookback.core.kafka.cluster import Cluster
+from lookback.core.kafka.watermarks import await_manifest
+from lookback.core.settings.defaults import added_settings
+from lookback.core.settings.identity import Identity, settings_identity
+from lookback.core.settings.loading import settings_from, values_in_edition
+from lookback.core.settings.schema import Group, Settings
+
+
+def topic_identity(settings: Settings, group: Group, stop: threading.Event) -> Identity:
+    """A replay's whole identity, or the `wait` of a live run's join. Empty if the run has not begun."""
+    cluster, name = Cluster(settings, stop), settings.topic("images")
+    if not (images := cluster.topics([name]).get(name)):
+        return {}
+    if not settings.live:
+        if not any(cluster.end_offsets(images.partitions).values()):
+            return {}
+        return added_settings() | await_manifest(cluster, group, images, {"live": False}).identity
+    committed = cluster.committed(settings.group("join"), images.partitions).values()
+    if not (notes := [json.loads(found.note) for found in committed if found.note.startswith("{")]):
+        return {}
+    first_default = settings_identity(settings_from({}, values_in_edition({}, 0)))["wait"]
+    return {"wait": next((note["wait"] for note in notes if "wait" in note), first_default)}  # Format 1 noted none.

@@ -1,0 +1,66 @@
+"""The topics and permissions that a run needs."""
+
+from lookback.core.settings.schema import Group, Settings, Topic
+from lookback.core.times import SECOND
+
+DEFAULT_PARTITIONS = 4
+INPUTS: tuple[Topic, ...] = ("images", "labels")
+JOIN_WITH_IMAGES: tuple[Topic, ...] = ("labeled", "rerouted", "changelog")
+WITH_IMAGES: tuple[Topic, ...] = ("images", *JOIN_WITH_IMAGES)
+_OWN: tuple[Topic, ...] = ("labeled", "predictions", "rejected", "rerouted", "changelog", "status")
+
+_SPARE_RETENTION = 14 * 86_400 * SECOND
+_HOUR_MS = 3_600_000
+_MOST_TOMBSTONE_MS = 701 * 24 * _HOUR_MS  # Confluent Cloud refuses a longer delete.retention.ms.
+
+AHEAD_LIMIT, MOST_AHEAD_MS = "message.timestamp.after.max.ms", 366 * 24 * _HOUR_MS
+"""How far ahead an input's timestamp may lie. It is bounded, because retention keeps such a record until then."""
+
+
+def needed_topics(settings: Settings) -> tuple[Topic, ...]:
+    return (*INPUTS, *_OWN) if settings.live else (*INPUTS, "truth", *_OWN)
+
+
+def topic_config(settings: Settings, topic: Topic) -> dict[str, str]:
+    """Kafka 4 refuses a record that is dated over an hour ahead, so a host with a fast clock could write nothing."""
+    if topic in (*INPUTS, "truth"):  # An input keeps its sender's timestamp, which may serve as its event time.
+        return _storage_config(settings, topic) | {AHEAD_LIMIT: str(MOST_AHEAD_MS)}
+    return _storage_config(settings, topic) | {"message.timestamp.type": "LogAppendTime"}
+
+
+def _storage_config(settings: Settings, topic: Topic) -> dict[str, str]:
+    if topic == "status":  # It is read whole, and compaction skips the active segment.
+        return {
+            "cleanup.policy": "compact,delete",
+            "segment.ms": str(4 * _HOUR_MS),
+            "retention.ms": str(168 * _HOUR_MS),
+        }
+    config = {"max.message.bytes": str(settings.kafka.max_message_bytes)} if topic in WITH_IMAGES else {}
+    retention = settings.kafka.retention
+    span = settings.duration(retention) if retention else settings.duration(settings.wait) + _SPARE_RETENTION
+    if topic == "changelog":
+        return config | {
+            "cleanup.policy": "compact",
+            "segment.bytes": str(128 << 20),  # Compaction skips the active segment, by default up to 1 GiB.
+            # A worker's old local copy must still learn of deletions.
+            "delete.retention.ms": str(min(span // 1000, _MOST_TOMBSTONE_MS)),
+        }
+    return config | {"cleanup.policy": "delete", "retention.ms": str(span // 1000)}
+
+
+def describe_needs(settings: Settings) -> str:
+    lines = ["Ask the cluster's administrator for these topics and permissions:"]
+    for topic in needed_topics(settings):
+        if settings.live and topic in INPUTS:
+            lines.append(f"  topic {settings.topic(topic)}: Describe, Read; any number of partitions")
+        else:
+            config = ", ".join(f"{key}={value}" for key, value in topic_config(settings, topic).items())
+            count = settings.partitions or DEFAULT_PARTITIONS
+            lines.append(f"  topic {settings.topic(topic)}: Describe, Read, Write; {count} partitions; {config}")
+    groups: list[Group] = ["join", "learner"]
+    groups += [] if settings.live else ["injector"]
+    groups += ["start"] if settings.kafka.start == "latest" else []
+    lines += [f"  group {settings.group(group)}: Describe, Read" for group in groups]
+    lines += ["`lookback serve` also needs Write on the topics of images and labels."] if settings.live else []
+    lines += ["With DescribeConfigs on those topics, Lookback follows their limits on message size."]
+    return "\n".join([*lines, "With Create on those topics, Lookback makes them itself."])

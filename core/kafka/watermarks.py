@@ -1,0 +1,65 @@
+"""Checks that a topic holds the kind of run, and the very run, that a stage was started for."""
+
+import logging
+import time
+from collections.abc import Collection
+
+from lookback.core.errors import LookbackError, StoppedError
+from lookback.core.events import Mark
+from lookback.core.kafka import wire
+from lookback.core.kafka.cluster import Cluster, TopicInfo
+from lookback.core.kafka.reader import Reader
+from lookback.core.kafka.replay_header import Manifest
+from lookback.core.settings.identity import Identity, require_same
+from lookback.core.settings.schema import Group
+
+logger = logging.getLogger(__name__)
+
+_NEW_NAME = "give this run another --name"
+_SAY_SO_AFTER_S = 10
+
+
+def await_manifest(
+    cluster: Cluster, group: Group, topic: TopicInfo, identity: Identity, only: Collection[str] = ()
+) -> Manifest:
+    """Wait for a replay to open `topic`, and refuse it if it differs from `identity` in all or `only` some keys."""
+    offsets = cluster.first_offsets(topic.partitions)
+    if any(offsets.values()):
+        raise LookbackError(
+            f"Retention has deleted the start of {topic.name}, and a replay needs its topics whole. What is stored "
+            f"is unharmed. Add --live if outside producers write to it, or {_NEW_NAME} and --out."
+        )
+    say_so_at = time.monotonic() + _SAY_SO_AFTER_S
+    with Reader(cluster, group, offsets, watch=[topic]) as reader:
+        while not (records := reader.poll(0.2, most=1)):
+            if cluster.stop.is_set():
+                raise StoppedError
+            if time.monotonic() > say_so_at:
+                say_so_at = float("inf")
+                logger.warning("Waiting for `lookback produce` to start a replay on %s. If other producers will "
+                               "write to it, add --live.", topic.name)  # fmt: skip
+    manifest = wire.read_manifest(records[0])
+    if manifest is None:
+        raise unmarked(topic.name)
+    given = {key: identity[key] for key in ("live", *only)} if only else identity
+    require_same(manifest.identity, given, f"The topic {topic.name}", _NEW_NAME)
+    return manifest
+
+
+def read_mark(record: wire.Incoming, run: str | None) -> Mark | None:
+    """The mark in a record, or None if it is data. `run` is the replay's hash, or None in a live run."""
+    found = wire.read_mark(record)
+    if found is None:
+        return None
+    if run is None:
+        raise LookbackError(f"The topic {record.topic} holds a replay. Drop --live to continue it, or {_NEW_NAME}.")
+    if found[1] != run:
+        raise LookbackError(f"The topic {record.topic} holds the marks of another replay; {_NEW_NAME}.")
+    return found[0]
+
+
+def unmarked(topic: str) -> LookbackError:
+    return LookbackError(
+        f"The topic {topic} has data before any progress mark, so it is not a replay. "
+        f"Add --live if outside producers write to it, or {_NEW_NAME}."
+    )

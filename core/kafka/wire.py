@@ -1,0 +1,286 @@
+"""How each event looks on a topic. docs/topics.md is the contract."""
+
+import codecs
+import re
+import unicodedata
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
+
+import orjson
+
+from lookback.core.errors import BadRecordError
+from lookback.core.events import (
+    MAX_ID_BYTES,
+    MAX_IMAGE_BYTES,
+    MAX_LABEL_LENGTH,
+    Image,
+    Label,
+    Labeled,
+    Mark,
+    Prediction,
+    SetAside,
+)
+from lookback.core.json_depth import load_json
+from lookback.core.kafka.replay_header import Manifest
+from lookback.core.times import format_time, parse_time
+
+FORMAT = b"1"
+_START_OF_TIME = parse_time("0001-01-01T00:00:00Z")
+_END_OF_TIME = parse_time("9000-01-01T00:00:00Z")  # An earlier time stays within the calendar, whatever delay is added.
+
+_MAX_TIME_LENGTH = 100
+_MAX_JSON_BYTES = 4 << 20  # A compressed record may unpack to far more than its topic's limit.
+_EXACT_FLOATS = 2**53
+
+UNREADABLE_HEADER = "\ufffd"
+"""What the readers of topics put in place of a header's name that is not UTF-8."""
+UNPACKING_FAILED = "\ufffd unpacking failed"
+"""The one header of a record that stands in for one that its reader could not decompress."""
+
+TIME_FORM = "RFC 3339 text before the year 9000, as in 2025-01-31T09:30:00Z"
+
+Headers = list[tuple[str, str | bytes | None]]
+
+
+class Outgoing(NamedTuple):
+    key: bytes | None
+    value: bytes | None
+    headers: Headers
+
+
+class Incoming(NamedTuple):
+    topic: str
+    partition: int
+    offset: int
+    key: bytes | None
+    value: bytes | None
+    headers: Mapping[str, bytes | None]
+    timestamp_ms: int
+    rerouted_from: str = ""
+
+    @property
+    def origin(self) -> str:
+        """Where the record was first written."""
+        return self.rerouted_from or f"{self.topic}:{self.partition}:{self.offset}"
+
+
+_VERSION = ("format", FORMAT)
+
+
+def write_image(image: Image) -> Outgoing:
+    source: Headers = [("source", image.source)] if image.source else []
+    return Outgoing(image.id.encode(), image.data, [_VERSION, ("time", format_time(image.time)), *source])
+
+
+def read_image(record: Incoming) -> Image:
+    _require_known_format(record)
+    id_, data = _id(record.key), record.value or b""
+    if len(data) > MAX_IMAGE_BYTES:
+        raise BadRecordError("too_large", f"The file has {len(data):,} bytes; the limit is {MAX_IMAGE_BYTES:,}.")
+    source = record.headers.get("source")
+    time = _time(record.headers.get("time"), record)
+    return Image(id_, time, data, source[:MAX_ID_BYTES].decode(errors="replace") if source else None, record.origin)
+
+
+def write_label(label: Label) -> Outgoing:
+    task = {} if label.task is None else {"task": label.task}
+    value = orjson.dumps({"label": label.label, "time": format_time(label.time), **task})
+    return Outgoing(label.id.encode(), value, [_VERSION])
+
+
+def read_label(record: Incoming) -> Label:
+    _require_known_format(record)
+    fields = _json(record)
+    if "label" not in fields:
+        raise BadRecordError("malformed", 'The value has no "label". Send {"label": "cat"}, or null to withdraw.')
+    named = fields.get("id")
+    if isinstance(named, bool) or not isinstance(named, str | int | None):
+        raise BadRecordError("bad_id", 'The "id" must be text or a whole number.')
+    id_ = _id(record.key or (None if named is None else str(named).encode()))
+    task = fields["task"] if type(fields.get("task")) is int and abs(fields["task"]) < 2**63 else None
+    return Label(id_, _time(fields.get("time"), record), class_name(fields["label"]), task, record.origin)
+
+
+def class_name(value: object) -> str | None:
+    """One spelling for a class, however it was written.
+
+    >>> [class_name(value) for value in (3, "3", 3.0, " cat ", "007", True, None)]
+    ['3', '3', '3', 'cat', '007', 'true', None]
+    """
+    if value is None:
+        return None
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float) and abs(value) > _EXACT_FLOATS:
+        raise BadRecordError("malformed", f"The label {value!r} is too large to be exact as a number. Put it in quotes")
+    if isinstance(value, int) or (isinstance(value, float) and value.is_integer()):
+        value = str(int(value))
+    if isinstance(value, str) and not value.isascii() and re.search(r"[\ud800-\udfff]", value):
+        raise BadRecordError("malformed", f"The label {value!r:.60} has half a character, from a wrong encoding")
+    if isinstance(value, str) and 0 < len(value.strip()) <= MAX_LABEL_LENGTH:
+        name = unicodedata.normalize("NFC", value.strip())
+        if len(name) <= MAX_LABEL_LENGTH:  # Normalizing makes two characters of some.
+            return name
+    raise BadRecordError(
+        "malformed",
+        f"A label is a whole number or text of 1 to {MAX_LABEL_LENGTH} characters, not {value!r:.60}",
+    )
+
+
+def write_labeled(pair: Labeled) -> Outgoing:
+    headers: Headers = [
+        _VERSION,
+        ("time", format_time(pair.image_time)),
+        ("label-time", format_time(pair.label_time)),
+    ]
+    if pair.label is not None:
+        headers.append(("label", pair.label))
+    return Outgoing(pair.id.encode(), pair.data, headers)
+
+
+def read_labeled(record: Incoming) -> Labeled:
+    _require_known_format(record)
+    label = record.headers.get("label")
+    image_time, label_time = (_time(record.headers.get(name), record) for name in ("time", "label-time"))
+    text = class_name(label.decode(errors="replace")) if label else None
+    return Labeled(_id(record.key), image_time, label_time, text, record.value or b"")
+
+
+def write_prediction(prediction: Prediction) -> Outgoing:
+    label, confidence = prediction.top[0] if prediction.top else (None, None)
+    fields = {
+        "id": prediction.id,
+        "label": label,
+        "confidence": confidence,
+        "top": [{"label": name, "probability": probability} for name, probability in prediction.top],
+        "model_version": prediction.model_version,
+        "time": format_time(prediction.time),
+    }
+    return Outgoing(prediction.id.encode(), orjson.dumps(fields), [_VERSION])
+
+
+def write_set_aside(notice: SetAside) -> Outgoing:
+    fields = notice._asdict() | {"time": None if notice.time is None else format_time(notice.time)}
+    return Outgoing(notice.id.encode() if notice.id else None, orjson.dumps(fields), [_VERSION])
+
+
+def read_set_aside(record: Incoming) -> SetAside:
+    _require_known_format(record)
+    fields = _json(record)
+    has_texts = all(isinstance(fields.get(name), str) for name in ("stage", "reason", "detail", "origin"))
+    if not has_texts or fields.get("kind") not in ("image", "label") or not isinstance(fields.get("id"), str | None):
+        raise BadRecordError("malformed", "This record on the topic of rejections is not one of Lookback's.")
+    time = None if fields.get("time") is None else _time(fields["time"], record)
+    return SetAside(
+        fields.get("id"), fields["kind"], fields["stage"], fields["reason"], fields["detail"], time, fields["origin"]
+    )
+
+
+def write_rerouted(event: Image | Label) -> Outgoing:
+    """An input on its way to the worker that owns its id. It keeps its time and its origin."""
+    kind, record = ("image", write_image(event)) if isinstance(event, Image) else ("label", write_label(event))
+    record.headers.extend([("kind", kind), ("origin", event.origin)])
+    return record
+
+
+def read_rerouted(record: Incoming) -> Image | Label:
+    origin = (record.headers.get("origin") or b"")[:MAX_ID_BYTES]
+    original = record._replace(rerouted_from=origin.decode(errors="replace"))
+    return read_image(original) if record.headers.get("kind") == b"image" else read_label(original)
+
+
+def set_aside(record: Incoming, kind: Literal["image", "label"], stage: str, error: BadRecordError) -> SetAside:
+    """The notice for a record that cannot be read."""
+    id_ = record.key[:MAX_ID_BYTES].decode(errors="replace") if record.key else None
+    return SetAside(id_, kind, stage, error.reason, str(error), None, record.origin)
+
+
+def write_mark(mark: Mark, run: str, manifest: Manifest | None = None) -> Outgoing:
+    """A mark carries the hash of its run. The one that opens a partition has the manifest as its value."""
+    kind = "open" if manifest else "end" if mark.end else "progress"
+    headers: Headers = [_VERSION, ("mark", kind), ("time", format_time(mark.time)), ("run", run)]
+    # Compacted topics refuse a record without a key, and no id is empty.
+    return Outgoing(b"", orjson.dumps(manifest._asdict()) if manifest else b"", headers)
+
+
+def is_mark(record: Incoming) -> bool:
+    """Whether a replay wrote this record as a mark. Another producer may happen to use the same header names."""
+    headers = record.headers
+    has_ours = headers.get("mark") in (b"open", b"progress", b"end") and headers.get("format") == FORMAT
+    return has_ours and not record.key and bool(headers.get("run") and headers.get("time"))
+
+
+def read_mark(record: Incoming) -> tuple[Mark, str] | None:
+    """The mark and its run's hash, or None if the record is data."""
+    if "mark" not in record.headers:
+        return None
+    if not is_mark(record):
+        raise BadRecordError("malformed", "The header 'mark' is kept for Lookback's own progress marks.")
+    mark = Mark(_time(record.headers.get("time"), record), end=record.headers["mark"] == b"end")
+    return mark, (record.headers.get("run") or b"").decode(errors="replace")
+
+
+def read_manifest(record: Incoming) -> Manifest | None:
+    """None unless the record is the mark that opens a replay."""
+    if not is_mark(record) or record.headers["mark"] != b"open":
+        return None
+    try:
+        manifest = Manifest(**_json(record))
+    except (BadRecordError, TypeError):
+        return None
+    return manifest if [type(field) for field in manifest] == [dict, int, int] else None
+
+
+def _require_known_format(record: Incoming) -> None:
+    if UNPACKING_FAILED in record.headers:
+        raise BadRecordError("too_large", "The record's batch is too large to decompress. Send smaller batches.")
+    if UNREADABLE_HEADER in record.headers:
+        raise BadRecordError("malformed", "The name of a header is not UTF-8 text, which Kafka requires. Rename it.")
+    if (version := record.headers.get("format", FORMAT)) != FORMAT:
+        found = (version or b"").decode(errors="replace")[:20]
+        raise BadRecordError("unknown_format", f"The header 'format' is {found!r}; this Lookback reads format 1.")
+
+
+def _json(record: Incoming) -> dict[str, Any]:
+    value = record.value or b""
+    if len(value) > _MAX_JSON_BYTES:
+        raise BadRecordError("too_large", f"The value has {len(value):,} bytes; the limit is {_MAX_JSON_BYTES:,}.")
+    try:
+        fields = load_json(value.removeprefix(codecs.BOM_UTF8))
+    except ValueError as error:
+        raise BadRecordError("malformed", f"The value is not JSON in UTF-8: {error}.") from None
+    if not isinstance(fields, dict):
+        raise BadRecordError("malformed", 'The value must be a JSON object, as in {"label": "cat"}.')
+    return fields
+
+
+def _id(key: bytes | None) -> str:
+    if not key:
+        raise BadRecordError("bad_id", "The record has no id. Use the image's id as the key.")
+    if len(key) > MAX_ID_BYTES:
+        raise BadRecordError("bad_id", f"The id has {len(key):,} bytes; the limit is {MAX_ID_BYTES:,}.")
+    try:
+        return key.decode()
+    except UnicodeDecodeError:
+        raise BadRecordError("bad_id", "The key is not UTF-8 text.") from None
+
+
+def event_time(text: str) -> int:
+    """Raises `ValueError` or `OverflowError`."""
+    if len(text) > _MAX_TIME_LENGTH or (moment := parse_time(text)) >= _END_OF_TIME:
+        raise OverflowError(text)
+    return moment
+
+
+def _time(given: object, record: Incoming) -> int:
+    if given is None:
+        if not _START_OF_TIME <= record.timestamp_ms * 1000 < _END_OF_TIME:
+            raise BadRecordError("bad_time", f"The record's timestamp, {record.timestamp_ms}, is not in milliseconds.")
+        return record.timestamp_ms * 1000
+    try:
+        if isinstance(given, bytes | str):
+            return event_time(given.decode() if isinstance(given, bytes) else given)
+    except (ValueError, OverflowError):
+        pass
+    shown = given[:_MAX_TIME_LENGTH].decode(errors="replace") if isinstance(given, bytes) else given
+    raise BadRecordError("bad_time", f"The time {shown!r:.60} is not {TIME_FORM}.")

@@ -1,0 +1,120 @@
+"""The topic that carries the stages' beats. Nothing here waits for Kafka: watching must never hold up the work."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Iterable
+from concurrent.futures import wait
+
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
+from confluent_kafka.admin import OffsetSpec
+from pydantic import ValidationError
+
+from lookback.core.kafka.cluster import Cluster, listed_offsets
+from lookback.core.monitoring.heartbeat import Beat
+
+logger = logging.getLogger(__name__)
+
+_PARTITION = 0
+_ANSWER_S = 0.5
+_UNANSWERED = (KafkaError._MSG_TIMED_OUT, KafkaError._TIMED_OUT, KafkaError._TRANSPORT)
+_LAG_HOLDS_S = 30
+
+
+def _lag(cluster: Cluster, positions: Iterable[tuple[str, int, int]], timeout_s: float = _ANSWER_S) -> int | None:
+    """How many records lie past these positions. None if there are no positions, or Kafka does not say in time."""
+    offsets = {(topic, number): offset for topic, number, offset in positions}
+    if not offsets:
+        return None
+    try:
+        answers = cluster.ask_offsets(offsets, OffsetSpec.latest())
+        if wait(answers.values(), timeout_s).not_done:
+            return None
+        return sum(max(end - offsets[partition], 0) for partition, end in listed_offsets(answers).items())
+    except KafkaException:
+        return None
+
+
+class BeatWriter:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster, self._topic = cluster, cluster.settings.topic("status")
+        self._producer = cluster.client(Producer, {"message.timeout.ms": 3000, "linger.ms": 0}, {})
+        self._last_lag, self._lag_holds_until = 0, 0.0
+        self._has_warned = False
+        self.answered = time.monotonic()
+        """When Kafka last took a beat, or refused one."""
+
+    def lag(self, positions: Iterable[tuple[str, int, int]]) -> int | None:
+        """The last one stands for a while, since a busy broker is slow to answer just when it matters."""
+        if (found := _lag(self._cluster, positions)) is not None:
+            self._last_lag, self._lag_holds_until = found, time.monotonic() + _LAG_HOLDS_S
+        return self._last_lag if time.monotonic() < self._lag_holds_until else None
+
+    def send(self, beat: Beat) -> None:
+        with contextlib.suppress(BufferError):
+            try:
+                self._producer.produce(self._topic, beat.model_dump_json(), beat.key, _PARTITION, self._delivered)
+            except KafkaException as error:
+                self._delivered(error.args[0])
+        with contextlib.suppress(KafkaException):
+            self._producer.flush(_ANSWER_S)
+
+    def _delivered(self, error: KafkaError | None, _: Message | None = None) -> None:
+        if error and error.code() in _UNANSWERED:
+            return
+        self.answered = time.monotonic()
+        if error and not self._has_warned:
+            self._has_warned = True
+            logger.warning(
+                "Cannot write to %s, so others will take this stage for stopped: %s", self._topic, error.str()
+            )
+
+
+class BeatReader:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        required = {
+            "group.id": cluster.settings.group("learner"),  # Only a name that is allowed: nothing is committed.
+            "enable.auto.commit": False,
+            "auto.offset.reset": "earliest",
+            "enable.partition.eof": True,
+        }
+        self._consumer = cluster.client(Consumer, {}, required)
+        self._consumer.assign([TopicPartition(cluster.settings.topic("status"), _PARTITION, OFFSET_BEGINNING)])
+        self._latest: dict[str, Beat] = {}
+        self.has_caught_up = False
+
+    def close(self) -> None:
+        self._consumer.close()
+
+    def read(self, timeout_s: float = 0) -> None:
+        newest = {}
+        while messages := self._consumer.consume(1000, timeout_s):
+            for message in messages:
+                if error := message.error():
+                    self.has_caught_up |= error.code() == KafkaError._PARTITION_EOF
+                else:
+                    newest[message.key()] = message.value()
+            timeout_s = 0
+        for value in newest.values():
+            with contextlib.suppress(ValidationError):  # Not ours, or of a later format.
+                beat = Beat.model_validate_json(value or b"")
+                self._latest[beat.key] = beat
+
+    def latest(self, stale_before: int, timeout_s: float = _ANSWER_S) -> list[Beat]:
+        """Each process's last beat. One that is stale gets the lag that has built up since."""
+        self._latest = {key: beat for key, beat in self._latest.items() if not self._is_replaced(beat, stale_before)}
+        return [
+            beat.model_copy(update={"lag": _lag(self._cluster, beat.positions, timeout_s)})
+            if beat.time < stale_before
+            else beat
+            for beat in self._latest.values()
+        ]
+
+    def _is_replaced(self, beat: Beat, stale_before: int) -> bool:
+        """A join worker is no longer missed once others have spoken for all of its partitions."""
+        if beat.stage != "join" or beat.time >= stale_before:
+            return False
+        later = [other for other in self._latest.values() if other.stage == "join" and other.time > beat.time]
+        taken = {position[:2] for other in later for position in other.positions}
+        return bool(later) and taken.issuperset(position[:2] for position in beat.positions)

@@ -1,0 +1,149 @@
+"""Turns a stage's counts into a beat each second: for Prometheus, for the health check and for the other stages."""
+
+import contextlib
+import logging
+import os
+import socket
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING
+
+from lookback.core.clock import Clock, JumpLog
+from lookback.core.errors import LookbackError, StoppedError
+from lookback.core.monitoring.heartbeat import Beat, Stage, State
+from lookback.core.settings.schema import Settings
+
+if TYPE_CHECKING:
+    from lookback.core.kafka.cluster import Cluster, Partition
+    from lookback.core.monitoring.heartbeat_topic import BeatWriter
+
+logger = logging.getLogger(__name__)
+
+RESTARTED = "_LOOKBACK_RESTARTED"
+"""A variable that `lookback run` sets for a stage that it starts again."""
+_BEAT_S = 1
+_RATE_BEATS = 6
+_CUT_OFF_S = 4
+
+
+class Monitor:
+    """The stage adds to `counts`, replaces `gauges`, and calls `pulse` after each step, busy or idle."""
+
+    def __init__(self, settings: Settings, stage: Stage) -> None:
+        self.counts: Counter[str] = Counter(images=0, labels=0)
+        self.gauges: dict[str, float] = {}
+        self._settings, self._stage, self._clock = settings, stage, Clock()
+        self._started, self._jumps = self._clock.steady(), JumpLog(self._clock)
+        self._positions: list[tuple[str, int, int]] = []
+        self._lag: int | None = None
+        self._pulsed: float | None = None
+        self._earlier = deque([(time.monotonic(), dict(self.counts))], _RATE_BEATS)
+        self._writer: BeatWriter | None = None
+        self._listener: Callable[[Beat], None] | None = None
+        self._ending: tuple[State, str] | None = None
+        self._lock, self._has_failed = threading.Lock(), False
+
+    def connect(self, cluster: "Cluster") -> None:
+        """From now on, send beats to the run's topic, which must exist."""
+        from lookback.core.monitoring.heartbeat_topic import BeatWriter
+
+        self._writer = BeatWriter(cluster)
+
+    def listen(self, listener: Callable[[Beat], None] | None) -> None:
+        """It is called with each beat, from another thread. Once this returns, an earlier one no longer is."""
+        with self._lock:
+            self._listener = listener
+
+    def pulse(self, positions: Mapping["Partition", int] | None = None) -> None:
+        self._pulsed = time.monotonic()
+        if positions is not None:
+            self._positions = [(*partition, offset) for partition, offset in positions.items()]
+
+    def beat(self) -> Beat:
+        counts, (then, before) = dict(self.counts), self._earlier[0]
+        state, error = self._ending or (self._state(), "")
+        seconds = max(time.monotonic() - then, _BEAT_S)
+        return Beat(
+            stage=self._stage,
+            process=f"{socket.gethostname()}:{os.getpid()}",
+            state=state,
+            error=error,
+            is_restart=RESTARTED in os.environ,
+            live=self._settings.live,
+            on_kafka=bool(self._settings.broker),
+            time=self._clock.wall(),
+            started=self._started + self._clock.skew(),
+            counts=counts,
+            rates={name: (counts[name] - before[name]) / seconds for name in ("images", "labels")},
+            gauges=self.gauges,
+            positions=self._positions,
+            lag=self._lag,
+        )
+
+    def publish(self) -> None:
+        try:
+            with self._lock:
+                self._jumps.check()
+                if self._writer:
+                    self._lag = self._writer.lag(self._positions)
+                beat = self.beat()
+                self._earlier.append((time.monotonic(), beat.counts))
+                if self._writer:
+                    self._writer.send(beat)
+                if self._listener:
+                    self._listener(beat)
+        except Exception:  # Unlike any other bug of ours, this one is not worth stopping the work for.
+            logger.log(logging.DEBUG if self._has_failed else logging.ERROR, "A beat was lost", exc_info=True)
+            self._has_failed = True
+
+    @contextlib.contextmanager
+    def until_the_end(self, stop: threading.Event) -> Iterator[None]:
+        """Publish a last beat that says how the work inside ended. The innermost use of this counts."""
+        ending: tuple[State, str] = ("failed", "")
+        try:
+            yield
+            ending = ("stopped" if stop.is_set() else "finished", "")
+        except (StoppedError, KeyboardInterrupt):
+            ending = ("stopped", "")
+            raise
+        except Exception as error:  # Only our own messages are known to hold no secret.
+            ending = ("failed", str(error) if isinstance(error, LookbackError) else "Its log has the error.")
+            raise
+        finally:
+            if not self._ending:
+                self._ending = ending
+                self.publish()
+
+    def _state(self) -> State:
+        now = time.monotonic()
+        if self._writer and now - self._writer.answered > _CUT_OFF_S:
+            return "cut off"
+        if self._pulsed is None:
+            return "starting"
+        return (
+            "stalled"
+            if now - self._pulsed > self._settings.seconds(self._settings.monitor.stalled_after)
+            else "running"
+        )
+
+
+@contextlib.contextmanager
+def monitoring(settings: Settings, stage: Stage, stop: threading.Event) -> Iterator[Monitor]:
+    monitor, done = Monitor(settings, stage), threading.Event()
+
+    def keep_beating() -> None:
+        while not done.wait(_BEAT_S):
+            monitor.publish()
+
+    with contextlib.ExitStack() as stack:
+        if settings.monitor.port:
+            from lookback.core.monitoring.prometheus import serving
+
+            stack.enter_context(serving(settings.monitor.host, settings.monitor.port, monitor.beat))
+        (thread := threading.Thread(target=keep_beating, daemon=True)).start()
+        stack.callback(thread.join)
+        stack.callback(done.set)
+        with monitor.until_the_end(stop):
+            yield monitor

@@ -1,0 +1,100 @@
+"""A stage's `/metrics` and `/health`. The only label is the stage: ids, classes and sources have no bound."""
+
+import contextlib
+import json
+import threading
+from collections.abc import Callable, Iterator
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
+from prometheus_client.registry import Collector
+
+from lookback.core.monitoring.heartbeat import Beat
+from lookback.core.sockets import listen
+
+COUNTERS = {
+    "images": "Images that the stage has sent, joined or predicted",
+    "labels": "Labels that the stage has sent or joined. In the learner, images that got their first label",
+    "correct": "First labels that their prediction matched",
+    "updates": "Updates made",
+    "refused_updates": "Updates undone because the loss or weights were not finite",
+    "evicted": "Labeled examples that were never trained on",
+    "repeated": "Images and labels that had been seen before",
+    "rejected": "Inputs that any stage set aside",
+    "expired": "Images that got no label within the wait",
+}
+GAUGES = {
+    "healthy": "1 while the stage is running, else 0",
+    "lag_records": "Records on its topics that the stage has not dealt with",
+    "waiting_images": "Images with no label yet",
+    "pool_examples": "Labeled examples that wait for an update",
+    "model_version": "The version that predicts",
+    "learning_paused": "1 while learning is paused, else 0",
+    "measured_accuracy": "Accuracy on the newest images that have labels",
+    "estimated_accuracy": "Accuracy on the newest images, estimated from confidence",
+    "estimate_error": "How far that estimate has been off lately, on average",
+    "label_silence_seconds": "Time since the last label",
+    "label_silence_limit_seconds": "The silence at which labels count as dried up",
+}
+
+
+class _Beats(Collector):
+    def __init__(self, beat: Callable[[], Beat]) -> None:
+        self._beat = beat
+
+    def collect(self) -> Iterator[Metric]:
+        beat = self._beat()
+        gauges = beat.gauges | {"healthy": beat.state == "running", "lag_records": beat.lag}
+        for kind, meanings, values in (
+            (CounterMetricFamily, COUNTERS, beat.counts),
+            (GaugeMetricFamily, GAUGES, gauges),
+        ):
+            for name, meaning in meanings.items():
+                if (value := values.get(name)) is not None:
+                    family = kind(f"lookback_{name}", f"{meaning}.", labels=["stage"])
+                    family.add_metric([beat.stage], value)
+                    yield family
+
+
+@contextlib.contextmanager
+def serving(host: str, port: int, beat: Callable[[], Beat]) -> Iterator[None]:
+    registry = CollectorRegistry()
+    registry.register(_Beats(beat))
+    ProcessCollector(registry=registry)
+
+    class Handler(BaseHTTPRequestHandler):
+        timeout = 10
+
+        def do_GET(self) -> None:
+            path = self.path.partition("?")[0]
+            if path == "/metrics":
+                self._reply(200, CONTENT_TYPE_PLAIN_0_0_4, generate_latest(registry))
+            elif path == "/health":
+                fields = beat().model_dump(include={"stage", "state"})
+                self._reply(
+                    200 if fields["state"] == "running" else 503, "application/json", json.dumps(fields).encode()
+                )
+            else:
+                self._reply(404, "text/plain", b"This port serves /metrics and /health.\n")
+
+        def _reply(self, status: int, kind: str, body: bytes) -> None:
+            with contextlib.suppress(OSError):  # The caller has gone.
+                self.send_response(status)
+                self.send_header("Content-Type", kind)
+                self.end_headers()
+                self.wfile.write(body)
+
+        def log_message(self, *_: object) -> None:
+            """A scrape is no news."""
+
+    listener = listen(host, port, "Choose another --metrics-port or monitor.host.")
+    with ThreadingHTTPServer((host, port), Handler, bind_and_activate=False) as server:
+        server.socket.close()
+        server.socket = listener
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield
+        finally:
+            server.shutdown()

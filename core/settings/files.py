@@ -1,0 +1,49 @@
+"""How the user's own files are read."""
+
+from typing import Literal
+from zoneinfo import ZoneInfo
+
+from pydantic import Field, field_validator
+
+from lookback.core.settings.section import Duration, Section
+
+
+class ColumnSettings(Section):
+    id: str | None = None
+    """The column that names the image. Default: found by its usual names."""
+    label: str | None = None
+    """The column that holds the class. Default: found by its usual names."""
+    time: str | None = None
+    """The column that holds the label's time, or `none`. Default: found by its usual names."""
+    image: str | None = None
+    """A manifest's column of paths or bytes. Default: found by its usual names."""
+    image_time: str | None = None
+    """A manifest's column for the image's time, or `none`. Default: found by its usual names."""
+    source: str | None = None
+    """A manifest's column for the camera, or `none`. Default: found by its usual names."""
+
+
+class FileSettings(Section):
+    shrink: int | None = Field(default=None, ge=8, le=8192)
+    """Shrink each image at its source, to at most this many pixels a side. Default: send the file as it is."""
+    dates: Literal["day-first", "month-first"] | None = None
+    """How to read a date such as 01/02/2025. Default: as the other dates in its column show."""
+    timezone: str = "UTC"
+    """The zone of times that state none, as in `Europe/Paris`."""
+    photo_time: Literal["taken", "modified"] | None = None
+    """A photo's recorded time: from its EXIF data, or its file's. Default: EXIF if all photos have it."""
+    sheet: str | None = None
+    """The sheet of a workbook to read. Default: the one that has the columns."""
+    settle: Duration = "1s"
+    """A watched file is read once it has not changed for this long."""
+    patience: Duration = "10s"
+    """The same, for a watched file that looks unfinished."""
+
+    @field_validator("timezone")
+    @classmethod
+    def _is_known(cls, name: str) -> str:
+        try:
+            ZoneInfo(name)
+        except (KeyError, ValueError, OSError):
+            raise ValueError("must name a time zone, as in Europe/Paris or UTC") from None
+        return name

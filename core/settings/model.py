@@ -1,0 +1,95 @@
+"""The settings of the model, and of how its scores become a prediction."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from lookback.core.settings.section import Section, UserPath
+
+RANDOM = "random"
+"""The backbone that needs no download."""
+
+
+class ModelSettings(Section):
+    classifier: str = "mlp"
+    """What learns: `mlp` (the paper's network), `cnn`, `linear`, `lda`, or your own as `file.py:name`."""
+    backbone: str | None = Field(default=None, min_length=1)
+    """What turns pixels into the classifier's features: `random`, or a pretrained network's name or folder."""
+    finetune: bool = False
+    """Whether a pretrained backbone learns too."""
+    balanced: bool = True
+    """Train a network as though all classes were equally common."""
+    hidden: int = Field(default=64, ge=1, le=65_536)
+    """ReLU units in the hidden layer of `mlp` and `cnn`."""
+    outputs: int = Field(default=10, ge=2, le=10_000)
+    """Outputs at the start. Classes take them as their labels first come, and more are added as needed."""
+    max_classes: int = Field(default=1000, ge=1, le=10_000)
+    """A label that would add a class beyond this many is rejected."""
+    learning_rate: float = Field(default=0.001, gt=0)
+    """Adam's step size."""
+    finetune_rate: float = Field(default=0.00001, ge=0)
+    """Adam's step size in a pretrained backbone, and below the last layer of your own trained network."""
+    lda_half_life: float | None = Field(default=None, ge=1)
+    """In `lda`, an example counts half after this many more of its class. Default: none fades."""
+    temperature: float = Field(default=1, ge=0.01, le=100)
+    """Logits are divided by this when predicting. Above 1, a model is less sure, and tracking has more say."""
+    side: int | None = Field(default=None, ge=1, le=512)
+    """Images are resized to this square. Default: the first image's size, up to 32; 224 for a pretrained backbone."""
+    color: bool | None = None
+    """Whether the model sees color. Default: as the first image is. A pretrained backbone always does."""
+    start: UserPath | None = None
+    """A run folder whose model this run starts from."""
+    weights: UserPath | None = None
+    """A file from `torch.save(network.state_dict(), ...)`, for your own classifier."""
+    classes: list[str] = []
+    """The class of each output of your own classifier, if it is already trained."""
+    preprocess: str | None = None
+    """`file.py:name` of a function from a Pillow image to a tensor, for your own classifier."""
+
+    @property
+    def is_own(self) -> bool:
+        return ":" in self.classifier
+
+    @property
+    def is_pretrained(self) -> bool:
+        return self.backbone not in (None, RANDOM)
+
+    @property
+    def is_frozen(self) -> bool:
+        """Whether it has a pretrained backbone that does not learn."""
+        return self.is_pretrained and not self.finetune
+
+    @property
+    def is_small(self) -> bool:
+        """Whether it is fastest on one thread of the CPU."""
+        return not (self.is_own or self.is_pretrained or self.classifier == "cnn")
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        own = self.weights or self.classes or self.preprocess
+        problems = {
+            "classifier must be mlp, cnn, linear, lda or file.py:name": not self.is_own
+            and self.classifier not in ("mlp", "cnn", "linear", "lda"),
+            "cnn reads pixels, so drop the backbone": self.classifier == "cnn" and self.backbone,
+            "finetune needs a pretrained backbone": self.finetune and not self.is_pretrained,
+            "lda cannot fine-tune a backbone; choose the classifier linear": self.finetune and self.classifier == "lda",
+            "weights, classes and preprocess need your own classifier, as file.py:name": own and not self.is_own,
+            "weights needs model.classes, the class of each output": self.weights and not self.classes,
+            "classes names a class twice": len(set(self.classes)) < len(self.classes),
+            "classes has more than max_classes; raise that": len(self.classes) > self.max_classes,
+            "preprocess makes the whole input, so drop backbone, side and color": self.preprocess
+            and (self.backbone or self.side or self.color is not None),
+        }
+        for problem, found in problems.items():
+            if found:
+                raise ValueError(problem)
+        return self
+
+
+class DecisionSettings(Section):
+    track: bool = True
+    """Lean toward the classes that each source has shown lately, whenever its mix is not the usual one."""
+    threshold: dict[str, Annotated[float, Field(gt=0, le=1)]] = {}
+    """By class: it is predicted exactly when its probability reaches this."""
+    cost: dict[str, Annotated[float, Field(gt=0)]] = {}
+    """By class: how many times worse it is to miss it than to miss another."""

@@ -1,0 +1,23 @@
+"""The settings by which a running pipeline is watched, and brought back from bad labels."""
+
+from pydantic import Field
+
+from lookback.core.settings.section import Duration, Section
+
+
+class MonitorSettings(Section):
+    port: int | None = Field(default=None, ge=1, le=65_535)
+    """Serve `/metrics` and `/health` here. Under `lookback run --broker`, the other stages take the next four."""
+    host: str = Field(default="127.0.0.1", min_length=1)
+    """The address of that port. Anyone who reaches it can read the counts."""
+    stalled_after: Duration = "1m"
+    """A stage that spends longer on one step is unhealthy."""
+    dry_after: Duration | None = None
+    """Labels have dried up after this long without one. Default: three times their longest recent gap, or 10 s."""
+
+
+class SnapshotSettings(Section):
+    every: Duration = "10s"
+    """The least time between two snapshots of a live run's model."""
+    keep: int = Field(default=24, ge=0, le=1000)
+    """How many are kept. The older they are, the further apart. 0 takes none."""

@@ -1,0 +1,223 @@
+"""Every setting, with its default and meaning. Validated once, frozen, and passed down."""
+
+import contextlib
+from collections.abc import Callable
+from fractions import Fraction
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    WrapValidator,
+    field_validator,
+    model_validator,
+)
+
+from lookback.core.settings.files import ColumnSettings, FileSettings
+from lookback.core.settings.kafka import SECRETS, KafkaName, KafkaSettings
+from lookback.core.settings.kafka import Group as Group
+from lookback.core.settings.kafka import Topic as Topic
+from lookback.core.settings.model import DecisionSettings, ModelSettings
+from lookback.core.settings.monitor import MonitorSettings, SnapshotSettings
+from lookback.core.settings.section import Duration, Section, UserPath
+from lookback.core.settings.serve import ServeSettings
+from lookback.core.times import SECOND, parse_duration, parse_rate
+
+
+def _rate(text: str) -> str:
+    parse_rate(text, SECOND)
+    return text
+
+
+def _or_auto(value: Any, check: Callable[[Any], str]) -> str:
+    return "auto" if value == "auto" else check(value)
+
+
+PAPER_HALF_LIFE = "69.3147"
+"""In ticks: the paper's k = 0.01."""
+
+
+class TaskSettings(Section):
+    size: int = Field(default=2, ge=1)
+    """Classes per task under `--order tasks`."""
+    classes: list[list[str]] | None = None
+    """The classes of each task, by name. Default: the paper's order for ten classes, else the data's own."""
+    evaluations: int = Field(default=5, ge=1)
+    """Evenly spaced holdout evaluations per task."""
+
+
+class RecurringSettings(Section):
+    every: Duration = "94"
+    """How long a mix of classes lasts under `--order recurring`: at most a fifth of the stream."""
+    evenness: float = Field(default=0.2, ge=0.01)
+    """The parameter of the Dirichlet distribution of mixes. The lower, the more a few classes dominate."""
+
+
+class EdrSettings(Section):
+    half_life: Annotated[Duration, WrapValidator(_or_auto)] = "auto"
+    """The age at which an example's weight has halved. `auto` follows the delays observed."""
+    utility: Literal["loss", "margin"] = "loss"
+    """What makes an example useful: the loss of its prediction, or how narrow or wrong its margin was."""
+
+
+class PoolSettings(Section):
+    size: int = Field(default=4096, ge=1)
+    """Labeled examples that may wait for an update."""
+    keep: bool = True
+    """Whether examples not chosen in the tick of their label stay for later ticks."""
+
+
+class ReservoirSettings(Section):
+    size: int = Field(default=128, ge=0)
+    """Past examples kept for replay."""
+    offer: Literal["strategy", "labeled", "trained"] = "strategy"
+    """Which examples are offered: all labeled ones, those trained on, or as the strategy prefers."""
+    balanced: bool = True
+    """Give every class an equal part of it, instead of its share of the labels."""
+
+
+class OutputSettings(Section):
+    selections: bool = False
+    """Also write the `selections` table: what each update chose."""
+    window: Duration = "10"
+    """The span of one row of `metrics`."""
+    checkpoint: Duration = "5s"
+    """Wall-clock time between checkpoints. Rows appear in the run folder at each."""
+    thumbnails: bool = True
+    """Keep small copies of the last few images and mistakes in the run folder, for the dashboard."""
+
+
+class Settings(Section):
+    preset: str | None = None
+    """A named set of settings, which all other sources override."""
+    data: str = Field(default="sample", min_length=1)
+    """The images: `sample`, `mnist`, `fashion-mnist`, `cifar10`, a folder, a manifest, or `file.py:function`."""
+    labels: UserPath | None = None
+    """A label file, joined to the images by id."""
+    watch: bool = False
+    """Keep reading `data` and `labels` as they change. This makes the run live."""
+    limit: int | None = Field(default=None, ge=1)
+    """Replay only this many images, drawn at random."""
+    holdout: float = Field(default=0, ge=0, lt=1)
+    """The share to set aside for scoring, from data that has no test split."""
+    order: Literal["shuffled", "tasks", "recurring", "recorded"] = "shuffled"
+    """The order of a replay: random, a few classes at a time, in mixes that jump, or as stored."""
+    wrong_labels: float = Field(default=0, ge=0, le=1)
+    """The share of a replay's labels that name another class. The `truth` table keeps the right one."""
+    batch: int = Field(default=32, ge=1)
+    """Images per tick in a replay, and examples from the pool per update."""
+    delay: str = "exponential:mean=2s"
+    """The delay model and its parameters."""
+    delay_options: dict[str, Any] = {}
+    """Parameters that override those written in `delay`."""
+    strategy: str = "edr"
+    """How an update chooses from the pool."""
+    strategy_options: dict[str, Any] = {}
+    """Parameters that override those written in `strategy`."""
+    budget: Annotated[str, AfterValidator(_rate)] = "1"
+    """Updates per tick (`1`, `0.25`) or per unit of time (`20/s`)."""
+    carry_over: bool = True
+    """Whether one unused update may be spent in a later tick, on top of that tick's own."""
+    seed: int = Field(default=0, ge=0, lt=2**63)
+    """Fixes the order, the delays, the first weights and every draw."""
+    tick: Duration = "100ms"
+    """The span of event time in one tick."""
+    wait: Duration = "14d"
+    """How long an image waits for its label, and a label for its image. A live run counts only time that it runs."""
+    live: bool = False
+    """Follow the wall clock and outside producers, instead of a replay."""
+    speed: float | None = Field(default=None, gt=0)
+    """Pace a replay at this multiple of real time. Default: full speed."""
+    out: UserPath | None = None
+    """The run folder. Default: a folder under `runs`, named after the settings."""
+    broker: str | None = Field(default=None, pattern=r"^(local|[\w.\[\]:-]+:\d+(,[\w.\[\]:-]+:\d+)*)$")
+    """`local`, or `HOST:PORT` (several may be joined by commas). Default: no Kafka, one process."""
+    name: KafkaName = "lookback"
+    """The prefix of topics and groups."""
+    partitions: int | None = Field(default=None, ge=1, le=1024)
+    """Partitions of each topic that Lookback creates, and so the most join workers. Default: 4."""
+    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    """Where networks run. `auto` takes a GPU, if there is one, for `cnn`, a pretrained network or your own."""
+    threads: int | None = Field(default=None, ge=1, le=1024)
+    """Torch's threads. Default: every core for those networks, and one for the others and in a sweep."""
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    """The least serious message that is logged."""
+    log_format: Literal["text", "json"] = "text"
+    """With `json`, each line on standard error is one object: `time`, `level`, `stage` and `message`."""
+
+    columns: ColumnSettings = ColumnSettings()
+    files: FileSettings = FileSettings()
+    tasks: TaskSettings = TaskSettings()
+    recurring: RecurringSettings = RecurringSettings()
+    edr: EdrSettings = EdrSettings()
+    pool: PoolSettings = PoolSettings()
+    reservoir: ReservoirSettings = ReservoirSettings()
+    model: ModelSettings = ModelSettings()
+    decision: DecisionSettings = DecisionSettings()
+    output: OutputSettings = OutputSettings()
+    snapshots: SnapshotSettings = SnapshotSettings()
+    monitor: MonitorSettings = MonitorSettings()
+    kafka: KafkaSettings = KafkaSettings()
+    serve: ServeSettings = ServeSettings()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _watching_is_live(cls, given: Any) -> Any:
+        with contextlib.suppress(ValidationError):  # The field then reports it, by its name.
+            if isinstance(given, dict) and TypeAdapter(bool).validate_python(given.get("watch", False)):
+                return given | {"live": True}
+        return given
+
+    @field_validator("data", mode="before")
+    @classmethod
+    def _path_as_text(cls, data: Any) -> Any:
+        return str(data) if isinstance(data, Path) else data
+
+    @field_validator("tick")
+    @classmethod
+    def _has_unit(cls, tick: str) -> str:
+        if parse_duration(tick, 0) < SECOND // 1000:
+            raise ValueError("needs a unit, as in 100ms, and must be at least 1ms")
+        return tick
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        wait = self.duration(self.wait)
+        for text in self._durations():  # A count of ticks may be too long only with this tick.
+            self.duration(text)
+        if self.kafka.retention and self.duration(self.kafka.retention) <= wait:
+            raise ValueError(f"kafka.retention must be longer than the wait of {self.wait}")
+        if self.kafka.start == "latest" and not self.live:
+            raise ValueError("a replay reads its topics whole; drop kafka.start or add --live")
+        return self
+
+    @property
+    def watches_in_process(self) -> bool:
+        return self.watch and not self.broker
+
+    @property
+    def tick_length(self) -> int:
+        return parse_duration(self.tick, 0)
+
+    @property
+    def updates_per_tick(self) -> Fraction:
+        return parse_rate(self.budget, self.tick_length)
+
+    def duration(self, text: str) -> int:
+        """One of these settings' durations, in microseconds."""
+        return parse_duration(text, self.tick_length)
+
+    def seconds(self, text: str) -> float:
+        return self.duration(text) / SECOND
+
+    def topic(self, topic: Topic) -> str:
+        return self.kafka.topics.get(topic, f"{self.name}.{topic}")
+
+    def group(self, group: Group) -> str:
+        return self.kafka.groups.get(group, f"{self.name}.{group}")
+
+    def without_secrets(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude={"kafka": set(SECRETS), "serve": {"token"}})

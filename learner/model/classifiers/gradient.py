@@ -1,0 +1,143 @@
+"""A classifier that is a network, and learns by one Adam step an update."""
+
+import math
+from collections.abc import Collection
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.optim.adam import adam
+
+from lookback.core.settings.model import ModelSettings
+from lookback.learner.model.classifiers.networks import last_layer, seeded
+
+_MIX_KEPT = 0.9
+"""The share of the class mix that carries over from one update to the next."""
+_RAREST = 1e-3
+"""Of an even share. It bounds how far balancing shields a class that is absent."""
+
+
+class Gradient:
+    replays = True
+
+    def __init__(
+        self, network: nn.Module, trained: Collection[nn.Module], settings: ModelSettings, seed: int, on: torch.device
+    ) -> None:
+        """The layers in `trained` learn slowly, and keep their batch statistics."""
+        self.network = network.to(on).eval()
+        self._trained, self._settings, self._seed, self._device = trained, settings, seed, on
+        self._head = last_layer(network)
+        self._has_modes = settings.is_own or settings.finetune
+        self._mix = torch.zeros(0)
+        self._updates = 0
+        self._gather()
+
+    def logits(self, inputs: Tensor, classes: int) -> Tensor:
+        return self._forward(inputs, len(self._mix) or classes)  # The mix lacks the classes new since the last update.
+
+    def _forward(self, inputs: Tensor, classes: int) -> Tensor:
+        """As in the paper, spare outputs compete too, except under balanced training, which would not lower them."""
+        logits: Tensor = self.network(inputs.to(self._device)).cpu()
+        return logits[:, : max(classes, 1)] if self._settings.balanced else logits
+
+    def update(self, inputs: Tensor, outputs: Tensor, classes: int) -> float | None:
+        """Make one step and return its loss. If anything turns out not finite, undo it and return None."""
+        if classes > (width := self._head.out_features):
+            self._widen(min(max(classes, width + width // 2), self._settings.max_classes))
+        with torch.no_grad():
+            torch._foreach_copy_(self._backup, self._tensors)
+        logits, mix = self._training_logits(inputs, classes), self._mix
+        if self._settings.balanced:  # Logit adjustment: Menon et al., ICLR 2021.
+            mix = _MIX_KEPT * nn.functional.pad(mix, (0, classes - len(mix))) + outputs.bincount(minlength=classes)
+            logits = logits + (mix / mix.sum()).clamp(min=_RAREST / classes).log()
+        loss = nn.functional.cross_entropy(logits, outputs)
+        gradients = torch.autograd.grad(loss, self._weights, materialize_grads=True)
+        with torch.no_grad():
+            self._step(gradients)
+            # Finite weights can still overflow the outputs, so try them too.
+            checks = [loss, self._forward(inputs[:2], classes).sum(), *(weight.sum() for weight in self._weights)]
+            if not math.isfinite(sum(check.item() for check in checks)):
+                torch._foreach_copy_(self._tensors, self._backup)
+                return None
+        self._mix, self._updates = mix, self._updates + 1
+        return loss.item()
+
+    def forget(self, output: int) -> None:
+        """A step cannot be undone. Later ones wear the class away."""
+
+    def _training_logits(self, inputs: Tensor, classes: int) -> Tensor:
+        if not self._has_modes:
+            return self._forward(inputs, classes)
+        self.network.train()
+        for layer in self.network.modules():
+            if isinstance(layer, _BatchNorm) and (layer in self._trained or len(inputs) == 1):
+                layer.eval()
+        with seeded(self._seed + self._updates, self._device):  # For dropout.
+            logits = self._forward(inputs, classes)
+        self.network.eval()
+        return logits
+
+    def _step(self, gradients: tuple[Tensor, ...]) -> None:
+        columns = self._weights, [gradient.contiguous() for gradient in gradients], self._means, self._squares
+        for rate, places in self._places_by_rate.items():
+            weights, slopes, means, squares, steps = ([column[p] for p in places] for column in (*columns, self._steps))
+            # The function, since the Adam class imports torch's compiler: 1.5 s and 150 MB.
+            adam(
+                weights, slopes, means, squares, [], steps, fused=True, amsgrad=False,
+                beta1=0.9, beta2=0.999, lr=rate, weight_decay=0, eps=1e-8, maximize=False,
+            )  # fmt: skip
+
+    def _gather(self) -> None:
+        """List all that a step changes, with Adam's moments at zero."""
+        self._weights: list[Tensor] = [weight for weight in self.network.parameters() if weight.requires_grad]
+        for weight in self._weights:
+            weight.data = weight.data.contiguous()  # The fused step needs one layout in all that it is given.
+        slow = {weight for layer in self._trained for weight in layer.parameters(recurse=False)}
+        self._places_by_rate: dict[float, list[int]] = {}
+        for place, weight in enumerate(self._weights):
+            rate = self._settings.finetune_rate if weight in slow else self._settings.learning_rate
+            self._places_by_rate.setdefault(rate, []).append(place)
+        self._means = [torch.zeros_like(weight) for weight in self._weights]
+        self._squares = [torch.zeros_like(weight) for weight in self._weights]
+        self._steps = [torch.zeros((), device=self._device) for _ in self._weights]
+        self._moments = [*self._means, *self._squares, *self._steps]
+        self._tensors = [*self._weights, *self._moments, *self.network.buffers()]
+        self._backup = [torch.empty_like(tensor) for tensor in self._tensors]
+
+    def _widen(self, outputs: int) -> None:
+        """Add outputs, keeping all that was learned."""
+        learned = self._tensors
+        self._replace_head(outputs)
+        _fill(self._tensors, learned)
+
+    def _replace_head(self, outputs: int) -> None:
+        head = self._head
+        with seeded(self._seed):
+            new = nn.Linear(head.in_features, outputs, bias=head.bias is not None).to(self._device)
+        for name, weight in new.named_parameters():
+            setattr(head, name, weight.requires_grad_(getattr(head, name).requires_grad))
+        head.out_features = outputs
+        self._gather()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "outputs": self._head.out_features,
+            "weights": dict(self.network.state_dict()),
+            "adam": self._moments,
+            "mix": self._mix,
+            "updates": self._updates,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if state["outputs"] != self._head.out_features:
+            self._replace_head(state["outputs"])
+        self.network.load_state_dict(state["weights"])
+        _fill(self._moments, state["adam"])
+        self._mix, self._updates = state["mix"], state["updates"]
+
+
+def _fill(tensors: list[Tensor], values: list[Tensor]) -> None:
+    with torch.no_grad():
+        for tensor, value in zip(tensors, values, strict=True):
+            (tensor[: len(value)] if value.ndim else tensor).copy_(value)

@@ -1,0 +1,128 @@
+"""Streaming linear discriminant analysis (Hayes and Kanan, 2020): a mean for each class, and one shared covariance.
+
+It is made of sums, so it needs no replay, forgets no class and is balanced by nature. It runs on the CPU.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lookback.core.errors import LookbackError
+from lookback.learner.model.classifiers.class_gate import Credence
+
+_MOST_FEATURES = 4096
+_LEAST_SHRINKAGE = 0.01
+_GROWTH_TO_INVERT = 0.1
+"""Inverting the covariance is the costly step, so it waits for this share of new examples. The means never wait."""
+_UNSEEN = -1e4
+"""The logit of a class with no example yet."""
+_STATE = ("_counts", "_means", "_scatter", "_precision", "_center", "_freedom", "_since_inverted", "_bias")
+
+
+class Lda:
+    replays = False
+
+    def __init__(self, features: int, half_life: float | None) -> None:
+        if features > _MOST_FEATURES:
+            raise LookbackError(
+                f"lda takes at most {_MOST_FEATURES:,} features, and would get {features:,}. "
+                "Add a --backbone, or lower model.side."
+            )
+        self._fade = 0.5 ** (1 / half_life) if half_life else 1.0
+        self._counts, self._means = torch.zeros(0, dtype=torch.float64), torch.zeros(0, features)
+        self._scatter, self._precision = torch.zeros(features, features), torch.zeros(features, features)
+        self._center = torch.zeros(features)
+        self._freedom = 0.0
+        """How many directions the shrinkage leaves free."""
+        self._since_inverted = 0
+        self._credence, self._bias = Credence(), torch.zeros(0)
+        """The bias, before any class is held back."""
+        self._layer = nn.utils.skip_init(nn.Linear, features, 1)
+        self._set_layer(torch.zeros(1, features), torch.zeros(1))
+        self.network = nn.Sequential(nn.Flatten(), self._layer)
+
+    def logits(self, inputs: Tensor, classes: int) -> Tensor:
+        logits: Tensor = self.network(inputs)
+        return logits
+
+    def update(self, inputs: Tensor, outputs: Tensor, classes: int) -> float | None:
+        """Take in a batch, and return its loss beforehand. If it is not finite, leave it out and return None."""
+        features = inputs.flatten(1)
+        if not features.square().sum().isfinite():
+            return None
+        with torch.no_grad():
+            self._make_room(classes)
+            known = self._counts[outputs] > 0
+            logits = nn.functional.linear(features[known], self._layer.weight, self._bias)
+            loss = nn.functional.cross_entropy(logits, outputs[known]) if known.any() else 0.0
+            self._credence.observe(logits, outputs[known])
+            changed = self._absorb(features, outputs)
+            self._since_inverted += len(features)
+            if self._since_inverted >= _GROWTH_TO_INVERT * self._counts.sum():
+                self._invert()
+                changed = self._counts.nonzero().flatten()
+            self._solve(changed)
+            self._layer.bias.copy_(self._bias + self._credence.penalties())
+        return float(loss)
+
+    def forget(self, output: int) -> None:
+        if output < len(self._counts):
+            with torch.no_grad():
+                self._counts[output] = self._layer.weight[output] = 0
+                self._bias[output] = self._layer.bias[output] = _UNSEEN
+
+    def _make_room(self, classes: int) -> None:
+        if more := classes - len(self._counts):
+            pad = nn.functional.pad
+            self._bias = pad(self._bias, (0, more), value=_UNSEEN)
+            self._set_layer(pad(self._layer.weight[: len(self._counts)], (0, 0, 0, more)), self._bias.clone())
+            self._credence.make_room(classes)
+            self._counts, self._means = pad(self._counts, (0, more)), pad(self._means, (0, 0, 0, more))
+
+    def _absorb(self, features: Tensor, outputs: Tensor) -> Tensor:
+        """Merge a batch's means and scatter into ours, by Chan's formula. Returns its classes."""
+        classes, places, added = outputs.unique(return_inverse=True, return_counts=True)
+        means = torch.zeros(len(classes), features.shape[1]).index_add_(0, places, features) / added[:, None]
+        before = self._counts[classes] * self._fade ** added.double()
+        share, shift = (added / (before + added)).float()[:, None], means - self._means[classes]
+        rows = torch.cat([features - means[places], shift * (before[:, None].float() * share).sqrt()])
+        kept = float(1 - (self._counts[classes] - before).sum() / self._counts.sum().clamp(min=1))
+        self._scatter.addmm_(rows.T, rows, beta=kept)
+        self._counts[classes] = before + added
+        self._means[classes] += share * shift
+        return classes  # type: ignore[no-any-return]
+
+    def _invert(self) -> None:
+        count, seen = float(self._counts.sum()), self._counts > 0
+        self._center = self._means[seen].mean(dim=0)
+        covariance = self._scatter / count
+        # While each class has one example there is no scatter, and the distances between them give the scale.
+        scale = float(covariance.diagonal().mean()) or float((self._means[seen] - self._center).square().mean()) or 1.0
+        shrinkage = scale * max(_LEAST_SHRINKAGE, len(covariance) / count / 4)
+        covariance.diagonal().add_(shrinkage)
+        self._precision = torch.cholesky_inverse(torch.linalg.cholesky(covariance)).contiguous()
+        self._freedom = len(covariance) - shrinkage * float(self._precision.trace())
+        self._since_inverted = 0
+
+    def _solve(self, classes: Tensor) -> None:
+        means = self._means[classes] - self._center
+        self._layer.weight[classes] = weights = means @ self._precision
+        # The noise in a mean of few examples moves it away from every image, which would hide new and rare classes.
+        noise = (self._freedom / self._counts[classes]).float()
+        self._bias[classes] = (noise - (weights * means).sum(dim=1)) / 2 - weights @ self._center
+
+    def _set_layer(self, weight: Tensor, bias: Tensor) -> None:
+        self._layer.weight, self._layer.bias = nn.Parameter(weight), nn.Parameter(bias)
+        self._layer.out_features = len(bias)
+
+    def state_dict(self) -> dict[str, Any]:
+        parts = {"weights": dict(self._layer.state_dict()), "credence": [self._credence.sums, self._credence.proven]}
+        return parts | {name[1:]: getattr(self, name) for name in _STATE}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._set_layer(state["weights"]["weight"].clone(), state["weights"]["bias"].clone())
+        self._credence.sums, self._credence.proven = (tensor.clone() for tensor in state["credence"])
+        for name in _STATE:
+            value = state[name[1:]]
+            setattr(self, name, value.clone() if isinstance(value, Tensor) else value)

@@ -1,0 +1,152 @@
+"""Turns image files into inputs: the bytes that the pool holds and a classifier reads."""
+
+import contextlib
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+from lookback.core.errors import BadRecordError, LookbackError
+from lookback.learner.model.encoders.onednn import OneDnnLinear
+from lookback.learner.model.encoders.pixels import Decoder, PixelCache, Shape, open_image
+from lookback.learner.model.encoders.pretrained_backbones import Pretrained
+
+_IMAGES_A_PASS = 32
+_FILES_AHEAD, _MOST_DECODERS = 8, 4
+"""Both bound memory: a file may have 20 MiB, and ten times that while it is decoded."""
+
+
+class Decoded(NamedTuple):
+    """An image on its way to being an input. Decoding fails one by one, and a backbone is faster on many."""
+
+    digest: int
+    data: bytes
+    is_input: bool = True
+
+
+Decoding = tuple[int, Callable[[], Decoded]]
+"""A file's digest, and a call that gives it decoded or raises `BadRecordError`."""
+
+
+class Inputs(ABC):
+    shape: tuple[int, ...]
+    """Of one input, as a tensor."""
+
+    @abstractmethod
+    def decode(self, data: bytes, digest: int) -> Decoded:
+        """Raises `BadRecordError`."""
+
+    def encode(self, images: Sequence[Decoded]) -> list[bytes]:
+        return [image.data for image in images]
+
+    def tensor(self, inputs: Sequence[bytes]) -> Tensor:
+        return torch.from_numpy(np.frombuffer(bytearray().join(inputs), np.float32).reshape(-1, *self.shape))
+
+
+class Pixels(Inputs):
+    """Kept as 8-bit values, and read as (channels, height, width) from 0 to 1."""
+
+    def __init__(self, shape: Shape, cache: PixelCache, bicubic: bool = False) -> None:
+        self.shape = (shape.channels, shape.height, shape.width)
+        self.decoder = Decoder(shape, cache, bicubic)
+
+    def decode(self, data: bytes, digest: int) -> Decoded:
+        return Decoded(digest, self.decoder.pixels(data, digest))
+
+    def tensor(self, inputs: Sequence[bytes]) -> Tensor:
+        pixels = np.frombuffer(b"".join(inputs), np.uint8).reshape(-1, *self.decoder.shape)
+        return torch.from_numpy(pixels.transpose(0, 3, 1, 2).astype(np.float32, order="C")).div_(255)
+
+
+Preprocess = Callable[[Image.Image], Any]
+
+
+class Preprocessed(Inputs):
+    """What the user's function makes of the whole image, upright and in RGB."""
+
+    def __init__(self, function: Preprocess, name: str) -> None:
+        self._function = function
+        try:
+            self.shape = self._apply(Image.new("RGB", (640, 480))).shape
+        except Exception as error:
+            raise LookbackError(
+                f"model.preprocess {name!r} failed on a blank photo with {error!r}. "
+                "It must take a Pillow image in RGB, and return a tensor."
+            ) from error
+
+    def decode(self, data: bytes, digest: int) -> Decoded:
+        image = open_image(data, None).convert("RGB")
+        try:
+            values = self._apply(image)
+        except Exception as error:
+            raise BadRecordError("preprocess", f"model.preprocess failed with {error!r}.") from None
+        if values.shape != self.shape:
+            raise BadRecordError(
+                "preprocess", f"model.preprocess gave the shape {values.shape}, not {self.shape}. Have it resize."
+            )
+        return Decoded(digest, values.tobytes())
+
+    def _apply(self, image: Image.Image) -> np.ndarray:
+        return torch.as_tensor(self._function(image), dtype=torch.float32).numpy(force=True)
+
+
+class FeatureCache(Protocol):
+    def get(self, kind: Any, digest: int) -> bytes | None: ...
+
+    def put_all(self, kind: Any, features: dict[int, bytes]) -> None: ...
+
+
+class Features(Inputs):
+    """What a frozen backbone makes of the pixels. It sees no image that the cache still holds."""
+
+    def __init__(self, shape: Shape, backbone: nn.Module, name: str, cache: FeatureCache, device: torch.device) -> None:
+        is_pretrained = isinstance(backbone, Pretrained)
+        self._pixels = Pixels(shape, PixelCache(0), bicubic=is_pretrained)
+        self._backbone, self._device = backbone.to(device), device
+        has_onednn = is_pretrained and device.type == "cpu" and torch.backends.mkldnn.is_available()
+        self._kernels = OneDnnLinear() if has_onednn else contextlib.nullcontext()
+        self._cache, self._kind = cache, f"{name} {tuple(shape)}"
+        self.shape = self._extract(torch.zeros(1, *self._pixels.shape)).shape[1:]
+
+    def decode(self, data: bytes, digest: int) -> Decoded:
+        if features := self._cache.get(self._kind, digest):
+            return Decoded(digest, features)
+        return self._decode_anew(data, digest)
+
+    def decode_ahead(self, files: Iterable[tuple[bytes, int]]) -> Iterator[Decoding]:
+        """The backbone's threads are idle until it has a batch, so as many decode the next few files."""
+        ahead: deque[Decoding] = deque()
+        with ThreadPoolExecutor(min(torch.get_num_threads(), _MOST_DECODERS)) as threads:
+            for data, digest in files:
+                if self._cache.get(self._kind, digest):
+                    ahead.append((digest, partial(self.decode, data, digest)))
+                else:
+                    ahead.append((digest, threads.submit(self._decode_anew, data, digest).result))
+                if len(ahead) > _FILES_AHEAD:
+                    yield ahead.popleft()
+            yield from ahead
+
+    def _decode_anew(self, data: bytes, digest: int) -> Decoded:
+        return Decoded(digest, self._pixels.decoder.uncached(data), is_input=False)
+
+    def encode(self, images: Sequence[Decoded]) -> list[bytes]:
+        pixels = {image.digest: image.data for image in images if not image.is_input}
+        waiting, rows = list(pixels.values()), []
+        for start in range(0, len(waiting), _IMAGES_A_PASS):
+            batch = self._pixels.tensor(waiting[start : start + _IMAGES_A_PASS])
+            rows += [row.tobytes() for row in self._extract(batch)]
+        features = dict(zip(pixels, rows, strict=True))
+        self._cache.put_all(self._kind, features)
+        return [image.data if image.is_input else features[image.digest] for image in images]
+
+    def _extract(self, pixels: Tensor) -> np.ndarray:
+        with torch.inference_mode(), self._kernels:
+            features: Tensor = self._backbone(pixels.to(self._device))
+        return features.numpy(force=True)

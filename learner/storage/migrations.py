@@ -1,0 +1,105 @@
+"""Brings what an earlier Lookback stored up to date. docs/formats.md says how to add to it.
+
+Each step looks at what is stored, not at a version number, and does nothing if its work is done.
+So after a crash the steps simply run again, and a folder from any commit between two releases opens too.
+"""
+
+import contextlib
+import logging
+import sqlite3
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from lookback.core.errors import LookbackError
+from lookback.core.formats.parts import lacks_columns, open_part, part_names, read_part, table_of
+from lookback.core.formats.run_file import FORMAT, RUN_FILE, read_run_file, write_run_file
+from lookback.core.formats.tables import SCHEMAS
+from lookback.learner.storage import parts
+
+logger = logging.getLogger(__name__)
+
+State = dict[str, Any]
+Step = Callable[[State], object]
+"""Changes an unpacked state in place. It must leave a state that is already up to date as it is."""
+
+CHECKPOINT_STEPS: list[Step] = [
+    lambda state: state["learner"]["metrics"].setdefault("skew", 0),
+]
+"""Each gets the whole state of a checkpoint."""
+SNAPSHOT_STEPS: list[Step] = []
+"""Each gets the whole state of a snapshot."""
+MODEL_STEPS: list[Step] = []
+"""Each gets the model's state, from a checkpoint or a snapshot, after the steps above."""
+
+
+def upgrade_checkpoint(state: State) -> State:
+    """Change only the copy in memory, so that readers need not write. The learner's next checkpoint saves it."""
+    _apply(CHECKPOINT_STEPS, state)
+    _apply(MODEL_STEPS, state["learner"]["model"])
+    return state
+
+
+def upgrade_snapshot(state: State) -> State:
+    """Change only the copy in memory. A snapshot's file is never rewritten."""
+    _apply(SNAPSHOT_STEPS, state)
+    _apply(MODEL_STEPS, state["model"])
+    return state
+
+
+def _apply(steps: list[Step], state: State) -> None:
+    for step in steps:
+        step(state)
+
+
+def upgrade_run_file(folder: Path) -> None:
+    """Raise the format before anything else changes, so that an earlier Lookback asks to be upgraded."""
+    if (folder / RUN_FILE).exists() and (run := read_run_file(folder))["format"] != FORMAT:
+        logger.info("Bringing %s from format %s to format %d", folder, run["format"], FORMAT)
+        write_run_file(folder, run)
+
+
+def upgrade_database(database: sqlite3.Connection, create: Callable[[sqlite3.Connection], object], path: Path) -> None:
+    """Give the database the tables, columns and indexes that `create` gives an empty one, in one transaction."""
+    with contextlib.closing(sqlite3.connect(":memory:")) as new, database:
+        create(new)
+        database.execute("BEGIN IMMEDIATE")
+        for (table,) in new.execute("SELECT name FROM sqlite_schema WHERE type = 'table'").fetchall():
+            wanted, found = _columns(new, table), _columns(database, table)
+            if list(found) != list(wanted)[: len(found)]:
+                raise LookbackError(f"{path} has unknown columns in {table}. Upgrade Lookback.")
+            for name in list(wanted)[len(found) :] if found else ():
+                database.execute(f'ALTER TABLE {table} ADD COLUMN "{name}" {wanted[name]}')
+        create(database)
+        if database.execute("PRAGMA user_version").fetchone()[0] != FORMAT:
+            database.execute(f"PRAGMA user_version = {FORMAT}")
+
+
+def _columns(database: sqlite3.Connection, table: str) -> dict[str, str]:
+    """Each column's definition by its name, in order. Empty if there is no such table."""
+    return {
+        name: kind + " NOT NULL" * required + ("" if default is None else f" DEFAULT {default}")
+        for _, name, kind, required, default, _ in database.execute(f"PRAGMA table_info({table})")
+    }
+
+
+def upgrade_tables(folder: Path) -> None:
+    """Rewrite old parts with nulls in the new columns. Each is replaced in one step, under its own name.
+
+    DuckDB and pyarrow take a table's columns from its first part, and DuckDB refuses a later part that lacks one.
+    So the first part is rewritten last. Once it has every column, all parts do.
+    """
+    names = sorted(part_names(folder))
+    for table in SCHEMAS:
+        own = [name for name in names if table_of(name) == table]
+        if own and _is_old(folder, own[0]):
+            logger.info("Adding columns to the %s parts of %s", f"{len(own):,}", folder / table)
+            for name in reversed(own):
+                if _is_old(folder, name):
+                    parts.stage(folder, name, read_part(folder / name, table))
+                    parts.publish(folder, [name])
+
+
+def _is_old(folder: Path, name: str) -> bool:
+    with open_part(folder / name, table_of(name)) as file:
+        return lacks_columns(file, table_of(name))

@@ -1,0 +1,132 @@
+"""A tick's input, and the rules that cut a replay and a live stream into ticks."""
+
+import heapq
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+
+from lookback.core.clock import Clock
+from lookback.core.events import Image, Labeled, Mark, SetAside
+from lookback.core.times import FOREVER, SECOND, Ticks
+from lookback.learner.stream.spill import Spill
+
+_MOST_BYTES_A_TICK = 32 << 20
+
+
+@dataclass
+class Tick:
+    index: int
+    time: int
+    """The learner's "now", from which ages are measured. In a live run it is a reading of the steady clock."""
+    images: list[Image] = field(default_factory=list)
+    labeled: list[Labeled] = field(default_factory=list)
+    notices: list[SetAside] = field(default_factory=list)
+    """What other stages set aside."""
+    learn: bool = True
+    """False after a replay's last image: labels are then recorded, not learned."""
+    spilled: Spill = field(default_factory=Spill)
+    """The files of a burst too large for memory, whose pairs in `labeled` are left without."""
+    fetch: Callable[[bytes], bytes] = bytes
+    """Gives the file for an event's `data`, which may only stand in for it so that files need not wait in memory."""
+    skew: int = 0
+    """How far the wall clock, which dates events, is ahead of `time`."""
+
+    @property
+    def wall(self) -> int:
+        return self.time + self.skew
+
+
+class LiveTicks:
+    """Closes a tick once the steady clock has passed it."""
+
+    def __init__(self, ticks: Ticks, clock: Clock, next_tick: int) -> None:
+        self._ticks, self._clock, self._next_tick = ticks, clock, next_tick
+
+    def left_s(self) -> float:
+        """How long until the next tick can close."""
+        return max(self._ticks.start(self._next_tick + 1) - self._clock.steady(), 0) / SECOND
+
+    def close(self) -> Tick | None:
+        """The latest tick that is over, still empty. None if it has been closed before."""
+        now = self._clock.steady()
+        if (index := self._ticks.at(now) - 1) < self._next_tick:
+            return None
+        self._next_tick = index + 1
+        return Tick(index, now, skew=self._clock.skew())
+
+
+def has_work(tick: Tick, wake: int | None) -> bool:
+    return bool(tick.images or tick.labeled or tick.notices) or (wake is not None and wake <= tick.index)
+
+
+@dataclass
+class _OpenTick:
+    images: set[Image] = field(default_factory=set)
+    labeled: dict[tuple[object, ...], Labeled] = field(default_factory=dict)
+    labeled_bytes: int = 0
+    spilled: Spill = field(default_factory=Spill)
+
+
+class ReplayTicks:
+    """Closes a tick once every partition has passed it.
+
+    However the events were spread over partitions, delayed or repeated, the same ticks come out.
+    """
+
+    def __init__(self, ticks: Ticks, partitions: Iterable[Hashable], next_tick: int) -> None:
+        self._ticks = ticks
+        self._reach = dict.fromkeys(partitions, -FOREVER)
+        self._images_end = FOREVER
+        self._open: dict[int, _OpenTick] = {}
+        self._open_order: list[int] = []
+        self.next_tick = next_tick
+
+    def add_mark(self, partition: Hashable, mark: Mark) -> None:
+        self._reach[partition] = max(self._reach[partition], mark.reach)
+        if mark.end:
+            self._images_end = mark.time
+
+    def add(self, partition: Hashable, event: Image | Labeled) -> bool:
+        """Hold an event for its tick. False if it lies behind a mark, and so is a repeat."""
+        time = event.time
+        index = self._ticks.at(time)
+        if time < self._reach[partition] or index < self.next_tick:
+            return False
+        if index not in self._open:
+            self._open[index] = _OpenTick()
+            heapq.heappush(self._open_order, index)
+        held = self._open[index]
+        if isinstance(event, Image):
+            held.images.add(Image(event.id, time, event.data, event.source))  # Copies differ in origin alone.
+        else:
+            key = (event.id, event.label_time, event.label)
+            held.labeled_bytes += len(event.data)
+            if event.data and held.labeled_bytes > _MOST_BYTES_A_TICK:
+                held.spilled.put(event.id, event.data)
+                event = event._replace(data=b"")
+            if event.data or key not in held.labeled:
+                held.labeled[key] = event
+        return True
+
+    def close(self, wake: int | None) -> Tick | None:
+        """The next tick that has events or is `wake`, if it is complete. Ticks before it are skipped."""
+        candidates = self._open_order[:1]
+        if wake is not None and self._ticks.start(wake) < self._images_end:
+            candidates.append(wake)
+        if not candidates or self._ticks.start((index := min(candidates)) + 1) > min(self._reach.values()):
+            return None
+        start = self._ticks.start(index)
+        tick = Tick(index, start, learn=start < self._images_end)
+        if index in self._open:
+            held = self._open.pop(heapq.heappop(self._open_order))
+            tick.images = sorted(held.images, key=lambda image: image[1::-1])
+            tick.labeled, tick.spilled = list(held.labeled.values()), held.spilled
+        self.next_tick = index + 1
+        return tick
+
+    def is_ahead(self, partition: Hashable) -> bool:
+        """Whether some other partition must move before more of this one is any use."""
+        return self._reach[partition] > min(self._reach.values())
+
+    @property
+    def is_over(self) -> bool:
+        return not self._open and min(self._reach.values()) == FOREVER

@@ -1,0 +1,192 @@
+"""Spends the budget: keeps the pool and the reservoir, asks the strategy, and updates the model."""
+
+import logging
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lookback.core.errors import LookbackError
+from lookback.core.settings.schema import Settings
+from lookback.core.times import SECOND
+from lookback.learner.model.model import Model
+from lookback.learner.reporting.metrics import Metrics
+from lookback.learner.storage.rows import Rows
+from lookback.learner.strategies.base import Candidates, Places
+from lookback.learner.strategies.built_in import make_strategy
+from lookback.learner.stream.ticks import Tick
+from lookback.learner.training.budget import Budget
+from lookback.learner.training.mean_delay import MeanDelay
+from lookback.learner.training.pool import Example, Pool
+from lookback.learner.training.reservoir import BalancedReservoir, Reservoir
+
+logger = logging.getLogger(__name__)
+
+
+class Trainer:
+    def __init__(self, settings: Settings, model: Model, rows: Rows, metrics: Metrics) -> None:
+        self._settings, self._model, self._rows, self._metrics = settings, model, rows, metrics
+        self._strategy = make_strategy(settings)
+        self._offers = self._strategy.offers if settings.reservoir.offer == "strategy" else settings.reservoir.offer
+        self._rng = np.random.default_rng([settings.seed, *b"strategy"])
+        self.reservoir = (BalancedReservoir if settings.reservoir.balanced else Reservoir)(
+            settings.reservoir.size, np.random.default_rng([settings.seed, *b"reservoir"])
+        )
+        self._unlabeled: list[bytes] = []
+        self._has_news = False
+        """Whether an image has come since the last tick with an update."""
+        self._used: set[str] = set()
+        """The examples that were trained on and stayed in the pool."""
+        self._delay = MeanDelay()
+        self._refusing = False
+        self.pool = Pool()
+        self.budget = Budget(settings.updates_per_tick * self._strategy.budget_factor, settings.carry_over)
+
+    def see(self, inputs: Sequence[bytes]) -> None:
+        """Note the newest images, which a strategy may look at."""
+        self._unlabeled = [*self._unlabeled, *inputs][-self._settings.batch :]
+        self._has_news = True
+
+    def has_work(self) -> bool:
+        """A strategy that reuses examples never empties the pool, so it rests while no image comes."""
+        return bool(self.pool) and (self._has_news or not self._strategy._reuses)
+
+    def add(self, examples: Sequence[Example], tick: Tick) -> None:
+        for example in examples:  # The ledger may have forgotten an id that the pool still holds.
+            if self.pool.take_id(example.id):
+                self._count_evicted([example])
+        self.pool.add(examples)
+        self._delay.observe([max(tick.time - example.time, 0) / SECOND for example in examples])
+        if examples and self._offers == "labeled":
+            self.reservoir.offer(examples)
+        # A tick's updates choose before a full pool evicts, but a burst may overfill it only so far.
+        self._shrink_pool(self._settings.pool.size + self._model.examples_at_once, tick)
+
+    def correct(self, id_: str, output: int | None, loss: float, margin: float) -> None:
+        """Change a held example's class, or with None drop it. A corrected example joins the pool anew."""
+        pooled, kept = self.pool.take_id(id_), self.reservoir.relabel(id_, output)
+        self._used.discard(id_)
+        if (example := pooled or kept) and output is not None:
+            self.pool.add([example._replace(output=output, loss=loss, margin=margin)])
+
+    def holds(self, id_: str) -> bool:
+        return id_ in self.pool
+
+    def held_ids(self) -> set[str]:
+        return {example.id for example in (*self.pool.at(range(len(self.pool))), *self.reservoir.examples)}
+
+    def drop(self, ids: set[str]) -> None:
+        places = [place for place, example in enumerate(self.pool.at(range(len(self.pool)))) if example.id in ids]
+        self._count_evicted(self.pool.take(places))
+        self.reservoir.examples = [example for example in self.reservoir.examples if example.id not in ids]
+
+    def train(self, tick: Tick) -> None:
+        made = 0
+        for _ in range(self.budget.allowed(tick.index)):
+            if not self.has_work():
+                break
+            self.budget.spend()
+            self._update(tick)
+            made += 1
+        self._has_news &= not made
+        self._shrink_pool(self._settings.pool.size if self._settings.pool.keep else 0, tick)
+
+    def _shrink_pool(self, size: int, tick: Tick) -> None:
+        excess = len(self.pool) - size
+        if excess > 0:
+            places = self._checked("evict", self._strategy.evict(self._candidates(tick), excess), excess, excess)
+            self._count_evicted(self.pool.take(places))
+
+    def _count_evicted(self, examples: Sequence[Example]) -> None:
+        ids = {example.id for example in examples}
+        self._metrics.counts["evicted"] += len(ids - self._used)
+        self._used -= ids
+
+    def _update(self, tick: Tick) -> None:
+        pool_size = len(self.pool)
+        n = min(self._settings.batch, pool_size)
+        candidates = self._candidates(tick)
+        half_life_s = self._strategy.half_life_s(candidates)
+        places = self._checked("select", self._strategy.select(candidates, n), 1, n)
+        if self._strategy._reuses:
+            chosen = self.pool.at(places)
+            self._used.update(example.id for example in chosen)
+        else:
+            chosen = self.pool.take(places)
+        batch = chosen + self.reservoir.draw(len(chosen)) if self._model.classifier.replays else chosen
+        loss = self._model.update([example.input for example in batch], [example.output for example in batch])
+        if loss is None:
+            self._refuse(tick)
+            return
+        self._refusing = False
+        if self._offers == "trained":
+            self.reservoir.offer(chosen)
+
+        version, ages_s = (
+            self._model.version,
+            [max(tick.time - example.time, 0) / SECOND for example in chosen],
+        )
+        self._metrics.counts["updates"] += 1
+        self._rows["updates"].append(
+            (tick.index, version, loss, pool_size, fmean(ages_s), len(chosen), len(batch) - len(chosen), half_life_s)
+        )
+        if self._settings.output.selections:
+            self._rows["selections"] += [
+                (tick.index, version, example.id, age_s, example.loss)
+                for example, age_s in zip(chosen, ages_s, strict=True)
+            ]
+
+    def _refuse(self, tick: Tick) -> None:
+        self._metrics.counts["refused_updates"] += 1
+        if not self._refusing:
+            logger.warning(
+                "The update in tick %d gave a loss or weights that are not finite. It was undone, and model "
+                "version %d stays. If this goes on, start a run with a lower model.learning_rate.",
+                tick.index,
+                self._model.version,
+            )
+        self._refusing = True
+
+    def _candidates(self, tick: Tick) -> Candidates:
+        return Candidates(self.pool, self._model, self._unlabeled, tick.time, self._rng, self._delay.seconds)
+
+    def _checked(self, method: str, answer: Places, least: int, most: int) -> NDArray[np.integer]:
+        places = np.asarray(answer)
+        if (
+            places.ndim == 1
+            and places.dtype.kind in "iu"
+            and least <= len(places) == len(set(places.tolist())) <= most
+            and 0 <= places.min() <= places.max() < len(self.pool)
+        ):
+            return places
+        count = f"{least} to {most}" if least < most else most
+        raise LookbackError(
+            f"{self._settings.strategy}: {method}() must return {count} distinct whole numbers below "
+            f"{len(self.pool)}, but returned {answer!r:.200}."
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "pool": self.pool.state_dict(),
+            "reservoir": self.reservoir.state_dict(),
+            "budget": self.budget.state_dict(),
+            "delay": self._delay.state_dict(),
+            "rng": self._rng.bit_generator.state,
+            "unlabeled": [np.frombuffer(pixels, np.uint8) for pixels in self._unlabeled],
+            "has_news": self._has_news,
+            "used": sorted(self._used),
+            "strategy": {type(self._strategy).__name__: self._strategy.state_dict()},
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.pool.load_state_dict(state["pool"])
+        self.reservoir.load_state_dict(state["reservoir"])
+        self.budget.load_state_dict(state["budget"])
+        self._delay = MeanDelay(**state["delay"])
+        self._rng.bit_generator.state = state["rng"]
+        self._unlabeled = [pixels.tobytes() for pixels in state["unlabeled"]]
+        self._has_news, self._used = state["has_news"], set(state["used"])
+        if (name := type(self._strategy).__name__) in state["strategy"]:  # A live run may change its strategy.
+            self._strategy.load_state_dict(state["strategy"][name])

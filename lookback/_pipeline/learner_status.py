@@ -1,0 +1,126 @@
+"""Shows a learner to those who watch it: its beats, and the files that the dashboard reads."""
+
+import contextlib
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from lookback.analysis.dashboard.overview import Overview
+from lookback.core import times
+from lookback.core.formats.view_files import GALLERY_FILE, STATUS_FILE, read_view, write_view
+from lookback.core.monitoring.heartbeat import SILENCE, Beat
+from lookback.core.monitoring.monitor import Monitor
+from lookback.core.settings.schema import Settings
+from lookback.learner.loop import Loop
+from lookback.learner.storage.checkpoint import Store
+
+if TYPE_CHECKING:
+    from lookback.core.kafka.cluster import Cluster, Partition
+
+logger = logging.getLogger(__name__)
+
+_COUNTS = ("images", "labels", "correct", "updates", "refused_updates", "evicted", "repeated", "rejected", "expired")
+_READ_S = 0.25
+
+
+def keep_views(settings: Settings, store: Store, loop: Loop) -> None:
+    """Have each checkpoint bring the overview and the gallery up to date."""
+    overview, gallery = Overview.up_to_date(store.folder), loop.learner.gallery
+    if not settings.output.thumbnails:
+        (store.folder / GALLERY_FILE).unlink(missing_ok=True)
+    gallery.load(store.folder)
+    has_warned = False
+
+    def on_commit(number: int, tables: dict[str, pa.Table]) -> None:
+        nonlocal has_warned
+        overview.add(number, tables)
+        try:
+            if settings.output.thumbnails:
+                gallery.write(store.folder)
+            overview.write(store.folder)
+        except OSError as error:
+            if not has_warned:
+                logger.warning("The dashboard will show old figures, as its files cannot be written: %s", error)
+            has_warned = True
+
+    store.on_commit = on_commit
+
+
+@contextlib.contextmanager
+def beating(
+    settings: Settings,
+    store: Store,
+    loop: Loop,
+    monitor: Monitor,
+    kafka: "tuple[Cluster, Callable[[], Mapping[Partition, int]]] | None",
+    stop: threading.Event,
+) -> Iterator[Callable[[], None]]:
+    """Yields a function to call after each step. Meanwhile every stage's last beat is kept in the run folder."""
+    before, due = loop.totals(), 0.0
+
+    def read() -> None:
+        totals = loop.totals()
+        for name in _COUNTS:
+            monitor.counts[name] = totals[name] - before[name]
+        monitor.gauges = _gauges(settings, loop)
+
+    def step() -> None:
+        nonlocal due
+        if time.monotonic() >= due:
+            due = time.monotonic() + _READ_S
+            read()
+            monitor.pulse(kafka[1]() if kafka else None)
+
+    with contextlib.ExitStack() as stack:
+        reader = None
+        if kafka:
+            from lookback.core.monitoring.heartbeat_topic import BeatReader
+
+            monitor.connect(kafka[0])
+            reader = stack.enter_context(contextlib.closing(BeatReader(kafka[0])))
+
+        def save(own: Beat) -> None:
+            beats = [own]
+            if reader:
+                reader.read()
+                if reader.has_caught_up:
+                    beats += [beat for beat in reader.latest(times.now() - SILENCE) if beat.stage != "learner"]
+            with contextlib.suppress(OSError):  # The next checkpoint will say what is wrong with the disk.
+                write_view(store.folder / STATUS_FILE, {"beats": [beat.model_dump() for beat in beats]})
+
+        read()
+        save(monitor.beat())
+        monitor.listen(save)
+        stack.callback(monitor.listen, None)
+        with monitor.until_the_end(stop):
+            yield step
+            read()
+
+
+def show_stopped(settings: Settings, store: Store, loop: Loop) -> None:
+    """Bring the last beat of a learner that is not running up to date with its checkpoint."""
+    if status := read_view(store.folder / STATUS_FILE):
+        status["beats"][0]["gauges"] = _gauges(settings, loop)
+        write_view(store.folder / STATUS_FILE, status)
+
+
+def _gauges(settings: Settings, loop: Loop) -> dict[str, float]:
+    learner, dry_after = loop.learner, settings.monitor.dry_after
+    estimator, total = learner.estimator, learner.metrics.so_far()
+    error = estimator.error()
+    gauges = {
+        "waiting_images": max(total["images"] - total["labeled"] - total["expired"], 0),
+        "pool_examples": learner.pool_size,
+        "model_version": learner.model.version,
+        "learning_paused": learner.paused,
+        "measured_accuracy": estimator.measured(),
+        "estimated_accuracy": None if error is None else estimator.current(),  # Never one without the other.
+        "estimate_error": error,
+        "label_silence_seconds": learner.label_gaps.silence_s(loop.now()),
+        "label_silence_limit_seconds": settings.seconds(dry_after) if dry_after else learner.label_gaps.limit_s(),
+    }
+    return {name: float(value) for name, value in gauges.items() if value is not None}

@@ -1,0 +1,94 @@
+"""The producer, the injector and the join, called in the learner's own process."""
+
+import time
+from collections import deque
+from collections.abc import Iterator
+from typing import Any
+
+from lookback.core.clock import Clock
+from lookback.core.events import Image, Label, Labeled, Mark, SetAside
+from lookback.core.settings.schema import Settings
+from lookback.core.times import Ticks
+from lookback.learner.learner import Outcome
+from lookback.learner.stream.ticks import ReplayTicks, Tick
+from lookback.processors.join import Output
+from lookback.processors.memory_join import MemoryJoin
+from lookback.producers.injector.delays import Delays
+from lookback.producers.injector.rule import Injector, MemoryShelf
+from lookback.producers.replay.pace import Pace
+from lookback.producers.replay.plan import Plan
+
+_LONGEST_NAP_S = 0.1
+
+
+class EmbeddedLink:
+    """The stages before the learner are pure, so a resumed run simply plays them again from the start."""
+
+    def __init__(self, settings: Settings, plan: Plan) -> None:
+        self._plan = plan
+        self._injector = Injector(Delays(settings, plan.ticks, plan.manifest.second_task_tick), MemoryShelf())
+        self._join = MemoryJoin(settings.duration(settings.wait), labels_are_final=not plan.stream.history)
+        self._pace = Pace(settings.tick_length, settings.speed)
+        self._notices: deque[SetAside] = deque()
+
+    def open(self, ticks: Ticks, next_tick: int, position: dict[str, Any], clock: Clock) -> None:
+        self._ticks = ReplayTicks(ticks, ("images", "labeled"), next_tick)
+        self._upstream = self._play(next_tick)
+        self._sent_before: int = position.get("notices", 0)
+        self._notice_count = 0
+
+    def next(self, wake: int | None) -> Tick | None:
+        tick = self._ticks.close(wake)
+        if tick is None:
+            next(self._upstream, None)
+            tick = self._ticks.close(wake)
+        if tick:
+            tick.fetch = self._plan.fetch
+        while tick and self._notices and (self._notices[0].time or 0) <= tick.time:
+            tick.notices.append(self._notices.popleft())
+        return tick
+
+    def ending(self) -> list[SetAside] | None:
+        return list(self._notices) if self._ticks.is_over else None
+
+    def send(self, outcome: Outcome) -> None:
+        """Nobody listens: the tables are the record."""
+
+    def position(self) -> dict[str, Any]:
+        """How many notices the learner has had, since its ledger forgets old ones."""
+        return {"notices": max(self._sent_before, self._notice_count - len(self._notices))}
+
+    def _play(self, first_paced_tick: int) -> Iterator[None]:
+        """Moves the stages on by a little each time that it is asked."""
+        for batch in self._plan.batches():
+            while batch.tick >= first_paced_tick and (wait_s := self._pace.wait_s(batch.tick)):
+                time.sleep(min(wait_s, _LONGEST_NAP_S))
+                yield
+            self._deliver(batch.set_aside)
+            images = list(map(self._plan.stand_in, batch.images))
+            for image in images:
+                self._ticks.add("images", image)
+            self._ticks.add_mark("images", batch.mark)
+            for truth in batch.truth:
+                self._injector.hold(truth)
+            released = None
+            while released != batch.mark.reach:
+                labels, released = self._injector.release(batch.mark.reach)
+                self._pass(images, labels, batch.mark, batch.mark if released == batch.mark.reach else Mark(released))
+                images = []
+                yield
+
+    def _pass(self, images: list[Image], labels: list[Label], images_mark: Mark, labels_mark: Mark) -> None:
+        self._deliver(self._join.join(images, labels))
+        expired, mark = self._join.advance(images_mark, labels_mark)
+        self._deliver(expired)
+        self._ticks.add_mark("labeled", mark)
+
+    def _deliver(self, outputs: list[Output] | list[SetAside]) -> None:
+        for output in outputs:
+            if isinstance(output, Labeled):
+                self._ticks.add("labeled", output)
+                continue
+            self._notice_count += 1
+            if self._notice_count > self._sent_before:
+                self._notices.append(output)

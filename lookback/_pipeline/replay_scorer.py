@@ -1,0 +1,108 @@
+"""Writes the `truth` and `holdout` tables. It knows the plan; the model and the strategy never do."""
+
+import logging
+import math
+from collections.abc import Iterator
+from itertools import takewhile
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lookback.core.errors import BadRecordError
+from lookback.core.events import digest
+from lookback.core.settings.schema import Settings
+from lookback.learner.model.model import Model
+from lookback.learner.prediction.decision import decide
+from lookback.learner.storage.rows import Row, Rows
+from lookback.producers.replay.plan import Plan
+
+logger = logging.getLogger(__name__)
+
+_CHUNK = 512
+_MOST_BYTES_HELD = 256 << 20
+
+
+class Scorer:
+    def __init__(self, plan: Plan, settings: Settings) -> None:
+        self._plan, self._decision, evaluations = plan, settings.decision, settings.tasks.evaluations
+        self._evaluated_in_task: dict[int, int] = {}
+        for task, (start, end) in enumerate(zip([0, *plan.task_ends], plan.task_ends, strict=False)):
+            busy = list(dict.fromkeys(plan.tick_of_row[plan.first_row(start) : plan.first_row(end)]))
+            for step in range(1, evaluations + 1):
+                self._evaluated_in_task[busy[math.ceil(len(busy) * step / evaluations) - 1]] = task
+        self._held: list[tuple[list[bytes], list[int]]] = []
+        self._held_bytes = 0
+        self._unusable: dict[str, Row] = {}
+
+    def __call__(self, tick: int, model: Model, rows: Rows) -> None:
+        if tick < self._plan.tick_count:
+            predicted = {row[0]: row[4] for row in takewhile(lambda row: row[1] == tick, reversed(rows["predictions"]))}
+            rows["truth"] += [
+                (id_, label, task, time, predicted[id_] == label if id_ in predicted else None)
+                for id_, time, label, task, _ in self._plan.truth(tick)
+            ]
+        # Until an image has given the model its shape, a holdout image must not.
+        if self._plan.holdout and tick in self._evaluated_in_task and model.is_built:
+            rows["holdout"] += self._evaluate(tick, model)
+            if tick + 1 == self._plan.tick_count:  # Only then, so that a resumed run does not list them twice.
+                rows["rejected"] += self._unusable.values()
+
+    def _evaluate(self, tick: int, model: Model) -> list[Row]:
+        plan, current_task = self._plan, self._evaluated_in_task[tick]
+        assert plan.holdout
+        parts = [(model.log_probabilities(inputs), rows) for inputs, rows in self._chunks(model) if rows]
+        if not parts:
+            return []
+        scores = np.concatenate([part for part, _ in parts])
+        labels = plan.holdout.labels[np.concatenate([rows for _, rows in parts])]
+        places = {name: place for place, name in enumerate(plan.classes)}  # A trained model may know others too.
+        class_of_output = np.array([places.get(name, -1) for name in model.classes], np.int64)
+        task_of_output = np.array([plan.task_of_class.get(label, -1) for label in class_of_output.tolist()], np.int64)
+
+        def correct(label: int, outputs: NDArray[np.intp]) -> int:
+            if not len(outputs):
+                return 0
+            names = [model.classes[output] for output in outputs.tolist()]
+            best = outputs[decide(scores[labels == label][:, outputs], names, self._decision)]
+            return int((class_of_output[best] == label).sum())
+
+        return [
+            (
+                tick,
+                task := plan.task_of_class[label],
+                plan.classes[label],
+                correct(label, np.arange(len(class_of_output))),
+                int((labels == label).sum()),
+                correct(label, np.flatnonzero(task_of_output == task)),
+                current_task,
+                tick + 1 == plan.task_ends[current_task],
+            )
+            for label in np.unique(labels).tolist()
+        ]
+
+    def _chunks(self, model: Model) -> Iterator[tuple[list[bytes], list[int]]]:
+        """The holdout's inputs with their rows. As many are kept for the next evaluation as fit."""
+        assert self._plan.holdout
+        yield from self._held
+        total, step = len(self._plan.holdout), min(_CHUNK, model.examples_at_once)
+        for start in range(len(self._held) * step, total, step):
+            chunk = self._prepare(model, range(start, min(start + step, total)))
+            self._held_bytes += sum(map(len, chunk[0]))
+            if self._held_bytes <= _MOST_BYTES_HELD:
+                self._held.append(chunk)
+            yield chunk
+
+    def _prepare(self, model: Model, rows: range) -> tuple[list[bytes], list[int]]:
+        holdout = self._plan.holdout
+        assert holdout
+        decoded, usable = [], []
+        for row in rows:
+            try:
+                data = holdout.images[row]
+                decoded.append(model.decode(data, digest(data)))
+                usable.append(row)
+            except BadRecordError as error:
+                if (id_ := holdout.ids[row]) not in self._unusable:
+                    logger.warning("The holdout image %s is left out of the scores. %s", id_, error)
+                    self._unusable[id_] = (id_, "holdout", error.reason, "image", str(error), None)
+        return model.encode(decoded), usable

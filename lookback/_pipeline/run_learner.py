@@ -1,0 +1,170 @@
+"""Wires the learner to its run folder, to its input and, in a replay, to the scorer."""
+
+import contextlib
+import logging
+import threading
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from lookback._pipeline.learner_status import beating, keep_views
+from lookback._pipeline.progress import show_progress
+from lookback._pipeline.replay_link import EmbeddedLink
+from lookback._pipeline.replay_scorer import Scorer
+from lookback._pipeline.watch_link import WatchedLink
+from lookback.core.clock import Clock
+from lookback.core.errors import LookbackError
+from lookback.core.kafka.replay_header import REPLAY_ORIGIN
+from lookback.core.monitoring.monitor import Monitor, monitoring
+from lookback.core.settings.identity import run_path, settings_identity
+from lookback.core.settings.schema import Settings
+from lookback.learner.loop import Link, Loop
+from lookback.learner.model.encoders import feature_cache
+from lookback.learner.model.encoders.pixels import PixelCache
+from lookback.learner.model.loading import begin, saved_state
+from lookback.learner.model.model import Model
+from lookback.learner.storage.folder import claim_run, stored_run
+from lookback.learner.strategies.built_in import make_strategy
+from lookback.producers.datasets.dataset import Dataset
+from lookback.producers.datasets.load import load_dataset
+from lookback.producers.replay.plan import Plan, make_plan
+from lookback.producers.watch.watcher import watched_folder
+
+logger = logging.getLogger(__name__)
+
+_MANY_LATE = 0.15
+
+
+def learn(
+    settings: Settings,
+    stop: threading.Event,
+    *,
+    progress: bool = False,
+    dataset: Dataset | None = None,
+    cache: PixelCache | None = None,
+    features: Path | None = None,
+) -> Path:
+    """Run the learner until its replay ends or `stop` is set, and return the run folder.
+
+    Without a broker this is the whole pipeline. Many runs in one process may share `dataset` and `cache`, and
+    any runs a folder of `features`.
+    """
+    if settings.watches_in_process:
+        watched_folder(settings)
+    elif settings.live and not settings.broker:
+        raise LookbackError("A live run needs a source. Add --watch for a folder, or --broker HOST:PORT or local.")
+    with monitoring(settings, "learner", stop) as monitor:
+        return _learn(settings, stop, monitor, progress, dataset, cache, features)
+
+
+def _learn(
+    settings: Settings,
+    stop: threading.Event,
+    monitor: Monitor,
+    progress: bool,
+    dataset: Dataset | None,
+    cache: PixelCache | None,
+    features: Path | None,
+) -> Path:
+    folder = run_path(settings)
+    budget_factor = make_strategy(settings).budget_factor
+    plan = None if settings.live else make_plan(dataset or load_dataset(settings, stop), settings)
+    embedded = EmbeddedLink(settings, plan) if plan and not settings.broker else None
+    identity = plan.manifest.identity if plan else settings_identity(settings)
+
+    with contextlib.ExitStack() as stack:
+        _announce(settings, plan, budget_factor)
+        for warning in plan.warnings if plan and not dataset else ():  # Whoever shares a data set has said them.
+            logger.warning("%s", warning)
+        stored = stored_run(folder, settings, identity)
+        model = Model(settings, cache)
+        if (settings.model.start or settings.model.weights) and not (stored and saved_state(folder)):
+            begin(model, settings)
+        link: Link | None = embedded
+        kafka = None
+        if settings.broker and not (stored and stored["finished"]):  # First, so that a refused run leaves no folder.
+            from lookback.core.kafka.cluster import Cluster
+            from lookback.learner.stream.kafka_link import connect
+
+            cluster = Cluster(settings, stop)
+            link = on_kafka = stack.enter_context(connect(cluster, plan.manifest if plan else None))
+            kafka = cluster, on_kafka.offsets
+        store = stack.enter_context(claim_run(folder, settings, identity, _describe_data(plan)))
+        loop = Loop(settings, store, model, Clock(), plan.ticks.origin if plan else REPLAY_ORIGIN)
+        if settings.watches_in_process:
+            link = stack.enter_context(contextlib.closing(WatchedLink(settings, store.database)))
+        if loop.finished or not link:
+            logger.info("The run in %s is already finished. Give another --out to run it again.", folder)
+        else:
+            if loop.next_tick:
+                logger.info("Resuming %s after %s images", folder, f"{loop.totals()['images']:,}")
+            if settings.model.is_frozen:
+                model.store.open(features or folder, settings.seconds(settings.wait) if settings.live else None)
+                stack.callback(model.store.close)
+            total = len(plan.stream) if plan else None
+            keep_views(settings, store, loop)
+            reports = [stack.enter_context(beating(settings, store, loop, monitor, kafka, stop))]
+            reports += [stack.enter_context(show_progress(loop.totals, total))] if progress else []
+            loop.run(link, stop, Scorer(plan, settings) if plan else None, reports)
+        if loop.finished:
+            store.mark_finished()
+            model.store.close()
+            (folder / feature_cache.FILE).unlink(missing_ok=True)
+            if settings.updates_per_tick:
+                _report_unlearned(settings, loop.totals())
+    return folder
+
+
+def _report_unlearned(settings: Settings, totals: Counter[str]) -> None:
+    """A replay learns only until its last image."""
+    late, labels = totals["after_the_end"], totals["labels"]
+    if not totals["updates"] and not totals["refused_updates"]:
+        longer = "a shorter --delay" if settings.order == "recorded" else "a longer tick, as in --set tick=10m"
+        logger.warning("Nothing was learned, as no label came before the last image. Try %s.", longer)
+    elif late > _MANY_LATE * labels:
+        text = "%s of %s labels came after the last image, and were scored but not learned. For all, add --delay none."
+        logger.warning(text, f"{late:,}", f"{labels:,}")
+
+
+def _describe_data(plan: Plan | None) -> dict[str, Any] | None:
+    if plan is None:
+        return None
+    return {
+        "images": len(plan.stream),
+        "holdout_images": len(plan.holdout or ()),
+        "classes": list(plan.classes),
+        "task_ends": plan.task_ends,
+    }
+
+
+def _describe_model(settings: Settings) -> str:
+    model = settings.model
+    parts = {
+        f"one hidden layer of {model.hidden} units" if model.classifier == "mlp" else model.classifier: True,
+        f"on {'fine-tuned' if model.finetune else 'frozen'} {model.backbone} features": model.backbone,
+        f"from {model.start or model.weights}": model.start or model.weights,
+        f"Adam at {model.learning_rate:g}": model.classifier != "lda",
+        "class-balanced": model.balanced and model.classifier != "lda",
+        "tracking the class mix": settings.decision.track,
+    }
+    return ", ".join(text for text, applies in parts.items() if applies)
+
+
+def _announce(settings: Settings, plan: Plan | None, budget_factor: int) -> None:
+    logger.info(
+        "Strategy %s; model: %s; budget: %g per %s tick, batches of %d",
+        settings.strategy,
+        _describe_model(settings),
+        settings.updates_per_tick * budget_factor,
+        settings.tick,
+        settings.batch,
+    )
+    if plan:
+        images = f"{len(plan.stream):,}"
+        logger.info(
+            "Replay of %s: %s images, order %s, delay %s",
+            settings.data,
+            images,
+            settings.order,
+            settings.delay,
+        )

@@ -1,0 +1,74 @@
+"""A live run with no Kafka: the watcher and the join, called in the learner's own process."""
+
+import sqlite3
+import time
+from typing import Any
+
+from lookback.core import times
+from lookback.core.clock import Clock
+from lookback.core.errors import LookbackError
+from lookback.core.events import Image, Labeled, SetAside
+from lookback.core.settings.schema import Settings
+from lookback.learner.learner import Outcome
+from lookback.learner.stream.ticks import LiveTicks, Tick, has_work
+from lookback.processors.join import Output
+from lookback.processors.sqlite_join import DiskJoin
+from lookback.producers.watch.watcher import Watcher
+
+_LONGEST_NAP_S = 0.1
+_MOST_BYTES_A_TICK = 32 << 20
+
+
+class WatchedLink:
+    """The watcher and the join keep their state in the checkpoint's database, and all that they give out goes
+    into the very next tick. So one commit covers every stage, and a crash neither loses nor repeats anything.
+    """
+
+    def __init__(self, settings: Settings, database: sqlite3.Connection) -> None:
+        self._settings, self._database = settings, database
+        self._join = DiskJoin(settings.duration(settings.wait), database)
+        self._watcher: Watcher | None = None
+
+    def close(self) -> None:
+        if self._watcher:
+            self._watcher.close()
+
+    def open(self, ticks: times.Ticks, next_tick: int, position: dict[str, Any], clock: Clock) -> None:
+        if "topics" in position:
+            raise LookbackError("This run was started on Kafka. Add its --broker, or give this run another --out.")
+        self._clock, self._ticks = clock, LiveTicks(ticks, clock, next_tick)
+        self._watcher = self._watcher or Watcher(self._settings, self._database, clock)
+
+    def next(self, wake: int | None) -> Tick | None:
+        assert self._watcher
+        if not (tick := self._ticks.close()):
+            time.sleep(min(self._ticks.left_s(), _LONGEST_NAP_S))
+            return None
+        now, size = tick.time, 0
+        for event in self._watcher.events(min(self._settings.tick_length, times.SECOND)):
+            if isinstance(event, Image):
+                tick.images.append(event)
+                size += len(event.data)
+            size += _add(tick, [event] if isinstance(event, SetAside) else self._join.join(event, now))
+            if size > _MOST_BYTES_A_TICK:
+                break
+        _add(tick, self._join.expire(now))
+        tick.time = self._clock.steady()
+        return tick if has_work(tick, wake) else None
+
+    def ending(self) -> None:
+        """A live run has no end."""
+
+    def send(self, outcome: Outcome) -> None:
+        """Nobody listens: the tables are the record."""
+
+    def position(self) -> dict[str, Any]:
+        return {"embedded": True}
+
+
+def _add(tick: Tick, outputs: list[Output]) -> int:
+    """Returns the bytes added."""
+    pairs = [output for output in outputs if isinstance(output, Labeled)]
+    tick.labeled += pairs
+    tick.notices += [output for output in outputs if isinstance(output, SetAside)]
+    return sum(len(pair.data) for pair in pairs)

@@ -1,0 +1,57 @@
+"""Shows each image of a sweep to its frozen backbone once, on all cores, before the runs that share the features."""
+
+import contextlib
+import logging
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+from lookback._sweeps.jobs import DATASETS_HELD, Job
+from lookback.core.errors import BadRecordError, LookbackError
+from lookback.core.events import digest
+from lookback.learner.model.model import Model
+from lookback.producers.datasets.dataset import Split
+from lookback.producers.datasets.load import DatasetCache
+from lookback.producers.replay.plan import make_plan
+
+logger = logging.getLogger(__name__)
+
+_CHUNK = 32
+_LOG_EVERY = 2000
+
+
+def extract_features(jobs: Sequence[Job], folder: Path, stop: threading.Event) -> None:
+    groups: dict[object, list[Job]] = {}
+    for job in jobs:
+        groups.setdefault((job.settings.model.backbone, job.settings.model.side, job.fingerprint), []).append(job)
+    datasets, threads = DatasetCache(DATASETS_HELD), torch.get_num_threads()
+    for group in groups.values():
+        settings = group[0].settings
+        with contextlib.suppress(LookbackError):  # Each of those runs will fail with it, and the others go on.
+            model, dataset = Model(settings.model_copy(update={"threads": None})), datasets.load(settings, stop)
+            logger.info("Computing the features of %s with %s", settings.data, settings.model.backbone)
+            model.store.open(folder)
+            with contextlib.closing(model.store):
+                done: set[tuple[bool, str]] = set()
+                for job in group:
+                    plan = make_plan(dataset, job.settings)
+                    for split in filter(None, (plan.stream, plan.holdout)):
+                        _extract(model, split, done, split is plan.holdout and bool(dataset.test), stop)
+    torch.set_num_threads(threads)
+
+
+def _extract(model: Model, split: Split, done: set[tuple[bool, str]], is_test: bool, stop: threading.Event) -> None:
+    rows = [row for row, id_ in enumerate(split.ids) if (is_test, id_) not in done]
+    for start in range(0, len(rows), _CHUNK):
+        if stop.is_set():
+            return
+        decoded = []
+        for row in rows[start : start + _CHUNK]:
+            with contextlib.suppress(BadRecordError):  # The runs list it.
+                decoded.append(model.decode(data := split.images[row], digest(data)))
+            done.add((is_test, split.ids[row]))
+            if len(done) % _LOG_EVERY == 0:
+                logger.info("%s images have their features", f"{len(done):,}")
+        model.encode(decoded)

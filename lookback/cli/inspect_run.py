@@ -1,0 +1,132 @@
+"""The commands that look at a running pipeline, and change nothing in it."""
+
+import contextlib
+import json
+import threading
+import time
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from lookback._launch.process_setup import set_up_logging, stop_on_signals
+from lookback.core import times
+from lookback.core.errors import LookbackError, StoppedError
+from lookback.core.formats.run_file import read_run_file
+from lookback.core.settings.loading import load_settings
+from lookback.core.settings.schema import Settings
+
+commands = typer.Typer()
+
+_Run = Annotated[Path | None, typer.Argument(metavar="RUN", help="A run folder.", show_default=False)]
+_Broker = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="The run's cluster.", show_default=False)]
+_Name = Annotated[str | None, typer.Option(metavar="PREFIX", help="The prefix of its topics.", show_default=False)]
+_Config = Annotated[Path | None, typer.Option(metavar="FILE", help="Its TOML file of settings.", show_default=False)]
+_WHEN = "a time with its zone, or how long ago, as in 2h"
+_ANSWER_S = 10
+
+
+@commands.command()
+def dashboard(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder, running or not.")],
+    port: Annotated[int, typer.Option(min=1, max=65_535, metavar="N", help="The port to listen on.")] = 8050,
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help="The page has no login.")] = "127.0.0.1",
+    allow_host: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Also answer to this host name. May be repeated.")
+    ] = None,
+    wait: Annotated[bool, typer.Option("--wait", help="Wait for a run that has not started yet.")] = False,
+    log_format: Annotated[str | None, typer.Option(metavar="FORMAT", help="text (default) or json.")] = None,
+) -> None:
+    """Serve a live, read-only page about a run."""
+    settings = load_settings({"log_format": log_format} if log_format else {})
+    set_up_logging("info", "dashboard", settings.log_format == "json")
+    stop = stop_on_signals()
+    from lookback.analysis.dashboard.server import serve
+
+    serve(run, host, port, allow_host or (), wait, stop)
+
+
+@commands.command()
+def status(
+    run: _Run = None,
+    broker: _Broker = None,
+    name: _Name = None,
+    config: _Config = None,
+    out: Annotated[Path | None, typer.Option(hidden=True)] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Print each stage's state, counts, rates and lag, from a run folder or from Kafka."""
+    from lookback.analysis.dashboard.health import folder_health
+    from lookback.analysis.terminal.health import describe
+
+    folder = run or out
+    settings = None if folder and not broker else _settings(folder, broker, name, config)
+    if settings and settings.broker not in (None, "local"):
+        health = _cluster_health(settings)
+    elif folder := folder or (settings.out if settings else None):
+        health = folder_health(folder)
+    else:
+        raise LookbackError("Name a run folder, or give the run's --broker HOST:PORT and --name.")
+    typer.echo(json.dumps(health, indent=2) if as_json else describe(health))
+
+
+@commands.command()
+def record(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder for the recording.")],
+    run: _Run = None,
+    since: Annotated[str | None, typer.Option(metavar="WHEN", help=f"Images from then: {_WHEN}.")] = None,
+    until: Annotated[str | None, typer.Option(metavar="WHEN", help="Images up to then. Default: now.")] = None,
+    broker: _Broker = None,
+    name: _Name = None,
+    config: _Config = None,
+) -> None:
+    """Save a stretch of a live run's images, and all their labels so far, as data to replay."""
+    settings = _settings(run, broker, name, config)
+    if run and not settings.live:
+        raise LookbackError(f"{run} is a replay, whose data is on file already. Give the folder of a live run.")
+    if settings.broker in (None, "local"):
+        raise LookbackError(
+            "Name the folder of a live run on Kafka, or give its --broker HOST:PORT and --name. "
+            "Watched files need no recording: replay them with --order recorded --delay recorded."
+        )
+    set_up_logging("info", "record")
+    stop, now = stop_on_signals(), times.now()
+    start, end = (times.parse_when(flag, text, now) for flag, text in (("--since", since), ("--until", until)))
+    from lookback._sweeps.what_if import advice, write_what_if
+    from lookback.producers.recorder import recording
+
+    try:
+        with recording(settings, out, start, end, stop) as (draft, stretch):
+            write_what_if(draft, settings, stretch)
+    except StoppedError:
+        typer.echo("Stopped. Nothing was saved.")
+    else:
+        typer.echo(advice(out, stretch, knows_settings=bool(run or config)))
+
+
+def _settings(run: Path | None, broker: str | None, name: str | None, config: Path | None) -> Settings:
+    """The run's own. It keeps no secrets, so those come from the file or from variables."""
+    flags = {key: value for key, value in {"broker": broker, "name": name}.items() if value}
+    if run is None:
+        return load_settings(flags, config)
+    stored = read_run_file(run)["settings"]
+    return load_settings({"name": stored["name"]} | flags, config, base=stored)
+
+
+def _cluster_health(settings: Settings) -> dict[str, Any]:
+    from lookback.analysis.dashboard.health import health
+    from lookback.core.kafka.cluster import Cluster
+    from lookback.core.monitoring.heartbeat import SILENCE
+    from lookback.core.monitoring.heartbeat_topic import BeatReader
+
+    cluster, topic = Cluster(settings, threading.Event()), settings.topic("status")
+    if not cluster.topics([topic]):
+        raise LookbackError(f"Kafka at {settings.broker} has no topic {topic}. Check --name, or start the run.")
+    with contextlib.closing(BeatReader(cluster)) as reader:
+        deadline = time.monotonic() + _ANSWER_S
+        while not reader.has_caught_up:
+            if time.monotonic() > deadline:
+                raise LookbackError(f"Kafka did not hand over {topic} in time. Check that you may read it.")
+            reader.read(0.1)
+        now = times.now()
+        return health(reader.latest(now - SILENCE, _ANSWER_S), now, relayed=False)

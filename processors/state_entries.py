@@ -1,0 +1,85 @@
+"""A case as a set of facts, each under a key of its own in the changelog.
+
+Nothing fences the late write of a worker that was paused past its session. Facts are only ever added or
+removed whole, so such a write can bring back a true fact, but never overwrite a newer one.
+"""
+
+from typing import Any
+
+import msgpack
+
+from lookback.core.kafka.wire import FORMAT, Headers, Outgoing
+from lookback.core.times import FOREVER
+from lookback.processors.join import Case, Seen
+
+IMAGE, WAITING, SENT, TOMBSTONE = "image", "waiting", "sent", "tombstone"
+_HEADERS: Headers = [("format", FORMAT)]
+_pack = msgpack.Packer().pack
+
+Facts = dict[tuple[Any, ...], tuple[Any, ...]]
+"""A key starts with the kind of fact, and a value with the time at which its wait began."""
+
+
+def to_facts(case: Case) -> Facts:
+    facts: Facts = {}
+    if case.image:
+        for key, origin in case.sent.items():
+            facts[SENT, *key] = (*case.image, origin)
+        if case.data is not None:
+            facts[IMAGE,] = (*case.image, case.data)
+    for key, seen in case.waiting.items():
+        facts[WAITING, *key] = tuple(seen)
+    if case.tombstone:
+        facts[TOMBSTONE,] = tuple(case.tombstone)
+    return facts
+
+
+def from_facts(facts: Facts) -> Case:
+    case = Case()
+    for key, value in facts.items():
+        seen = Seen(*value[:3])
+        if key[0] == WAITING:
+            case.waiting[key[1:]] = seen
+            continue
+        if key[0] == TOMBSTONE:
+            case.tombstone = seen
+            continue
+        case.image = case.image or seen
+        if key[0] == IMAGE:
+            case.data = value[3]
+        else:
+            case.sent[key[1:]] = value[3]
+    return case
+
+
+def changes(id_: str, before: Facts, after: Facts) -> list[Outgoing]:
+    """The changelog records from one set of facts to another. New facts go first, in case the rest is cut off."""
+    records = []
+    for key, value in after.items():
+        if key not in before:
+            records.append(Outgoing(_pack((id_, *key)), _pack(value), _HEADERS))
+    for key in before:
+        if key not in after:
+            # A paused worker may have logged a sent label as waiting. Left behind, it would expire at a later restore.
+            if key[0] == SENT:
+                records.append(Outgoing(_pack((id_, WAITING, *key[1:])), None, _HEADERS))
+            records.append(Outgoing(_pack((id_, *key)), None, _HEADERS))
+    return records
+
+
+def read_change(key: bytes, value: bytes | None) -> tuple[str, tuple[Any, ...], tuple[Any, ...] | None]:
+    """The id, the fact's key, and its value or None if it was removed. Raises `ValueError` if this is no fact."""
+    whole = msgpack.unpackb(key, use_list=False)
+    fact = None if value is None else msgpack.unpackb(value, use_list=False)
+    match whole:
+        case (str(id_), str(), *rest) if all(isinstance(part, int | str | None) for part in rest):
+            if value is None or _is_fact(fact):
+                return id_, whole[1:], fact
+    raise ValueError("the record is not a fact")
+
+
+def _is_fact(value: object) -> bool:
+    match value:
+        case (int(since), int(), str(), *_):
+            return abs(since) < FOREVER
+    return False

@@ -1,0 +1,209 @@
+"""Gathers the user's own images and labels into a data set, and accounts for those that cannot be used."""
+
+import logging
+import threading
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from time import monotonic
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from lookback.core.errors import BadRecordError, LookbackError, StoppedError
+from lookback.core.events import MAX_ID_BYTES, SetAside
+from lookback.core.settings.schema import Settings
+from lookback.producers import photos
+from lookback.producers.datasets.dataset import UNLABELED, Change, Dataset, Split
+from lookback.producers.datasets.lazy_images import Keeper, Kept, LazyImages
+from lookback.producers.injector.delays import is_recorded
+from lookback.producers.label_formats.files import LabelRow
+from lookback.producers.label_formats.history import as_delays, in_order, match_rows
+from lookback.producers.label_formats.matching import Matcher
+from lookback.producers.label_formats.warnings import MOST_LISTED, Doubts
+
+logger = logging.getLogger(__name__)
+
+_REPORT_S = 5
+_AS_RECORDED = "--order recorded --delay recorded"
+
+
+class Found(NamedTuple):
+    """What a source says of one image."""
+
+    id: str
+    place: str
+    """Where it was found, for messages."""
+    source: str | None = None
+    path: str | None = None
+    """Another name by which a label may know it."""
+    in_test: bool = False
+
+
+class Collector:
+    """Each image is read once here, to check its header and to hash it. Only its whereabouts are kept."""
+
+    def __init__(self, settings: Settings, stop: threading.Event | None) -> None:
+        self.times: dict[str, int | None] = {}
+        """The images' times by their ids, where the source has them."""
+        self.doubts = Doubts()
+        self._settings, self._stop = settings, stop
+        self._report_at = monotonic() + _REPORT_S
+        self._keeper = Keeper(settings.files.shrink)
+        self._images: dict[str, tuple[Found, Kept]] = {}
+        self._ids, self._paths = Matcher(), Matcher()
+        self._id_of_path: dict[str, str] = {}
+        self._set_aside: dict[tuple[str, str, str], SetAside] = {}
+
+    def add(self, found: Found, content: Path | bytes | BadRecordError) -> bytes | None:
+        """Returns the image's bytes, or None if it is set aside. The same image again changes nothing."""
+        if self._stop and self._stop.is_set():
+            raise StoppedError
+        if monotonic() > self._report_at:
+            self._report_at = monotonic() + _REPORT_S
+            logger.info("Checked %s images so far", f"{len(self._images):,}")
+        self._ids.add(found.id)
+        if found.path and found.path != found.id:
+            self._paths.add(found.path)
+            self._id_of_path[found.path] = found.id
+        try:
+            data = self._checked(found, content)
+            kept = self._keeper.keep(data, content if isinstance(content, Path) else None)
+            if self._images.setdefault(found.id, (found, kept))[1].digest != kept.digest:
+                raise BadRecordError("conflict", "This id came before, with other bytes.")
+        except BadRecordError as error:
+            self._reject(found.id, "image", error, found.place)
+            return None
+        return data
+
+    def finish(self, rows: Sequence[LabelRow]) -> Dataset:
+        """Join the labels. Times that the settings do not use are left out, so that they do not tell runs apart."""
+        if not self._images:
+            raise LookbackError(f"{self._settings.data} has no usable image. {self._first_trouble()}")
+        labels = self._join(rows)
+        if not any(labels.values()):
+            trouble = self._first_trouble("label") or "Fill in some labels, or name their column with --label-column."
+            raise LookbackError(f"No image of {self._settings.data} has a label. {trouble}")
+        ids = [id_ for id_, (found, _) in self._images.items() if not found.in_test]
+        if not ids:
+            raise LookbackError(f"{self._settings.data} has no usable image but test images. {self._first_trouble()}")
+        test_ids = [id_ for id_, (found, _) in self._images.items() if found.in_test]
+        recorded = is_recorded(self._settings)
+        keeps_times = self._settings.order == "recorded" and any(time is not None for time in self.times.values())
+        times = self._all_times(ids) if recorded or keeps_times else None
+        history = self._history(ids, times, labels) if recorded and times else None
+
+        final = {id_: changes[-1].label for id_, changes in labels.items() if changes}
+        used = {*final.values(), *(change.label for changes in history or () for change in changes)}
+        classes = sorted((name for name in used if name is not None), key=photos.natural_order)
+        self.doubts.check_classes(classes)
+        labeled = sum(label is not None for label in final.values())
+        logger.info("Found %s images, %s with a label. %s", f"{len(self._images):,}", f"{labeled:,}", _named(classes))
+        if not recorded and any(row.time is not None for row in rows):
+            logger.info("The labels have times, but the delays are made up. For the real ones, add %s", _AS_RECORDED)
+        place: dict[str | None, int] = {None: UNLABELED} | {name: n for n, name in enumerate(classes)}
+
+        def split(ids: list[str], times: list[int] | None, history: list[tuple[Change, ...]] | None) -> Split:
+            return Split(
+                ids,
+                LazyImages(self._keeper, [self._images[id_][1] for id_ in ids]),
+                np.array([place[final.get(id_)] for id_ in ids], np.int64),
+                times,
+                [self._images[id_][0].source for id_ in ids],
+                history,
+            )
+
+        return Dataset(
+            classes,
+            split(ids, times if keeps_times else None, history),
+            split(test_ids, None, None) if test_ids else None,
+            [notice for _, notice in sorted(self._set_aside.items())],
+            self.doubts.as_warnings(),
+        )
+
+    def _checked(self, found: Found, content: Path | bytes | BadRecordError) -> bytes:
+        if (size := len(found.id.encode())) > MAX_ID_BYTES:
+            raise BadRecordError("bad_id", f"The id has {size:,} bytes; the limit is {MAX_ID_BYTES:,}.")
+        if isinstance(content, BadRecordError):
+            raise content
+        data = photos.read_file(content, self._keeper.shrink) if isinstance(content, Path) else content
+        photos.require_size(len(data), self._keeper.shrink)
+        if photos.seems_cut_off(data):
+            photos.require_whole(data)
+        else:
+            photos.check(data)
+        return data
+
+    def _join(self, rows: Iterable[LabelRow]) -> dict[str, list[LabelRow]]:
+        by_id, unplaced = match_rows(rows, self._match)
+        for row, error in unplaced:
+            self._reject(row.name, "label", error, row.place)
+        if not self._id_of_path:
+            self.doubts.check_folders({id_: its_rows[0].name for id_, its_rows in by_id.items()})
+        labels = {}
+        for id_, its_rows in by_id.items():
+            changes = in_order(id_, its_rows, self.doubts)
+            if id_ in self._images:
+                labels[id_] = changes
+            elif changes:
+                self._reject(id_, "label", BadRecordError("image_rejected", "This label's image was rejected."), None)
+        return labels
+
+    def _match(self, name: str, from_studio: bool) -> str:
+        if name in self._id_of_path and name not in self._images:
+            return self._id_of_path[name]
+        try:
+            return self._ids.match(name, from_studio)
+        except BadRecordError as error:
+            if error.reason != "unmatched" or not self._id_of_path:
+                raise
+        return self._id_of_path[self._paths.match(name, from_studio)]
+
+    def _all_times(self, ids: list[str]) -> list[int]:
+        times = [time for id_ in ids if (time := self.times.get(id_)) is not None]
+        if len(times) < len(ids):
+            place = next(self._images[id_][0].place for id_ in ids if self.times.get(id_) is None)
+            flag = "--delay" if is_recorded(self._settings) else "--order"
+            raise LookbackError(
+                f"{flag} recorded needs the time of every image, and there is none for {place}. "
+                f"Fill it in, name the column of times with --set columns.image_time=NAME, or choose another {flag}."
+            )
+        return times
+
+    def _history(self, ids: list[str], times: list[int], labels: dict[str, list[LabelRow]]) -> list[tuple[Change, ...]]:
+        wait, history = self._settings.duration(self._settings.wait), []
+        for id_, time in zip(ids, times, strict=True):
+            rows = labels.get(id_, [])
+            history.append(changes := as_delays(rows, time))
+            if rows and (rows[0].time or 0) < time:
+                heading = (
+                    "Labels dated before their image, which come together with it "
+                    "(check files.timezone, and whether copying has reset the files' times)"
+                )
+                self.doubts.add(heading, f"{id_} ({rows[0].place})")
+            if changes and changes[-1].delay > wait:
+                heading = f"Labels later than the wait of {self._settings.wait}, which expire (add --set wait=90d, say)"
+                self.doubts.add(heading, f"{id_} ({rows[-1].place})")
+        return history
+
+    def _reject(self, name: str, kind: Literal["image", "label"], error: BadRecordError, place: str | None) -> None:
+        name = name.encode()[:MAX_ID_BYTES].decode(errors="ignore")
+        self._set_aside[kind, name, error.reason] = SetAside(name, kind, "producer", error.reason, str(error))
+        if place:
+            what = "Rejected images" if kind == "image" else f"Labels whose name is {error.reason}"
+            self.doubts.add(what, f"{name:.200}: {error}" if place == name else f"{place}: {name:.200}: {error}")
+
+    def _first_trouble(self, kind: str = "image") -> str:
+        notice = next((notice for notice in self._set_aside.values() if notice.kind == kind), None)
+        if notice is None:
+            return "" if kind == "label" else "It lists none."
+        if notice.reason == "unmatched":
+            return (
+                f"The labels have names such as {notice.id!r}, and the images such as {next(iter(self._images))!r}. "
+                "Name the column that holds those with --id-column."
+            )
+        return f"The first {kind} is {notice.id!r:.200}. {notice.detail}"
+
+
+def _named(classes: list[str]) -> str:
+    more = f" and {len(classes) - MOST_LISTED:,} more" if len(classes) > MOST_LISTED else ""
+    return f"Classes: {', '.join(map(repr, classes[:MOST_LISTED]))}{more}"

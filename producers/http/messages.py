@@ -1,0 +1,150 @@
+"""What callers of the HTTP intake send and get. These models check requests and fill the OpenAPI description."""
+
+import codecs
+from collections.abc import Mapping
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, WithJsonSchema
+
+from lookback.core.errors import BadRecordError
+from lookback.core.events import MAX_ID_BYTES, MAX_LABEL_LENGTH
+from lookback.core.json_depth import load_json
+from lookback.core.kafka.wire import TIME_FORM, class_name, event_time
+from lookback.core.times import format_time
+
+_MAX_WAIT_S = 60
+MAX_LABELS = 10_000
+
+
+def _id(given: object) -> str:
+    if isinstance(given, bool) or not isinstance(given, str | int) or not 0 < len(str(given).encode()) <= MAX_ID_BYTES:
+        raise ValueError(f"must be text of 1 to {MAX_ID_BYTES:,} bytes")
+    return str(given)
+
+
+def _time(given: str) -> str:
+    try:
+        return format_time(event_time(given))
+    except (ValueError, OverflowError):
+        raise ValueError(f"must be {TIME_FORM} (in a URL, write + as %2B)") from None
+
+
+def _class(given: object) -> str | None:
+    try:
+        return class_name(given)
+    except BadRecordError:
+        raise ValueError(f"must be a whole number, text of 1 to {MAX_LABEL_LENGTH} characters, or null") from None
+
+
+Id = Annotated[str, BeforeValidator(_id), WithJsonSchema({"type": "string", "minLength": 1, "maxLength": MAX_ID_BYTES})]
+Time = Annotated[str, AfterValidator(_time), WithJsonSchema({"type": "string", "format": "date-time"})]
+Class = Annotated[str | None, BeforeValidator(_class), WithJsonSchema({"type": ["string", "integer", "null"]})]
+
+
+class Message(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+
+
+class WaitQuery(Message):
+    wait: float = Field(default=0, ge=0, le=_MAX_WAIT_S)
+    """Seconds to wait for the prediction."""
+
+
+class ImageQuery(WaitQuery):
+    id: Id | None = None
+    """What labels will call the image. Default: a new random id."""
+    time: Time | None = None
+    """When it was taken. Default: now."""
+    source: Id | None = None
+    """Which camera took it."""
+
+
+class NewLabel(Message):
+    id: Id
+    """The image's id."""
+    label: Class
+    """The class. Null withdraws the image's label."""
+    time: Time | None = None
+    """When it was given. Of an image's labels the latest stands. Default: now."""
+
+
+class Chance(Message):
+    label: str
+    probability: float
+
+
+class Prediction(Message):
+    id: str
+    label: str | None
+    """Null before any class is known."""
+    confidence: float | None
+    top: list[Chance]
+    model_version: int
+    time: Time
+
+
+class ImageState(Message):
+    id: str
+    prediction: Prediction | None
+    """Null if it was not waited for, or did not come in time."""
+
+
+class LabelsTaken(Message):
+    accepted: int
+    unmatched: list[str]
+    """Ids that no known image has. Their labels wait for one with exactly that id."""
+    ambiguous: list[str] = []
+    """Ids that two images have had. The learner rejects their labels. Left out if there are none."""
+
+
+class StudioTaken(Message):
+    annotations: int
+    deleted: int
+    unmatched: list[str]
+    """Names that fit no image yet. Their labels wait for one."""
+    unknown: list[str]
+    """Deleted annotations that this server never heard of."""
+
+
+class WebhookTaken(StudioTaken):
+    rejected: list[str]
+    """Why each unusable annotation gives no label. The run's table `rejected` lists them too."""
+
+
+class Health(Message):
+    ready: bool
+
+
+class Refusal(Message):
+    reason: str
+    """A fixed word, for programs."""
+    error: str
+    """The cause and the remedy, for people."""
+
+
+M = TypeVar("M", bound=Message)
+
+
+def checked(model: type[M], given: object, what: str) -> M:
+    """Raises `BadRecordError`, naming the first field at fault."""
+    if not isinstance(given, Mapping):
+        raise BadRecordError("malformed", f'{what} must be a JSON object, as in {{"id": "1.jpg", "label": "cat"}}.')
+    try:
+        return model.model_validate(given)
+    except ValidationError as error:
+        first = error.errors()[0]
+    field = str(first["loc"][0]) if first["loc"] else ""
+    problem = {
+        "missing": "is missing",
+        "extra_forbidden": f"is not one of {', '.join(model.model_fields)}",
+    }.get(first["type"], first["msg"].removeprefix("Value error, ").removeprefix("Input "))
+    raise BadRecordError(
+        {"id": "bad_id", "time": "bad_time"}.get(field, "malformed"), f"{what}: {field!r:.60} {problem}."
+    )
+
+
+def parse_json(data: bytes) -> Any:
+    try:
+        return load_json(data.removeprefix(codecs.BOM_UTF8))
+    except ValueError as error:
+        raise BadRecordError("malformed", f"The body must be JSON in UTF-8: {error}.") from None

@@ -1,0 +1,95 @@
+"""Settles what a label file says of each image: which rows name it, in which order, and which label stands."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from itertools import dropwhile
+from typing import NamedTuple
+
+from lookback.core.errors import BadRecordError, LookbackError
+from lookback.producers.datasets.dataset import Change
+from lookback.producers.label_formats.files import LabelRow
+from lookback.producers.label_formats.matching import folder_above, rival_names
+from lookback.producers.label_formats.warnings import Doubts
+
+
+class Unplaced(NamedTuple):
+    row: LabelRow
+    error: BadRecordError
+
+
+def match_rows(
+    rows: Iterable[LabelRow], match: Callable[[str, bool], str]
+) -> tuple[dict[str, list[LabelRow]], list[Unplaced]]:
+    """Each image's rows in the file's order, and for each name that fits no one image its first label."""
+    by_id: dict[str, list[LabelRow]] = defaultdict(list)
+    failed = []
+    for row in rows:
+        try:
+            by_id[match(row.name, row.from_studio)].append(row)
+        except BadRecordError as error:
+            failed.append(Unplaced(row, error.with_traceback(None)))
+    for id_, its_rows in list(by_id.items()):
+        by_id[id_], rivals = without_rivals(id_, its_rows)
+        failed += rivals
+        if not by_id[id_]:
+            del by_id[id_]
+    unplaced: dict[str, Unplaced] = {}
+    for one in failed:
+        if one.row.label is not None:
+            unplaced.setdefault(one.row.name, one)
+    return by_id, list(unplaced.values())
+
+
+def without_rivals(id: str, rows: list[LabelRow]) -> tuple[list[LabelRow], list[Unplaced]]:
+    """Of the rows that fit one image, those that are its own, and those that may mean a namesake elsewhere."""
+    if len(rows) < 2:
+        return rows, []
+    exact = [row for row in rows if not folder_above(id, row.name)]
+    if not exact:
+        rivals = rival_names(id, [row.name for row in rows])
+        return ([], [Unplaced(row, BadRecordError("ambiguous", rivals)) for row in rows]) if rivals else (rows, [])
+    error = BadRecordError(
+        "ambiguous",
+        f"This path only ends in {id!r}, which another row names without that folder. "
+        "If both mean one image, spell them alike.",
+    )
+    return exact, [Unplaced(row, error) for row in rows if folder_above(id, row.name)]
+
+
+def in_order(id: str, rows: Sequence[LabelRow], doubts: Doubts) -> list[LabelRow]:
+    """One image's rows that change its label, oldest first.
+
+    An empty label withdraws the one before it.
+    """
+    rows = list(dropwhile(lambda row: row.label is None and row.time is None, rows))
+    timed = all(row.time is not None for row in rows)
+    by_time: dict[int, LabelRow] = {}
+    clash = None
+    for row in rows:
+        moment = (row.time or 0) if timed else 0
+        if (earlier := by_time.get(moment)) and earlier.label != row.label:
+            clash = earlier, row
+        by_time[moment] = row if timed else row._replace(time=None)
+    changes: list[LabelRow] = []
+    for _, row in sorted(by_time.items()):
+        if row.label != (changes[-1].label if changes else None):
+            changes.append(row)
+    if clash:
+        doubts.add(
+            "Images with two labels and no times to order them, where the later row stands",
+            f"{id}: " + ", then ".join(f"{row.label or ''!r} ({row.place})" for row in clash),
+        )
+    return changes
+
+
+def as_delays(rows: Sequence[LabelRow], image_time: int) -> tuple[Change, ...]:
+    """Of the labels that are not later than their image, the last comes together with it."""
+    changes: dict[int, str | None] = {}
+    for row in rows:
+        if row.time is None:
+            raise LookbackError(
+                f"--delay recorded needs the time of every label, and {row.name!r} has one without ({row.place}). "
+                "Fill it in, name the column of times with --time-column, or choose another --delay."
+            )
+        changes[max(row.time - image_time, 0)] = row.label
+    return tuple(Change(delay, label) for delay, label in changes.items() if delay or label is not None)

@@ -1,0 +1,63 @@
+"""Gathers what looks like a slip in the user's files, to be said once and briefly."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+from lookback.producers.label_formats.matching import folder_above
+
+MOST_LISTED = 10
+
+_WORDS_FOR_NOTHING = {"na", "n/a", "nan", "null", "<na>", "\\n", "-", "?"}
+
+
+class Doubts:
+    def __init__(self) -> None:
+        self._lines: dict[str, list[str]] = defaultdict(list)
+
+    def add(self, heading: str, line: str) -> None:
+        self._lines[heading].append(line)
+
+    def add_missing_label(self, place: str, cells: Mapping[str, object], column: str) -> None:
+        heading = f"Rows that give no label, as they lack the cell {column!r} (add it, even if empty)"
+        self.add(heading, f"{place} has only {', '.join(cells):.200}")
+
+    def check_classes(self, classes: Iterable[str]) -> None:
+        alike: dict[str, list[str]] = defaultdict(list)
+        for name in classes:
+            folded = unicodedata.normalize("NFKC", name).casefold()
+            alike[re.sub(r"[\s_-]+", " ", folded).rstrip(".")].append(repr(name))
+            if folded in _WORDS_FOR_NOTHING:
+                self.add("Classes that may mean no label, for which the cell must be empty", repr(name))
+        for folded, names in alike.items():
+            names = names + [name for short in _less_a_letter(folded) for name in alike.get(short, ())]
+            if len(names) > 1:
+                self.add("Classes that are spelled almost alike, which are kept apart", ", ".join(names))
+
+    def check_folders(self, name_of_id: dict[str, str]) -> None:
+        """The labels of two cameras, with the folder of one, fit wherever the cameras count alike."""
+        examples = {folder: id_ for id_, name in name_of_id.items() if (folder := folder_above(id_, name))}
+        if len(examples) > 1:
+            for id_ in examples.values():
+                line = f"{name_of_id[id_]} is taken for {id_}"
+                self.add("Folders that the labels tell apart and the images do not", line)
+
+    def as_warnings(self) -> list[str]:
+        return [_listing(heading, lines) for heading, lines in self._lines.items()]
+
+
+def _less_a_letter(name: str) -> list[str]:
+    """Short names and numbered ones often differ so on purpose.
+
+    >>> "plastc" in _less_a_letter("plastic"), _less_a_letter("cart"), _less_a_letter("class 10")
+    (True, [], [])
+    """
+    is_word = len(name) > 5 and name.replace(" ", "").isalpha()
+    return sorted({name[:at] + name[at + 1 :] for at in range(len(name))}) if is_word else []
+
+
+def _listing(heading: str, lines: list[str]) -> str:
+    more = [f"and {len(lines) - MOST_LISTED:,} more"] if len(lines) > MOST_LISTED else []
+    shown = ("".join(c if c.isprintable() else repr(c)[1:-1] for c in line) for line in lines[:MOST_LISTED])
+    return "\n  ".join([f"{heading}: {len(lines):,}", *shown, *more])

@@ -1,0 +1,235 @@
+"""The replay plan: which image is sent in which tick. A pure function of the data, settings and seed."""
+
+import logging
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lookback.core.errors import BadRecordError, LookbackError
+from lookback.core.events import Image, Label, Mark, SetAside
+from lookback.core.kafka.replay_header import REPLAY_ORIGIN, Manifest
+from lookback.core.plugins.loading import parse_spec
+from lookback.core.settings.identity import replay_identity
+from lookback.core.settings.schema import Settings
+from lookback.core.times import LONGEST, Ticks
+from lookback.producers.datasets.dataset import UNLABELED, Change, Dataset, Split
+from lookback.producers.datasets.lazy_images import LazyImages
+from lookback.producers.injector.delays import recorded_scale
+from lookback.producers.photos import require_size
+from lookback.producers.replay.orders import recurring_order, task_rows
+
+logger = logging.getLogger(__name__)
+
+
+class Batch(NamedTuple):
+    """What the producer sends at once, and the mark that follows it. A crowded tick has several."""
+
+    tick: int
+    images: list[Image]
+    truth: list[Label]
+    """For the injector. Under `--delay recorded`, every label and withdrawal at its own time."""
+    set_aside: list[SetAside]
+    mark: Mark
+
+
+@dataclass(frozen=True)
+class Plan:
+    manifest: Manifest
+    ticks: Ticks
+    classes: Sequence[str]
+    task_of_class: dict[int, int]
+    stream: Split
+    """The images in the order in which they are sent."""
+    tick_of_row: list[int]
+    """Recorded times leave gaps between ticks."""
+    task_ends: list[int]
+    """For each task, the first tick after it."""
+    told: NDArray[np.int64]
+    """For each image of the stream, the label that is sent."""
+    holdout: Split | None
+    batch_size: int
+    set_aside: Sequence[SetAside]
+    warnings: Sequence[str]
+    delay_scale: float
+
+    @property
+    def tick_count(self) -> int:
+        return self.task_ends[-1]
+
+    def first_row(self, tick: int) -> int:
+        """How many images are sent before this tick."""
+        return bisect_left(self.tick_of_row, tick)
+
+    def truth(self, tick: int) -> list[Label]:
+        """The label that stands in the end, for each of this tick's images that has one."""
+        return self._standing(range(self.first_row(tick), self.first_row(tick + 1)), self.stream.labels)
+
+    def batches(self, first_tick: int = 0) -> Iterator[Batch]:
+        start = self.first_row(first_tick)
+        while start < len(self.stream):
+            tick = self.tick_of_row[start]
+            end = min(start + self.batch_size, self.first_row(tick + 1))
+            yield self._batch(tick, range(start, end))
+            start = end
+
+    def stand_in(self, image: Image) -> Image:
+        """The image with a short name in place of its bytes, if `fetch` can read them again."""
+        return image._replace(data=image.id.encode()) if isinstance(self.stream.images, LazyImages) else image
+
+    def fetch(self, data: bytes) -> bytes:
+        """Undoes `stand_in`."""
+        images = self.stream.images
+        return images[self._row_of_id[data.decode()]] if isinstance(images, LazyImages) else data
+
+    @cached_property
+    def _row_of_id(self) -> dict[str, int]:
+        return {id_: row for row, id_ in enumerate(self.stream.ids)}
+
+    def _batch(self, tick: int, rows: range) -> Batch:
+        stream, images, sent = self.stream, [], []
+        set_aside = [] if rows.start else [notice._replace(time=self.ticks.origin) for notice in self.set_aside]
+        for row in rows:
+            id_, time = stream.ids[row], self._time(row)
+            try:
+                require_size(len(data := stream.images[row]), None)
+            except BadRecordError as error:
+                logger.warning("Set aside the image %r (%s). %s", id_, error.reason, error)
+                set_aside.append(SetAside(id_, "image", "producer", error.reason, str(error), time))
+                if stream.labels[row] != UNLABELED:
+                    detail = "This label's image was rejected."
+                    set_aside.append(SetAside(id_, "label", "producer", "image_rejected", detail, time))
+            else:
+                images.append(Image(id_, time, data, stream.sources[row] if stream.sources else None))
+                sent.append(row)
+        is_last = rows.stop == len(stream)
+        mark = Mark(self.ticks.start(tick + 1 if is_last else self.tick_of_row[rows.stop]), end=is_last)
+        labels = self._as_recorded(sent) if stream.history else self._standing(sent, self.told)
+        return Batch(tick, images, labels, set_aside, mark)
+
+    def _time(self, row: int) -> int:
+        return self.stream.times[row] if self.stream.times else self.ticks.start(self.tick_of_row[row])
+
+    def _standing(self, rows: Sequence[int], labels: NDArray[np.int64]) -> list[Label]:
+        return [
+            Label(self.stream.ids[row], self._time(row), self.classes[label], self.task_of_class[true])
+            for row, label, true in zip(rows, labels[rows].tolist(), self.stream.labels[rows].tolist(), strict=True)
+            if label != UNLABELED
+        ]
+
+    def _as_recorded(self, rows: Sequence[int]) -> list[Label]:
+        assert self.stream.history
+        return [
+            Label(self.stream.ids[row], self._time(row) + delay, label)
+            for row in rows
+            for delay, label in _scaled(self.stream.history[row], self.delay_scale)
+        ]
+
+
+def make_plan(dataset: Dataset, settings: Settings) -> Plan:
+    rng = np.random.default_rng([settings.seed, *b"plan"])
+    rows, holdout = _set_aside_holdout(dataset, settings.holdout, rng)
+    rows = np.sort(rows[: settings.limit]) if settings.order == "recorded" else rows[: settings.limit]
+    if dataset.train.times:
+        rows = rows[np.argsort(np.array(dataset.train.times)[rows], kind="stable")]
+    if settings.order == "recurring":
+        rows = rows[recurring_order(dataset.train.labels[rows], settings, rng)]
+    if settings.order == "tasks":
+        tasks = task_rows(dataset, rows, settings.tasks)
+    else:
+        tasks = [(list(range(len(dataset.classes))), rows)]
+    if not any(len(members) for _, members in tasks):
+        raise LookbackError("No images are left to replay. Lower --holdout, or raise --limit.")
+    stream = dataset.train.take(np.concatenate([members for _, members in tasks]))
+
+    if stream.times:
+        if parse_spec(settings.delay, {}).name == "queue":
+            raise LookbackError("The delay model 'queue' needs one batch a tick. Choose another, or another --order.")
+        ticks = Ticks(stream.times[0] - stream.times[0] % settings.tick_length, settings.tick_length)
+        tick_of_row = list(map(ticks.at, stream.times))
+        task_ends = [tick_of_row[-1] + 1]
+    else:
+        ticks, tick_of_row, task_ends = Ticks(REPLAY_ORIGIN, settings.tick_length), [], []
+        for _, members in tasks:  # No tick spans two tasks.
+            first = task_ends[-1] if task_ends else 0
+            tick_of_row += [first + place // settings.batch for place in range(len(members))]
+            task_ends.append(tick_of_row[-1] + 1)
+    task_of_class = {label: task for task, (group, _) in enumerate(tasks) for label in group}
+    if holdout:
+        holdout = holdout.take(np.flatnonzero(np.isin(holdout.labels, list(task_of_class))))
+    return Plan(
+        Manifest(replay_identity(settings, dataset.fingerprint), task_ends[0] if len(tasks) > 1 else 0, ticks.origin),
+        ticks,
+        dataset.classes,
+        task_of_class,
+        stream,
+        tick_of_row,
+        task_ends,
+        _with_mistakes(stream, settings),
+        holdout,
+        settings.batch,
+        dataset.set_aside,
+        [
+            *dataset.warnings,
+            *_too_many_classes(len(dataset.classes), settings.model.max_classes),
+            *_unknown(dataset, settings),
+        ],
+        recorded_scale(settings) if stream.history else 1,
+    )
+
+
+def _scaled(changes: Sequence[Change], scale: float) -> Iterator[Change]:
+    """A correction stays later than what it corrects.
+
+    >>> [delay for delay, _ in _scaled([Change(5, "cat"), Change(9, "dog")], 0)]
+    [0, 1]
+    """
+    last = -1
+    for delay, label in changes:
+        yield Change(last := max(min(round(delay * scale), LONGEST), last + 1), label)
+
+
+def _with_mistakes(stream: Split, settings: Settings) -> NDArray[np.int64]:
+    """A wrong label is any other class of the stream, each as likely."""
+    if not settings.wrong_labels or len(classes := np.setdiff1d(stream.labels, UNLABELED)) < 2:
+        return stream.labels
+    if stream.history:
+        raise LookbackError("--delay recorded replays labels as they were. Drop it, or wrong_labels.")
+    rng = np.random.default_rng([settings.seed, *b"mistakes"])
+    others = (np.searchsorted(classes, stream.labels) + rng.integers(1, len(classes), len(stream))) % len(classes)
+    wrong = (rng.random(len(stream)) < settings.wrong_labels) & (stream.labels != UNLABELED)
+    return np.where(wrong, classes[others], stream.labels)
+
+
+def _unknown(dataset: Dataset, settings: Settings) -> list[str]:
+    named = {*settings.decision.threshold, *settings.decision.cost} - {*dataset.classes, *settings.model.classes}
+    return [
+        f"{name!r} has a threshold or cost, but is no class of this data. Check its spelling." for name in sorted(named)
+    ]
+
+
+def _too_many_classes(count: int, most: int) -> list[str]:
+    if count <= most:
+        return []
+    return [
+        f"There are {count:,} classes, and the model takes the first {most:,} that come. "
+        f"Check --label-column, or add --set model.max_classes={count}."
+    ]
+
+
+def _set_aside_holdout(
+    dataset: Dataset, share: float, rng: np.random.Generator
+) -> tuple[NDArray[np.int64], Split | None]:
+    """The rows to stream, shuffled, and the images to score on, which are a share of those with a label."""
+    rows = rng.permutation(len(dataset.train))
+    if not share:
+        return rows, dataset.test
+    if dataset.test:
+        raise LookbackError("This data has a test split, which serves as the holdout set. Drop --holdout.")
+    labeled = np.flatnonzero(dataset.train.labels[rows] != UNLABELED)
+    held = labeled[: max(1, round(share * len(labeled)))]
+    return np.delete(rows, held), dataset.train.take(rows[held])

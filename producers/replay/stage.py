@@ -1,0 +1,130 @@
+"""The producer stage: sends the plan's images, and their truth for the injector."""
+
+import logging
+import threading
+
+from lookback.core import times
+from lookback.core.events import Mark, SetAside
+from lookback.core.kafka import wire
+from lookback.core.kafka.cluster import Cluster, Partition, TopicInfo
+from lookback.core.kafka.image_limit import ImageLimit
+from lookback.core.kafka.reader import Reader
+from lookback.core.kafka.sender import Sender
+from lookback.core.kafka.topics import prepare_topics
+from lookback.core.kafka.watermarks import await_manifest, read_mark
+from lookback.core.monitoring.monitor import Monitor, monitoring
+from lookback.core.settings.schema import Settings
+from lookback.producers.datasets.load import load_dataset
+from lookback.producers.injector.delays import Delays
+from lookback.producers.replay.pace import Pace
+from lookback.producers.replay.plan import Batch, Plan, make_plan
+
+logger = logging.getLogger(__name__)
+
+
+def run_producer(settings: Settings, stop: threading.Event) -> None:
+    """Send until the data ends or `stop` is set. A replay goes on from its last marks."""
+    with monitoring(settings, "producer", stop) as monitor:
+        _produce(settings, monitor, stop)
+
+
+def _produce(settings: Settings, monitor: Monitor, stop: threading.Event) -> None:
+    plan = make_plan(load_dataset(settings, stop), settings)
+    if settings.live:  # In a replay the learner says these.
+        for warning in plan.warnings:
+            logger.warning("%s", warning)
+    else:
+        Delays(settings, plan.ticks)  # A mistake must show before the topics are tied to these settings.
+    cluster = Cluster(settings, stop)
+    topics = prepare_topics(cluster, "truth")
+    outputs = [topics["images"], topics["truth"]]
+    marked = [] if settings.live else [partition for topic in outputs for partition in topic.partitions]
+    sender, run, limit = Sender(cluster), plan.manifest.hash, ImageLimit(topics)
+
+    first_tick = 0 if settings.live else _open(cluster, sender, plan, outputs)
+    monitor.connect(cluster)
+    if first_tick >= plan.tick_count:
+        logger.info("The replay on %s is already complete", topics["images"].name)
+        return
+    left = f"{len(plan.stream) - plan.first_row(first_tick):,}"
+    paced = f", at {settings.speed:g} times real time" if settings.speed else ""
+    logger.info("Sending %s images to %s%s", left, topics["images"].name, paced)
+    pace = Pace(settings.tick_length, settings.speed or (1 if settings.live else None))
+    for batch in plan.batches(first_tick):
+        while (wait_s := pace.wait_s(batch.tick)) and not stop.wait(min(wait_s, 1)):
+            monitor.pulse()
+        if stop.is_set():
+            break
+        batch = _within(limit, batch)
+        _send(sender, settings, batch, plan.ticks.start(batch.tick))
+        mark = wire.write_mark(batch.mark, run)
+        for topic, number in marked:
+            sender.send(topic, mark, number)
+        sender.poll()
+        monitor.counts.update(images=len(batch.images), labels=len(batch.truth))
+        monitor.pulse()
+    sender.flush()
+    logger.info("Stopped" if stop.is_set() else "All images are sent")
+
+
+def _within(limit: ImageLimit, batch: Batch) -> Batch:
+    """Set aside each image that the topics have no room for, and its labels."""
+    large = {image.id: image for image in batch.images if len(image.data) > limit.bytes}
+    if not large:
+        return batch
+    notices, labeled = [], {label.id for label in batch.truth}
+    for id_, image in large.items():
+        notices.append(notice := limit.notice(id_, len(image.data), "producer", image.time))
+        logger.warning("Set aside the image %r (%s). %s", id_, notice.reason, notice.detail)
+        if id_ in labeled:
+            detail = "This label's image was rejected."
+            notices.append(SetAside(id_, "label", "producer", "image_rejected", detail, image.time))
+    return batch._replace(
+        images=[image for image in batch.images if image.id not in large],
+        truth=[label for label in batch.truth if label.id not in large],
+        set_aside=[*batch.set_aside, *notices],
+    )
+
+
+def _send(sender: Sender, settings: Settings, batch: Batch, planned: int) -> None:
+    images, truth = batch.images, batch.truth
+    if settings.live:
+        shift = times.now() - planned
+        images = [image._replace(time=image.time + shift) for image in images]
+        truth = [label._replace(time=label.time + shift) for label in truth]
+    images_topic, truth_topic = settings.topic("images"), settings.topic("truth")
+    for image in images:
+        sender.send(images_topic, wire.write_image(image))
+    for label in truth:
+        sender.send(truth_topic, wire.write_label(label))
+    for notice in batch.set_aside:
+        sender.send(settings.topic("rejected"), wire.write_set_aside(notice))
+    if batch.set_aside:
+        sender.flush()  # That topic has no marks, so it must not fall behind those that do.
+
+
+def _open(cluster: Cluster, sender: Sender, plan: Plan, topics: list[TopicInfo]) -> int:
+    """Open each partition that is still empty, and return the first tick that some partition may lack."""
+    ends = cluster.end_offsets([partition for topic in topics for partition in topic.partitions])
+    for topic in topics:
+        if any(ends[partition] for partition in topic.partitions):
+            await_manifest(cluster, "injector", topic, plan.manifest.identity)
+    opening = wire.write_mark(Mark(plan.ticks.origin), plan.manifest.hash, plan.manifest)
+    for (name, number), end in ends.items():
+        if not end:
+            sender.send(name, opening, number)
+    sender.flush()
+    return plan.ticks.at(min(_last_marks(cluster, plan, ends).values())) if all(ends.values()) else 0
+
+
+def _last_marks(cluster: Cluster, plan: Plan, ends: dict[Partition, int]) -> dict[Partition, int]:
+    """Marks are at most a batch apart. Where crashes have left a longer tail, starting over is still safe."""
+    reach = dict.fromkeys(ends, plan.ticks.origin)
+    tail = 4 * cluster.settings.batch + 100
+    with Reader(cluster, "injector", {partition: max(end - tail, 0) for partition, end in ends.items()}) as reader:
+        while not reader.has_reached(ends) and not cluster.stop.is_set():
+            for record in reader.poll(0.2):
+                if wire.is_mark(record) and (mark := read_mark(record, plan.manifest.hash)):
+                    partition = record.topic, record.partition
+                    reach[partition] = max(reach[partition], mark.time)
+    return reach

@@ -1,0 +1,89 @@
+"""Reads a watched label file whenever it has changed and is safe to read."""
+
+import logging
+import tempfile
+from pathlib import Path
+
+from lookback.core.clock import Clock
+from lookback.core.errors import LookbackError
+from lookback.core.settings.schema import Settings
+from lookback.producers.label_formats.files import LabelRow, read_labels
+from lookback.producers.label_formats.warnings import Doubts
+from lookback.producers.tables.reader import UnreadableError
+from lookback.producers.watch.scan import Stamp
+
+logger = logging.getLogger(__name__)
+
+_DELIMITED = (".csv", ".tsv", ".txt")
+_IN_LINES = (*_DELIMITED, ".jsonl", ".ndjson")
+
+
+class LabelFile:
+    def __init__(self, path: Path, settings: Settings, clock: Clock) -> None:
+        self._path, self._settings, self._clock = path, settings, clock
+        self._settle, self._patience = map(settings.duration, (settings.files.settle, settings.files.patience))
+        self._seen: tuple[str, int] | None = None
+        """The file's stamp, and since when it has had it."""
+        self._read = self._complaint = ""
+        self._unread_since: int | None = None
+        self.doubts = Doubts()
+        """About the rows that were read last."""
+
+    def new_rows(self, now: int) -> list[LabelRow] | None:
+        """None if the file is as it was, or cannot be read yet."""
+        try:
+            rows = self._reread(now, doubts := Doubts())
+        except (OSError, UnreadableError) as error:
+            self._read, self._seen, self._unread_since = "", ("", now), None
+            cause = f"Cannot read {self._path}: {error.strerror}." if isinstance(error, OSError) else error
+            self._complain(f"{cause} Waiting for it.")
+            return None
+        except LookbackError as error:
+            self._complain(f"{error} Waiting for {self._path.name} to be saved again; the labels read so far stand.")
+            return None
+        if rows is not None:
+            logger.info("Read %s: %s rows", self._path, f"{len(rows):,}")
+            self._complaint, self.doubts = "", doubts
+        return rows
+
+    def _reread(self, now: int, doubts: Doubts) -> list[LabelRow] | None:
+        stamp = Stamp.of(self._path)
+        if self._seen is None or self._seen[0] != stamp.text:
+            self._seen = stamp.text, now if self._seen else now - stamp.age(self._clock.wall())
+        still, suffix = now - self._seen[1], self._path.suffix.lower()
+        if stamp.text == self._read:
+            return None
+        self._unread_since = self._unread_since or now
+        if still < self._settle:
+            if suffix not in _IN_LINES or now - self._unread_since < self._settle + self._patience:
+                return None
+            self._unread_since = None
+            return self._whole_lines(doubts)
+        # A last line with no end may be half a label, and `ca` would become a class for good.
+        if suffix in _DELIMITED and still < self._patience and not self._ends_a_line():
+            wait = self._settings.files.patience
+            self._complain(f"The last line of {self._path} has no end. Waiting {wait} in case more follows.")
+            return None
+        self._read, self._unread_since = stamp.text, None
+        rows = read_labels(self._path, self._settings, doubts)
+        return rows if Stamp.of(self._path) == stamp else None
+
+    def _whole_lines(self, doubts: Doubts) -> list[LabelRow]:
+        """A file that a program keeps adding to is never still, so a copy is read."""
+        data = self._path.read_bytes()
+        with tempfile.TemporaryDirectory() as folder:
+            (copy := Path(folder, self._path.name)).write_bytes(data[: data.rfind(b"\n") + 1])
+            try:
+                return read_labels(copy, self._settings, doubts)
+            except LookbackError as error:
+                raise LookbackError(str(error).replace(str(copy), str(self._path))) from None
+
+    def _ends_a_line(self) -> bool:
+        with self._path.open("rb") as file:
+            file.seek(max(file.seek(0, 2) - 1, 0))
+            return file.read(1) in b"\r\n"
+
+    def _complain(self, message: str) -> None:
+        if message != self._complaint:
+            self._complaint = message
+            logger.warning("%s", message)

@@ -1,0 +1,195 @@
+"""Turns the files of a watched folder into images: each one once, and only when it is whole."""
+
+import heapq
+import os
+import sqlite3
+import unicodedata
+from pathlib import Path, PurePath
+from typing import NamedTuple
+
+from lookback.core.clock import Clock
+from lookback.core.errors import BadRecordError
+from lookback.core.events import MAX_ID_BYTES, Image, SetAside, digest
+from lookback.core.kafka.image_limit import ImageLimit
+from lookback.core.settings.schema import Settings
+from lookback.producers import photos
+from lookback.producers.label_formats.matching import Matcher
+from lookback.producers.watch.scan import FolderChanges, Stamp
+
+_SCHEMA = (
+    "CREATE TABLE IF NOT EXISTS watched_files (path BLOB PRIMARY KEY, stamp TEXT, problem TEXT) WITHOUT ROWID",
+    "CREATE TABLE IF NOT EXISTS watched_photos (id TEXT PRIMARY KEY, digest INTEGER, time INTEGER) WITHOUT ROWID",
+    "CREATE TABLE IF NOT EXISTS watched_reused (id TEXT PRIMARY KEY) WITHOUT ROWID",
+)
+_UNWRITTEN = bytes(512)
+"""How a file ends that was given its full size first, as Windows does when it copies."""
+
+
+class Taken(NamedTuple):
+    time: int | None
+    """The image's event time, or None if its file was rejected."""
+    digest: int | None
+    is_reused: bool
+    """Whether another photo has since been saved under its name."""
+
+
+class WatchedPhotos:
+    """What it has given out is written to the database, for the caller to commit once that is safe.
+
+    Each `now` is a reading of the steady clock.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        settings: Settings,
+        database: sqlite3.Connection,
+        clock: Clock,
+        limit: ImageLimit | None = None,
+    ) -> None:
+        self._limit = limit
+        self.version = 0
+        """Rises whenever `matcher` or `taken` may answer otherwise."""
+        self._folder, self._database, self._shrink = folder, database, settings.files.shrink
+        self._clock = clock
+        self._settle, self._patience = map(settings.duration, (settings.files.settle, settings.files.patience))
+        self._pending: dict[str, tuple[str, int, int]] = {}
+        """By path: its stamp, since when it has had it, and when it is to be read."""
+        self._queue: list[tuple[int, str]] = []
+        self._matcher: Matcher | None = None
+        for statement in _SCHEMA:
+            database.execute(statement)
+        self._changes = FolderChanges(folder)
+        for path in self._changes.everything():
+            self._notice(path, clock.steady(), at_start=True)
+
+    def close(self) -> None:
+        self._changes.close()
+
+    def __len__(self) -> int:
+        """The files that are yet to be read."""
+        return len(self._pending)
+
+    @property
+    def matcher(self) -> Matcher:
+        """Over every photo found so far, read or not."""
+        if self._matcher is None:
+            self._matcher = Matcher()
+            for (id_,) in self._database.execute("SELECT id FROM watched_photos"):
+                self._matcher.add(id_)
+            for path in self._pending:
+                self._matcher.add(photos.photo_id(PurePath(path)))
+        return self._matcher
+
+    def taken(self, id_: str) -> Taken | None:
+        """None while its file is yet to be read, or to be read again."""
+        if id_ in self._pending or unicodedata.normalize("NFD", id_) in self._pending:
+            return None
+        query = "SELECT time, digest, id IN watched_reused FROM watched_photos WHERE id = ?"
+        row = self._database.execute(query, [id_]).fetchone()
+        return Taken(*row) if row else None
+
+    def look(self, now: int) -> None:
+        for path in self._changes.changed():
+            self._notice(path, now)
+
+    def is_ready(self, now: int) -> bool:
+        return bool(self._queue) and self._queue[0][0] <= now
+
+    def next_id(self) -> str:
+        """Of the file that `take` will deal with."""
+        return photos.photo_id(PurePath(self._queue[0][1]))
+
+    def take(self, now: int) -> Image | SetAside | None:
+        """Deal with the file that has been still for longest. None if that gives nothing new."""
+        due, path = heapq.heappop(self._queue)
+        if path not in self._pending or self._pending[path][2] != due:
+            return None  # It has changed since, and has a later place in the queue.
+        seen, since, _ = self._pending.pop(path)
+        id_, file = photos.photo_id(PurePath(path)), self._folder / path
+        data: bytes | None = None
+        result: bytes | BadRecordError = b""
+        try:
+            if (stamp := Stamp.of(file)).text == seen:
+                try:
+                    result = self._whole(id_, data := photos.read_file(file, self._shrink))
+                except BadRecordError as error:
+                    result = error
+                stamp = Stamp.of(file)
+        except OSError:
+            self._matcher, self.version = None, self.version + 1  # It has gone, and a label cannot mean it.
+            return None
+        if stamp.text != seen:
+            self._hold(path, stamp.text, now, self._settle)
+            return None
+        if _seems_unfinished(data, result) and now < since + self._patience:
+            self._hold(path, seen, since, self._patience)
+            return None
+        return self._record(path, stamp, None if data is None else digest(data), result, self._clock.wall())
+
+    def _record(
+        self, path: str, stamp: Stamp, hashed: int | None, result: bytes | BadRecordError, wall: int
+    ) -> Image | SetAside | None:
+        id_, before = photos.photo_id(PurePath(path)), self._known(path)
+        self.version += 1
+        first = self._database.execute("SELECT digest FROM watched_photos WHERE id = ?", [id_]).fetchone()
+        if not first or first[0] is None:
+            row = [id_, hashed, wall] if isinstance(result, bytes) else [id_, None, None]
+            self._database.execute("REPLACE INTO watched_photos VALUES (?, ?, ?)", row)
+        elif hashed == first[0]:
+            self._database.execute("DELETE FROM watched_reused WHERE id = ?", [id_])
+            self._remember(path, stamp, None)
+            return None
+        elif hashed is not None or (isinstance(result, BadRecordError) and result.reason == "too_large"):
+            self._database.execute("REPLACE INTO watched_reused VALUES (?)", [id_])
+            result = BadRecordError("conflict", "This name came before, with other bytes. Give the file a new name.")
+        if isinstance(result, bytes):
+            self._remember(path, stamp, None)
+            return Image(id_, wall, result)
+        if before == (stamp.text, result.reason):
+            return None
+        self._remember(path, stamp, result.reason)
+        # With the file's own time, so that the notice is the same if a crash repeats it.
+        return SetAside(id_, "image", "producer", result.reason, str(result), max(0, min(stamp.modified, wall)))
+
+    def _known(self, path: str) -> tuple[str, str | None]:
+        """The stamp with which a file was last read, and why it was rejected if it was."""
+        query = "SELECT stamp, problem FROM watched_files WHERE path = ?"
+        return self._database.execute(query, [os.fsencode(path)]).fetchone() or ("", None)
+
+    def _remember(self, path: str, stamp: Stamp, problem: str | None) -> None:
+        self._database.execute("REPLACE INTO watched_files VALUES (?, ?, ?)", [os.fsencode(path), stamp.text, problem])
+
+    def _whole(self, id_: str, data: bytes) -> bytes:
+        """The bytes to send. Raises `BadRecordError`."""
+        if len(id_.encode()) > MAX_ID_BYTES:
+            raise BadRecordError("bad_id", f"The path has more than {MAX_ID_BYTES:,} bytes. Shorten it.")
+        data = photos.ready_to_send(data, self._shrink)
+        if self._limit and len(data) > self._limit.bytes:
+            raise BadRecordError("too_large", self._limit.explain(len(data)))
+        return data
+
+    def _notice(self, path: str, now: int, at_start: bool = False) -> None:
+        """A file server's clock may be off, so a file's own times count only for those that were there at the start."""
+        try:
+            stamp = Stamp.of(f"{self._folder}/{path}")
+        except OSError:
+            return
+        known, problem = (self._pending[path][0], None) if path in self._pending else self._known(path)
+        # Without any change to the file, a drive may come back, and a restart may bring --shrink.
+        if known != stamp.text or problem == "unreadable" or (at_start and problem == "too_large"):
+            self._hold(path, stamp.text, now - stamp.age(self._clock.wall()) if at_start else now, self._settle)
+        if known != stamp.text:
+            if self._matcher is not None:
+                self._matcher.add(photos.photo_id(PurePath(path)))
+            self.version += 1
+
+    def _hold(self, path: str, stamp: str, since: int, wait: int) -> None:
+        self._pending[path] = stamp, since, since + wait
+        heapq.heappush(self._queue, (since + wait, path))
+
+
+def _seems_unfinished(data: bytes | None, result: bytes | BadRecordError) -> bool:
+    if isinstance(result, BadRecordError):
+        return result.reason in ("undecodable", "unreadable")
+    return data is not None and data.endswith(_UNWRITTEN)

@@ -1,0 +1,58 @@
+"""`lookback produce --watch`: sends a watched folder and label file to Kafka."""
+
+import contextlib
+import threading
+
+from lookback.core import times
+from lookback.core.clock import Clock
+from lookback.core.events import Image, Label
+from lookback.core.kafka import wire
+from lookback.core.kafka.cluster import Cluster
+from lookback.core.kafka.image_limit import ImageLimit
+from lookback.core.kafka.sender import Sender
+from lookback.core.kafka.topics import prepare_topics
+from lookback.core.monitoring.monitor import Monitor, monitoring
+from lookback.core.settings.identity import run_path
+from lookback.core.settings.schema import Settings
+from lookback.producers.state_files import open_state
+from lookback.producers.watch.watcher import Watcher, watched_folder
+
+_ROUND = times.SECOND // 4
+_NAP_S = 0.1
+
+
+def run_watcher(settings: Settings, stop: threading.Event) -> None:
+    """What has been sent is committed only once the broker has it. After a crash, one round may be sent again."""
+    watched_folder(settings)
+    with monitoring(settings, "producer", stop) as monitor:
+        _watch(settings, monitor, stop)
+
+
+def _watch(settings: Settings, monitor: Monitor, stop: threading.Event) -> None:
+    cluster = Cluster(settings, stop)
+    topics, sender = prepare_topics(cluster), Sender(cluster)
+    limit = ImageLimit(topics)
+    monitor.connect(cluster)
+    # Named after the topic, so that new topics get every file anew.
+    state = run_path(settings) / ".watch" / f"{topics['images'].id.encode().hex()}.sqlite"
+    clock = Clock()
+    with (
+        open_state(state, "", durable=True) as database,
+        contextlib.closing(Watcher(settings, database, clock, limit)) as watcher,
+    ):
+        while not stop.is_set():
+            until = clock.steady() + _ROUND
+            for event in watcher.events(_ROUND):
+                if isinstance(event, Image):
+                    sender.send(topics["images"].name, wire.write_image(event))
+                    monitor.counts["images"] += 1
+                elif isinstance(event, Label):
+                    sender.send(topics["labels"].name, wire.write_label(event))
+                    monitor.counts["labels"] += 1
+                else:
+                    sender.send(topics["rejected"].name, wire.write_set_aside(event))
+            sender.flush()
+            database.commit()
+            monitor.pulse()
+            if clock.steady() < until:
+                stop.wait(_NAP_S)

@@ -1,0 +1,90 @@
+"""`--watch`: a folder of photos and a label file, as one stream of events."""
+
+import logging
+import sqlite3
+from collections.abc import Iterator
+from pathlib import Path
+
+from lookback.core import times
+from lookback.core.clock import Clock
+from lookback.core.errors import LookbackError
+from lookback.core.events import Image, Label, SetAside
+from lookback.core.kafka.image_limit import ImageLimit
+from lookback.core.settings.schema import Settings
+from lookback.producers.watch.label_file import LabelFile
+from lookback.producers.watch.labels import WatchedLabels
+from lookback.producers.watch.photos import WatchedPhotos
+
+logger = logging.getLogger(__name__)
+
+_MOST_LOGGED = 20
+_LOG_SPAN = 60 * times.SECOND
+
+
+def watched_folder(settings: Settings) -> Path | None:
+    """None if only labels are watched, for images that reach Kafka another way."""
+    if settings.data == "sample":
+        if settings.labels and settings.broker:
+            return None
+        raise LookbackError("--watch needs a folder of photos. Name it with --data, and its label file with --labels.")
+    folder = Path(settings.data).expanduser()
+    if not folder.is_dir():
+        problem = f"{folder} is a file" if folder.exists() else f"There is no folder {folder}"
+        raise LookbackError(f"{problem}. With --watch, give --data a folder for photos. It may be empty at first.")
+    return folder.resolve()
+
+
+class Watcher:
+    """Each event is noted in the database as it is given out. Commit once all of them are safely passed on."""
+
+    def __init__(
+        self, settings: Settings, database: sqlite3.Connection, clock: Clock, limit: ImageLimit | None = None
+    ) -> None:
+        folder, labels = watched_folder(settings), settings.labels
+        self._clock = clock
+        self._photos = WatchedPhotos(folder, settings, database, clock, limit) if folder else None
+        file = LabelFile(labels, settings, clock) if labels else None
+        self._labels = WatchedLabels(file, database, self._photos, clock) if file else None
+        self._logged, self._logged_since = 0, 0
+        if self._photos is not None:
+            logger.info("Watching %s, where %s photos are new or changed", folder, f"{len(self._photos):,}")
+        if not labels and not settings.broker:
+            logger.warning("Nothing will be learned: --watch takes its labels from --labels, and not from subfolders.")
+
+    def close(self) -> None:
+        if self._photos is not None:
+            self._photos.close()
+
+    def events(self, span: int) -> Iterator[Image | Label | SetAside]:
+        """What is ready, for at most `span` microseconds after looking. The caller may stop after any event."""
+        photos, labels, started = self._photos, self._labels, self._clock.steady()
+        if photos is not None:
+            photos.look(started)
+        if labels:
+            labels.look(started)
+        until = self._clock.steady() + span
+        labels_turn = True
+        while (now := self._clock.steady()) < until:
+            event: Image | Label | SetAside | None
+            photo_ready = photos is not None and photos.is_ready(now)
+            if labels and labels.is_ready() and (labels_turn or not photo_ready):
+                event, labels_turn = labels.take(), False  # In turns, so that a burst of either holds up neither.
+            elif photos is not None and photo_ready:
+                if labels:
+                    labels.on_photo(photos.next_id())
+                event, labels_turn = photos.take(now), True
+            else:
+                return
+            if isinstance(event, SetAside):
+                self._log(event, now)
+            if event:
+                yield event
+
+    def _log(self, notice: SetAside, now: int) -> None:
+        if now - self._logged_since > _LOG_SPAN:
+            self._logged, self._logged_since = 0, now
+        self._logged += 1
+        if self._logged <= _MOST_LOGGED:
+            logger.warning("Set aside the %s %r (%s). %s", notice.kind, notice.id, notice.reason, notice.detail)
+        elif self._logged == _MOST_LOGGED + 1:
+            logger.warning("More are set aside. The run's `rejected` and `expired` tables list them all.")

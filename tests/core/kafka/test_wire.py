@@ -1,0 +1,112 @@
+import json
+
+import pytest
+
+from lookback.core.errors import BadRecordError
+from lookback.core.events import MAX_IMAGE_BYTES, Image, Label, Labeled, Mark, Prediction, SetAside
+from lookback.core.kafka import wire
+from lookback.core.kafka.replay_header import Manifest
+
+ORIGIN = "topic:1:2"
+
+
+def received(key, value, headers=()):
+    plain = {name: text.encode() if isinstance(text, str) else text for name, text in dict(headers).items()}
+    return wire.Incoming("topic", 1, 2, key, value, plain, 5000)
+
+
+@pytest.mark.parametrize(
+    ("event", "write", "read"),
+    [
+        (Image("é/1", 7, b"\x00\xff", "cam 1", ORIGIN), wire.write_image, wire.read_image),
+        (Label("1", -7, "猫", 2, ORIGIN), wire.write_label, wire.read_label),
+        (Label("1", 7, None, None, ORIGIN), wire.write_label, wire.read_label),
+        (Labeled("1", 7, 9, "cat", b"x"), wire.write_labeled, wire.read_labeled),
+        (Labeled("1", 7, 9, None, b""), wire.write_labeled, wire.read_labeled),
+        (SetAside(None, "label", "join", "malformed", "why", None, "a:0:0"), wire.write_set_aside, wire.read_set_aside),
+        (Image("1", 7, b"x", "cam", "theirs:5:6"), wire.write_rerouted, wire.read_rerouted),
+        (Label("1", 7, "cat", None, "theirs:5:6"), wire.write_rerouted, wire.read_rerouted),
+    ],
+)
+def test_an_event_survives_its_topic(event, write, read):
+    assert read(received(*write(event))) == event
+
+
+def test_a_mark_is_not_data_and_the_first_has_the_manifest():
+    manifest = Manifest({"seed": 1}, 3)
+    opening, end = (
+        received(*wire.write_mark(Mark(1), "run", manifest)),
+        received(*wire.write_mark(Mark(9, True), "run")),
+    )
+    assert (wire.read_mark(opening), wire.read_manifest(opening)) == ((Mark(1), "run"), manifest)
+    assert (wire.read_mark(end), wire.read_manifest(end)) == ((Mark(9, True), "run"), None)
+    assert wire.read_mark(received(b"1", b"x")) is None
+
+
+def test_a_prediction_has_the_documented_fields():
+    record = wire.write_prediction(Prediction("1", 0, [("cat", 0.75), ("dog", 0.25)], 4))
+    assert json.loads(record.value) == {
+        "id": "1",
+        "label": "cat",
+        "confidence": 0.75,
+        "top": [{"label": "cat", "probability": 0.75}, {"label": "dog", "probability": 0.25}],
+        "model_version": 4,
+        "time": "1970-01-01T00:00:00.000000Z",
+    }
+    assert json.loads(wire.write_prediction(Prediction("1", 0, [], 0)).value)["label"] is None
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "label"),
+    [
+        (b"7", b'{"label": 3}', Label("7", 5_000_000, "3")),
+        (None, b'{"id": 7, "label": "3", "extra": 1}', Label("7", 5_000_000, "3")),
+        (b"7", b'\xef\xbb\xbf{"label": " cat ", "time": "1970-01-01 01:00:01+01:00"}', Label("7", 1_000_000, "cat")),
+        (
+            b"7",
+            '{"label": "cafe\u0301", "time": "1970-01-01t00:00:00.123456789z"}'.encode(),
+            Label("7", 123_456, "café"),
+        ),
+    ],
+)
+def test_a_label_as_outside_clients_write_it(key, value, label):
+    assert wire.read_label(received(key, value)) == label._replace(origin=ORIGIN)
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "headers", "reason"),
+    [
+        (b"1", b"cat", {}, "malformed"),
+        (b"1", None, {}, "malformed"),
+        (b"1", b"\xff\xfe", {}, "malformed"),
+        (b"1", b'"cat"', {}, "malformed"),
+        (b"1", b'{"class": "cat"}', {}, "malformed"),
+        (b"1", b'{"label": ""}', {}, "malformed"),
+        (b"1", b'{"label": 0.5}', {}, "malformed"),
+        (b"1", b'{"label": ["cat"]}', {}, "malformed"),
+        (b"1", b'{"label": "%s"}' % (b"x" * 257), {}, "malformed"),
+        (b"1", b'{"label": "cat", "time": "2024-01-01T00:00:00"}', {}, "bad_time"),
+        (b"1", b'{"label": "cat", "time": "0001-01-01T00:00:00+05:00"}', {}, "bad_time"),
+        (b"1", b'{"label": "cat", "time": 1700000000}', {}, "bad_time"),
+        (b"1", b'{"label": "cat", "time": "9999-12-31T00:00:00Z"}', {}, "bad_time"),
+        (None, b'{"label": "cat"}', {}, "bad_id"),
+        (None, b'{"label": "cat", "id": 1.5}', {}, "bad_id"),
+        (b"\xff", b'{"label": "cat"}', {}, "bad_id"),
+        (b"x" * 1025, b'{"label": "cat"}', {}, "bad_id"),
+        (b"1", b'{"label": "cat"}', {"format": "2"}, "unknown_format"),
+    ],
+)
+def test_a_bad_label_has_a_reason(key, value, headers, reason):
+    with pytest.raises(BadRecordError) as error:
+        wire.read_label(received(key, value, headers))
+    assert error.value.reason == reason
+
+
+def test_an_image_past_the_limit_is_refused():
+    with pytest.raises(BadRecordError, match="limit is 20,971,520"):
+        wire.read_image(received(b"1", bytes(MAX_IMAGE_BYTES + 1)))
+
+
+def test_a_timestamp_in_microseconds_is_a_bad_time():
+    with pytest.raises(BadRecordError, match="not in milliseconds"):
+        wire.read_image(received(b"1", b"pixels")._replace(timestamp_ms=1_700_000_000_000_000))

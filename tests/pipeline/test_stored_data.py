@@ -1,0 +1,161 @@
+"""What an earlier Lookback stored opens whole, and goes on: today, and once the formats have grown further."""
+
+import contextlib
+import hashlib
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import lookback
+from lookback._sweeps.grid import load_grid
+from lookback.analysis.report.report import write_report
+from lookback.core.errors import LookbackError
+from lookback.core.formats.recording import recorded_edition
+from lookback.core.formats.tables import SCHEMAS
+from lookback.core.settings.loading import flatten, given_settings
+from lookback.core.settings.resuming import resumed_settings
+from lookback.core.settings.schema import Settings
+from tests.producers.http.support import IDS, STANDING
+from tests.support import LOOKBACK, TABLES, command, later_version, rows, run_embedded, stored_data
+from tests.support.audit import Sent, audit
+from tests.support.stages import Stages
+from tests.support.stored_data import FIXTURES, IMAGES, LABELED, images, labels
+
+
+@pytest.fixture(autouse=True, params=sorted(path.name for path in FIXTURES.glob("format-*")))
+def in_a_copy(request, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(FIXTURES / request.param, tmp_path / "stored"))
+
+
+@pytest.fixture(autouse=True, params=["today", "later"])
+def program(request, monkeypatch):
+    """The later Lookback has a new table, new columns, new settings and other defaults."""
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
+    with later_version.later_version() if request.param == "later" else contextlib.nullcontext():
+        yield later_version.PROGRAM if request.param == "later" else LOOKBACK
+
+
+def tables(folder):
+    return {table: rows(Path(folder), table) for table in TABLES}
+
+
+def added(before, folder):
+    """The rows that came since, once the earlier ones are seen to be unchanged."""
+    after = tables(folder)
+    for table, old in before.items():
+        assert after[table][: len(old)] == [dict.fromkeys(SCHEMAS[table].names) | row for row in old]
+    return {table: after[table][len(old) :] for table, old in before.items()}
+
+
+def test_each_run_has_the_summary_it_had_and_makes_a_report():
+    summaries = json.loads(Path("summaries.json").read_text())
+    assert len(summaries) == 6
+    for folder, stored in summaries.items():
+        summary = lookback.open_run(folder).summary()
+        assert flatten({key: summary[key] for key in stored}) == pytest.approx(flatten(stored))
+    write_report(list(map(Path, summaries)), Path("report.html"), None, (), None)
+    assert "watched" in Path("report.html").read_text()
+
+
+@pytest.mark.parametrize("name", stored_data.REPLAYS)
+def test_a_replay_goes_on_with_what_it_had_learned(name):
+    before = tables(name)
+    new = added(before, run_embedded(Path(name), **stored_data.REPLAYS[name]))
+    assert 0 < len(new["predictions"]) == 480 - len(before["predictions"])
+    assert len({row["id"] for row in before["predictions"] + new["predictions"]}) == 480
+    assert new["predictions"][0]["model_version"] == before["updates"][-1]["model_version"]
+    assert sum(row["correct"] for row in new["truth"][:8]) >= 7
+    waited = {row["id"] for row in new["labels"]} & {row["id"] for row in before["predictions"]}
+    assert waited
+    assert not new["rejected"]
+
+
+def test_a_run_that_was_named_by_default_is_found_by_the_same_command():
+    """Format 1 took the tag from the identity without its hashes, and from the data's absolute path."""
+    stored = json.loads(Path("mlp/run.json").read_text())["identity"]
+    named = {key: value for key, value in stored.items() if not key.endswith(("data", "code"))}
+    text = json.dumps(named | {"data": str(Path("data").resolve()), "place": []}, sort_keys=True)
+    Path("runs").mkdir()
+    folder = Path("mlp").rename(f"runs/data-edr-{hashlib.sha256(text.encode()).hexdigest()[:6]}")
+    before = tables(folder)
+    assert run_embedded(None, **stored_data.REPLAYS["mlp"]) == folder
+    assert added(before, folder)["predictions"]
+    assert list(Path("runs").iterdir()) == [folder]
+
+
+def test_a_value_that_is_given_and_differs_is_refused_by_name():
+    with pytest.raises(LookbackError, match=r"another run: pool.size is 4096 there and 99 here\. Use"):
+        run_embedded(Path("mlp"), **stored_data.REPLAYS["mlp"], pool__size=99)
+
+
+def test_a_new_run_starts_from_a_stored_model():
+    run = lookback.open_run(run_embedded(Path("next"), **stored_data.REPLAYS["mlp"], model__start="mlp", limit=16))
+    assert run.summary()["online_accuracy"] > 0.8
+    assert (run.settings["model"]["classifier"], run.settings["pool"]) == ("mlp", Settings().pool.model_dump())
+    assert run_embedded(run.path, **stored_data.REPLAYS["mlp"], model__start="mlp", limit=16) == run.path
+
+
+def test_a_watched_folder_goes_on():
+    before = tables("watched")
+    stored_data.watch(images([IMAGES]), labels(range(IMAGES + 1)), IMAGES + 1)
+    new = added(before, "watched")
+    assert [row["id"] for row in new["predictions"]] == [f"{IMAGES}.png"]
+    assert sorted(row["id"] for row in new["labels"]) == [id_ for id_, _ in labels(range(LABELED, IMAGES + 1))]
+    assert not new["rejected"]
+
+
+def test_a_live_run_goes_on_from_its_topics_and_rolls_back_to_its_snapshot(broker, program):
+    with Stages(broker, Path("live"), live=True, partitions=2, **stored_data.LIVE) as stages:
+        before = tables(stages.out)
+        stored_data.restore_topics(stages, Path("topics.jsonl"))
+        stages.start("join", "learn", program=program)
+        stages.send("images", images([IMAGES]))
+        stages.send("labels", labels(range(LABELED, IMAGES)))
+        stages.await_rows("labels", IMAGES + 1)
+        first = before["actions"][0]["snapshot"]
+        assert f"back at snapshot {first}" in command("rollback", stages.out, "--to", first).stdout
+        stages.stop("join", "learn")
+    files = dict(images([IMAGES])) | {path.name: path.read_bytes() for path in Path("photos").iterdir()}
+    sent = {id_: Sent(files[id_], of["label"]) for id_, of in labels(range(IMAGES + 1))}
+    assert audit(sent, broker, stages.name, stages.out) == {"rejected": len(before["rejected"])}
+    assert [row["predicted"] for row in added(before, stages.out)["predictions"]] == [f"class {IMAGES % 3}"]
+
+
+def test_a_recording_replays():
+    summary = lookback.open_run(run_embedded(Path("again"), data="recording")).summary()
+    assert (summary["images"], summary["labeled"]) == (IMAGES, LABELED)
+
+
+def test_a_recording_brings_the_settings_of_its_run():
+    config, ran = Path("recording/settings.toml"), lookback.open_run("live/run").settings
+    replay = resumed_settings(given_settings({"data": "recording"}, config, False), recorded_edition(config))
+    for settings in (replay, load_grid("recording").settings({}, 0)):
+        found = settings.without_secrets()
+        assert all(found[name] == ran[name] for name in ("pool", "model", "decision", "wait", "seed"))
+
+
+def test_a_half_done_sweep_goes_on_under_its_old_names():
+    stored, lost = lookback.open_sweep("sweep").table(), lookback.open_sweep("sweep").cells[1].path
+    shutil.rmtree(lost)
+    assert lookback.sweep(stored_data.GRID, "sweep").table()["path"] == stored["path"]
+    assert lookback.open_run(lost).finished
+    assert lookback.open_run(lost).settings["pool"]["size"] == 4096
+
+
+def test_a_sweep_keeps_its_runs_when_it_is_run_again():
+    stored, files = lookback.open_sweep("sweep").table(), sorted(Path("sweep").glob("*/*"))
+    assert stored["status"].to_pylist() == ["done", "done"]
+    assert lookback.sweep(stored_data.GRID, "sweep").table() == stored
+    Path("sweep/sweep.json").unlink()
+    assert lookback.sweep(stored_data.GRID, "sweep").table() == stored
+    assert sorted(Path("sweep").glob("*/*")) == files
+
+
+def test_a_server_knows_its_images_and_annotations():
+    with stored_data.served() as (index, store):
+        assert [index.find(id_).digest for id_ in IDS] == list(range(len(IDS)))
+        stored_data.hear(store, {"action": "ANNOTATIONS_DELETED", "annotations": [{"id": 4}]})
+        unsent = {label.id: label.label for label in store.outbox(100) if label.label}
+    assert unsent == STANDING | {"two labels.png": "cat"}

@@ -1,0 +1,107 @@
+"""`lookback run --watch` from end to end, with and without Kafka."""
+
+import contextlib
+import sqlite3
+import subprocess
+
+from lookback import open_run
+from lookback._pipeline.watch_link import WatchedLink
+from lookback.core import times
+from tests.support import LOOKBACK, assert_refused, clean_environment, command, picture, rows, settings_of, wait_for
+from tests.support.clocks import DAY, FakeClock
+
+
+def drop(folder, numbers):
+    folder.mkdir(parents=True, exist_ok=True)
+    for n in numbers:
+        (folder / f"été {n}.png").write_bytes(picture(n, n % 2))
+
+
+def save(path, labels):
+    path.write_text("".join(["file,label\n", *(f"été {n}.png,{label}\n" for n, label in labels.items())]))
+
+
+def standing(out):
+    return {row["id"]: row["label"] for row in sorted(rows(out, "labels"), key=lambda row: row["revision"])}
+
+
+@contextlib.contextmanager
+def running(*args):
+    with subprocess.Popen([*LOOKBACK, "run", *map(str, args)], env=clean_environment()) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def test_a_kill_neither_skips_nor_repeats(tmp_path):
+    photos, file, out = tmp_path / "photos", tmp_path / "labels.csv", tmp_path / "run"
+    flags = ["--watch", "--data", photos, "--labels", file, "--out", out, "--set=files.settle=200ms"]
+    labels = {n: "ab"[n % 2] for n in range(1500)}
+    drop(photos, range(1400))
+    save(file, {n: labels[n] for n in range(0, 1400, 2)} | {9999: "a"})
+    with running(*flags, "--set=output.checkpoint=10ms", "--set=tick=40ms"):
+        wait_for(lambda: rows(out, "labels"), "the first labels")
+
+    with running(*flags, "--set=output.checkpoint=200ms", "--set=tick=40ms") as process:
+        wait_for(lambda: len(rows(out, "predictions")) >= 1400, "the rest")
+        drop(photos, range(1400, 1500))
+        save(file, labels := labels | {0: "c"})
+        expected = {f"été {n}.png": label for n, label in labels.items()}
+        wait_for(lambda: standing(out) == expected, "every label")
+        wait_for(lambda: sum(row["chosen"] for row in rows(out, "updates")) >= 1500, "the pool to empty")
+        process.terminate()
+        assert process.wait(60) == 0
+    summary = open_run(out).summary()
+    assert sorted(row["id"] for row in rows(out, "predictions")) == sorted(expected)
+    assert (len(rows(out, "labels")), summary["repeated"], summary["waiting"]) == (1501, 0, 0)
+    assert [(row["id"], row["reason"]) for row in rows(out, "rejected")] == [("été 9999.png", "unmatched")]
+    assert sum(row["chosen"] for row in rows(out, "updates")) <= 1501  # The corrected one may be learned twice.
+
+
+def test_an_image_waits_on_disk_for_days_and_then_expires(tmp_path):
+    photos, file, database = tmp_path / "photos", tmp_path / "labels.csv", sqlite3.connect(":memory:")
+    origin = times.now()
+
+    def tick_after(days, wait="14d"):
+        settings, clock = settings_of(watch=True, data=photos, labels=file, wait=wait), FakeClock(origin + days * DAY)
+        with contextlib.closing(WatchedLink(settings, database)) as link:
+            link.open(times.Ticks(origin, settings.tick_length), 0, {}, clock)
+            return link.next(None)
+
+    drop(photos, range(2))
+    assert len(tick_after(1).images) == 2
+    for path in photos.iterdir():
+        path.unlink()
+    save(file, {0: "cat"})
+    (pair,) = tick_after(3).labeled
+    assert (pair.id, pair.label, pair.time - pair.image_time, pair.data) == ("été 0.png", "cat", 2 * DAY, picture(0))
+    assert tick_after(14) is None
+    assert [(notice.id, notice.reason) for notice in tick_after(16).notices] == [("été 1.png", "expired")]
+    save(file, {0: "cat", 1: "dog"})  # A longer wait does not bring the photo back, and the label is told so at once.
+    assert [(notice.id, notice.reason) for notice in tick_after(17, "90d").notices] == [("été 1.png", "too_late")]
+    assert database.execute("SELECT count(*) FROM join_cases").fetchone() == (0,)
+
+
+def test_a_missing_folder_is_refused_before_any_broker_starts(tmp_path):
+    assert_refused(command("run", "--watch", "--data=absent", "--broker=local", cwd=tmp_path), "no folder absent")
+    assert not list(tmp_path.iterdir())
+
+
+def test_on_kafka_a_killed_watcher_goes_on_where_it_was(stages_with, tmp_path):
+    photos, file = tmp_path / "photos", tmp_path / "labels.csv"
+    stages = stages_with(watch=True, data=photos, labels=file, files__settle="200ms", partitions=2)
+    drop(photos, range(20))
+    save(file, {0: "a", 1: "b", 99: "a"})
+    stages.start("produce", "join", "learn")
+    stages.await_rows("labels", 2)
+    assert stages.kill("produce")
+    drop(photos, range(20, 30))
+    save(file, {0: "c", 1: "b", 25: "b", 99: "a"})
+    stages.start("produce")
+    stages.await_rows("labels", 4)
+    stages.await_rows("predictions", 30)
+    stages.stop("produce", "join", "learn")
+    assert standing(stages.out) == {"été 0.png": "c", "été 1.png": "b", "été 25.png": "b"}
+    summary = open_run(stages.out).summary()
+    assert (summary["images"], summary["repeated"], summary["rejected_by_reason"]) == (30, 0, {"unmatched": 1})

@@ -1,0 +1,135 @@
+"""What many tests share: small images and data sets, and ways to run Lookback."""
+
+import contextlib
+import io
+import os
+import struct
+import subprocess
+import sys
+import threading
+import time
+
+import numpy as np
+import pyarrow.parquet as pq
+from PIL import Image
+
+from lookback.core.settings.loading import given_settings, load_settings
+from lookback.core.settings.resuming import resumed_settings
+
+LOOKBACK = [sys.executable, "-m", "lookback"]
+TABLES = (
+    "predictions",
+    "labels",
+    "updates",
+    "metrics",
+    "truth",
+    "holdout",
+    "rejected",
+    "expired",
+    "selections",
+    "actions",
+)
+
+
+def settings_of(**values):
+    """Settings from keywords, with `__` for the dot of a section."""
+    return load_settings({key.replace("__", "."): value for key, value in values.items()}, variables=False)
+
+
+def run_embedded(out, stop=None, **values):
+    from lookback._pipeline.run_learner import learn
+
+    given = {key.replace("__", "."): value for key, value in values.items()} | {"out": out}
+    return learn(resumed_settings(given_settings(given, variables=False)), stop or threading.Event())
+
+
+class LiveLink:
+    """The part of a hand-fed link that does nothing: it has no end, no listener and no position."""
+
+    def ending(self):
+        return None
+
+    def send(self, outcome):
+        pass
+
+    def position(self):
+        return {}
+
+
+def clean_environment(**extra):
+    return {key: value for key, value in os.environ.items() if not key.startswith("LOOKBACK_")} | extra
+
+
+def command(*args, env=None, cwd=None, timeout=200):
+    return subprocess.run(
+        [*LOOKBACK, *map(str, args)],
+        capture_output=True,
+        text=True,
+        env=clean_environment(**env or {}),
+        cwd=cwd,
+        timeout=timeout,
+    )
+
+
+@contextlib.contextmanager
+def chromium_tab(path):
+    from playwright.sync_api import sync_playwright
+
+    flags = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=path, args=flags, chromium_sandbox=os.geteuid() != 0)
+        yield browser.new_page()
+        browser.close()
+
+
+def assert_refused(done, *words):
+    assert done.returncode == 2, done.stderr
+    assert "Traceback" not in done.stderr
+    for word in words:
+        assert word in done.stderr
+
+
+def rows(folder, table):
+    return pq.read_table(folder / table).to_pylist() if any(folder.glob(f"{table}/*.parquet")) else []
+
+
+def wait_for(condition, what, timeout_s=120):
+    deadline = time.monotonic() + timeout_s
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"Gave up waiting for {what}"
+        time.sleep(0.1)
+    return result
+
+
+def pattern(label, rng, side=8):
+    """Noise with one bright row, whose place gives the class away."""
+    pixels = rng.integers(0, 160, (side, side), dtype=np.uint8)
+    pixels[label % side] = 255
+    return pixels
+
+
+def encoded(pixels, kind="PNG", **options):
+    file = io.BytesIO()
+    (pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)).save(file, kind, **options)
+    return file.getvalue()
+
+
+def picture(seed, label=0):
+    return encoded(pattern(label, np.random.default_rng(seed)))
+
+
+def write_idx(folder, train, test=0, classes=6):
+    """A data set of patterns. Returns the training pixels and labels."""
+    rng = np.random.default_rng(0)
+    folder.mkdir(parents=True, exist_ok=True)
+    written = {}
+    for split, count in {"train": train, "t10k": test}.items():
+        if count:
+            labels = (np.arange(count) % classes).astype(np.uint8)
+            pixels = np.stack([pattern(label, rng) for label in labels])
+            (folder / f"{split}-images-idx3-ubyte").write_bytes(
+                struct.pack(">4I", 0x803, *pixels.shape) + pixels.tobytes()
+            )
+            (folder / f"{split}-labels-idx1-ubyte").write_bytes(struct.pack(">2I", 0x801, count) + labels.tobytes())
+            written[split] = pixels, labels
+    return written["train"]
