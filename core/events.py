@@ -72,7 +72,7 @@ class Prediction(NamedTuple):
     model_version: int
 
 
-class SetAside(NamedTuple):
+class Rejection(NamedTuple):
     """An input that went no further: rejected, or with the reason `EXPIRED`, `TOO_LATE` or `REPEATED`."""
 
     id: str | None
@@ -84,7 +84,7 @@ class SetAside(NamedTuple):
     origin: str = ""
 
 
-class Mark(NamedTuple):
+class Watermark(NamedTuple):
     """A replay's promise that nothing earlier than `time` follows on this partition.
 
     An end mark promises that nothing at all follows; its time is where the images ended.

@@ -11,19 +11,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lookback.core.errors import BadRecordError
-from lookback.core.events import REPEATED, Image, Labeled, Prediction, SetAside, digest, is_superseded
+from lookback.core.events import REPEATED, Image, Labeled, Prediction, Rejection, digest, is_superseded
 from lookback.core.settings.model import DecisionSettings
 from lookback.core.settings.schema import Settings
 from lookback.core.times import FOREVER, SECOND, Ticks
 from lookback.learner.model.encoders.inputs import Decoded
 from lookback.learner.model.model import Model
 from lookback.learner.prediction.accuracy_estimate import Estimator, Guess
-from lookback.learner.prediction.class_prior import Tracker
+from lookback.learner.prediction.class_prior import ClassPrior
 from lookback.learner.prediction.decision import decide, top_classes
 from lookback.learner.reporting.gallery import SHOWN, Gallery
 from lookback.learner.reporting.label_gaps import LabelGaps
 from lookback.learner.reporting.metrics import Metrics
-from lookback.learner.reporting.rejections import STAGE, Notices
+from lookback.learner.reporting.rejections import STAGE, Rejections
 from lookback.learner.storage.ledger import Entry, Ledger
 from lookback.learner.storage.rows import Rows
 from lookback.learner.stream.image_times import ImageTimes
@@ -47,7 +47,7 @@ class Outcome:
     """The log probabilities of the known classes, one row for each image."""
     classes: list[str] = field(default_factory=list)
     model_version: int = 0
-    rejected: list[SetAside] = field(default_factory=list)
+    rejected: list[Rejection] = field(default_factory=list)
     decision: DecisionSettings = field(default_factory=DecisionSettings)
 
     def predictions(self) -> Iterator[Prediction]:
@@ -65,10 +65,10 @@ class Learner:
         self.paused = False
         """Labels are then scored and recorded, and never learned. Corrections still reach what is held."""
         self._trainer = Trainer(settings, self.model, self.rows, self.metrics)
-        self.notices = Notices(self.rows, self.metrics, ledger)
+        self.rejections = Rejections(self.rows, self.metrics, ledger)
         self._ledger = ledger
         self._image_times = ImageTimes(settings.duration(settings.wait)) if settings.live else None
-        self._decision, self._tracker = settings.decision, Tracker()
+        self._decision, self._class_prior = settings.decision, ClassPrior()
         self._newest_label: tuple[int, str | None] = (-FOREVER, None)
         self._standing = Counter(model.classes)  # A class that came with the model counts one that nobody takes back.
         self._outcome = Outcome()
@@ -93,7 +93,7 @@ class Learner:
         """The second half."""
         self._outcome = Outcome()
         self._take_labels(tick)
-        self.notices.take(tick.notices, tick.time)
+        self.rejections.take(tick.rejections, tick.time)
         if tick.learn and not self.paused:
             self._trainer.train(tick)
         self.metrics.end(self._trainer.pool, tick.time, float(self._trainer.budget.per_tick))
@@ -138,14 +138,14 @@ class Learner:
         if first.settled is not None:  # Its prediction may be long gone, and the sender must not wait for another.
             detail = "This image came before, and is not predicted again."
             self._outcome.rejected.append(
-                SetAside(image.id, "image", STAGE, REPEATED, detail, image.time, image.origin)
+                Rejection(image.id, "image", STAGE, REPEATED, detail, image.time, image.origin)
             )
 
     def _record_predictions(self, tick: Tick, scores: NDArray[np.float32], entries: dict[str, Entry]) -> None:
         classes, version, blind = self.model.classes, self.model.version, self._newest_label[1]
         known = self._outcome.scores = scores[:, : len(classes)]
         if self._decision.track and version:  # A model that came trained is itself until its first update.
-            known[:] = self._tracker.adjust(known, self._outcome.images)
+            known[:] = self._class_prior.adjust(known, self._outcome.images)
         images, counts = self._outcome.images, self.metrics.counts
         answers: list[tuple[str | None, float | None, float | None]] = [(None, None, None)] * len(images)
         if classes:
@@ -264,7 +264,7 @@ class Learner:
                 self._newest_label = (min(image_time, tick.time), pair.label)
             if self.paused:
                 return
-            self._tracker.label(pair.id, output)
+            self._class_prior.label(pair.id, output)
             file = file and tick.fetch(file)
             # Other bytes than were predicted come only with a conflict, which is already reported.
             if file and digest(file) == entry.digest and not (entry.revisions > 1 and self._trainer.holds(pair.id)):
@@ -281,7 +281,7 @@ class Learner:
                 self.model.classifier.forget(self.model.output_for(old))
 
     def _reject(self, event: Image | Labeled, error: BadRecordError) -> None:
-        self._outcome.rejected.append(self.notices.reject(event, error))
+        self._outcome.rejected.append(self.rejections.reject(event, error))
 
     def snapshot(self) -> dict[str, Any]:
         """All that labels have shaped."""
@@ -289,7 +289,7 @@ class Learner:
             "model": self.model.state_dict(),
             "reservoir": self._trainer.reservoir.state_dict(),
             "held": sorted(self._trainer.held_ids()),
-            "tracker": self._tracker.state_dict(),
+            "tracker": self._class_prior.state_dict(),
             "calibration": self.estimator.calibration,
         }
 
@@ -299,7 +299,7 @@ class Learner:
         for name in self.model.classes:
             if not self._standing[name]:
                 self.model.classifier.forget(self.model.output_for(name))
-        self._tracker.load_state_dict(snapshot["tracker"])
+        self._class_prior.load_state_dict(snapshot["tracker"])
         self.estimator.calibration = snapshot["calibration"]
         self._trainer.reservoir.load_state_dict(snapshot["reservoir"])
         held = self._trainer.held_ids()
@@ -310,7 +310,7 @@ class Learner:
         return {
             "model": self.model.state_dict(),
             "trainer": self._trainer.state_dict(),
-            "tracker": self._tracker.state_dict(),
+            "tracker": self._class_prior.state_dict(),
             "metrics": self.metrics.state_dict(),
             "newest_label": self._newest_label,
             "standing": list(self._standing.items()),
@@ -322,7 +322,7 @@ class Learner:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.model.load_state_dict(state["model"])
         self._trainer.load_state_dict(state["trainer"])
-        self._tracker.load_state_dict(state["tracker"])
+        self._class_prior.load_state_dict(state["tracker"])
         self.metrics.load_state_dict(state["metrics"])
         self._newest_label = state["newest_label"]
         self._standing = Counter(dict(state["standing"]))

@@ -8,10 +8,10 @@ from typing import Any, Protocol
 
 from lookback.core import times
 from lookback.core.clock import Clock, log_jump_since
-from lookback.core.events import EXPIRED, SetAside
+from lookback.core.events import EXPIRED, Rejection
 from lookback.core.kafka.replay_header import REPLAY_ORIGIN
 from lookback.core.settings.schema import Settings
-from lookback.learner.control.controller import Steering
+from lookback.learner.control.controller import Controller
 from lookback.learner.learner import Learner, Outcome
 from lookback.learner.model.model import Model
 from lookback.learner.storage.checkpoint import Store
@@ -33,7 +33,7 @@ class Link(Protocol):
     def next(self, wake: int | None) -> Tick | None:
         """The next tick that has events or is `wake`. None if none is ready after a short wait."""
 
-    def ending(self) -> list[SetAside] | None:
+    def ending(self) -> list[Rejection] | None:
         """Asked when `next` gave nothing. The last notices if the replay is over, else None."""
 
     def send(self, outcome: Outcome) -> None: ...
@@ -63,13 +63,15 @@ class Loop:
         self._position: dict[str, Any] = state.get("position", {})
         self.next_tick: int = state.get("next_tick", 0)
         self.finished: bool = state.get("finished", False)
-        self._steering = None
+        self._controller = None
         if settings.live:  # A replay's results depend on its data and settings alone.
             reached = self._ticks.start(self.next_tick)
             steady, wall = state.get("clock") or (reached, reached)
             clock.resume(steady)
             log_jump_since(wall, self._wait, clock)
-            self._steering = Steering(settings, store, self._ticks, clock, self.learner, state.get("last_request", ""))
+            self._controller = Controller(
+                settings, store, self._ticks, clock, self.learner, state.get("last_request", "")
+            )
         self._saved_tick, self._checkpoint_due = self.next_tick, 0.0
 
     def now(self) -> int:
@@ -78,8 +80,8 @@ class Loop:
 
     def obey(self) -> None:
         """Carry out the waiting requests of a live run that is not running."""
-        assert self._steering
-        self._steering.obey(lambda wait: self._checkpoint(self._position, wait))
+        assert self._controller
+        self._controller.obey(lambda wait: self._checkpoint(self._position, wait))
 
     def totals(self) -> Counter[str]:
         return self.learner.metrics.so_far()
@@ -97,8 +99,8 @@ class Loop:
 
         commit(True)
         while not (self.finished or stop.is_set()):
-            if self._steering:
-                self._steering.step(commit)
+            if self._controller:
+                self._controller.step(commit)
             wake = learner.wake_tick()
             if self._settings.live and any(metrics.counts.values()):
                 wake = min(wake or metrics.window_end, metrics.window_end)  # So that a lull hides no counts.
@@ -110,8 +112,8 @@ class Loop:
                 if self._settings.live:
                     self._follow_join(tick)
                 self.next_tick = tick.index + 1
-            elif (notices := link.ending()) is not None:
-                learner.notices.take(notices, self._ticks.start(self.next_tick))
+            elif (rejections := link.ending()) is not None:
+                learner.rejections.take(rejections, self._ticks.start(self.next_tick))
                 self.finished = True
             if self._is_checkpoint_due() and (self.next_tick > self._saved_tick or learner.rows.count()):
                 commit(False)
@@ -120,8 +122,8 @@ class Loop:
                 report()
         if self.finished or self._settings.live:  # A paused replay must go on to write the same rows.
             metrics.cut(self.next_tick)
-        if self._steering:
-            self._steering.finish()
+        if self._controller:
+            self._controller.finish()
         commit(True)
 
     def _is_checkpoint_due(self) -> bool:
@@ -135,7 +137,11 @@ class Loop:
 
         A replay's is never pruned: it is finite, and its results must not depend on when checkpoints fall.
         """
-        expired = (notice.time + self._wait for notice in tick.notices if notice.reason == EXPIRED and notice.time)
+        expired = (
+            rejection.time + self._wait
+            for rejection in tick.rejections
+            if rejection.reason == EXPIRED and rejection.time
+        )
         for moment in (*(pair.time for pair in tick.labeled), *expired):
             self._joined_until = max(self._joined_until, min(moment - tick.skew, tick.time))
 
@@ -147,7 +153,7 @@ class Loop:
             "clock": (self._clock.steady(), self._clock.wall()),
             "finished": self.finished,
             "position": position,
-            "last_request": self._steering.last_request if self._steering else "",
+            "last_request": self._controller.last_request if self._controller else "",
             "learner": self.learner.state_dict(),
         }
         shares_database = self._settings.watches_in_process

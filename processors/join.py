@@ -21,15 +21,15 @@ from lookback.core.events import (
     Image,
     Label,
     Labeled,
-    Mark,
-    SetAside,
+    Rejection,
+    Watermark,
 )
 from lookback.core.times import FOREVER, SECOND
 
 LabelKey = tuple[int, str | None]
 """A label's time and text. Two labels that share both are one label."""
 
-Output = Labeled | SetAside
+Output = Labeled | Rejection
 
 _TOMBSTONE_WAITS, _SHORTEST_TOMBSTONE = 4, 3600 * SECOND
 
@@ -42,7 +42,7 @@ class Seen(NamedTuple):
 
 
 @dataclass(slots=True)
-class Case:
+class JoinState:
     """All that the join knows of one id."""
 
     image: Seen | None = None
@@ -70,37 +70,37 @@ class Join:
         """In a live run, each method that takes `now` must be given the steady clock's reading."""
         self._wait, self._live = wait, live
 
-    def on_image(self, case: Case, image: Image, now: int | None = None) -> list[Output]:
-        if case.image is None:
-            case.image, case.data = Seen(_since(image.time, now), image.time, image.origin), image.data
-            case.tombstone = None
-        return self._settle(image.id, case)
+    def on_image(self, state: JoinState, image: Image, now: int | None = None) -> list[Output]:
+        if state.image is None:
+            state.image, state.data = Seen(_since(image.time, now), image.time, image.origin), image.data
+            state.tombstone = None
+        return self._send_ready(image.id, state)
 
-    def on_label(self, case: Case, label: Label, now: int | None = None) -> list[Output]:
+    def on_label(self, state: JoinState, label: Label, now: int | None = None) -> list[Output]:
         key = (label.time, label.label)
-        first_origin = case.waiting[key].origin if key in case.waiting else case.sent.get(key)
+        first_origin = state.waiting[key].origin if key in state.waiting else state.sent.get(key)
         if first_origin is None:
-            case.waiting[key] = Seen(_since(label.time, now), label.time, label.origin)
-        outputs = self._settle(label.id, case)
+            state.waiting[key] = Seen(_since(label.time, now), label.time, label.origin)
+        outputs = self._send_ready(label.id, state)
         # The same record again is a redelivery, and so is any repeat in a replay.
         if first_origin not in (None, label.origin) and self._live:
             detail = "The same label, with the same time, was sent before."
-            outputs.append(SetAside(label.id, "label", "join", REPEATED, detail, label.time, label.origin))
+            outputs.append(Rejection(label.id, "label", "join", REPEATED, detail, label.time, label.origin))
         return outputs
 
-    def expire(self, id_: str, case: Case, horizon: Horizon) -> list[Output]:
-        outputs = self._settle(id_, case)
-        for key, seen in list(case.waiting.items()):
+    def expire(self, id_: str, state: JoinState, horizon: Horizon) -> list[Output]:
+        outputs = self._send_ready(id_, state)
+        for key, seen in list(state.waiting.items()):
             if seen.since < horizon.labels:
-                del case.waiting[key]
-                outputs.append(_notice(id_, "label", EXPIRED, NO_IMAGE, seen))
-        if case.image and case.image.since < horizon.images:
-            if _standing(case) is None:
-                outputs.append(_notice(id_, "image", EXPIRED, NO_LABEL, case.image))
-            case.tombstone = case.image._replace(since=horizon.images, origin="") if self._live else None
-            case.image, case.data, case.sent = None, None, {}
-        if case.tombstone and case.tombstone.since < horizon.tombstones:
-            case.tombstone = None
+                del state.waiting[key]
+                outputs.append(_rejection(id_, "label", EXPIRED, NO_IMAGE, seen))
+        if state.image and state.image.since < horizon.images:
+            if _standing(state) is None:
+                outputs.append(_rejection(id_, "image", EXPIRED, NO_LABEL, state.image))
+            state.tombstone = state.image._replace(since=horizon.images, origin="") if self._live else None
+            state.image, state.data, state.sent = None, None, {}
+        if state.tombstone and state.tombstone.since < horizon.tombstones:
+            state.tombstone = None
         return outputs
 
     def horizon(self, read_until: int) -> Horizon:
@@ -110,36 +110,36 @@ class Join:
             return Horizon(before, before, before - max(_TOMBSTONE_WAITS * self._wait, _SHORTEST_TOMBSTONE))
         return Horizon(before, before)
 
-    def replay_progress(self, images: Mark, labels: Mark) -> tuple[Mark, Horizon]:
+    def replay_progress(self, images: Watermark, labels: Watermark) -> tuple[Watermark, Horizon]:
         """From the two inputs' marks: the mark to pass on, and the horizon."""
         horizon = self.horizon(min(images.time, labels.reach))
         if images.end and labels.end:
             # No image can come now. Images that never got a label stay "waiting": their time is not up.
             return images, Horizon(horizon.images, FOREVER)
-        return Mark(min(images.reach, labels.reach)), horizon
+        return Watermark(min(images.reach, labels.reach)), horizon
 
-    def _settle(self, id_: str, case: Case) -> list[Output]:
+    def _send_ready(self, id_: str, state: JoinState) -> list[Output]:
         """Send every label that can be sent. Done on repeats too: restored state may hold an unsent pair."""
         outputs: list[Output] = []
-        if case.image is None and case.tombstone:
-            outputs += [_notice(id_, "label", TOO_LATE, TOO_LATE, seen) for _, seen in _in_order(case.waiting)]
-            case.waiting.clear()
-        if case.image is None or not (case.waiting or case.sent):
+        if state.image is None and state.tombstone:
+            outputs += [_rejection(id_, "label", TOO_LATE, TOO_LATE, seen) for _, seen in _in_order(state.waiting)]
+            state.waiting.clear()
+        if state.image is None or not (state.waiting or state.sent):
             return outputs
-        for key, seen in _in_order(case.waiting):
-            del case.waiting[key]
+        for key, seen in _in_order(state.waiting):
+            del state.waiting[key]
             time, label = key
-            if key in case.sent:
+            if key in state.sent:
                 continue
-            if not self._live and abs(time - case.image.time) > self._wait:
+            if not self._live and abs(time - state.image.time) > self._wait:
                 # Had the image been dropped already, this label would expire. A replay's outcome must be the same.
-                outputs.append(_notice(id_, "label", EXPIRED, TOO_LATE, seen))
+                outputs.append(_rejection(id_, "label", EXPIRED, TOO_LATE, seen))
                 continue
-            data = case.data if label is not None and not _has_class(case) else None
-            outputs.append(Labeled(id_, case.image.time, time, label, data or b""))
-            case.sent[key] = seen.origin
-        if case.sent and _has_class(case):
-            case.data = None
+            data = state.data if label is not None and not _has_class(state) else None
+            outputs.append(Labeled(id_, state.image.time, time, label, data or b""))
+            state.sent[key] = seen.origin
+        if state.sent and _has_class(state):
+            state.data = None
         return outputs
 
 
@@ -152,17 +152,17 @@ def _in_order(labels: dict[LabelKey, Seen]) -> Sequence[tuple[LabelKey, Seen]]:
     return sorted(items, key=lambda item: (item[0][0], item[0][1] or "")) if len(items) > 1 else items
 
 
-def _has_class(case: Case) -> bool:
-    for _, label in case.sent:  # noqa: SIM110  # A generator costs three times as much, twice for each label.
+def _has_class(state: JoinState) -> bool:
+    for _, label in state.sent:  # noqa: SIM110  # A generator costs three times as much, twice for each label.
         if label is not None:
             return True
     return False
 
 
-def _standing(case: Case) -> str | None:
+def _standing(state: JoinState) -> str | None:
     """The class that the learner lets stand: the latest, and of a tie the smaller text."""
-    return min(case.sent, key=lambda key: (-key[0], key[1] or ""), default=(0, None))[1]
+    return min(state.sent, key=lambda key: (-key[0], key[1] or ""), default=(0, None))[1]
 
 
-def _notice(id_: str, kind: Literal["image", "label"], reason: str, cause: str, seen: Seen) -> SetAside:
-    return SetAside(id_, kind, "join", reason, EXPIRY_REASONS[cause], seen.time, seen.origin)
+def _rejection(id_: str, kind: Literal["image", "label"], reason: str, cause: str, seen: Seen) -> Rejection:
+    return Rejection(id_, kind, "join", reason, EXPIRY_REASONS[cause], seen.time, seen.origin)

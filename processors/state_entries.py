@@ -10,49 +10,49 @@ import msgpack
 
 from lookback.core.kafka.wire import FORMAT, Headers, Outgoing
 from lookback.core.times import FOREVER
-from lookback.processors.join import Case, Seen
+from lookback.processors.join import JoinState, Seen
 
 IMAGE, WAITING, SENT, TOMBSTONE = "image", "waiting", "sent", "tombstone"
 _HEADERS: Headers = [("format", FORMAT)]
 _pack = msgpack.Packer().pack
 
-Facts = dict[tuple[Any, ...], tuple[Any, ...]]
+Entries = dict[tuple[Any, ...], tuple[Any, ...]]
 """A key starts with the kind of fact, and a value with the time at which its wait began."""
 
 
-def to_facts(case: Case) -> Facts:
-    facts: Facts = {}
-    if case.image:
-        for key, origin in case.sent.items():
-            facts[SENT, *key] = (*case.image, origin)
-        if case.data is not None:
-            facts[IMAGE,] = (*case.image, case.data)
-    for key, seen in case.waiting.items():
-        facts[WAITING, *key] = tuple(seen)
-    if case.tombstone:
-        facts[TOMBSTONE,] = tuple(case.tombstone)
-    return facts
+def to_entries(state: JoinState) -> Entries:
+    entries: Entries = {}
+    if state.image:
+        for key, origin in state.sent.items():
+            entries[SENT, *key] = (*state.image, origin)
+        if state.data is not None:
+            entries[IMAGE,] = (*state.image, state.data)
+    for key, seen in state.waiting.items():
+        entries[WAITING, *key] = tuple(seen)
+    if state.tombstone:
+        entries[TOMBSTONE,] = tuple(state.tombstone)
+    return entries
 
 
-def from_facts(facts: Facts) -> Case:
-    case = Case()
-    for key, value in facts.items():
+def from_entries(entries: Entries) -> JoinState:
+    state = JoinState()
+    for key, value in entries.items():
         seen = Seen(*value[:3])
         if key[0] == WAITING:
-            case.waiting[key[1:]] = seen
+            state.waiting[key[1:]] = seen
             continue
         if key[0] == TOMBSTONE:
-            case.tombstone = seen
+            state.tombstone = seen
             continue
-        case.image = case.image or seen
+        state.image = state.image or seen
         if key[0] == IMAGE:
-            case.data = value[3]
+            state.data = value[3]
         else:
-            case.sent[key[1:]] = value[3]
-    return case
+            state.sent[key[1:]] = value[3]
+    return state
 
 
-def changes(id_: str, before: Facts, after: Facts) -> list[Outgoing]:
+def changes(id_: str, before: Entries, after: Entries) -> list[Outgoing]:
     """The changelog records from one set of facts to another. New facts go first, in case the rest is cut off."""
     records = []
     for key, value in after.items():
@@ -70,15 +70,15 @@ def changes(id_: str, before: Facts, after: Facts) -> list[Outgoing]:
 def read_change(key: bytes, value: bytes | None) -> tuple[str, tuple[Any, ...], tuple[Any, ...] | None]:
     """The id, the fact's key, and its value or None if it was removed. Raises `ValueError` if this is no fact."""
     whole = msgpack.unpackb(key, use_list=False)
-    fact = None if value is None else msgpack.unpackb(value, use_list=False)
+    entry = None if value is None else msgpack.unpackb(value, use_list=False)
     match whole:
         case (str(id_), str(), *rest) if all(isinstance(part, int | str | None) for part in rest):
-            if value is None or _is_fact(fact):
-                return id_, whole[1:], fact
+            if value is None or _is_entry(entry):
+                return id_, whole[1:], entry
     raise ValueError("the record is not a fact")
 
 
-def _is_fact(value: object) -> bool:
+def _is_entry(value: object) -> bool:
     match value:
         case (int(since), int(), str(), *_):
             return abs(since) < FOREVER

@@ -148,7 +148,7 @@ class _Recorder:
                     left = sum(max(end - reader.positions[partition], 0) for partition, end in ends.items())
                     logger.info("Reading %s, with %s records to go", topic.name, f"{left:,}")
                 for record in reader.poll(0.2):
-                    if wire.is_mark(record):
+                    if wire.is_watermark(record):
                         raise LookbackError(f"{topic.name} holds a replay. Give the --name of a live run.")
                     came = record.timestamp_ms * 1000
                     if since <= came <= until and record.offset < ends[record.topic, record.partition]:

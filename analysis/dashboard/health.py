@@ -8,7 +8,7 @@ from lookback.analysis.text import duration
 from lookback.core import times
 from lookback.core.formats.run_file import read_run_file
 from lookback.core.formats.view_files import STATUS_FILE, read_view
-from lookback.core.monitoring.heartbeat import ENDED, SILENCE, Beat, Stage
+from lookback.core.monitoring.heartbeat import ENDED, SILENCE, Heartbeat, Stage
 
 _GRACE = 15 * times.SECOND
 """How long after the learner's start the other stages may take to be heard from."""
@@ -28,32 +28,34 @@ Row = dict[str, Any]
 def folder_health(folder: Path) -> dict[str, Any]:
     """By what the run's learner last heard."""
     finished = bool(read_run_file(folder).get("finished"))
-    beats = [Beat(**fields) for fields in (read_view(folder / STATUS_FILE) or {"beats": []})["beats"]]
-    return health(beats, times.now(), relayed=True, finished=finished)
+    heartbeats = [Heartbeat(**fields) for fields in (read_view(folder / STATUS_FILE) or {"beats": []})["beats"]]
+    return health(heartbeats, times.now(), relayed=True, finished=finished)
 
 
-def health(beats: Sequence[Beat], now: int, relayed: bool, finished: bool = False) -> dict[str, Any]:
+def health(heartbeats: Sequence[Heartbeat], now: int, relayed: bool, finished: bool = False) -> dict[str, Any]:
     """If the beats are `relayed` by the learner, the other stages are known only while it is there to hear them."""
-    learner = next((beat for beat in beats if beat.stage == "learner"), None)
+    learner = next((heartbeat for heartbeat in heartbeats if heartbeat.stage == "learner"), None)
     finished |= bool(learner and learner.state == "finished")
     is_heard = not relayed or bool(learner and _state(learner, now) not in (*ENDED, "silent", "cut off"))
     others_now = learner.time if relayed and learner else now
-    needed, rows = _needed(learner or next(iter(beats), None)), []
+    needed, rows = _needed(learner or next(iter(heartbeats), None)), []
     for stage in get_args(Stage):
         is_needed = stage in needed
-        found: list[Beat | None] = [
-            beat for beat in beats if beat.stage == stage and (is_needed or now - beat.time < _RETIRED_AFTER)
+        found: list[Heartbeat | None] = [
+            heartbeat
+            for heartbeat in heartbeats
+            if heartbeat.stage == stage and (is_needed or now - heartbeat.time < _RETIRED_AFTER)
         ]
-        for beat in found or ([None] if is_needed else []):
+        for heartbeat in found or ([None] if is_needed else []):
             if finished:
                 state = "finished"
-            elif stage != "learner" and not is_heard and not (beat and beat.state == "finished"):
+            elif stage != "learner" and not is_heard and not (heartbeat and heartbeat.state == "finished"):
                 state = "unknown"
-            elif beat:
-                state = _state(beat, now if stage == "learner" else others_now)
+            elif heartbeat:
+                state = _state(heartbeat, now if stage == "learner" else others_now)
             else:
                 state = "starting" if learner and now - learner.started < _GRACE else "absent"
-            rows.append(_row(stage, beat, state, now))
+            rows.append(_row(stage, heartbeat, state, now))
     gauges = learner.gauges if learner else {}
     several = len(rows) > len({row["stage"] for row in rows})
     warnings = [warning for row in rows if (warning := _trouble(row, several))]
@@ -64,30 +66,32 @@ def health(beats: Sequence[Beat], now: int, relayed: bool, finished: bool = Fals
     return {"finished": finished, "warnings": warnings, "stages": rows, "learner": gauges}
 
 
-def _needed(beat: Beat | None) -> tuple[Stage, ...]:
-    if not (beat and beat.on_kafka):
+def _needed(heartbeat: Heartbeat | None) -> tuple[Stage, ...]:
+    if not (heartbeat and heartbeat.on_kafka):
         return ("learner",)
-    return ("join", "learner") if beat.live else ("producer", "injector", "join", "learner")
+    return ("join", "learner") if heartbeat.live else ("producer", "injector", "join", "learner")
 
 
-def _state(beat: Beat, now: int) -> str:
-    return "silent" if beat.state not in ENDED and abs(now - beat.time) > SILENCE else beat.state
+def _state(heartbeat: Heartbeat, now: int) -> str:
+    return "silent" if heartbeat.state not in ENDED and abs(now - heartbeat.time) > SILENCE else heartbeat.state
 
 
-def _row(stage: Stage, beat: Beat | None, state: str, now: int) -> Row:
-    rates = beat.rates if beat and state in ("running", "stalled") else {}
+def _row(stage: Stage, heartbeat: Heartbeat | None, state: str, now: int) -> Row:
+    rates = heartbeat.rates if heartbeat and state in ("running", "stalled") else {}
     return {
         "stage": stage,
         "state": state,
-        "process": beat and beat.process,
-        "error": beat and beat.error,
-        **{name: beat and beat.counts.get(name) for name in ("images", "labels")},
+        "process": heartbeat and heartbeat.process,
+        "error": heartbeat and heartbeat.error,
+        **{name: heartbeat and heartbeat.counts.get(name) for name in ("images", "labels")},
         "images_per_s": rates.get("images"),
         "labels_per_s": rates.get("labels"),
-        "lag": beat.lag if beat and state not in ("finished", "unknown") else None,
-        "up_s": (now - beat.started) / times.SECOND if beat and state in ("starting", "running", "stalled") else None,
-        "heard_s_ago": beat and max(now - beat.time, 0) / times.SECOND,
-        "restarted": bool(beat and beat.is_restart and now - beat.started < _RESTART_NEWS),
+        "lag": heartbeat.lag if heartbeat and state not in ("finished", "unknown") else None,
+        "up_s": (now - heartbeat.started) / times.SECOND
+        if heartbeat and state in ("starting", "running", "stalled")
+        else None,
+        "heard_s_ago": heartbeat and max(now - heartbeat.time, 0) / times.SECOND,
+        "restarted": bool(heartbeat and heartbeat.is_restart and now - heartbeat.started < _RESTART_NEWS),
     }
 
 

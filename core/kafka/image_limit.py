@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from lookback.core.events import SetAside
+from lookback.core.events import Rejection
 from lookback.core.kafka.cluster import TopicInfo
 from lookback.core.kafka.topic_specs import WITH_IMAGES
 from lookback.core.kafka.topics import Topics
@@ -25,5 +25,5 @@ class ImageLimit:
             "and kafka.max_message_bytes if it is set, and start Lookback again."
         )
 
-    def notice(self, id_: str, size: int, stage: str, time: int, origin: str = "") -> SetAside:
-        return SetAside(id_, "image", stage, "too_large", self.explain(size), time, origin)
+    def rejection(self, id_: str, size: int, stage: str, time: int, origin: str = "") -> Rejection:
+        return Rejection(id_, "image", stage, "too_large", self.explain(size), time, origin)

@@ -9,7 +9,7 @@ REPLAY_ORIGIN = parse_time("2024-01-01T00:00:00Z")
 """The event time at which a replay starts, unless it keeps recorded times."""
 
 
-class Manifest(NamedTuple):
+class ReplayHeader(NamedTuple):
     identity: Identity
     second_task_tick: int
     """Where the first task ends, which the paper's delay regimes need. 0 if there is only one task."""

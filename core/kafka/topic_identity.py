@@ -4,7 +4,7 @@ import json
 import threading
 
 from lookback.core.kafka.cluster import Cluster
-from lookback.core.kafka.watermarks import await_manifest
+from lookback.core.kafka.watermarks import await_header
 from lookback.core.settings.defaults import added_settings
 from lookback.core.settings.identity import Identity, settings_identity
 from lookback.core.settings.loading import settings_from, values_in_edition
@@ -19,7 +19,7 @@ def topic_identity(settings: Settings, group: Group, stop: threading.Event) -> I
     if not settings.live:
         if not any(cluster.end_offsets(images.partitions).values()):
             return {}
-        return added_settings() | await_manifest(cluster, group, images, {"live": False}).identity
+        return added_settings() | await_header(cluster, group, images, {"live": False}).identity
     committed = cluster.committed(settings.group("join"), images.partitions).values()
     if not (notes := [json.loads(found.note) for found in committed if found.note.startswith("{")]):
         return {}

@@ -5,11 +5,11 @@ import time
 from collections.abc import Collection
 
 from lookback.core.errors import LookbackError, StoppedError
-from lookback.core.events import Mark
+from lookback.core.events import Watermark
 from lookback.core.kafka import wire
 from lookback.core.kafka.cluster import Cluster, TopicInfo
 from lookback.core.kafka.reader import Reader
-from lookback.core.kafka.replay_header import Manifest
+from lookback.core.kafka.replay_header import ReplayHeader
 from lookback.core.settings.identity import Identity, require_same
 from lookback.core.settings.schema import Group
 
@@ -19,9 +19,9 @@ _NEW_NAME = "give this run another --name"
 _SAY_SO_AFTER_S = 10
 
 
-def await_manifest(
+def await_header(
     cluster: Cluster, group: Group, topic: TopicInfo, identity: Identity, only: Collection[str] = ()
-) -> Manifest:
+) -> ReplayHeader:
     """Wait for a replay to open `topic`, and refuse it if it differs from `identity` in all or `only` some keys."""
     offsets = cluster.first_offsets(topic.partitions)
     if any(offsets.values()):
@@ -38,17 +38,17 @@ def await_manifest(
                 say_so_at = float("inf")
                 logger.warning("Waiting for `lookback produce` to start a replay on %s. If other producers will "
                                "write to it, add --live.", topic.name)  # fmt: skip
-    manifest = wire.read_manifest(records[0])
-    if manifest is None:
-        raise unmarked(topic.name)
+    header = wire.read_header(records[0])
+    if header is None:
+        raise not_a_replay(topic.name)
     given = {key: identity[key] for key in ("live", *only)} if only else identity
-    require_same(manifest.identity, given, f"The topic {topic.name}", _NEW_NAME)
-    return manifest
+    require_same(header.identity, given, f"The topic {topic.name}", _NEW_NAME)
+    return header
 
 
-def read_mark(record: wire.Incoming, run: str | None) -> Mark | None:
+def read_watermark(record: wire.Incoming, run: str | None) -> Watermark | None:
     """The mark in a record, or None if it is data. `run` is the replay's hash, or None in a live run."""
-    found = wire.read_mark(record)
+    found = wire.read_watermark(record)
     if found is None:
         return None
     if run is None:
@@ -58,7 +58,7 @@ def read_mark(record: wire.Incoming, run: str | None) -> Mark | None:
     return found[0]
 
 
-def unmarked(topic: str) -> LookbackError:
+def not_a_replay(topic: str) -> LookbackError:
     return LookbackError(
         f"The topic {topic} has data before any progress mark, so it is not a replay. "
         f"Add --live if outside producers write to it, or {_NEW_NAME}."

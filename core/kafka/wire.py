@@ -16,12 +16,12 @@ from lookback.core.events import (
     Image,
     Label,
     Labeled,
-    Mark,
     Prediction,
-    SetAside,
+    Rejection,
+    Watermark,
 )
 from lookback.core.json_depth import load_json
-from lookback.core.kafka.replay_header import Manifest
+from lookback.core.kafka.replay_header import ReplayHeader
 from lookback.core.times import format_time, parse_time
 
 FORMAT = b"1"
@@ -159,19 +159,19 @@ def write_prediction(prediction: Prediction) -> Outgoing:
     return Outgoing(prediction.id.encode(), orjson.dumps(fields), [_VERSION])
 
 
-def write_set_aside(notice: SetAside) -> Outgoing:
-    fields = notice._asdict() | {"time": None if notice.time is None else format_time(notice.time)}
-    return Outgoing(notice.id.encode() if notice.id else None, orjson.dumps(fields), [_VERSION])
+def write_rejection(rejection: Rejection) -> Outgoing:
+    fields = rejection._asdict() | {"time": None if rejection.time is None else format_time(rejection.time)}
+    return Outgoing(rejection.id.encode() if rejection.id else None, orjson.dumps(fields), [_VERSION])
 
 
-def read_set_aside(record: Incoming) -> SetAside:
+def read_rejection(record: Incoming) -> Rejection:
     _require_known_format(record)
     fields = _json(record)
     has_texts = all(isinstance(fields.get(name), str) for name in ("stage", "reason", "detail", "origin"))
     if not has_texts or fields.get("kind") not in ("image", "label") or not isinstance(fields.get("id"), str | None):
         raise BadRecordError("malformed", "This record on the topic of rejections is not one of Lookback's.")
     time = None if fields.get("time") is None else _time(fields["time"], record)
-    return SetAside(
+    return Rejection(
         fields.get("id"), fields["kind"], fields["stage"], fields["reason"], fields["detail"], time, fields["origin"]
     )
 
@@ -189,46 +189,46 @@ def read_rerouted(record: Incoming) -> Image | Label:
     return read_image(original) if record.headers.get("kind") == b"image" else read_label(original)
 
 
-def set_aside(record: Incoming, kind: Literal["image", "label"], stage: str, error: BadRecordError) -> SetAside:
+def rejection_of(record: Incoming, kind: Literal["image", "label"], stage: str, error: BadRecordError) -> Rejection:
     """The notice for a record that cannot be read."""
     id_ = record.key[:MAX_ID_BYTES].decode(errors="replace") if record.key else None
-    return SetAside(id_, kind, stage, error.reason, str(error), None, record.origin)
+    return Rejection(id_, kind, stage, error.reason, str(error), None, record.origin)
 
 
-def write_mark(mark: Mark, run: str, manifest: Manifest | None = None) -> Outgoing:
+def write_watermark(watermark: Watermark, run: str, header: ReplayHeader | None = None) -> Outgoing:
     """A mark carries the hash of its run. The one that opens a partition has the manifest as its value."""
-    kind = "open" if manifest else "end" if mark.end else "progress"
-    headers: Headers = [_VERSION, ("mark", kind), ("time", format_time(mark.time)), ("run", run)]
+    kind = "open" if header else "end" if watermark.end else "progress"
+    headers: Headers = [_VERSION, ("mark", kind), ("time", format_time(watermark.time)), ("run", run)]
     # Compacted topics refuse a record without a key, and no id is empty.
-    return Outgoing(b"", orjson.dumps(manifest._asdict()) if manifest else b"", headers)
+    return Outgoing(b"", orjson.dumps(header._asdict()) if header else b"", headers)
 
 
-def is_mark(record: Incoming) -> bool:
+def is_watermark(record: Incoming) -> bool:
     """Whether a replay wrote this record as a mark. Another producer may happen to use the same header names."""
     headers = record.headers
     has_ours = headers.get("mark") in (b"open", b"progress", b"end") and headers.get("format") == FORMAT
     return has_ours and not record.key and bool(headers.get("run") and headers.get("time"))
 
 
-def read_mark(record: Incoming) -> tuple[Mark, str] | None:
+def read_watermark(record: Incoming) -> tuple[Watermark, str] | None:
     """The mark and its run's hash, or None if the record is data."""
     if "mark" not in record.headers:
         return None
-    if not is_mark(record):
+    if not is_watermark(record):
         raise BadRecordError("malformed", "The header 'mark' is kept for Lookback's own progress marks.")
-    mark = Mark(_time(record.headers.get("time"), record), end=record.headers["mark"] == b"end")
-    return mark, (record.headers.get("run") or b"").decode(errors="replace")
+    watermark = Watermark(_time(record.headers.get("time"), record), end=record.headers["mark"] == b"end")
+    return watermark, (record.headers.get("run") or b"").decode(errors="replace")
 
 
-def read_manifest(record: Incoming) -> Manifest | None:
+def read_header(record: Incoming) -> ReplayHeader | None:
     """None unless the record is the mark that opens a replay."""
-    if not is_mark(record) or record.headers["mark"] != b"open":
+    if not is_watermark(record) or record.headers["mark"] != b"open":
         return None
     try:
-        manifest = Manifest(**_json(record))
+        header = ReplayHeader(**_json(record))
     except (BadRecordError, TypeError):
         return None
-    return manifest if [type(field) for field in manifest] == [dict, int, int] else None
+    return header if [type(field) for field in header] == [dict, int, int] else None
 
 
 def _require_known_format(record: Incoming) -> None:

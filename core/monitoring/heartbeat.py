@@ -18,7 +18,7 @@ _Int32 = Annotated[int, Field(ge=0, lt=2**31)]
 _Int64 = Annotated[int, Field(gt=-(2**62), lt=2**62)]
 
 
-class Beat(BaseModel):
+class Heartbeat(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
 
     format: Literal[1] = 1

@@ -11,7 +11,7 @@ from confluent_kafka.admin import OffsetSpec
 from pydantic import ValidationError
 
 from lookback.core.kafka.cluster import Cluster, listed_offsets
-from lookback.core.monitoring.heartbeat import Beat
+from lookback.core.monitoring.heartbeat import Heartbeat
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ def _lag(cluster: Cluster, positions: Iterable[tuple[str, int, int]], timeout_s:
         return None
 
 
-class BeatWriter:
+class HeartbeatWriter:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster, self._topic = cluster, cluster.settings.topic("status")
         self._producer = cluster.client(Producer, {"message.timeout.ms": 3000, "linger.ms": 0}, {})
@@ -50,10 +50,12 @@ class BeatWriter:
             self._last_lag, self._lag_holds_until = found, time.monotonic() + _LAG_HOLDS_S
         return self._last_lag if time.monotonic() < self._lag_holds_until else None
 
-    def send(self, beat: Beat) -> None:
+    def send(self, heartbeat: Heartbeat) -> None:
         with contextlib.suppress(BufferError):
             try:
-                self._producer.produce(self._topic, beat.model_dump_json(), beat.key, _PARTITION, self._delivered)
+                self._producer.produce(
+                    self._topic, heartbeat.model_dump_json(), heartbeat.key, _PARTITION, self._delivered
+                )
             except KafkaException as error:
                 self._delivered(error.args[0])
         with contextlib.suppress(KafkaException):
@@ -70,7 +72,7 @@ class BeatWriter:
             )
 
 
-class BeatReader:
+class HeartbeatReader:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         required = {
@@ -81,7 +83,7 @@ class BeatReader:
         }
         self._consumer = cluster.client(Consumer, {}, required)
         self._consumer.assign([TopicPartition(cluster.settings.topic("status"), _PARTITION, OFFSET_BEGINNING)])
-        self._latest: dict[str, Beat] = {}
+        self._latest: dict[str, Heartbeat] = {}
         self.has_caught_up = False
 
     def close(self) -> None:
@@ -98,23 +100,25 @@ class BeatReader:
             timeout_s = 0
         for value in newest.values():
             with contextlib.suppress(ValidationError):  # Not ours, or of a later format.
-                beat = Beat.model_validate_json(value or b"")
-                self._latest[beat.key] = beat
+                heartbeat = Heartbeat.model_validate_json(value or b"")
+                self._latest[heartbeat.key] = heartbeat
 
-    def latest(self, stale_before: int, timeout_s: float = _ANSWER_S) -> list[Beat]:
+    def latest(self, stale_before: int, timeout_s: float = _ANSWER_S) -> list[Heartbeat]:
         """Each process's last beat. One that is stale gets the lag that has built up since."""
-        self._latest = {key: beat for key, beat in self._latest.items() if not self._is_replaced(beat, stale_before)}
+        self._latest = {
+            key: heartbeat for key, heartbeat in self._latest.items() if not self._is_replaced(heartbeat, stale_before)
+        }
         return [
-            beat.model_copy(update={"lag": _lag(self._cluster, beat.positions, timeout_s)})
-            if beat.time < stale_before
-            else beat
-            for beat in self._latest.values()
+            heartbeat.model_copy(update={"lag": _lag(self._cluster, heartbeat.positions, timeout_s)})
+            if heartbeat.time < stale_before
+            else heartbeat
+            for heartbeat in self._latest.values()
         ]
 
-    def _is_replaced(self, beat: Beat, stale_before: int) -> bool:
+    def _is_replaced(self, heartbeat: Heartbeat, stale_before: int) -> bool:
         """A join worker is no longer missed once others have spoken for all of its partitions."""
-        if beat.stage != "join" or beat.time >= stale_before:
+        if heartbeat.stage != "join" or heartbeat.time >= stale_before:
             return False
-        later = [other for other in self._latest.values() if other.stage == "join" and other.time > beat.time]
+        later = [other for other in self._latest.values() if other.stage == "join" and other.time > heartbeat.time]
         taken = {position[:2] for other in later for position in other.positions}
-        return bool(later) and taken.issuperset(position[:2] for position in beat.positions)
+        return bool(later) and taken.issuperset(position[:2] for position in heartbeat.positions)

@@ -12,19 +12,19 @@ from typing import TYPE_CHECKING
 
 from lookback.core.clock import Clock, JumpLog
 from lookback.core.errors import LookbackError, StoppedError
-from lookback.core.monitoring.heartbeat import Beat, Stage, State
+from lookback.core.monitoring.heartbeat import Heartbeat, Stage, State
 from lookback.core.settings.schema import Settings
 
 if TYPE_CHECKING:
     from lookback.core.kafka.cluster import Cluster, Partition
-    from lookback.core.monitoring.heartbeat_topic import BeatWriter
+    from lookback.core.monitoring.heartbeat_topic import HeartbeatWriter
 
 logger = logging.getLogger(__name__)
 
 RESTARTED = "_LOOKBACK_RESTARTED"
 """A variable that `lookback run` sets for a stage that it starts again."""
-_BEAT_S = 1
-_RATE_BEATS = 6
+_HEARTBEAT_S = 1
+_RATE_HEARTBEATS = 6
 _CUT_OFF_S = 4
 
 
@@ -39,19 +39,19 @@ class Monitor:
         self._positions: list[tuple[str, int, int]] = []
         self._lag: int | None = None
         self._pulsed: float | None = None
-        self._earlier = deque([(time.monotonic(), dict(self.counts))], _RATE_BEATS)
-        self._writer: BeatWriter | None = None
-        self._listener: Callable[[Beat], None] | None = None
+        self._earlier = deque([(time.monotonic(), dict(self.counts))], _RATE_HEARTBEATS)
+        self._writer: HeartbeatWriter | None = None
+        self._listener: Callable[[Heartbeat], None] | None = None
         self._ending: tuple[State, str] | None = None
         self._lock, self._has_failed = threading.Lock(), False
 
     def connect(self, cluster: "Cluster") -> None:
         """From now on, send beats to the run's topic, which must exist."""
-        from lookback.core.monitoring.heartbeat_topic import BeatWriter
+        from lookback.core.monitoring.heartbeat_topic import HeartbeatWriter
 
-        self._writer = BeatWriter(cluster)
+        self._writer = HeartbeatWriter(cluster)
 
-    def listen(self, listener: Callable[[Beat], None] | None) -> None:
+    def listen(self, listener: Callable[[Heartbeat], None] | None) -> None:
         """It is called with each beat, from another thread. Once this returns, an earlier one no longer is."""
         with self._lock:
             self._listener = listener
@@ -61,11 +61,11 @@ class Monitor:
         if positions is not None:
             self._positions = [(*partition, offset) for partition, offset in positions.items()]
 
-    def beat(self) -> Beat:
+    def heartbeat(self) -> Heartbeat:
         counts, (then, before) = dict(self.counts), self._earlier[0]
         state, error = self._ending or (self._state(), "")
-        seconds = max(time.monotonic() - then, _BEAT_S)
-        return Beat(
+        seconds = max(time.monotonic() - then, _HEARTBEAT_S)
+        return Heartbeat(
             stage=self._stage,
             process=f"{socket.gethostname()}:{os.getpid()}",
             state=state,
@@ -88,12 +88,12 @@ class Monitor:
                 self._jumps.check()
                 if self._writer:
                     self._lag = self._writer.lag(self._positions)
-                beat = self.beat()
-                self._earlier.append((time.monotonic(), beat.counts))
+                heartbeat = self.heartbeat()
+                self._earlier.append((time.monotonic(), heartbeat.counts))
                 if self._writer:
-                    self._writer.send(beat)
+                    self._writer.send(heartbeat)
                 if self._listener:
-                    self._listener(beat)
+                    self._listener(heartbeat)
         except Exception:  # Unlike any other bug of ours, this one is not worth stopping the work for.
             logger.log(logging.DEBUG if self._has_failed else logging.ERROR, "A beat was lost", exc_info=True)
             self._has_failed = True
@@ -134,14 +134,14 @@ def monitoring(settings: Settings, stage: Stage, stop: threading.Event) -> Itera
     monitor, done = Monitor(settings, stage), threading.Event()
 
     def keep_beating() -> None:
-        while not done.wait(_BEAT_S):
+        while not done.wait(_HEARTBEAT_S):
             monitor.publish()
 
     with contextlib.ExitStack() as stack:
         if settings.monitor.port:
             from lookback.core.monitoring.prometheus import serving
 
-            stack.enter_context(serving(settings.monitor.host, settings.monitor.port, monitor.beat))
+            stack.enter_context(serving(settings.monitor.host, settings.monitor.port, monitor.heartbeat))
         (thread := threading.Thread(target=keep_beating, daemon=True)).start()
         stack.callback(thread.join)
         stack.callback(done.set)

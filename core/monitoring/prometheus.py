@@ -11,7 +11,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 from prometheus_client.registry import Collector
 
-from lookback.core.monitoring.heartbeat import Beat
+from lookback.core.monitoring.heartbeat import Heartbeat
 from lookback.core.sockets import listen
 
 COUNTERS = {
@@ -40,28 +40,28 @@ GAUGES = {
 }
 
 
-class _Beats(Collector):
-    def __init__(self, beat: Callable[[], Beat]) -> None:
-        self._beat = beat
+class _Heartbeats(Collector):
+    def __init__(self, heartbeat: Callable[[], Heartbeat]) -> None:
+        self._heartbeat = heartbeat
 
     def collect(self) -> Iterator[Metric]:
-        beat = self._beat()
-        gauges = beat.gauges | {"healthy": beat.state == "running", "lag_records": beat.lag}
+        heartbeat = self._heartbeat()
+        gauges = heartbeat.gauges | {"healthy": heartbeat.state == "running", "lag_records": heartbeat.lag}
         for kind, meanings, values in (
-            (CounterMetricFamily, COUNTERS, beat.counts),
+            (CounterMetricFamily, COUNTERS, heartbeat.counts),
             (GaugeMetricFamily, GAUGES, gauges),
         ):
             for name, meaning in meanings.items():
                 if (value := values.get(name)) is not None:
                     family = kind(f"lookback_{name}", f"{meaning}.", labels=["stage"])
-                    family.add_metric([beat.stage], value)
+                    family.add_metric([heartbeat.stage], value)
                     yield family
 
 
 @contextlib.contextmanager
-def serving(host: str, port: int, beat: Callable[[], Beat]) -> Iterator[None]:
+def serving(host: str, port: int, heartbeat: Callable[[], Heartbeat]) -> Iterator[None]:
     registry = CollectorRegistry()
-    registry.register(_Beats(beat))
+    registry.register(_Heartbeats(heartbeat))
     ProcessCollector(registry=registry)
 
     class Handler(BaseHTTPRequestHandler):
@@ -72,7 +72,7 @@ def serving(host: str, port: int, beat: Callable[[], Beat]) -> Iterator[None]:
             if path == "/metrics":
                 self._reply(200, CONTENT_TYPE_PLAIN_0_0_4, generate_latest(registry))
             elif path == "/health":
-                fields = beat().model_dump(include={"stage", "state"})
+                fields = heartbeat().model_dump(include={"stage", "state"})
                 self._reply(
                     200 if fields["state"] == "running" else 503, "application/json", json.dumps(fields).encode()
                 )

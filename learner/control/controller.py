@@ -26,7 +26,7 @@ Commit = Callable[[bool], None]
 """Saves a checkpoint, and is told whether to wait for the disk."""
 
 
-class Steering:
+class Controller:
     """A snapshot is written only of a state that a checkpoint holds."""
 
     def __init__(

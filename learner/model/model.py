@@ -19,7 +19,7 @@ from lookback.learner.model.classifiers import networks
 from lookback.learner.model.classifiers.gradient import Gradient
 from lookback.learner.model.classifiers.lda import Lda
 from lookback.learner.model.device import choose_device
-from lookback.learner.model.encoders.feature_cache import FeatureStore
+from lookback.learner.model.encoders.feature_cache import FeatureCache
 from lookback.learner.model.encoders.inputs import Decoded, Decoding, Features, Inputs, Pixels, Preprocessed
 from lookback.learner.model.encoders.pixels import PixelCache, Shape, choose_shape
 from lookback.learner.model.encoders.pretrained_backbones import DEFAULT_SIDE, load_pretrained
@@ -71,7 +71,7 @@ class Model:
         """Of the pixels that it takes. None with the user's own preprocessing."""
         self.frozen: nn.Module = nn.Identity()
         """From those pixels to an input."""
-        self.store = FeatureStore()
+        self.store = FeatureCache()
         self.examples_at_once = _MOST_AT_ONCE
         """How many examples of a burst may be in memory beside the pool."""
         side = model.side or DEFAULT_SIDE

@@ -29,7 +29,7 @@ _MOST_SOURCES = 1024
 _MOST_FRESH = 1024
 
 
-class Tracker:
+class ClassPrior:
     def __init__(self) -> None:
         self._usual = np.zeros(0)
         self._sources: dict[str, tuple[NDArray[np.float64], int]] = {}

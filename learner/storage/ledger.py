@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import orjson
 
-from lookback.core.events import EXPIRED, TOO_LATE, SetAside
+from lookback.core.events import EXPIRED, TOO_LATE, Rejection
 from lookback.core.times import FOREVER
 from lookback.learner.prediction.accuracy_estimate import Guess
 
@@ -65,14 +65,14 @@ class Changes(NamedTuple):
     """Plain rows, which another thread may write."""
 
     images: list[tuple[object, ...]]
-    notices: dict[bytes, int]
+    rejections: dict[bytes, int]
     prune_before: int
 
     def write(self, database: sqlite3.Connection) -> None:
         database.executemany(
             "INSERT OR REPLACE INTO images VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", self.images
         )
-        database.executemany("INSERT OR IGNORE INTO notices VALUES (?, ?)", self.notices.items())
+        database.executemany("INSERT OR IGNORE INTO notices VALUES (?, ?)", self.rejections.items())
         database.execute("DELETE FROM images WHERE settled < ?", (self.prune_before,))
         database.execute("DELETE FROM notices WHERE time < ?", (self.prune_before,))
 
@@ -83,9 +83,9 @@ class Ledger:
         """What was settled before this time is dropped at the next write."""
         self._database = database
         self._unwritten: dict[str, Entry] = {}
-        self._unwritten_notices: dict[bytes, int] = {}
+        self._unwritten_rejections: dict[bytes, int] = {}
         self._handed: dict[str, Entry] = {}
-        self._handed_notices: dict[bytes, int] = {}
+        self._handed_rejections: dict[bytes, int] = {}
         for statement in _SCHEMA:
             database.execute(statement)
 
@@ -113,18 +113,20 @@ class Ledger:
     @property
     def fullness(self) -> float:
         """Above 1, the changes leave memory for the open transaction."""
-        return (len(self._unwritten) + len(self._unwritten_notices)) / _MOST_IN_MEMORY
+        return (len(self._unwritten) + len(self._unwritten_rejections)) / _MOST_IN_MEMORY
 
-    def is_new(self, notice: SetAside, now: int) -> bool:
+    def is_new(self, rejection: Rejection, now: int) -> bool:
         """Whether this notice comes for the first time. It will not be new again."""
         # Any copy of a record may be the one to expire.
-        reason, origin = (EXPIRED, "") if notice.reason in (EXPIRED, TOO_LATE) else (notice.reason, notice.origin)
-        key = orjson.dumps([notice.id, notice.kind, reason, notice.time, origin])
-        if key in self._unwritten_notices or key in self._handed_notices:
+        reason, origin = (
+            (EXPIRED, "") if rejection.reason in (EXPIRED, TOO_LATE) else (rejection.reason, rejection.origin)
+        )
+        key = orjson.dumps([rejection.id, rejection.kind, reason, rejection.time, origin])
+        if key in self._unwritten_rejections or key in self._handed_rejections:
             return False
         if self._database.execute("SELECT 1 FROM notices WHERE key = ?", (key,)).fetchall():
             return False
-        self._unwritten_notices[key] = now
+        self._unwritten_rejections[key] = now
         return True
 
     def write(self) -> None:
@@ -133,11 +135,11 @@ class Ledger:
 
     def hand_over(self) -> Changes:
         """All changes. They are still found here until `let_go` says that the database has them."""
-        self._handed, self._handed_notices = self._unwritten, self._unwritten_notices
+        self._handed, self._handed_rejections = self._unwritten, self._unwritten_rejections
         return self._take_changes()
 
     def let_go(self) -> None:
-        self._handed, self._handed_notices = {}, {}
+        self._handed, self._handed_rejections = {}, {}
 
     def _take_changes(self) -> Changes:
         no_guess = None, None, None
@@ -146,6 +148,6 @@ class Ledger:
              *(e.guess or no_guess), e.time, e.reused)
             for id_, e in self._unwritten.items()
         ]  # fmt: skip
-        changes = Changes(images, self._unwritten_notices, self.prune_before)
-        self._unwritten, self._unwritten_notices = {}, {}
+        changes = Changes(images, self._unwritten_rejections, self.prune_before)
+        self._unwritten, self._unwritten_rejections = {}, {}
         return changes

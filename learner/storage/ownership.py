@@ -21,7 +21,7 @@ from filelock import FileLock, Timeout
 from lookback.core.errors import LookbackError
 
 _LOCK, _HEARTBEAT = ".lock", ".owner"
-_BEAT_S = 0.25
+_HEARTBEAT_S = 0.25
 _LOOK_S, _LOOKS = 0.05, 60
 """A heartbeat that stands still for this many looks is dead. Counting looks leaves out the time that a host sleeps."""
 
@@ -47,7 +47,9 @@ def owning(folder: Path, patience_s: float) -> Iterator[Callable[[], None]]:
                 return
         if time.monotonic() >= deadline:
             raise BusyError(f"Another Lookback process is writing to {folder}. Stop it first, or use another folder.")
-        time.sleep(random.SystemRandom().uniform(0, _BEAT_S))  # Two writers that saw each other must not meet again.
+        time.sleep(
+            random.SystemRandom().uniform(0, _HEARTBEAT_S)
+        )  # Two writers that saw each other must not meet again.
 
 
 def _try_to_own(folder: Path, stack: contextlib.ExitStack) -> Path | None:
@@ -73,18 +75,18 @@ def _beating(folder: Path) -> Iterator[Path]:
     path = folder / f"{_HEARTBEAT}.{uuid.uuid4().hex}.{_pid_namespace()}.{os.getpid()}"
     done = threading.Event()
 
-    def beat() -> None:
+    def heartbeat() -> None:
         for number in itertools.count():
             # "r+" never creates the file, so a heartbeat that another writer has removed stays removed.
             with contextlib.suppress(OSError), path.open("r+b") as file:
                 file.write(b"%020d" % number)
-            if done.wait(_BEAT_S):
+            if done.wait(_HEARTBEAT_S):
                 return
 
     with contextlib.ExitStack() as stack:
         stack.callback(_remove, path)
         path.write_bytes(b"0" * 20)
-        (thread := threading.Thread(target=beat, name="owner", daemon=True)).start()
+        (thread := threading.Thread(target=heartbeat, name="owner", daemon=True)).start()
         stack.callback(thread.join)
         stack.callback(done.set)
         yield path

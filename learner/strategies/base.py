@@ -18,7 +18,7 @@ if TYPE_CHECKING:  # So that a strategy's name and parameters can be checked wit
 
     from lookback.learner.model.model import Model
 
-Places = Sequence[int] | NDArray[np.integer]
+Indices = Sequence[int] | NDArray[np.integer]
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Candidates:
         """The current classifier, from inputs to logits. Do not change its weights."""
         return self._model.classifier.network
 
-    def inputs(self, places: Places | None = None) -> Tensor:
+    def inputs(self, places: Indices | None = None) -> Tensor:
         """The inputs of these examples, or of all, on the classifier's device.
 
         They are pixels from 0 to 1 in the shape (n, channels, height, width), or a frozen backbone's features.
@@ -98,10 +98,10 @@ class Strategy(ABC):
     """Whether chosen examples stay in the pool."""
 
     @abstractmethod
-    def select(self, pool: Candidates, n: int) -> Places:
+    def select(self, pool: Candidates, n: int) -> Indices:
         """The places of 1 to `n` distinct examples to train on. `n` never exceeds `len(pool)`."""
 
-    def evict(self, pool: Candidates, n: int) -> Places:
+    def evict(self, pool: Candidates, n: int) -> Indices:
         """The places of exactly `n` distinct examples to drop from a full pool: by default, the first come."""
         return np.arange(n)
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from lookback.core.errors import LookbackError
 from lookback.core.plugins.loading import build, parse_spec
 from lookback.core.settings.schema import PAPER_HALF_LIFE, Settings
-from lookback.learner.strategies.base import Candidates, Places, Strategy
+from lookback.learner.strategies.base import Candidates, Indices, Strategy
 from lookback.learner.strategies.iwms import Iwms
 
 _AUTO_MEAN_DELAYS = 1.0
@@ -21,7 +21,7 @@ _TINY = 1e-30  # A utility of zero keeps a finite score, so that such examples s
 class Er(Strategy):
     """First come, first served."""
 
-    def select(self, pool: Candidates, n: int) -> Places:
+    def select(self, pool: Candidates, n: int) -> Indices:
         return np.arange(n)
 
 
@@ -34,17 +34,17 @@ class Er2b(Er):
 class Rer(Strategy):
     """Uniformly at random."""
 
-    def select(self, pool: Candidates, n: int) -> Places:
+    def select(self, pool: Candidates, n: int) -> Indices:
         return pool.rng.choice(len(pool), n, replace=False)
 
 
 class Freshest(Strategy):
     """The newest images first."""
 
-    def select(self, pool: Candidates, n: int) -> Places:
+    def select(self, pool: Candidates, n: int) -> Indices:
         return _highest(-pool.ages_s, n)
 
-    def evict(self, pool: Candidates, n: int) -> Places:
+    def evict(self, pool: Candidates, n: int) -> Indices:
         return _highest(pool.ages_s, n)
 
 
@@ -60,10 +60,10 @@ class EdrTop(Strategy):
     def half_life_s(self, pool: Candidates) -> float:
         return max(self._shortest_s, self._mean_delays * pool.mean_delay_s)
 
-    def select(self, pool: Candidates, n: int) -> Places:
+    def select(self, pool: Candidates, n: int) -> Indices:
         return _highest(self._log_weights(pool), n)
 
-    def evict(self, pool: Candidates, n: int) -> Places:
+    def evict(self, pool: Candidates, n: int) -> Indices:
         return _highest(-self._log_weights(pool), n)
 
     def _log_weights(self, pool: Candidates) -> NDArray[np.float64]:
@@ -75,7 +75,7 @@ class EdrTop(Strategy):
 class Edr(EdrTop):
     """Sampled without replacement in proportion to that weight, as the paper's text says."""
 
-    def select(self, pool: Candidates, n: int) -> Places:
+    def select(self, pool: Candidates, n: int) -> Indices:
         # The top n after adding Gumbel noise, which is minus the log of an exponential, is such a sample.
         return _highest(self._log_weights(pool) - np.log(pool.rng.standard_exponential(len(pool))), n)
 
@@ -110,7 +110,7 @@ def make_strategy(settings: Settings) -> Strategy:
     return strategy
 
 
-def _highest(scores: NDArray[np.float64], n: int) -> Places:
+def _highest(scores: NDArray[np.float64], n: int) -> Indices:
     """The places of the n highest scores, best first. Of equals, the first come wins."""
     # The nth highest of a sample is no higher than that of all, and in a large pool is far quicker to find.
     sample = scores[:: max(len(scores) // (64 * n), 1)]

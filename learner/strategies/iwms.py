@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lookback.learner.strategies.base import Candidates, Places, Strategy
+from lookback.learner.strategies.base import Candidates, Indices, Strategy
 
 _CONSIDERED = 64
 _TINY = 1e-6
@@ -20,7 +20,7 @@ class Iwms(Strategy):
     offers = "labeled"
     _reuses = True
 
-    def select(self, pool: Candidates, n: int) -> Places:
+    def select(self, pool: Candidates, n: int) -> Indices:
         wanted, logits = pool._embed(pool.unlabeled()[-n:])
         labels = pool.labels
         stored = np.unique(labels)

@@ -14,14 +14,14 @@ from confluent_kafka.admin import OffsetSpec
 from lookback.core import times
 from lookback.core.clock import Clock
 from lookback.core.errors import BadRecordError, LookbackError
-from lookback.core.events import Image, Labeled, Mark, SetAside
+from lookback.core.events import Image, Labeled, Rejection, Watermark
 from lookback.core.kafka import wire
 from lookback.core.kafka.cluster import Cluster, Partition, listed_offsets, recreated, topic_infos
 from lookback.core.kafka.reader import Reader
-from lookback.core.kafka.replay_header import Manifest
+from lookback.core.kafka.replay_header import ReplayHeader
 from lookback.core.kafka.sender import Sender
 from lookback.core.kafka.topics import Topics, prepare_topics
-from lookback.core.kafka.watermarks import await_manifest, read_mark, unmarked
+from lookback.core.kafka.watermarks import await_header, not_a_replay, read_watermark
 from lookback.learner.learner import Outcome
 from lookback.learner.reporting.rejections import STAGE
 from lookback.learner.stream.ticks import LiveTicks, ReplayTicks, Tick, has_work
@@ -34,19 +34,19 @@ _MOST_HELD_BYTES = 48 << 20
 
 
 @contextlib.contextmanager
-def connect(cluster: Cluster, manifest: Manifest | None) -> Iterator["_ReplayLink | _LiveLink"]:
+def connect(cluster: Cluster, header: ReplayHeader | None) -> Iterator["_ReplayLink | _LiveLink"]:
     """A link to the run's topics, once they are known to hold this run. Without a manifest the run is live."""
     topics = prepare_topics(cluster)
-    if manifest:
-        await_manifest(cluster, "learner", topics["images"], manifest.identity)
+    if header:
+        await_header(cluster, "learner", topics["images"], header.identity)
     with contextlib.ExitStack() as stack:
-        yield _ReplayLink(cluster, topics, stack, manifest.hash) if manifest else _LiveLink(cluster, topics, stack)
+        yield _ReplayLink(cluster, topics, stack, header.hash) if header else _LiveLink(cluster, topics, stack)
 
 
 class _Held(NamedTuple):
     offset: int
     size: int
-    event: Image | Labeled | SetAside | Mark
+    event: Image | Labeled | Rejection | Watermark
 
 
 class _Backlog:
@@ -56,12 +56,12 @@ class _Backlog:
         self.held: deque[_Held] = deque()
         self.size = 0
 
-    def append(self, record: wire.Incoming, event: Image | Labeled | SetAside | Mark) -> None:
+    def append(self, record: wire.Incoming, event: Image | Labeled | Rejection | Watermark) -> None:
         size = len(record.value or b"") + _RECORD_OVERHEAD_BYTES
         self.held.append(_Held(record.offset, size, event))
         self.size += size
 
-    def pop(self) -> Image | Labeled | SetAside | Mark:
+    def pop(self) -> Image | Labeled | Rejection | Watermark:
         held = self.held.popleft()
         self.size -= held.size
         return held.event
@@ -93,20 +93,22 @@ class _KafkaLink:
         self._reader = self._stack.enter_context(Reader(self._cluster, "learner", offsets, watch=self._inputs))
         logger.info("Predicting the images on %s", self._images)
 
-    def _read(self, timeout_s: float) -> Iterator[tuple[Partition, wire.Incoming, Image | Labeled | SetAside | Mark]]:
+    def _read(
+        self, timeout_s: float
+    ) -> Iterator[tuple[Partition, wire.Incoming, Image | Labeled | Rejection | Watermark]]:
         for record in self._reader.poll(timeout_s):
-            event: Image | Labeled | SetAside | Mark
+            event: Image | Labeled | Rejection | Watermark
             try:
                 if record.topic == self._rejected:
-                    event = wire.read_set_aside(record)
+                    event = wire.read_rejection(record)
                     if event.stage == STAGE:
                         continue  # Our own, and in the table already.
                 else:
                     read = wire.read_image if record.topic == self._images else wire.read_labeled
-                    event = read_mark(record, self._run) or read(record)
+                    event = read_watermark(record, self._run) or read(record)
             except BadRecordError as error:
-                event = wire.set_aside(record, "image" if record.topic == self._images else "label", STAGE, error)
-                self._sender.send(self._rejected, wire.write_set_aside(event))
+                event = wire.rejection_of(record, "image" if record.topic == self._images else "label", STAGE, error)
+                self._sender.send(self._rejected, wire.write_rejection(event))
             yield (record.topic, record.partition), record, event
 
     def _backlog(self, partition: Partition) -> _Backlog:
@@ -122,8 +124,8 @@ class _KafkaLink:
         topic = self._topics["predictions"].name
         for prediction in outcome.predictions():
             self._sender.send(topic, wire.write_prediction(prediction))
-        for notice in outcome.rejected:
-            self._sender.send(self._rejected, wire.write_set_aside(notice))
+        for rejection in outcome.rejected:
+            self._sender.send(self._rejected, wire.write_rejection(rejection))
         self._sender.poll()
 
     def offsets(self) -> dict[Partition, int]:
@@ -148,7 +150,7 @@ class _ReplayLink(_KafkaLink):
         self._open_reader(position)
         self._spans = ticks
         self._ticks = ReplayTicks(ticks, [p for p in self._reader.positions if p[0] != self._rejected], next_tick)
-        self._last_notices: dict[Partition, int] | None = None
+        self._last_rejections: dict[Partition, int] | None = None
 
     def next(self, wake: int | None) -> Tick | None:
         tick = self._ticks.close(wake)
@@ -156,44 +158,44 @@ class _ReplayLink(_KafkaLink):
             self._fill()
             tick = self._ticks.close(wake)
         if tick:
-            self._let_go(tick.notices, self._spans.start(tick.index + 1))
+            self._let_go(tick.rejections, self._spans.start(tick.index + 1))
         return tick
 
-    def ending(self) -> list[SetAside] | None:
+    def ending(self) -> list[Rejection] | None:
         if not self._ticks.is_over:
             return None
         # Each stage had its notices acknowledged before it passed the end mark on.
-        self._last_notices = self._last_notices or self._cluster.end_offsets(self._topics["rejected"].partitions)
-        if not self._reader.has_reached(self._last_notices):
+        self._last_rejections = self._last_rejections or self._cluster.end_offsets(self._topics["rejected"].partitions)
+        if not self._reader.has_reached(self._last_rejections):
             return None
-        notices: list[SetAside] = []
-        self._let_go(notices, times.FOREVER)
-        return notices
+        rejections: list[Rejection] = []
+        self._let_go(rejections, times.FOREVER)
+        return rejections
 
     def _fill(self) -> None:
         for partition, backlog in self._backlogs.items():
             is_ahead = not self._ticks.is_over if partition[0] == self._rejected else self._ticks.is_ahead(partition)
             self._throttle(partition, is_ahead and bool(backlog.held))
         for partition, record, event in self._read(_POLL_S):
-            if isinstance(event, Mark):
-                self._ticks.add_mark(partition, event)
+            if isinstance(event, Watermark):
+                self._ticks.add_watermark(partition, event)
             elif record.offset == 0 and record.topic == self._images:
-                raise unmarked(record.topic)
-            elif not isinstance(event, SetAside) and not self._ticks.add(partition, event):
+                raise not_a_replay(record.topic)
+            elif not isinstance(event, Rejection) and not self._ticks.add(partition, event):
                 continue
             # The open tick has the bytes, on disk if they are many. Only the time is needed here.
             self._backlog(partition).append(record, event._replace(data=b"") if isinstance(event, Labeled) else event)
 
-    def _let_go(self, notices: list[SetAside], closed_until: int) -> None:
+    def _let_go(self, rejections: list[Rejection], closed_until: int) -> None:
         """Drop what a restart will not need again. A notice waits until its image has been seen."""
         for backlog in self._backlogs.values():
             while backlog.held:
                 event = backlog.held[0].event
-                if (event.reach - 1 if isinstance(event, Mark) else event.time or 0) >= closed_until:
+                if (event.reach - 1 if isinstance(event, Watermark) else event.time or 0) >= closed_until:
                     break
                 backlog.pop()
-                if isinstance(event, SetAside):
-                    notices.append(event)
+                if isinstance(event, Rejection):
+                    rejections.append(event)
 
 
 class _LiveLink(_KafkaLink):
@@ -224,8 +226,8 @@ class _LiveLink(_KafkaLink):
                     tick.images.append(event)
                 elif isinstance(event, Labeled):
                     tick.labeled.append(event)
-                elif isinstance(event, SetAside):
-                    tick.notices.append(event)
+                elif isinstance(event, Rejection):
+                    tick.rejections.append(event)
         self._ask()
         return tick if has_work(tick, wake) else None
 

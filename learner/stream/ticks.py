@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 
 from lookback.core.clock import Clock
-from lookback.core.events import Image, Labeled, Mark, SetAside
+from lookback.core.events import Image, Labeled, Rejection, Watermark
 from lookback.core.times import FOREVER, SECOND, Ticks
 from lookback.learner.stream.spill import Spill
 
@@ -19,7 +19,7 @@ class Tick:
     """The learner's "now", from which ages are measured. In a live run it is a reading of the steady clock."""
     images: list[Image] = field(default_factory=list)
     labeled: list[Labeled] = field(default_factory=list)
-    notices: list[SetAside] = field(default_factory=list)
+    rejections: list[Rejection] = field(default_factory=list)
     """What other stages set aside."""
     learn: bool = True
     """False after a replay's last image: labels are then recorded, not learned."""
@@ -55,7 +55,7 @@ class LiveTicks:
 
 
 def has_work(tick: Tick, wake: int | None) -> bool:
-    return bool(tick.images or tick.labeled or tick.notices) or (wake is not None and wake <= tick.index)
+    return bool(tick.images or tick.labeled or tick.rejections) or (wake is not None and wake <= tick.index)
 
 
 @dataclass
@@ -80,10 +80,10 @@ class ReplayTicks:
         self._open_order: list[int] = []
         self.next_tick = next_tick
 
-    def add_mark(self, partition: Hashable, mark: Mark) -> None:
-        self._reach[partition] = max(self._reach[partition], mark.reach)
-        if mark.end:
-            self._images_end = mark.time
+    def add_watermark(self, partition: Hashable, watermark: Watermark) -> None:
+        self._reach[partition] = max(self._reach[partition], watermark.reach)
+        if watermark.end:
+            self._images_end = watermark.time
 
     def add(self, partition: Hashable, event: Image | Labeled) -> bool:
         """Hold an event for its tick. False if it lies behind a mark, and so is a repeat."""

@@ -14,7 +14,7 @@ from lookback.core.times import SECOND
 from lookback.learner.model.model import Model
 from lookback.learner.reporting.metrics import Metrics
 from lookback.learner.storage.rows import Rows
-from lookback.learner.strategies.base import Candidates, Places
+from lookback.learner.strategies.base import Candidates, Indices
 from lookback.learner.strategies.built_in import make_strategy
 from lookback.learner.stream.ticks import Tick
 from lookback.learner.training.budget import Budget
@@ -152,7 +152,7 @@ class Trainer:
     def _candidates(self, tick: Tick) -> Candidates:
         return Candidates(self.pool, self._model, self._unlabeled, tick.time, self._rng, self._delay.seconds)
 
-    def _checked(self, method: str, answer: Places, least: int, most: int) -> NDArray[np.integer]:
+    def _checked(self, method: str, answer: Indices, least: int, most: int) -> NDArray[np.integer]:
         places = np.asarray(answer)
         if (
             places.ndim == 1

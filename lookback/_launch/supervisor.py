@@ -17,7 +17,7 @@ from lookback.core.errors import LookbackError
 from lookback.core.formats.parts import part_numbers, part_paths
 from lookback.core.kafka.cluster import Cluster
 from lookback.core.kafka.topics import prepare_topics
-from lookback.core.kafka.watermarks import await_manifest
+from lookback.core.kafka.watermarks import await_header
 from lookback.core.monitoring.monitor import RESTARTED
 from lookback.core.settings.identity import Identity, run_path, settings_identity
 from lookback.core.settings.loading import as_variables
@@ -77,7 +77,7 @@ def _check(settings: Settings, stop: threading.Event) -> Identity:
         return settings_identity(settings)
     plan = make_plan(load_dataset(settings, stop), settings)
     Delays(settings, plan.ticks)
-    return plan.manifest.identity
+    return plan.header.identity
 
 
 def _check_topics(settings: Settings, identity: Identity, is_new: bool, stop: threading.Event) -> None:
@@ -88,7 +88,7 @@ def _check_topics(settings: Settings, identity: Identity, is_new: bool, stop: th
         images, labels, predictions = (topics[topic].name for topic in ("images", "labels", "predictions"))
         logger.info("Send to %s and %s at %s, and read %s. Ctrl-C stops.", images, labels, settings.broker, predictions)
     elif any(cluster.end_offsets(topics["images"].partitions).values()):
-        await_manifest(cluster, "learner", topics["images"], identity)
+        await_header(cluster, "learner", topics["images"], identity)
 
 
 def _port(private: Path) -> int:

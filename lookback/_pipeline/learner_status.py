@@ -12,7 +12,7 @@ import pyarrow as pa
 from lookback.analysis.dashboard.overview import Overview
 from lookback.core import times
 from lookback.core.formats.view_files import GALLERY_FILE, STATUS_FILE, read_view, write_view
-from lookback.core.monitoring.heartbeat import SILENCE, Beat
+from lookback.core.monitoring.heartbeat import SILENCE, Heartbeat
 from lookback.core.monitoring.monitor import Monitor
 from lookback.core.settings.schema import Settings
 from lookback.learner.loop import Loop
@@ -78,22 +78,24 @@ def beating(
     with contextlib.ExitStack() as stack:
         reader = None
         if kafka:
-            from lookback.core.monitoring.heartbeat_topic import BeatReader
+            from lookback.core.monitoring.heartbeat_topic import HeartbeatReader
 
             monitor.connect(kafka[0])
-            reader = stack.enter_context(contextlib.closing(BeatReader(kafka[0])))
+            reader = stack.enter_context(contextlib.closing(HeartbeatReader(kafka[0])))
 
-        def save(own: Beat) -> None:
-            beats = [own]
+        def save(own: Heartbeat) -> None:
+            heartbeats = [own]
             if reader:
                 reader.read()
                 if reader.has_caught_up:
-                    beats += [beat for beat in reader.latest(times.now() - SILENCE) if beat.stage != "learner"]
+                    heartbeats += [
+                        heartbeat for heartbeat in reader.latest(times.now() - SILENCE) if heartbeat.stage != "learner"
+                    ]
             with contextlib.suppress(OSError):  # The next checkpoint will say what is wrong with the disk.
-                write_view(store.folder / STATUS_FILE, {"beats": [beat.model_dump() for beat in beats]})
+                write_view(store.folder / STATUS_FILE, {"beats": [heartbeat.model_dump() for heartbeat in heartbeats]})
 
         read()
-        save(monitor.beat())
+        save(monitor.heartbeat())
         monitor.listen(save)
         stack.callback(monitor.listen, None)
         with monitor.until_the_end(stop):

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from lookback.core.clock import Clock
-from lookback.core.events import Image, Label, Labeled, Mark, SetAside
+from lookback.core.events import Image, Label, Labeled, Rejection, Watermark
 from lookback.core.settings.schema import Settings
 from lookback.core.times import Ticks
 from lookback.learner.learner import Outcome
@@ -14,7 +14,7 @@ from lookback.learner.stream.ticks import ReplayTicks, Tick
 from lookback.processors.join import Output
 from lookback.processors.memory_join import MemoryJoin
 from lookback.producers.injector.delays import Delays
-from lookback.producers.injector.rule import Injector, MemoryShelf
+from lookback.producers.injector.rule import Injector, PendingInMemory
 from lookback.producers.replay.pace import Pace
 from lookback.producers.replay.plan import Plan
 
@@ -26,16 +26,16 @@ class EmbeddedLink:
 
     def __init__(self, settings: Settings, plan: Plan) -> None:
         self._plan = plan
-        self._injector = Injector(Delays(settings, plan.ticks, plan.manifest.second_task_tick), MemoryShelf())
+        self._injector = Injector(Delays(settings, plan.ticks, plan.header.second_task_tick), PendingInMemory())
         self._join = MemoryJoin(settings.duration(settings.wait), labels_are_final=not plan.stream.history)
         self._pace = Pace(settings.tick_length, settings.speed)
-        self._notices: deque[SetAside] = deque()
+        self._rejections: deque[Rejection] = deque()
 
     def open(self, ticks: Ticks, next_tick: int, position: dict[str, Any], clock: Clock) -> None:
         self._ticks = ReplayTicks(ticks, ("images", "labeled"), next_tick)
         self._upstream = self._play(next_tick)
         self._sent_before: int = position.get("notices", 0)
-        self._notice_count = 0
+        self._rejection_count = 0
 
     def next(self, wake: int | None) -> Tick | None:
         tick = self._ticks.close(wake)
@@ -44,19 +44,19 @@ class EmbeddedLink:
             tick = self._ticks.close(wake)
         if tick:
             tick.fetch = self._plan.fetch
-        while tick and self._notices and (self._notices[0].time or 0) <= tick.time:
-            tick.notices.append(self._notices.popleft())
+        while tick and self._rejections and (self._rejections[0].time or 0) <= tick.time:
+            tick.rejections.append(self._rejections.popleft())
         return tick
 
-    def ending(self) -> list[SetAside] | None:
-        return list(self._notices) if self._ticks.is_over else None
+    def ending(self) -> list[Rejection] | None:
+        return list(self._rejections) if self._ticks.is_over else None
 
     def send(self, outcome: Outcome) -> None:
         """Nobody listens: the tables are the record."""
 
     def position(self) -> dict[str, Any]:
         """How many notices the learner has had, since its ledger forgets old ones."""
-        return {"notices": max(self._sent_before, self._notice_count - len(self._notices))}
+        return {"notices": max(self._sent_before, self._rejection_count - len(self._rejections))}
 
     def _play(self, first_paced_tick: int) -> Iterator[None]:
         """Moves the stages on by a little each time that it is asked."""
@@ -64,31 +64,38 @@ class EmbeddedLink:
             while batch.tick >= first_paced_tick and (wait_s := self._pace.wait_s(batch.tick)):
                 time.sleep(min(wait_s, _LONGEST_NAP_S))
                 yield
-            self._deliver(batch.set_aside)
+            self._deliver(batch.rejections)
             images = list(map(self._plan.stand_in, batch.images))
             for image in images:
                 self._ticks.add("images", image)
-            self._ticks.add_mark("images", batch.mark)
+            self._ticks.add_watermark("images", batch.watermark)
             for truth in batch.truth:
                 self._injector.hold(truth)
             released = None
-            while released != batch.mark.reach:
-                labels, released = self._injector.release(batch.mark.reach)
-                self._pass(images, labels, batch.mark, batch.mark if released == batch.mark.reach else Mark(released))
+            while released != batch.watermark.reach:
+                labels, released = self._injector.release(batch.watermark.reach)
+                self._pass(
+                    images,
+                    labels,
+                    batch.watermark,
+                    batch.watermark if released == batch.watermark.reach else Watermark(released),
+                )
                 images = []
                 yield
 
-    def _pass(self, images: list[Image], labels: list[Label], images_mark: Mark, labels_mark: Mark) -> None:
+    def _pass(
+        self, images: list[Image], labels: list[Label], images_watermark: Watermark, labels_watermark: Watermark
+    ) -> None:
         self._deliver(self._join.join(images, labels))
-        expired, mark = self._join.advance(images_mark, labels_mark)
+        expired, watermark = self._join.advance(images_watermark, labels_watermark)
         self._deliver(expired)
-        self._ticks.add_mark("labeled", mark)
+        self._ticks.add_watermark("labeled", watermark)
 
-    def _deliver(self, outputs: list[Output] | list[SetAside]) -> None:
+    def _deliver(self, outputs: list[Output] | list[Rejection]) -> None:
         for output in outputs:
             if isinstance(output, Labeled):
                 self._ticks.add("labeled", output)
                 continue
-            self._notice_count += 1
-            if self._notice_count > self._sent_before:
-                self._notices.append(output)
+            self._rejection_count += 1
+            if self._rejection_count > self._sent_before:
+                self._rejections.append(output)

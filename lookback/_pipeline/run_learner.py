@@ -70,7 +70,7 @@ def _learn(
     budget_factor = make_strategy(settings).budget_factor
     plan = None if settings.live else make_plan(dataset or load_dataset(settings, stop), settings)
     embedded = EmbeddedLink(settings, plan) if plan and not settings.broker else None
-    identity = plan.manifest.identity if plan else settings_identity(settings)
+    identity = plan.header.identity if plan else settings_identity(settings)
 
     with contextlib.ExitStack() as stack:
         _announce(settings, plan, budget_factor)
@@ -87,7 +87,7 @@ def _learn(
             from lookback.learner.stream.kafka_link import connect
 
             cluster = Cluster(settings, stop)
-            link = on_kafka = stack.enter_context(connect(cluster, plan.manifest if plan else None))
+            link = on_kafka = stack.enter_context(connect(cluster, plan.header if plan else None))
             kafka = cluster, on_kafka.offsets
         store = stack.enter_context(claim_run(folder, settings, identity, _describe_data(plan)))
         loop = Loop(settings, store, model, Clock(), plan.ticks.origin if plan else REPLAY_ORIGIN)

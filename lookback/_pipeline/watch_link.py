@@ -7,12 +7,12 @@ from typing import Any
 from lookback.core import times
 from lookback.core.clock import Clock
 from lookback.core.errors import LookbackError
-from lookback.core.events import Image, Labeled, SetAside
+from lookback.core.events import Image, Labeled, Rejection
 from lookback.core.settings.schema import Settings
 from lookback.learner.learner import Outcome
 from lookback.learner.stream.ticks import LiveTicks, Tick, has_work
 from lookback.processors.join import Output
-from lookback.processors.sqlite_join import DiskJoin
+from lookback.processors.sqlite_join import SqliteJoin
 from lookback.producers.watch.watcher import Watcher
 
 _LONGEST_NAP_S = 0.1
@@ -26,7 +26,7 @@ class WatchedLink:
 
     def __init__(self, settings: Settings, database: sqlite3.Connection) -> None:
         self._settings, self._database = settings, database
-        self._join = DiskJoin(settings.duration(settings.wait), database)
+        self._join = SqliteJoin(settings.duration(settings.wait), database)
         self._watcher: Watcher | None = None
 
     def close(self) -> None:
@@ -49,7 +49,7 @@ class WatchedLink:
             if isinstance(event, Image):
                 tick.images.append(event)
                 size += len(event.data)
-            size += _add(tick, [event] if isinstance(event, SetAside) else self._join.join(event, now))
+            size += _add(tick, [event] if isinstance(event, Rejection) else self._join.join(event, now))
             if size > _MOST_BYTES_A_TICK:
                 break
         _add(tick, self._join.expire(now))
@@ -70,5 +70,5 @@ def _add(tick: Tick, outputs: list[Output]) -> int:
     """Returns the bytes added."""
     pairs = [output for output in outputs if isinstance(output, Labeled)]
     tick.labeled += pairs
-    tick.notices += [output for output in outputs if isinstance(output, SetAside)]
+    tick.rejections += [output for output in outputs if isinstance(output, Rejection)]
     return sum(len(pair.data) for pair in pairs)

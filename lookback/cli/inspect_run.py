@@ -117,12 +117,12 @@ def _cluster_health(settings: Settings) -> dict[str, Any]:
     from lookback.analysis.dashboard.health import health
     from lookback.core.kafka.cluster import Cluster
     from lookback.core.monitoring.heartbeat import SILENCE
-    from lookback.core.monitoring.heartbeat_topic import BeatReader
+    from lookback.core.monitoring.heartbeat_topic import HeartbeatReader
 
     cluster, topic = Cluster(settings, threading.Event()), settings.topic("status")
     if not cluster.topics([topic]):
         raise LookbackError(f"Kafka at {settings.broker} has no topic {topic}. Check --name, or start the run.")
-    with contextlib.closing(BeatReader(cluster)) as reader:
+    with contextlib.closing(HeartbeatReader(cluster)) as reader:
         deadline = time.monotonic() + _ANSWER_S
         while not reader.has_caught_up:
             if time.monotonic() > deadline:

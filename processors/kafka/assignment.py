@@ -11,17 +11,17 @@ from confluent_kafka import murmur2
 from lookback.core import times
 from lookback.core.clock import Clock
 from lookback.core.errors import BadRecordError
-from lookback.core.events import Image, Label, Mark
+from lookback.core.events import Image, Label, Watermark
 from lookback.core.kafka import wire
 from lookback.core.kafka.cluster import Cluster, Committed, Partition, recreated
 from lookback.core.kafka.sender import Sender
 from lookback.core.kafka.topics import Topics
-from lookback.core.kafka.watermarks import read_mark, unmarked
+from lookback.core.kafka.watermarks import not_a_replay, read_watermark
 from lookback.core.settings.identity import settings_identity
 from lookback.processors.join import Horizon, Join
 from lookback.processors.kafka.batch import Batch
 from lookback.processors.kafka.restore import Restore
-from lookback.processors.kafka.rocksdb_store import Table
+from lookback.processors.kafka.rocksdb_store import RocksDbStore
 
 logger = logging.getLogger(__name__)
 
@@ -45,14 +45,14 @@ class Note(NamedTuple):
     """
 
     changelog_id: str
-    mark: Mark | None
+    watermark: Watermark | None
     clock: int | None = None
     """Live, on the `rerouted` topic: the steady clock of this partition of the join. It moves with the partition."""
     wait: str = ""
     """The run's `wait`, from which a stage that has no run folder learns it."""
 
     def write(self) -> str:
-        fields = {"changelog": self.changelog_id, "mark": self.mark, "clock": self.clock, "wait": self.wait}
+        fields = {"changelog": self.changelog_id, "mark": self.watermark, "clock": self.clock, "wait": self.wait}
         return json.dumps({"format": 1} | fields)
 
     @classmethod
@@ -61,12 +61,18 @@ class Note(NamedTuple):
         fields = json.loads(text) if text.startswith("{") else None
         if not fields:
             return None
-        return cls(fields["changelog"], Mark(*fields["mark"]) if fields["mark"] else None, fields.get("clock"))
+        return cls(fields["changelog"], Watermark(*fields["mark"]) if fields["mark"] else None, fields.get("clock"))
 
 
-class Session:
+class Assignment:
     def __init__(
-        self, cluster: Cluster, topics: Topics, table: Table, sender: Sender, run: str | None, assigned: list[Partition]
+        self,
+        cluster: Cluster,
+        topics: Topics,
+        table: RocksDbStore,
+        sender: Sender,
+        run: str | None,
+        assigned: list[Partition],
     ) -> None:
         """`run` is the replay's hash, or None in a live run."""
         self._cluster, self._topics, self._table, self._sender, self._run = cluster, topics, table, sender, run
@@ -75,12 +81,12 @@ class Session:
         self._wait_text = settings_identity(cluster.settings)["wait"]
         self._clocks: dict[int, Clock] = {}
         self._owned = {number for topic, number in assigned if topic == topics["rerouted"].name}
-        self._marks: dict[Partition, Mark] = {}
-        self._passed: dict[int, Mark] = {}
+        self._watermarks: dict[Partition, Watermark] = {}
+        self._passed: dict[int, Watermark] = {}
         self._swept_until: int | None = None
         # Offsets first: the changelog, read after them, then has every fact that they cover.
         self._positions = self._load_positions(assigned)
-        self._committed_marks = dict(self._marks)
+        self._committed_watermarks = dict(self._watermarks)
         self._restore = Restore(cluster, topics["changelog"], table, self._owned)
         self._started = time.monotonic()
 
@@ -96,11 +102,13 @@ class Session:
         clock = self._clocks.get(partition[1]) if partition[0] == self._topics["rerouted"].name else None
         # The reading is rounded down, so that an idle worker seldom has anything new to commit.
         reading = clock.steady() // self._clock_step * self._clock_step if clock else None
-        return Note(self._topics["changelog"].id, self._marks.get(partition), reading, self._wait_text)
+        return Note(self._topics["changelog"].id, self._watermarks.get(partition), reading, self._wait_text)
 
     def on_committed(self, offsets: dict[Partition, Committed]) -> None:
         notes = {partition: Note.read(found.note) for partition, found in offsets.items()}
-        self._committed_marks = {partition: note.mark for partition, note in notes.items() if note and note.mark}
+        self._committed_watermarks = {
+            partition: note.watermark for partition, note in notes.items() if note and note.watermark
+        }
 
     def close(self) -> None:
         self._restore.close()
@@ -113,22 +121,22 @@ class Session:
         if not self._restore.done:
             self._restore_a_while()
             return []
-        positions, marks = dict(self._positions), dict(self._marks)
+        positions, watermarks = dict(self._positions), dict(self._watermarks)
         events: list[Image | Label] = []
         for partition, fetch in fetches.items():
             if fetch.start == positions[partition]:  # Else it was asked for before the last one was done.
                 if (fetch.records[0].offset if fetch.records else fetch.end) != fetch.start:
                     self._cluster.require_readable({partition: fetch.start})  # Or a transaction's gap.
-                events += filter(None, (self._read(record, marks) for record in fetch.records))
+                events += filter(None, (self._read(record, watermarks) for record in fetch.records))
                 positions[partition] = max(fetch.start, fetch.end)
         joined = self._join(events)
         if self._run:
-            self._follow_marks(self._run, marks)
+            self._follow_watermarks(self._run, watermarks)
         elif read_until is not None and read_until != self._swept_until:
             self._swept_until = read_until
             for number in self._owned:
                 self._expire(number, self._rule.horizon(self._clock(number).steady_at(read_until)))
-        self._positions, self._marks = positions, marks
+        self._positions, self._watermarks = positions, watermarks
         return joined
 
     def _load_positions(self, assigned: list[Partition]) -> dict[Partition, int]:
@@ -137,8 +145,8 @@ class Session:
             note = Note.read(found.note)
             if note and note.changelog_id != self._topics["changelog"].id:
                 raise recreated(self._topics["changelog"].name)
-            if note and note.mark:
-                self._marks[partition] = note.mark
+            if note and note.watermark:
+                self._watermarks[partition] = note.watermark
             if note and note.clock is not None:
                 self._clocks[partition[1]] = clock = Clock()
                 clock.resume(note.clock)
@@ -169,25 +177,27 @@ class Session:
             seconds = time.monotonic() - self._started
             logger.info("Restored %s changelog records in %.1f s", f"{self._restore.records:,}", seconds)
 
-    def _read(self, record: wire.Incoming, marks: dict[Partition, Mark]) -> Image | Label | None:
+    def _read(self, record: wire.Incoming, watermarks: dict[Partition, Watermark]) -> Image | Label | None:
         """The record's event, or None if it is a mark, a repeat behind one, or bad."""
         kind: Literal["image", "label"] = "image" if record.topic == self._topics["images"].name else "label"
         partition = record.topic, record.partition
         try:
             if record.topic == self._topics["rerouted"].name:
                 return wire.read_rerouted(record)
-            if mark := read_mark(record, self._run):
-                marks[partition] = max(mark, marks.get(partition, mark), key=lambda mark: mark.reach)
+            if watermark := read_watermark(record, self._run):
+                watermarks[partition] = max(
+                    watermark, watermarks.get(partition, watermark), key=lambda watermark: watermark.reach
+                )
                 return None
-            if self._run and partition not in marks:
-                raise unmarked(record.topic)
+            if self._run and partition not in watermarks:
+                raise not_a_replay(record.topic)
             event = wire.read_image(record) if kind == "image" else wire.read_label(record)
         except BadRecordError as error:
             if kind == "label":  # The learner reports bad images.
-                notice = wire.set_aside(record, kind, "join", error)
-                self._sender.send(self._topics["rejected"].name, wire.write_set_aside(notice))
+                rejection = wire.rejection_of(record, kind, "join", error)
+                self._sender.send(self._topics["rejected"].name, wire.write_rejection(rejection))
             return None
-        return None if self._run and event.time < marks[partition].reach else event
+        return None if self._run and event.time < watermarks[partition].reach else event
 
     def _join(self, events: list[Image | Label]) -> list[Image | Label]:
         """Returns those that were not sent on to another worker."""
@@ -196,36 +206,38 @@ class Session:
         batch = self._batch({id_: home for id_, home in homes.items() if home in self._owned})
         nows = {} if self._run else {number: self._clock(number).steady() for number in self._owned}
         for event in map(batch.fit, events):
-            if (case := batch.cases.get(event.id)) is None:
+            if (state := batch.states.get(event.id)) is None:
                 self._sender.send(self._topics["rerouted"].name, wire.write_rerouted(event), homes[event.id])
             elif isinstance(event, Image):
-                batch.send(self._rule.on_image(case, event, nows.get(homes[event.id])))
+                batch.send(self._rule.on_image(state, event, nows.get(homes[event.id])))
             else:
-                batch.send(self._rule.on_label(case, event, nows.get(homes[event.id])))
+                batch.send(self._rule.on_label(state, event, nows.get(homes[event.id])))
         batch.complete()
-        return [event for event in events if event.id in batch.cases]
+        return [event for event in events if event.id in batch.states]
 
-    def _follow_marks(self, run: str, marks: dict[Partition, Mark]) -> None:
+    def _follow_watermarks(self, run: str, watermarks: dict[Partition, Watermark]) -> None:
         """Only committed marks may remove a case: a label that is read again must still find its image."""
         for number in self._owned:
-            if (progress := self._progress(number, marks)) and (mark := progress[0]) != self._passed.get(number):
-                if mark.end:
+            if (progress := self._progress(number, watermarks)) and (watermark := progress[0]) != self._passed.get(
+                number
+            ):
+                if watermark.end:
                     self._expire(number, progress[1], remove=False)
-                elif committed := self._progress(number, self._committed_marks):
+                elif committed := self._progress(number, self._committed_watermarks):
                     self._expire(number, committed[1])
-                self._sender.send(self._topics["labeled"].name, wire.write_mark(mark, run), number)
-                self._passed[number] = mark
+                self._sender.send(self._topics["labeled"].name, wire.write_watermark(watermark, run), number)
+                self._passed[number] = watermark
         self._sender.flush()
 
-    def _progress(self, number: int, marks: dict[Partition, Mark]) -> tuple[Mark, Horizon] | None:
-        images, labels = (marks.get((self._topics[topic].name, number)) for topic in ("images", "labels"))
+    def _progress(self, number: int, watermarks: dict[Partition, Watermark]) -> tuple[Watermark, Horizon] | None:
+        images, labels = (watermarks.get((self._topics[topic].name, number)) for topic in ("images", "labels"))
         return self._rule.replay_progress(images, labels) if images and labels else None
 
     def _expire(self, number: int, horizon: Horizon, remove: bool = True) -> None:
         while ids := self._table.take_due(number, horizon, _EXPIRED_PER_BATCH):
             batch = self._batch(dict.fromkeys(ids, number))
-            for id_, case in batch.cases.items():
-                changed = case if remove else replace(case, waiting=dict(case.waiting), sent=dict(case.sent))
+            for id_, state in batch.states.items():
+                changed = state if remove else replace(state, waiting=dict(state.waiting), sent=dict(state.sent))
                 batch.send(self._rule.expire(id_, changed, horizon))
             batch.complete()
 

@@ -9,18 +9,18 @@ from lookback.core.kafka.image_limit import ImageLimit
 from lookback.core.kafka.sender import Sender
 from lookback.core.kafka.topic_specs import JOIN_WITH_IMAGES
 from lookback.core.kafka.topics import Topics
-from lookback.processors.join import Case, Output
-from lookback.processors.kafka.rocksdb_store import Table
-from lookback.processors.state_entries import Facts, changes, from_facts, to_facts
+from lookback.processors.join import JoinState, Output
+from lookback.processors.kafka.rocksdb_store import RocksDbStore
+from lookback.processors.state_entries import Entries, changes, from_entries, to_entries
 
 
 class Batch:
-    def __init__(self, table: Table, sender: Sender, topics: Topics, partition_of: dict[str, int]) -> None:
+    def __init__(self, table: RocksDbStore, sender: Sender, topics: Topics, partition_of: dict[str, int]) -> None:
         """Load the cases of the ids in `partition_of`."""
         self._table, self._sender, self._topics, self._partition_of = table, sender, topics, partition_of
         self._limit = ImageLimit(topics, JOIN_WITH_IMAGES)
-        self._before: dict[str, Facts] = dict(zip(partition_of, table.get(list(partition_of)), strict=True))
-        self.cases: dict[str, Case] = {id_: from_facts(facts) for id_, facts in self._before.items()}
+        self._before: dict[str, Entries] = dict(zip(partition_of, table.get(list(partition_of)), strict=True))
+        self.states: dict[str, JoinState] = {id_: from_entries(entries) for id_, entries in self._before.items()}
 
     def fit(self, event: Image | Label) -> Image | Label:
         """An image that the join's topics have no room for goes on without its bytes, so that its label still joins."""
@@ -38,7 +38,7 @@ class Batch:
                 record = wire.write_labeled(output)
                 self._sender.send(self._topics["labeled"].name, record, self._partition_of[output.id])
             else:
-                self._sender.send(self._topics["rejected"].name, wire.write_set_aside(output))
+                self._sender.send(self._topics["rejected"].name, wire.write_rejection(output))
 
     def complete(self) -> None:
         """The safe order. A crash between two steps repeats work, and loses none.
@@ -52,15 +52,15 @@ class Batch:
         self._table.write(self._log_changes())
 
     def _report_too_large(self, id_: str, size: int, time: int, origin: str = "") -> None:
-        notice = self._limit.notice(id_, size, "join", time, origin)
-        self.send([notice._replace(detail=f"Its label can be scored, but not learned. {notice.detail}")])
+        rejection = self._limit.rejection(id_, size, "join", time, origin)
+        self.send([rejection._replace(detail=f"Its label can be scored, but not learned. {rejection.detail}")])
 
     def _log_changes(self) -> dict[int, int]:
         """Write the changelog, queue the table's changes, and return the table's new changelog offsets."""
         changelog = self._topics["changelog"].name
         records: defaultdict[int, list[wire.Outgoing]] = defaultdict(list)
-        for id_, case in self.cases.items():
-            partition, before, after = self._partition_of[id_], self._before[id_], to_facts(case)
+        for id_, state in self.states.items():
+            partition, before, after = self._partition_of[id_], self._before[id_], to_entries(state)
             if changed := changes(id_, before, after):
                 records[partition] += changed
                 self._table.put(partition, id_, before, after)

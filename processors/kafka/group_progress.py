@@ -52,7 +52,7 @@ class GroupProgress(threading.Thread):
             notes = [
                 Note.read(committed[p].note) if p in committed else None for t in watched[:2] for p in t.partitions
             ]
-            self.finished = all(note and note.mark and note.mark.end for note in notes)
+            self.finished = all(note and note.watermark and note.watermark.end for note in notes)
         self._check_progress(partitions, stuck_after)
 
     def _follow_clock(self, partitions: list[Partition], committed: dict[Partition, Committed]) -> None:

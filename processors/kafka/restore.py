@@ -7,14 +7,14 @@ from lookback.core.errors import LookbackError
 from lookback.core.kafka import wire
 from lookback.core.kafka.cluster import Cluster, TopicInfo
 from lookback.core.kafka.reader import Reader
-from lookback.processors.kafka.rocksdb_store import Table
+from lookback.processors.kafka.rocksdb_store import RocksDbStore
 from lookback.processors.state_entries import read_change
 
 logger = logging.getLogger(__name__)
 
 
 class Restore:
-    def __init__(self, cluster: Cluster, changelog: TopicInfo, table: Table, partitions: set[int]) -> None:
+    def __init__(self, cluster: Cluster, changelog: TopicInfo, table: RocksDbStore, partitions: set[int]) -> None:
         self._table = table
         table.forget_sweeps()
         starts = {(changelog.name, number): table.next_offset(number) for number in partitions}

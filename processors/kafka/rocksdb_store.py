@@ -10,7 +10,7 @@ from rocksdict import BlockBasedOptions, Cache, DBCompressionType, Options, Rdic
 from lookback.core.errors import LookbackError
 from lookback.core.times import FOREVER
 from lookback.processors.join import Horizon
-from lookback.processors.state_entries import IMAGE, SENT, TOMBSTONE, WAITING, Facts
+from lookback.processors.state_entries import IMAGE, SENT, TOMBSTONE, WAITING, Entries
 
 # Keys: "c" + id holds a case's facts. "o" + partition holds the next changelog offset to read.
 # "x" + partition + whose wait + since + id is the expiry index; an entry may outlive its fact.
@@ -20,7 +20,7 @@ _WHOSE_WAIT = {IMAGE: 0, SENT: 0, WAITING: 1, TOMBSTONE: 2}
 """For each kind of fact, the field of `Horizon` by which it expires."""
 
 
-class Table:
+class RocksDbStore:
     def __init__(self, folder: Path) -> None:
         blocks = BlockBasedOptions()
         blocks.set_block_cache(Cache(48 << 20))
@@ -51,14 +51,14 @@ class Table:
     def close(self) -> None:
         self._db.close()
 
-    def get(self, ids: list[str]) -> list[Facts]:
+    def get(self, ids: list[str]) -> list[Entries]:
         values: Any = self._db.get([b"c" + id_.encode() for id_ in ids])
         return [dict(msgpack.unpackb(value, use_list=False)) if value else {} for value in values]
 
     def next_offset(self, partition: int) -> int:
         return int(self._db.get(_OFFSET.pack(b"o", partition)) or 0)
 
-    def put(self, partition: int, id_: str, before: Facts, after: Facts) -> None:
+    def put(self, partition: int, id_: str, before: Entries, after: Entries) -> None:
         """Queue a case's facts for `write`. Those in `before` are in the expiry index already."""
         name = id_.encode()
         if after:

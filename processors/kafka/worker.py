@@ -19,14 +19,14 @@ from lookback.core.events import Image
 from lookback.core.kafka.cluster import Cluster, Committed, Partition
 from lookback.core.kafka.sender import Sender
 from lookback.core.kafka.topics import Topics, prepare_topics
-from lookback.core.kafka.watermarks import await_manifest
+from lookback.core.kafka.watermarks import await_header
 from lookback.core.monitoring.monitor import Monitor, monitoring
 from lookback.core.settings.identity import settings_identity
 from lookback.core.settings.schema import Settings
-from lookback.processors.kafka.assignment import Session
+from lookback.processors.kafka.assignment import Assignment
 from lookback.processors.kafka.faust_driver import Member, Round, Wanted
 from lookback.processors.kafka.group_progress import GroupProgress
-from lookback.processors.kafka.rocksdb_store import Table
+from lookback.processors.kafka.rocksdb_store import RocksDbStore
 
 logger = logging.getLogger(__name__)
 
@@ -52,14 +52,14 @@ def _work(settings: Settings, monitor: Monitor, stop: threading.Event) -> None:
     topics = prepare_topics(cluster)
     run = None
     if not settings.live:
-        run = await_manifest(cluster, "join", topics["images"], settings_identity(settings), only=["wait"]).hash
+        run = await_header(cluster, "join", topics["images"], settings_identity(settings), only=["wait"]).hash
     cluster.committed(settings.group("join"), topics["images"].partitions)  # Shows a missing permission now.
     monitor.connect(cluster)
 
     # Named after the changelog's id, so that state from an earlier topic of that name is never used.
     root = settings.kafka.state_folder / f"{topics['changelog'].name}-{topics['changelog'].id.encode().hex()[:16]}"
     with _claim_folder(root) as folder:
-        with contextlib.closing(Table(folder / "table")) as table:
+        with contextlib.closing(RocksDbStore(folder / "table")) as table:
             worker = _Worker(cluster, topics, table, run, monitor)
             loop = asyncio.new_event_loop()  # Not `asyncio.run`: that would wait for Faust's tasks to end.
             asyncio.set_event_loop(loop)
@@ -94,11 +94,13 @@ def _claim_folder(root: Path) -> Iterator[Path]:
 
 
 class _Worker:
-    def __init__(self, cluster: Cluster, topics: Topics, table: Table, run: str | None, monitor: Monitor) -> None:
+    def __init__(
+        self, cluster: Cluster, topics: Topics, table: RocksDbStore, run: str | None, monitor: Monitor
+    ) -> None:
         self._cluster, self._topics, self._table, self._run = cluster, topics, table, run
         self._monitor = monitor
         self._sender = Sender(cluster)
-        self._session: Session | None = None
+        self._session: Assignment | None = None
         self._assignment: Any = None
         self._committed: dict[Partition, Committed] = {}
         self._committed_at = 0.0
@@ -140,7 +142,7 @@ class _Worker:
             logger.info(
                 "Joining partitions %s of %d", ", ".join(numbers) or "none", self._topics["rerouted"].partition_count
             )
-            self._session = Session(
+            self._session = Assignment(
                 self._cluster, self._topics, self._table, self._sender, self._run, round_.partitions
             )
             self._assignment = round_.assignment

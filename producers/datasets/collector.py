@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from lookback.core.errors import BadRecordError, LookbackError, StoppedError
-from lookback.core.events import MAX_ID_BYTES, SetAside
+from lookback.core.events import MAX_ID_BYTES, Rejection
 from lookback.core.settings.schema import Settings
 from lookback.producers import photos
 from lookback.producers.datasets.dataset import UNLABELED, Change, Dataset, Split
@@ -19,7 +19,7 @@ from lookback.producers.injector.delays import is_recorded
 from lookback.producers.label_formats.files import LabelRow
 from lookback.producers.label_formats.history import as_delays, in_order, match_rows
 from lookback.producers.label_formats.matching import Matcher
-from lookback.producers.label_formats.warnings import MOST_LISTED, Doubts
+from lookback.producers.label_formats.warnings import MOST_LISTED, DataWarnings
 
 logger = logging.getLogger(__name__)
 
@@ -45,14 +45,14 @@ class Collector:
     def __init__(self, settings: Settings, stop: threading.Event | None) -> None:
         self.times: dict[str, int | None] = {}
         """The images' times by their ids, where the source has them."""
-        self.doubts = Doubts()
+        self.data_warnings = DataWarnings()
         self._settings, self._stop = settings, stop
         self._report_at = monotonic() + _REPORT_S
         self._keeper = Keeper(settings.files.shrink)
         self._images: dict[str, tuple[Found, Kept]] = {}
         self._ids, self._paths = Matcher(), Matcher()
         self._id_of_path: dict[str, str] = {}
-        self._set_aside: dict[tuple[str, str, str], SetAside] = {}
+        self._rejections: dict[tuple[str, str, str], Rejection] = {}
 
     def add(self, found: Found, content: Path | bytes | BadRecordError) -> bytes | None:
         """Returns the image's bytes, or None if it is set aside. The same image again changes nothing."""
@@ -95,7 +95,7 @@ class Collector:
         final = {id_: changes[-1].label for id_, changes in labels.items() if changes}
         used = {*final.values(), *(change.label for changes in history or () for change in changes)}
         classes = sorted((name for name in used if name is not None), key=photos.natural_order)
-        self.doubts.check_classes(classes)
+        self.data_warnings.check_classes(classes)
         labeled = sum(label is not None for label in final.values())
         logger.info("Found %s images, %s with a label. %s", f"{len(self._images):,}", f"{labeled:,}", _named(classes))
         if not recorded and any(row.time is not None for row in rows):
@@ -116,8 +116,8 @@ class Collector:
             classes,
             split(ids, times if keeps_times else None, history),
             split(test_ids, None, None) if test_ids else None,
-            [notice for _, notice in sorted(self._set_aside.items())],
-            self.doubts.as_warnings(),
+            [rejection for _, rejection in sorted(self._rejections.items())],
+            self.data_warnings.as_warnings(),
         )
 
     def _checked(self, found: Found, content: Path | bytes | BadRecordError) -> bytes:
@@ -138,10 +138,10 @@ class Collector:
         for row, error in unplaced:
             self._reject(row.name, "label", error, row.place)
         if not self._id_of_path:
-            self.doubts.check_folders({id_: its_rows[0].name for id_, its_rows in by_id.items()})
+            self.data_warnings.check_folders({id_: its_rows[0].name for id_, its_rows in by_id.items()})
         labels = {}
         for id_, its_rows in by_id.items():
-            changes = in_order(id_, its_rows, self.doubts)
+            changes = in_order(id_, its_rows, self.data_warnings)
             if id_ in self._images:
                 labels[id_] = changes
             elif changes:
@@ -179,29 +179,29 @@ class Collector:
                     "Labels dated before their image, which come together with it "
                     "(check files.timezone, and whether copying has reset the files' times)"
                 )
-                self.doubts.add(heading, f"{id_} ({rows[0].place})")
+                self.data_warnings.add(heading, f"{id_} ({rows[0].place})")
             if changes and changes[-1].delay > wait:
                 heading = f"Labels later than the wait of {self._settings.wait}, which expire (add --set wait=90d, say)"
-                self.doubts.add(heading, f"{id_} ({rows[-1].place})")
+                self.data_warnings.add(heading, f"{id_} ({rows[-1].place})")
         return history
 
     def _reject(self, name: str, kind: Literal["image", "label"], error: BadRecordError, place: str | None) -> None:
         name = name.encode()[:MAX_ID_BYTES].decode(errors="ignore")
-        self._set_aside[kind, name, error.reason] = SetAside(name, kind, "producer", error.reason, str(error))
+        self._rejections[kind, name, error.reason] = Rejection(name, kind, "producer", error.reason, str(error))
         if place:
             what = "Rejected images" if kind == "image" else f"Labels whose name is {error.reason}"
-            self.doubts.add(what, f"{name:.200}: {error}" if place == name else f"{place}: {name:.200}: {error}")
+            self.data_warnings.add(what, f"{name:.200}: {error}" if place == name else f"{place}: {name:.200}: {error}")
 
     def _first_trouble(self, kind: str = "image") -> str:
-        notice = next((notice for notice in self._set_aside.values() if notice.kind == kind), None)
-        if notice is None:
+        rejection = next((rejection for rejection in self._rejections.values() if rejection.kind == kind), None)
+        if rejection is None:
             return "" if kind == "label" else "It lists none."
-        if notice.reason == "unmatched":
+        if rejection.reason == "unmatched":
             return (
-                f"The labels have names such as {notice.id!r}, and the images such as {next(iter(self._images))!r}. "
+                f"The labels have names such as {rejection.id!r}, and the images such as {next(iter(self._images))!r}. "
                 "Name the column that holds those with --id-column."
             )
-        return f"The first {kind} is {notice.id!r:.200}. {notice.detail}"
+        return f"The first {kind} is {rejection.id!r:.200}. {rejection.detail}"
 
 
 def _named(classes: list[str]) -> str:

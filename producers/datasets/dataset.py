@@ -10,7 +10,7 @@ import orjson
 from numpy.typing import NDArray
 from xxhash import xxh3_128
 
-from lookback.core.events import SetAside
+from lookback.core.events import Rejection
 from lookback.producers.datasets.lazy_images import LazyImages
 
 UNLABELED = -1
@@ -67,7 +67,7 @@ class Dataset:
     classes: Sequence[str]
     train: Split
     test: Split | None
-    set_aside: Sequence[SetAside] = ()
+    rejections: Sequence[Rejection] = ()
     """Files and labels that cannot be used. A replay reports them in its first tick."""
     warnings: Sequence[str] = ()
     """What the user should hear of, once."""
@@ -84,8 +84,8 @@ class Dataset:
             else:
                 for image in split.images:
                     hashed.update(image)
-        for notice in self.set_aside:
-            hashed.update(orjson.dumps([notice.id, notice.kind, notice.reason]))
+        for rejection in self.rejections:
+            hashed.update(orjson.dumps([rejection.id, rejection.kind, rejection.reason]))
         return hashed.hexdigest()
 
 

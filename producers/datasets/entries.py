@@ -26,7 +26,7 @@ class Entry(NamedTuple):
 
 def collect(entries: Iterable[Entry], settings: Settings, collector: Collector, has_columns: bool) -> Dataset:
     """An image may be listed again with another label. A label file takes the place of the entries' own labels."""
-    rows = read_labels(settings.labels, settings, collector.doubts) if settings.labels else []
+    rows = read_labels(settings.labels, settings, collector.data_warnings) if settings.labels else []
     image_times: dict[str, tuple[str, Any]] = {}
     label_times = []
     for found, content, label, time, label_time in entries:

@@ -13,7 +13,7 @@ from lookback.producers.datasets.collector import Collector, Found
 from lookback.producers.datasets.dataset import Dataset
 from lookback.producers.injector.delays import is_recorded
 from lookback.producers.label_formats.files import LabelRow, read_labels
-from lookback.producers.label_formats.warnings import Doubts
+from lookback.producers.label_formats.warnings import DataWarnings
 from lookback.producers.photos import is_hidden, is_photo, natural_order, photo_id, taken_at
 from lookback.producers.tables.cells import as_class
 
@@ -34,7 +34,7 @@ def list_photos(folder: Path) -> list[PurePath]:
 
 def read_folder(folder: Path, photos: Sequence[PurePath], settings: Settings, collector: Collector) -> Dataset:
     if settings.labels:
-        rows, test_folder = read_labels(settings.labels, settings, collector.doubts), None
+        rows, test_folder = read_labels(settings.labels, settings, collector.data_warnings), None
     else:
         photos, rows, test_folder = _class_folders(folder, photos, collector)
         if is_recorded(settings):
@@ -77,11 +77,11 @@ def _class_folders(
     tops = {relative.parts[0].lower(): relative.parts[0] for relative in photos if len(relative.parts) > 1}
     is_split = "train" in tops and tops.keys() <= {"train", *_TEST_FOLDERS}
     if not is_split:
-        _check_tops_are_classes(folder, photos, collector.doubts)
+        _check_tops_are_classes(folder, photos, collector.data_warnings)
     test = next((tops[name] for name in _TEST_FOLDERS if name in tops), None) if is_split else None
     unused = set(tops.values()) - {tops["train"], test} if is_split else set()
     for name in sorted(unused):
-        collector.doubts.add(f"Folders left out, as {test} is the holdout set", name)
+        collector.data_warnings.add(f"Folders left out, as {test} is the holdout set", name)
     used, rows = [relative for relative in photos if relative.parts[0] not in unused], []
     for relative in used:
         id_ = photo_id(relative)
@@ -89,7 +89,7 @@ def _class_folders(
             rows.append(LabelRow(id_, as_class(folders[0], id_), None, id_))
         else:
             heading = "Photos outside the class folders, which have no label (if those are no classes, add --labels)"
-            collector.doubts.add(heading, id_)
+            collector.data_warnings.add(heading, id_)
     if not rows:
         raise LookbackError(
             f"{folder} has photos but no labels. Add --labels FILE, or put the photos in one subfolder for each class."
@@ -98,7 +98,7 @@ def _class_folders(
     return used, rows, test
 
 
-def _check_tops_are_classes(folder: Path, photos: Sequence[PurePath], doubts: Doubts) -> None:
+def _check_tops_are_classes(folder: Path, photos: Sequence[PurePath], data_warnings: DataWarnings) -> None:
     tops = sorted({relative.parts[0] for relative in photos if len(relative.parts) > 1})
     if len(splits := [top for top in tops if top.lower() in _SPLIT_FOLDERS]) > 1:  # A train alone may be a class.
         raise LookbackError(
@@ -111,7 +111,7 @@ def _check_tops_are_classes(folder: Path, photos: Sequence[PurePath], doubts: Do
     for name, sharing in tops_of.items():
         if len(sharing) > 1:
             heading = "Subfolders that several classes share (if these are the classes, give --data one folder below)"
-            doubts.add(heading, f"{name} is in {', '.join(sorted(sharing)):.200}")
+            data_warnings.add(heading, f"{name} is in {', '.join(sorted(sharing)):.200}")
 
 
 def _chosen_times(taken: dict[str, int | None], modified: dict[str, int], clock: str | None) -> dict[str, int | None]:

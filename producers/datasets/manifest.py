@@ -42,7 +42,7 @@ _ROWS_TO_LOOK_AT = 3
 _LONGEST_HASH_BYTES = 64
 
 
-def read_manifest(path: Path, settings: Settings, collector: Collector) -> Dataset:
+def read_header(path: Path, settings: Settings, collector: Collector) -> Dataset:
     """With a label file, the manifest's own labels are not read, and `columns.id` is the label file's."""
     wanted = _wanted(settings)
     header, records = read_table(path, wanted, None if settings.labels else settings.files.sheet)
@@ -59,7 +59,7 @@ def read_manifest(path: Path, settings: Settings, collector: Collector) -> Datas
     def entries() -> Iterator[Entry]:
         for number, (place, cells) in enumerate(itertools.chain(first, records)):
             if "label" in chosen and chosen["label"] not in cells and cells.keys() - chosen.values():
-                collector.doubts.add_missing_label(place, cells, chosen["label"])  # It may be under another key.
+                collector.data_warnings.add_missing_label(place, cells, chosen["label"])  # It may be under another key.
             yield _entry(number, place, {role: cells.get(name) for role, name in chosen.items()}, path.parent)
 
     return collect(entries(), settings, collector, has_columns=True)

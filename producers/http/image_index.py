@@ -13,7 +13,7 @@ import orjson
 from lookback.core import times
 from lookback.core.clock import Clock
 from lookback.core.errors import BadRecordError
-from lookback.core.events import REPEATED, SetAside
+from lookback.core.events import REPEATED, Rejection
 from lookback.core.kafka import wire
 from lookback.core.kafka.cluster import Partition, TopicInfo
 from lookback.producers.label_formats.matching import Matcher, as_uploaded
@@ -171,8 +171,12 @@ class ImageIndex:
         rows: list[tuple[str, str, int, bytes | None, str | None, str | None]] = []
         for record in records:
             if record.topic != predictions_topic:
-                if (notice := _image_notice(record)) and notice.id and self._ends_the_wait(notice.id, notice):
-                    rows.append((notice.id, stem_key(notice.id), now, None, notice.reason, notice.detail))
+                if (
+                    (rejection := _image_rejection(record))
+                    and rejection.id
+                    and self._ends_the_wait(rejection.id, rejection)
+                ):
+                    rows.append((rejection.id, stem_key(rejection.id), now, None, rejection.reason, rejection.detail))
             elif record.key and record.value and _is_prediction(record.value):
                 id_ = record.key.decode(errors="replace")
                 rows.append((id_, stem_key(id_), now, record.value, None, None))
@@ -189,13 +193,13 @@ class ImageIndex:
         self.wake(ids)
         self.on_images(ids)
 
-    def _ends_the_wait(self, id_: str, notice: SetAside) -> bool:
+    def _ends_the_wait(self, id_: str, rejection: Rejection) -> bool:
         """Whether the image that is known here under this id will get no prediction."""
-        if notice.reason not in ("conflict", REPEATED):
+        if rejection.reason not in ("conflict", REPEATED):
             return True
         # The learner remembers ids for longer. It may know one that was posted here as new.
         known = self.find(id_)
-        return known is not None and known.posted == notice.time
+        return known is not None and known.posted == rejection.time
 
     def _forget_oldest(self, table: str, most: int) -> None:
         """Rows are in order of arrival, so the oldest need no index of their own."""
@@ -218,10 +222,14 @@ def _is_prediction(value: bytes) -> bool:
     return True
 
 
-def _image_notice(record: wire.Incoming) -> SetAside | None:
+def _image_rejection(record: wire.Incoming) -> Rejection | None:
     """The notice in this record, if it is the learner's about an image."""
     try:
-        notice = wire.read_set_aside(record)
+        rejection = wire.read_rejection(record)
     except BadRecordError:
         return None
-    return notice if isinstance(notice.id, str) and (notice.kind, notice.stage) == ("image", "learner") else None
+    return (
+        rejection
+        if isinstance(rejection.id, str) and (rejection.kind, rejection.stage) == ("image", "learner")
+        else None
+    )

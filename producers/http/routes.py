@@ -216,9 +216,9 @@ class Intake:
                     while labels := self._studio.outbox(MAX_LABELS):
                         await self._link.send("labels", [wire.write_label(label) for label in labels])
                         self._studio.mark_sent(labels)
-                    while notices := self._studio.unsent_rejections(MAX_LABELS):
-                        await self._link.send("rejected", [wire.write_set_aside(notice) for notice in notices])
-                        self._studio.mark_announced(notices)
+                    while rejections := self._studio.unsent_rejections(MAX_LABELS):
+                        await self._link.send("rejected", [wire.write_rejection(rejection) for rejection in rejections])
+                        self._studio.mark_announced(rejections)
         except (TimeoutError, RefusedError):
             detail = "Kafka has not confirmed the labels. They are stored here, and will be sent when it answers."
             raise RefusedError(503, "broker_unavailable", detail) from None

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from lookback.core.errors import BadRecordError
-from lookback.core.events import Label, SetAside
+from lookback.core.events import Label, Rejection
 from lookback.producers.http.image_index import ImageIndex, file_key, stem_key
 from lookback.producers.label_formats.matching import rival_names
 
@@ -156,13 +156,13 @@ class StudioStore:
                 [(now, reason, detail[:_MAX_DETAIL_LENGTH]) for detail in details],
             )
 
-    def unsent_rejections(self, most: int) -> list[SetAside]:
+    def unsent_rejections(self, most: int) -> list[Rejection]:
         rows = self._database.execute("SELECT reason, detail, time FROM rejections WHERE NOT sent LIMIT ?", [most])
-        return [SetAside(None, "label", "server", *row) for row in rows]
+        return [Rejection(None, "label", "server", *row) for row in rows]
 
-    def mark_announced(self, notices: Iterable[SetAside]) -> None:
+    def mark_announced(self, rejections: Iterable[Rejection]) -> None:
         with self._database:
-            self._database.executemany("UPDATE rejections SET sent = 1 WHERE time = ?", [[n.time] for n in notices])
+            self._database.executemany("UPDATE rejections SET sent = 1 WHERE time = ?", [[n.time] for n in rejections])
 
     def _delete(self, id_: str, time: int, applied: Applied) -> str | None:
         row = self._database.execute("SELECT image, time FROM annotations WHERE id = ?", [id_]).fetchone()

@@ -22,7 +22,7 @@ def explained(folder: Path) -> Iterator[None]:
         ) from None
 
 
-class DiskShelf:
+class PendingOnDisk:
     """A scratch copy, gone when the process ends. After a restart it is filled again from the topic."""
 
     def __init__(self, folder: Path) -> None:

@@ -8,7 +8,7 @@ from lookback.core.events import Label
 from lookback.producers.injector.delays import Delays
 
 
-class Shelf(Protocol):
+class PendingLabels(Protocol):
     """Where labels wait, ordered by their time."""
 
     def put(self, label: Label) -> None: ...
@@ -20,7 +20,7 @@ class Shelf(Protocol):
         """The time of the next label, if any waits."""
 
 
-class MemoryShelf:
+class PendingInMemory:
     """For the embedded replay, which already holds every id and label in memory."""
 
     def __init__(self) -> None:
@@ -41,21 +41,21 @@ class MemoryShelf:
 
 
 class Injector:
-    def __init__(self, delays: Delays, shelf: Shelf) -> None:
+    def __init__(self, delays: Delays, pending: PendingLabels) -> None:
         self._delays = delays
-        self._shelf = shelf
+        self._pending = pending
 
     def hold(self, truth: Label, released_before: int | None = None) -> None:
         """Shelve a label under its delayed time and without its task, unless an earlier life sent it."""
         due = self._delays.due(truth)
         if due is not None and (released_before is None or due >= released_before):
-            self._shelf.put(Label(truth.id, due, truth.label, None, truth.origin))
+            self._pending.put(Label(truth.id, due, truth.label, None, truth.origin))
 
     def release(self, before: int, most: int = 5000) -> tuple[list[Label], int]:
         """The next labels due before `before`, and the time before which all have now been released.
 
         Call it again until that time is `before`.
         """
-        labels = self._shelf.take(before, most)
-        earliest = self._shelf.earliest()
+        labels = self._pending.take(before, most)
+        earliest = self._pending.earliest()
         return labels, before if earliest is None else min(earliest, before)

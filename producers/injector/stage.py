@@ -12,19 +12,19 @@ import time
 
 from lookback.core import times
 from lookback.core.errors import BadRecordError
-from lookback.core.events import Mark
+from lookback.core.events import Watermark
 from lookback.core.kafka import wire
 from lookback.core.kafka.cluster import Cluster, Committed, Partition
 from lookback.core.kafka.reader import Reader
-from lookback.core.kafka.replay_header import REPLAY_ORIGIN, Manifest
+from lookback.core.kafka.replay_header import REPLAY_ORIGIN, ReplayHeader
 from lookback.core.kafka.sender import Sender
 from lookback.core.kafka.topics import Topics, prepare_topics
-from lookback.core.kafka.watermarks import await_manifest, read_mark, unmarked
+from lookback.core.kafka.watermarks import await_header, not_a_replay, read_watermark
 from lookback.core.monitoring.monitor import Monitor, monitoring
 from lookback.core.settings.identity import identity_hash, settings_identity
 from lookback.core.settings.schema import Settings
 from lookback.producers.injector.delays import Delays
-from lookback.producers.injector.pending_labels import DiskShelf, explained
+from lookback.producers.injector.pending_labels import PendingOnDisk, explained
 from lookback.producers.injector.rule import Injector
 
 logger = logging.getLogger(__name__)
@@ -45,26 +45,26 @@ def _inject(settings: Settings, monitor: Monitor, stop: threading.Event) -> None
     delays = Delays(settings, ticks)
     cluster = Cluster(settings, stop)
     topics = prepare_topics(cluster, "truth")
-    manifest = None
+    header = None
     if not settings.live:
-        manifest = await_manifest(cluster, "injector", topics["truth"], settings_identity(settings), _SETTINGS_USED)
-        delays = Delays(settings, ticks._replace(origin=manifest.origin), manifest.second_task_tick)
+        header = await_header(cluster, "injector", topics["truth"], settings_identity(settings), _SETTINGS_USED)
+        delays = Delays(settings, ticks._replace(origin=header.origin), header.second_task_tick)
     monitor.connect(cluster)
     logger.info("Delaying labels from %s by %s", topics["truth"].name, settings.delay)
     with explained(settings.kafka.state_folder):
-        _Stage(cluster, topics, delays, manifest, monitor).run()
+        _Stage(cluster, topics, delays, header, monitor).run()
     logger.info("Stopped" if stop.is_set() else "All labels are sent")
 
 
 class _Stage:
     def __init__(
-        self, cluster: Cluster, topics: Topics, delays: Delays, manifest: Manifest | None, monitor: Monitor
+        self, cluster: Cluster, topics: Topics, delays: Delays, header: ReplayHeader | None, monitor: Monitor
     ) -> None:
         settings = cluster.settings
-        self._cluster, self._topics, self._manifest, self._monitor = cluster, topics, manifest, monitor
-        self._run = manifest.hash if manifest else None
-        self._shelf = DiskShelf(settings.kafka.state_folder)
-        self._injector = Injector(delays, self._shelf)
+        self._cluster, self._topics, self._header, self._monitor = cluster, topics, header, monitor
+        self._run = header.hash if header else None
+        self._pending = PendingOnDisk(settings.kafka.state_folder)
+        self._injector = Injector(delays, self._pending)
         self._sender = Sender(cluster)
         self._rule = identity_hash(settings.model_dump(include={*_SETTINGS_USED, "delay_options"}))
 
@@ -75,15 +75,15 @@ class _Stage:
         offsets |= {partition: found.offset for partition, found in self._committed.items()}
         cluster.require_readable(offsets)
         self._reader = Reader(cluster, "injector", offsets, watch=[topics["truth"]])
-        self._marks = {p: Mark(*note["mark"]) for p, note in self._notes.items() if note["mark"]}
+        self._watermarks = {p: Watermark(*note["mark"]) for p, note in self._notes.items() if note["mark"]}
         self._released = -times.FOREVER
 
     def run(self) -> None:
         stop = self._cluster.stop
         read_before = {partition: note["read"] for partition, note in self._notes.items()}
         commit_at = 0.0
-        if self._manifest:
-            self._pass_on(Mark(self._manifest.origin), self._manifest)
+        if self._header:
+            self._pass_on(Watermark(self._header.origin), self._header)
         with self._reader:
             while not stop.is_set() and self._released < times.FOREVER:
                 for record in self._reader.poll(_POLL_S):
@@ -99,24 +99,24 @@ class _Stage:
     def _hold(self, record: wire.Incoming) -> None:
         partition = record.topic, record.partition
         try:
-            if mark := read_mark(record, self._run):
-                self._marks[partition] = max(mark, self._marks.get(partition, mark))
+            if watermark := read_watermark(record, self._run):
+                self._watermarks[partition] = max(watermark, self._watermarks.get(partition, watermark))
                 return
-            if self._run and partition not in self._marks:
-                raise unmarked(record.topic)
+            if self._run and partition not in self._watermarks:
+                raise not_a_replay(record.topic)
             note = self._notes.get(partition)
             # Under other delay settings, nothing shows which labels were sent. Sending all again is safe.
             again = note and record.offset < note["read"] and note["rule"] == self._rule
             self._injector.hold(wire.read_label(record), note["released"] if note and again else None)
         except BadRecordError as error:
-            notice = wire.set_aside(record, "label", "injector", error)
-            self._sender.send(self._topics["rejected"].name, wire.write_set_aside(notice))
+            rejection = wire.rejection_of(record, "label", "injector", error)
+            self._sender.send(self._topics["rejected"].name, wire.write_rejection(rejection))
 
     def _release(self) -> None:
         if not self._run:
-            last = Mark(times.now())
-        elif len(self._marks) == len(self._reader.positions):
-            last = min(self._marks.values(), key=lambda mark: mark.reach)
+            last = Watermark(times.now())
+        elif len(self._watermarks) == len(self._reader.positions):
+            last = min(self._watermarks.values(), key=lambda watermark: watermark.reach)
         else:
             return
         while True:  # Once even after a stop: the last `released` does not hold for labels shelved since.
@@ -126,20 +126,25 @@ class _Stage:
             self._sender.flush()
             self._monitor.counts["labels"] += len(labels)
             if self._run and released > self._released:
-                self._pass_on(last if released == last.reach else Mark(released))
+                self._pass_on(last if released == last.reach else Watermark(released))
             self._released = released
             if released == last.reach or self._cluster.stop.is_set():
                 return
 
-    def _pass_on(self, mark: Mark, manifest: Manifest | None = None) -> None:
+    def _pass_on(self, watermark: Watermark, header: ReplayHeader | None = None) -> None:
         for topic, number in self._topics["labels"].partitions:
-            self._sender.send(topic, wire.write_mark(mark, self._run or "", manifest), number)
+            self._sender.send(topic, wire.write_watermark(watermark, self._run or "", header), number)
 
     def _commit(self) -> None:
         self._sender.flush()
         offsets: dict[Partition, Committed] = {}
         for partition, read in self._reader.positions.items():
-            note = {"read": read, "released": self._released, "mark": self._marks.get(partition), "rule": self._rule}
-            waiting = self._shelf.first_offset(partition[1])
+            note = {
+                "read": read,
+                "released": self._released,
+                "mark": self._watermarks.get(partition),
+                "rule": self._rule,
+            }
+            waiting = self._pending.first_offset(partition[1])
             offsets[partition] = Committed(read if waiting is None else waiting, json.dumps({"format": 1} | note))
         self._cluster.commit(self._cluster.settings.group("injector"), offsets)

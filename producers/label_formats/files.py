@@ -10,7 +10,7 @@ from lookback.core.errors import LookbackError
 from lookback.core.settings.files import ColumnSettings
 from lookback.core.settings.schema import Settings
 from lookback.producers.label_formats import label_studio
-from lookback.producers.label_formats.warnings import Doubts
+from lookback.producers.label_formats.warnings import DataWarnings
 from lookback.producers.tables.cells import as_class, as_name, encodable
 from lookback.producers.tables.columns import (
     FILE_NAMES,
@@ -41,13 +41,13 @@ class LabelRow(NamedTuple):
     """For `Matcher.match`: Label Studio respells the names of uploads."""
 
 
-def read_labels(path: Path, settings: Settings, doubts: Doubts) -> list[LabelRow]:
+def read_labels(path: Path, settings: Settings, data_warnings: DataWarnings) -> list[LabelRow]:
     """Every row, in the file's order. Raises `LookbackError` for a file that cannot be read safely."""
     wanted = _wanted(settings.columns)
     table = read_table(path, wanted, settings.files.sheet)
     if not table.header:
         return []
-    if (exported := _from_label_studio(path, table, settings.columns, doubts)) is not None:
+    if (exported := _from_label_studio(path, table, settings.columns, data_warnings)) is not None:
         return exported
 
     chosen = choose(path.name, table.header, wanted)
@@ -66,7 +66,7 @@ def read_labels(path: Path, settings: Settings, doubts: Doubts) -> list[LabelRow
         if label is None:
             require_split(place, cells, chosen["name"], chosen["label"])
         if chosen["label"] not in cells:
-            doubts.add_missing_label(place, cells, chosen["label"])
+            data_warnings.add_missing_label(place, cells, chosen["label"])
         elif name is not None:
             rows.append(LabelRow(name, label, None, place))
             times.append((place, cells.get(chosen["time"]) if "time" in chosen else None))
@@ -82,15 +82,17 @@ def _wanted(columns: ColumnSettings) -> dict[str, Column]:
     }
 
 
-def _from_label_studio(path: Path, table: Table, columns: ColumnSettings, doubts: Doubts) -> list[LabelRow] | None:
+def _from_label_studio(
+    path: Path, table: Table, columns: ColumnSettings, data_warnings: DataWarnings
+) -> list[LabelRow] | None:
     """None if the table is no export."""
     found: Iterable[label_studio.StudioLabel]
     try:
         if "data" in table.header and {"annotations", "completions"} & set(table.header):
-            found = label_studio.labels_from_json([cells for _, cells in table.records], columns, doubts)
+            found = label_studio.labels_from_json([cells for _, cells in table.records], columns, data_warnings)
         elif label_studio.is_csv_export(table.header):
             rows = ({name: _as_text(cells.get(name)) for name in table.header} for _, cells in table.records)
-            found = label_studio.labels_from_csv(rows, columns, doubts)
+            found = label_studio.labels_from_csv(rows, columns, data_warnings)
         else:
             return None
     except LookbackError as error:

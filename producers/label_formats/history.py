@@ -9,7 +9,7 @@ from lookback.core.errors import BadRecordError, LookbackError
 from lookback.producers.datasets.dataset import Change
 from lookback.producers.label_formats.files import LabelRow
 from lookback.producers.label_formats.matching import folder_above, rival_names
-from lookback.producers.label_formats.warnings import Doubts
+from lookback.producers.label_formats.warnings import DataWarnings
 
 
 class Unplaced(NamedTuple):
@@ -56,7 +56,7 @@ def without_rivals(id: str, rows: list[LabelRow]) -> tuple[list[LabelRow], list[
     return exact, [Unplaced(row, error) for row in rows if folder_above(id, row.name)]
 
 
-def in_order(id: str, rows: Sequence[LabelRow], doubts: Doubts) -> list[LabelRow]:
+def in_order(id: str, rows: Sequence[LabelRow], data_warnings: DataWarnings) -> list[LabelRow]:
     """One image's rows that change its label, oldest first.
 
     An empty label withdraws the one before it.
@@ -75,7 +75,7 @@ def in_order(id: str, rows: Sequence[LabelRow], doubts: Doubts) -> list[LabelRow
         if row.label != (changes[-1].label if changes else None):
             changes.append(row)
     if clash:
-        doubts.add(
+        data_warnings.add(
             "Images with two labels and no times to order them, where the later row stands",
             f"{id}: " + ", then ".join(f"{row.label or ''!r} ({row.place})" for row in clash),
         )

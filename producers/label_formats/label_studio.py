@@ -15,7 +15,7 @@ from lookback.core.json_depth import load_json
 from lookback.core.kafka.wire import event_time
 from lookback.core.settings.files import ColumnSettings
 from lookback.core.times import FOREVER, SECOND
-from lookback.producers.label_formats.warnings import Doubts
+from lookback.producers.label_formats.warnings import DataWarnings
 from lookback.producers.tables.cells import as_class, encodable
 
 ID_FIELDS = ("lookback_id", "image_id", "id")
@@ -40,8 +40,8 @@ class StudioLabel(NamedTuple):
 class _Uploads:
     """An upload keeps only its file name, so photos from two folders can become one."""
 
-    def __init__(self, doubts: Doubts) -> None:
-        self._doubts = doubts
+    def __init__(self, data_warnings: DataWarnings) -> None:
+        self._data_warnings = data_warnings
         self._places: dict[str, dict[str, str]] = {}
 
     def add(self, name: str, data: Mapping[str, object], place: str) -> None:
@@ -49,7 +49,7 @@ class _Uploads:
             if isinstance(url, str) and _UPLOAD.search(url) and name_in_url(url) == name:
                 places = self._places.setdefault(name, {})
                 if places and url not in places:
-                    self._doubts.add(
+                    self._data_warnings.add(
                         "Uploads with one name, taken for one image whose latest label stands "
                         "(if they differ, give each task an image_id)",
                         f"{name}: {next(iter(places.values()))} and {place}",
@@ -57,10 +57,10 @@ class _Uploads:
                 places.setdefault(url, place)
 
 
-def labels_from_json(tasks: object, columns: ColumnSettings, doubts: Doubts) -> list[StudioLabel]:
+def labels_from_json(tasks: object, columns: ColumnSettings, data_warnings: DataWarnings) -> list[StudioLabel]:
     """One label for each image of a JSON export. Raises `LookbackError` rather than guess."""
     listed = objects(tasks, "A Label Studio export")
-    found, uploads = [], _Uploads(doubts)
+    found, uploads = [], _Uploads(data_warnings)
     for number, task in enumerate(listed, 1):
         place = f"task {task.get('id', number)}"
         name = image_name(task.get("data"), place, columns)
@@ -84,14 +84,16 @@ def is_csv_export(columns: Sequence[str]) -> bool:
     return set(map(_header, columns)) >= _CSV_MARKS
 
 
-def labels_from_csv(rows: Iterable[Mapping[str, str]], columns: ColumnSettings, doubts: Doubts) -> list[StudioLabel]:
+def labels_from_csv(
+    rows: Iterable[Mapping[str, str]], columns: ColumnSettings, data_warnings: DataWarnings
+) -> list[StudioLabel]:
     """One label for each image of a CSV or JSON-MIN export. Raises `LookbackError` rather than guess."""
     table = [{_header(key): (cell or "").strip() for key, cell in row.items() if key} for row in rows]
     table = [row for row in table if any(row.values())]
     control = _choice_column(table, columns)
     # `id` is the task's number, unless the user's own field of that name has replaced it.
     own_ids = columns.id == "id" or not all(_WHOLE_NUMBER.fullmatch(row.get("id", "0")) for row in table)
-    found, uploads = [], _Uploads(doubts)
+    found, uploads = [], _Uploads(data_warnings)
     for row in sorted(table, key=lambda row: _number(row.get("annotation_id"))):
         place = f"task {row.get('id') or '?'}" + (f", annotation {n}" if (n := row.get("annotation_id")) else "")
         data = {key: cell for key, cell in row.items() if key != control and (own_ids or key != "id")}

@@ -12,7 +12,7 @@ MOST_LISTED = 10
 _WORDS_FOR_NOTHING = {"na", "n/a", "nan", "null", "<na>", "\\n", "-", "?"}
 
 
-class Doubts:
+class DataWarnings:
     def __init__(self) -> None:
         self._lines: dict[str, list[str]] = defaultdict(list)
 

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lookback.core.errors import BadRecordError, LookbackError
-from lookback.core.events import Image, Label, Mark, SetAside
-from lookback.core.kafka.replay_header import REPLAY_ORIGIN, Manifest
+from lookback.core.events import Image, Label, Rejection, Watermark
+from lookback.core.kafka.replay_header import REPLAY_ORIGIN, ReplayHeader
 from lookback.core.plugins.loading import parse_spec
 from lookback.core.settings.identity import replay_identity
 from lookback.core.settings.schema import Settings
@@ -33,13 +33,13 @@ class Batch(NamedTuple):
     images: list[Image]
     truth: list[Label]
     """For the injector. Under `--delay recorded`, every label and withdrawal at its own time."""
-    set_aside: list[SetAside]
-    mark: Mark
+    rejections: list[Rejection]
+    watermark: Watermark
 
 
 @dataclass(frozen=True)
 class Plan:
-    manifest: Manifest
+    header: ReplayHeader
     ticks: Ticks
     classes: Sequence[str]
     task_of_class: dict[int, int]
@@ -53,7 +53,7 @@ class Plan:
     """For each image of the stream, the label that is sent."""
     holdout: Split | None
     batch_size: int
-    set_aside: Sequence[SetAside]
+    rejections: Sequence[Rejection]
     warnings: Sequence[str]
     delay_scale: float
 
@@ -92,24 +92,24 @@ class Plan:
 
     def _batch(self, tick: int, rows: range) -> Batch:
         stream, images, sent = self.stream, [], []
-        set_aside = [] if rows.start else [notice._replace(time=self.ticks.origin) for notice in self.set_aside]
+        rejections = [] if rows.start else [rejection._replace(time=self.ticks.origin) for rejection in self.rejections]
         for row in rows:
             id_, time = stream.ids[row], self._time(row)
             try:
                 require_size(len(data := stream.images[row]), None)
             except BadRecordError as error:
                 logger.warning("Set aside the image %r (%s). %s", id_, error.reason, error)
-                set_aside.append(SetAside(id_, "image", "producer", error.reason, str(error), time))
+                rejections.append(Rejection(id_, "image", "producer", error.reason, str(error), time))
                 if stream.labels[row] != UNLABELED:
                     detail = "This label's image was rejected."
-                    set_aside.append(SetAside(id_, "label", "producer", "image_rejected", detail, time))
+                    rejections.append(Rejection(id_, "label", "producer", "image_rejected", detail, time))
             else:
                 images.append(Image(id_, time, data, stream.sources[row] if stream.sources else None))
                 sent.append(row)
         is_last = rows.stop == len(stream)
-        mark = Mark(self.ticks.start(tick + 1 if is_last else self.tick_of_row[rows.stop]), end=is_last)
+        watermark = Watermark(self.ticks.start(tick + 1 if is_last else self.tick_of_row[rows.stop]), end=is_last)
         labels = self._as_recorded(sent) if stream.history else self._standing(sent, self.told)
-        return Batch(tick, images, labels, set_aside, mark)
+        return Batch(tick, images, labels, rejections, watermark)
 
     def _time(self, row: int) -> int:
         return self.stream.times[row] if self.stream.times else self.ticks.start(self.tick_of_row[row])
@@ -162,7 +162,9 @@ def make_plan(dataset: Dataset, settings: Settings) -> Plan:
     if holdout:
         holdout = holdout.take(np.flatnonzero(np.isin(holdout.labels, list(task_of_class))))
     return Plan(
-        Manifest(replay_identity(settings, dataset.fingerprint), task_ends[0] if len(tasks) > 1 else 0, ticks.origin),
+        ReplayHeader(
+            replay_identity(settings, dataset.fingerprint), task_ends[0] if len(tasks) > 1 else 0, ticks.origin
+        ),
         ticks,
         dataset.classes,
         task_of_class,
@@ -172,7 +174,7 @@ def make_plan(dataset: Dataset, settings: Settings) -> Plan:
         _with_mistakes(stream, settings),
         holdout,
         settings.batch,
-        dataset.set_aside,
+        dataset.rejections,
         [
             *dataset.warnings,
             *_too_many_classes(len(dataset.classes), settings.model.max_classes),

@@ -4,14 +4,14 @@ import logging
 import threading
 
 from lookback.core import times
-from lookback.core.events import Mark, SetAside
+from lookback.core.events import Rejection, Watermark
 from lookback.core.kafka import wire
 from lookback.core.kafka.cluster import Cluster, Partition, TopicInfo
 from lookback.core.kafka.image_limit import ImageLimit
 from lookback.core.kafka.reader import Reader
 from lookback.core.kafka.sender import Sender
 from lookback.core.kafka.topics import prepare_topics
-from lookback.core.kafka.watermarks import await_manifest, read_mark
+from lookback.core.kafka.watermarks import await_header, read_watermark
 from lookback.core.monitoring.monitor import Monitor, monitoring
 from lookback.core.settings.schema import Settings
 from lookback.producers.datasets.load import load_dataset
@@ -39,7 +39,7 @@ def _produce(settings: Settings, monitor: Monitor, stop: threading.Event) -> Non
     topics = prepare_topics(cluster, "truth")
     outputs = [topics["images"], topics["truth"]]
     marked = [] if settings.live else [partition for topic in outputs for partition in topic.partitions]
-    sender, run, limit = Sender(cluster), plan.manifest.hash, ImageLimit(topics)
+    sender, run, limit = Sender(cluster), plan.header.hash, ImageLimit(topics)
 
     first_tick = 0 if settings.live else _open(cluster, sender, plan, outputs)
     monitor.connect(cluster)
@@ -57,9 +57,9 @@ def _produce(settings: Settings, monitor: Monitor, stop: threading.Event) -> Non
             break
         batch = _within(limit, batch)
         _send(sender, settings, batch, plan.ticks.start(batch.tick))
-        mark = wire.write_mark(batch.mark, run)
+        watermark = wire.write_watermark(batch.watermark, run)
         for topic, number in marked:
-            sender.send(topic, mark, number)
+            sender.send(topic, watermark, number)
         sender.poll()
         monitor.counts.update(images=len(batch.images), labels=len(batch.truth))
         monitor.pulse()
@@ -72,17 +72,17 @@ def _within(limit: ImageLimit, batch: Batch) -> Batch:
     large = {image.id: image for image in batch.images if len(image.data) > limit.bytes}
     if not large:
         return batch
-    notices, labeled = [], {label.id for label in batch.truth}
+    rejections, labeled = [], {label.id for label in batch.truth}
     for id_, image in large.items():
-        notices.append(notice := limit.notice(id_, len(image.data), "producer", image.time))
-        logger.warning("Set aside the image %r (%s). %s", id_, notice.reason, notice.detail)
+        rejections.append(rejection := limit.rejection(id_, len(image.data), "producer", image.time))
+        logger.warning("Set aside the image %r (%s). %s", id_, rejection.reason, rejection.detail)
         if id_ in labeled:
             detail = "This label's image was rejected."
-            notices.append(SetAside(id_, "label", "producer", "image_rejected", detail, image.time))
+            rejections.append(Rejection(id_, "label", "producer", "image_rejected", detail, image.time))
     return batch._replace(
         images=[image for image in batch.images if image.id not in large],
         truth=[label for label in batch.truth if label.id not in large],
-        set_aside=[*batch.set_aside, *notices],
+        rejections=[*batch.rejections, *rejections],
     )
 
 
@@ -97,9 +97,9 @@ def _send(sender: Sender, settings: Settings, batch: Batch, planned: int) -> Non
         sender.send(images_topic, wire.write_image(image))
     for label in truth:
         sender.send(truth_topic, wire.write_label(label))
-    for notice in batch.set_aside:
-        sender.send(settings.topic("rejected"), wire.write_set_aside(notice))
-    if batch.set_aside:
+    for rejection in batch.rejections:
+        sender.send(settings.topic("rejected"), wire.write_rejection(rejection))
+    if batch.rejections:
         sender.flush()  # That topic has no marks, so it must not fall behind those that do.
 
 
@@ -108,23 +108,23 @@ def _open(cluster: Cluster, sender: Sender, plan: Plan, topics: list[TopicInfo])
     ends = cluster.end_offsets([partition for topic in topics for partition in topic.partitions])
     for topic in topics:
         if any(ends[partition] for partition in topic.partitions):
-            await_manifest(cluster, "injector", topic, plan.manifest.identity)
-    opening = wire.write_mark(Mark(plan.ticks.origin), plan.manifest.hash, plan.manifest)
+            await_header(cluster, "injector", topic, plan.header.identity)
+    opening = wire.write_watermark(Watermark(plan.ticks.origin), plan.header.hash, plan.header)
     for (name, number), end in ends.items():
         if not end:
             sender.send(name, opening, number)
     sender.flush()
-    return plan.ticks.at(min(_last_marks(cluster, plan, ends).values())) if all(ends.values()) else 0
+    return plan.ticks.at(min(_last_watermarks(cluster, plan, ends).values())) if all(ends.values()) else 0
 
 
-def _last_marks(cluster: Cluster, plan: Plan, ends: dict[Partition, int]) -> dict[Partition, int]:
+def _last_watermarks(cluster: Cluster, plan: Plan, ends: dict[Partition, int]) -> dict[Partition, int]:
     """Marks are at most a batch apart. Where crashes have left a longer tail, starting over is still safe."""
     reach = dict.fromkeys(ends, plan.ticks.origin)
     tail = 4 * cluster.settings.batch + 100
     with Reader(cluster, "injector", {partition: max(end - tail, 0) for partition, end in ends.items()}) as reader:
         while not reader.has_reached(ends) and not cluster.stop.is_set():
             for record in reader.poll(0.2):
-                if wire.is_mark(record) and (mark := read_mark(record, plan.manifest.hash)):
+                if wire.is_watermark(record) and (watermark := read_watermark(record, plan.header.hash)):
                     partition = record.topic, record.partition
-                    reach[partition] = max(reach[partition], mark.time)
+                    reach[partition] = max(reach[partition], watermark.time)
     return reach

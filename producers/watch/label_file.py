@@ -8,7 +8,7 @@ from lookback.core.clock import Clock
 from lookback.core.errors import LookbackError
 from lookback.core.settings.schema import Settings
 from lookback.producers.label_formats.files import LabelRow, read_labels
-from lookback.producers.label_formats.warnings import Doubts
+from lookback.producers.label_formats.warnings import DataWarnings
 from lookback.producers.tables.reader import UnreadableError
 from lookback.producers.watch.scan import Stamp
 
@@ -26,13 +26,13 @@ class LabelFile:
         """The file's stamp, and since when it has had it."""
         self._read = self._complaint = ""
         self._unread_since: int | None = None
-        self.doubts = Doubts()
+        self.data_warnings = DataWarnings()
         """About the rows that were read last."""
 
     def new_rows(self, now: int) -> list[LabelRow] | None:
         """None if the file is as it was, or cannot be read yet."""
         try:
-            rows = self._reread(now, doubts := Doubts())
+            rows = self._reread(now, data_warnings := DataWarnings())
         except (OSError, UnreadableError) as error:
             self._read, self._seen, self._unread_since = "", ("", now), None
             cause = f"Cannot read {self._path}: {error.strerror}." if isinstance(error, OSError) else error
@@ -43,10 +43,10 @@ class LabelFile:
             return None
         if rows is not None:
             logger.info("Read %s: %s rows", self._path, f"{len(rows):,}")
-            self._complaint, self.doubts = "", doubts
+            self._complaint, self.data_warnings = "", data_warnings
         return rows
 
-    def _reread(self, now: int, doubts: Doubts) -> list[LabelRow] | None:
+    def _reread(self, now: int, data_warnings: DataWarnings) -> list[LabelRow] | None:
         stamp = Stamp.of(self._path)
         if self._seen is None or self._seen[0] != stamp.text:
             self._seen = stamp.text, now if self._seen else now - stamp.age(self._clock.wall())
@@ -58,23 +58,23 @@ class LabelFile:
             if suffix not in _IN_LINES or now - self._unread_since < self._settle + self._patience:
                 return None
             self._unread_since = None
-            return self._whole_lines(doubts)
+            return self._whole_lines(data_warnings)
         # A last line with no end may be half a label, and `ca` would become a class for good.
         if suffix in _DELIMITED and still < self._patience and not self._ends_a_line():
             wait = self._settings.files.patience
             self._complain(f"The last line of {self._path} has no end. Waiting {wait} in case more follows.")
             return None
         self._read, self._unread_since = stamp.text, None
-        rows = read_labels(self._path, self._settings, doubts)
+        rows = read_labels(self._path, self._settings, data_warnings)
         return rows if Stamp.of(self._path) == stamp else None
 
-    def _whole_lines(self, doubts: Doubts) -> list[LabelRow]:
+    def _whole_lines(self, data_warnings: DataWarnings) -> list[LabelRow]:
         """A file that a program keeps adding to is never still, so a copy is read."""
         data = self._path.read_bytes()
         with tempfile.TemporaryDirectory() as folder:
             (copy := Path(folder, self._path.name)).write_bytes(data[: data.rfind(b"\n") + 1])
             try:
-                return read_labels(copy, self._settings, doubts)
+                return read_labels(copy, self._settings, data_warnings)
             except LookbackError as error:
                 raise LookbackError(str(error).replace(str(copy), str(self._path))) from None
 

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from lookback.core.clock import Clock
 from lookback.core.errors import BadRecordError
-from lookback.core.events import Label, SetAside
+from lookback.core.events import Label, Rejection
 from lookback.producers.label_formats.files import LabelRow
 from lookback.producers.label_formats.history import in_order, without_rivals
-from lookback.producers.label_formats.warnings import Doubts
+from lookback.producers.label_formats.warnings import DataWarnings
 from lookback.producers.watch.label_file import LabelFile
 from lookback.producers.watch.photos import WatchedPhotos
 
@@ -76,7 +76,7 @@ class WatchedLabels:
     def is_ready(self) -> bool:
         return bool(self._ready)
 
-    def take(self) -> Label | SetAside | None:
+    def take(self) -> Label | Rejection | None:
         """Deal with the next row. None if that gives nothing yet."""
         id_ = self._ready.popleft()
         if not isinstance(id_, str):
@@ -149,16 +149,16 @@ class WatchedLabels:
         """Work out which labels are due. An image that the file does not name keeps the label that it has."""
         self._ready.clear()
         by_id, standing = self._place_rows()
-        doubts = Doubts()
+        data_warnings = DataWarnings()
         for id_, fitting in by_id.items():
             rows, rivals = without_rivals(id_, fitting)
             self._ready += [rival for rival in rivals if rival.row.label is not None]
             if rows:
-                changes = in_order(id_, rows, doubts) if len(rows) > 1 else rows
+                changes = in_order(id_, rows, data_warnings) if len(rows) > 1 else rows
                 standing[id_] = changes[-1] if changes else rows[-1]._replace(label=None)
-        doubts.check_classes(sorted({row.label for row in standing.values() if row.label}))
-        doubts.check_folders({id_: row.name for id_, row in standing.items() if row.name != id_})
-        said, self._warnings = self._warnings, self._file.doubts.as_warnings() + doubts.as_warnings()
+        data_warnings.check_classes(sorted({row.label for row in standing.values() if row.label}))
+        data_warnings.check_folders({id_: row.name for id_, row in standing.items() if row.name != id_})
+        said, self._warnings = self._warnings, self._file.data_warnings.as_warnings() + data_warnings.as_warnings()
         for warning in self._warnings:
             if warning not in said:
                 logger.warning("%s", warning)
@@ -197,9 +197,9 @@ class WatchedLabels:
                 misplaced[earlier] = row._replace(label=None)
         return by_id, misplaced
 
-    def _list(self, row: LabelRow, error: BadRecordError) -> SetAside | None:
+    def _list(self, row: LabelRow, error: BadRecordError) -> Rejection | None:
         if (key := (row.name, error.reason)) in self._listed:
             return None
         self._listed.add(key)
         self._database.execute("INSERT INTO watched_problems VALUES (?, ?)", key)
-        return SetAside(row.name, "label", "producer", error.reason, f"{row.place}: {error}")
+        return Rejection(row.name, "label", "producer", error.reason, f"{row.place}: {error}")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from lookback.core.clock import Clock
 from lookback.core.errors import BadRecordError
-from lookback.core.events import MAX_ID_BYTES, Image, SetAside, digest
+from lookback.core.events import MAX_ID_BYTES, Image, Rejection, digest
 from lookback.core.kafka.image_limit import ImageLimit
 from lookback.core.settings.schema import Settings
 from lookback.producers import photos
@@ -100,7 +100,7 @@ class WatchedPhotos:
         """Of the file that `take` will deal with."""
         return photos.photo_id(PurePath(self._queue[0][1]))
 
-    def take(self, now: int) -> Image | SetAside | None:
+    def take(self, now: int) -> Image | Rejection | None:
         """Deal with the file that has been still for longest. None if that gives nothing new."""
         due, path = heapq.heappop(self._queue)
         if path not in self._pending or self._pending[path][2] != due:
@@ -129,7 +129,7 @@ class WatchedPhotos:
 
     def _record(
         self, path: str, stamp: Stamp, hashed: int | None, result: bytes | BadRecordError, wall: int
-    ) -> Image | SetAside | None:
+    ) -> Image | Rejection | None:
         id_, before = photos.photo_id(PurePath(path)), self._known(path)
         self.version += 1
         first = self._database.execute("SELECT digest FROM watched_photos WHERE id = ?", [id_]).fetchone()
@@ -150,7 +150,7 @@ class WatchedPhotos:
             return None
         self._remember(path, stamp, result.reason)
         # With the file's own time, so that the notice is the same if a crash repeats it.
-        return SetAside(id_, "image", "producer", result.reason, str(result), max(0, min(stamp.modified, wall)))
+        return Rejection(id_, "image", "producer", result.reason, str(result), max(0, min(stamp.modified, wall)))
 
     def _known(self, path: str) -> tuple[str, str | None]:
         """The stamp with which a file was last read, and why it was rejected if it was."""

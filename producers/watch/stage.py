@@ -50,7 +50,7 @@ def _watch(settings: Settings, monitor: Monitor, stop: threading.Event) -> None:
                     sender.send(topics["labels"].name, wire.write_label(event))
                     monitor.counts["labels"] += 1
                 else:
-                    sender.send(topics["rejected"].name, wire.write_set_aside(event))
+                    sender.send(topics["rejected"].name, wire.write_rejection(event))
             sender.flush()
             database.commit()
             monitor.pulse()

@@ -8,7 +8,7 @@ from pathlib import Path
 from lookback.core import times
 from lookback.core.clock import Clock
 from lookback.core.errors import LookbackError
-from lookback.core.events import Image, Label, SetAside
+from lookback.core.events import Image, Label, Rejection
 from lookback.core.kafka.image_limit import ImageLimit
 from lookback.core.settings.schema import Settings
 from lookback.producers.watch.label_file import LabelFile
@@ -55,7 +55,7 @@ class Watcher:
         if self._photos is not None:
             self._photos.close()
 
-    def events(self, span: int) -> Iterator[Image | Label | SetAside]:
+    def events(self, span: int) -> Iterator[Image | Label | Rejection]:
         """What is ready, for at most `span` microseconds after looking. The caller may stop after any event."""
         photos, labels, started = self._photos, self._labels, self._clock.steady()
         if photos is not None:
@@ -65,7 +65,7 @@ class Watcher:
         until = self._clock.steady() + span
         labels_turn = True
         while (now := self._clock.steady()) < until:
-            event: Image | Label | SetAside | None
+            event: Image | Label | Rejection | None
             photo_ready = photos is not None and photos.is_ready(now)
             if labels and labels.is_ready() and (labels_turn or not photo_ready):
                 event, labels_turn = labels.take(), False  # In turns, so that a burst of either holds up neither.
@@ -75,16 +75,18 @@ class Watcher:
                 event, labels_turn = photos.take(now), True
             else:
                 return
-            if isinstance(event, SetAside):
+            if isinstance(event, Rejection):
                 self._log(event, now)
             if event:
                 yield event
 
-    def _log(self, notice: SetAside, now: int) -> None:
+    def _log(self, rejection: Rejection, now: int) -> None:
         if now - self._logged_since > _LOG_SPAN:
             self._logged, self._logged_since = 0, now
         self._logged += 1
         if self._logged <= _MOST_LOGGED:
-            logger.warning("Set aside the %s %r (%s). %s", notice.kind, notice.id, notice.reason, notice.detail)
+            logger.warning(
+                "Set aside the %s %r (%s). %s", rejection.kind, rejection.id, rejection.reason, rejection.detail
+            )
         elif self._logged == _MOST_LOGGED + 1:
             logger.warning("More are set aside. The run's `rejected` and `expired` tables list them all.")

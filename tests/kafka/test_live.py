@@ -75,7 +75,7 @@ def test_every_odd_input_has_its_outcome_and_the_stream_goes_on(stages_with):
     rejected = {("early", "conflict"), ("junk", "undecodable"), (None, "bad_id"), ("twice", "malformed")}
     assert {(row["id"], row["reason"]) for row in rows(stages.out, "rejected")} == rejected
     announced = [json.loads(record.value()) for record in read_topic(stages.address, stages.topic("rejected"))]
-    assert {(notice["id"], notice["reason"]) for notice in announced} == rejected | {("twice", "repeated")}
+    assert {(rejection["id"], rejection["reason"]) for rejection in announced} == rejected | {("twice", "repeated")}
     summary = open_run(stages.out).summary()
     assert [summary[key] for key in ("images", "labeled", "waiting", "rejected", "repeated")] == [6, 5, 1, 4, 2]
     assert {row["source"] for row in rows(stages.out, "predictions")} == {"cam", None}

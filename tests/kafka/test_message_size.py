@@ -71,8 +71,10 @@ def test_the_watcher_and_the_server_reject_an_image_that_a_later_topic_has_no_ro
         stages.await_(lambda: len(read_topic(broker, stages.topic("images"))) >= 2, "the small images")
         stages.stop("serve", "produce")
         assert {record.key() for record in read_topic(broker, stages.topic("images"))} == {b"small.png", b"posted"}
-        notices = [json.loads(record.value()) for record in read_topic(broker, stages.topic("rejected"))]
-        assert [(n["id"], n["reason"]) for n in notices] == [("large.png", r) for r in ("too_large", "image_rejected")]
+        rejections = [json.loads(record.value()) for record in read_topic(broker, stages.topic("rejected"))]
+        assert [(n["id"], n["reason"]) for n in rejections] == [
+            ("large.png", r) for r in ("too_large", "image_rejected")
+        ]
 
         stages.settings["files.shrink"] = 64  # The remedy needs no change to the file.
         stages.start("produce")

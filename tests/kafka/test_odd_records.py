@@ -90,8 +90,8 @@ def test_every_codec_and_odd_record_has_its_outcome(stages_with):
     for topic in ("labels", "truth", "rerouted", "rejected"):
         stages.send(topic, [(f"deep {topic}", DEEP)])
         rejected.add((f"deep {topic}", "malformed"))
-    notice = {"id": [1], "kind": "label", "stage": "a", "reason": "expired", "detail": "", "origin": ""}
-    stages.send("rejected", [("foreign", json.dumps(notice))])
+    rejection = {"id": [1], "kind": "label", "stage": "a", "reason": "expired", "detail": "", "origin": ""}
+    stages.send("rejected", [("foreign", json.dumps(rejection))])
     stages.send("labeled", [("long", b"", {"label": "x" * 999}), ("stranger", b"junk", {"label": "cat"})])
     rejected |= {("foreign", "malformed"), ("long", "malformed"), ("stranger", "unknown_image")}
     stages.await_rows("labels", len(labeled))

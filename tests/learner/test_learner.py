@@ -5,7 +5,7 @@ import sqlite3
 
 import pytest
 
-from lookback.core.events import Image, Labeled, SetAside
+from lookback.core.events import Image, Labeled, Rejection
 from lookback.core.formats.tables import SCHEMAS
 from lookback.core.times import Ticks
 from lookback.learner.learner import Learner
@@ -28,8 +28,8 @@ class Bench:
         self.settings, self.ledger, self.index = settings_of(**values), Ledger(sqlite3.connect(":memory:")), 0
         self.learner = Learner(self.settings, Ticks(0, TICK), self.ledger, Model(self.settings))
 
-    def tick(self, images=(), labeled=(), notices=(), learn=True):
-        tick = Tick(self.index, self.index * TICK, list(images), list(labeled), list(notices), learn)
+    def tick(self, images=(), labeled=(), rejections=(), learn=True):
+        tick = Tick(self.index, self.index * TICK, list(images), list(labeled), list(rejections), learn)
         predictions = list(self.learner.predict(tick).predictions())
         self.learner.learn(tick)
         self.ledger.write()  # So that each tick reads its entries back from the database.
@@ -148,12 +148,12 @@ def test_a_full_pool_counts_what_it_evicts():
 
 def test_a_notice_counts_once_however_often_it_comes():
     bench = Bench()
-    notices = [
-        SetAside("0", "image", "join", "expired", "", 0),
-        SetAside("x", "label", "join", "malformed", "", None, "t:0:1"),
+    rejections = [
+        Rejection("0", "image", "join", "expired", "", 0),
+        Rejection("x", "label", "join", "malformed", "", None, "t:0:1"),
     ]
-    bench.tick([image(0)], notices=notices)
-    bench.tick(notices=notices)
+    bench.tick([image(0)], rejections=rejections)
+    bench.tick(rejections=rejections)
     assert (bench.table("expired", "id"), bench.table("rejected", "origin")) == ([("0",)], [("t:0:1",)])
 
 
@@ -274,7 +274,7 @@ def test_a_pruned_id_that_comes_again_replaces_its_example_in_the_pool():
 def test_a_copy_of_a_joined_label_does_not_count_as_expired():
     bench = Bench()
     bench.tick([image(0)], [pair(0, "cat", 1), pair(0, "dog", 2, first=False)])
-    bench.tick(notices=[SetAside("0", "label", "join", "expired", "", time) for time in (1, 2, 3)])
+    bench.tick(rejections=[Rejection("0", "label", "join", "expired", "", time) for time in (1, 2, 3)])
     assert bench.table("expired", "time") == [(3,)]
 
 

@@ -10,7 +10,7 @@ from confluent_kafka import TopicPartition
 
 from lookback.core import times
 from lookback.core.clock import Clock
-from lookback.core.events import EXPIRED, Image, Labeled, SetAside
+from lookback.core.events import EXPIRED, Image, Labeled, Rejection
 from lookback.core.kafka import wire
 from lookback.core.kafka.cluster import TopicInfo
 from lookback.core.settings.identity import settings_identity
@@ -73,7 +73,7 @@ def test_a_restart_within_a_window_doubles_no_row(tmp_path):
 
 def test_predictions_go_on_while_a_checkpoint_is_written_and_know_what_it_holds(tmp_path):
     run(tmp_path)
-    expired = SetAside("z", "label", "join", EXPIRED, "", 0)
+    expired = Rejection("z", "label", "join", EXPIRED, "", 0)
     settings, stage, may_write = settings_of(out=tmp_path, live=True, broker="local"), parts.stage, threading.Event()
 
     def slow_stage(*arguments):

@@ -9,7 +9,7 @@ from lookback.analysis.dashboard.overview import Overview
 from lookback.analysis.dashboard.series import figures
 from lookback.analysis.report.report import write_report
 from lookback.analysis.terminal.run import describe
-from lookback.core.events import EXPIRED, TOO_LATE, Image, Labeled, SetAside
+from lookback.core.events import EXPIRED, TOO_LATE, Image, Labeled, Rejection
 from lookback.core.formats.tables import SCHEMAS
 from lookback.core.times import SECOND, Ticks
 from lookback.learner.learner import Learner
@@ -34,8 +34,8 @@ class Live:
     def now(self):
         return NOW + self.index * SECOND
 
-    def step(self, images=(), labeled=(), notices=()):
-        tick = Tick(self.index, self.now, list(images), list(labeled), list(notices))
+    def step(self, images=(), labeled=(), rejections=()):
+        tick = Tick(self.index, self.now, list(images), list(labeled), list(rejections))
         self.index += 1
         return self.learner.predict(tick).rejected + self.learner.learn(tick).rejected
 
@@ -67,7 +67,7 @@ def test_a_label_from_before_the_reuse_counts_and_so_does_one_after_the_first_im
     live.image("a")
     live.image("a", seed=1)
     live.label("a", "cat", time=NOW)
-    assert [notice.reason for notice in live.image("a")] == ["repeated"]
+    assert [rejection.reason for rejection in live.image("a")] == ["repeated"]
     live.label("a", "dog")
     assert live.rows("labels", "label") == [("cat",), ("dog",)]
 
@@ -98,8 +98,8 @@ def test_each_expiry_has_its_reason_in_the_table_and_the_log(caplog):
     live = Live()
     live.image("known")
     ends = [("known", "image", EXPIRED), ("known", "label", EXPIRED), ("forgotten", "label", TOO_LATE)]
-    notices = [SetAside(id_, kind, "join", why, "", NOW) for id_, kind, why in [*ends, ("never", "label", EXPIRED)]]
-    live.step(notices=2 * notices)
+    rejections = [Rejection(id_, kind, "join", why, "", NOW) for id_, kind, why in [*ends, ("never", "label", EXPIRED)]]
+    live.step(rejections=2 * rejections)
     reasons = [("known", "no_label"), ("known", "too_late"), ("forgotten", "too_late"), ("never", "no_image")]
     assert live.rows("expired", "id", "reason") == reasons
     assert len(caplog.messages) == 3

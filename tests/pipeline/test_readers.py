@@ -34,7 +34,9 @@ def as_json(values):
 
 
 LABELS = objects(id=TEXTS, label=SCALARS, time=TIMES | st.none())
-NOTICES = objects(id=VALUES, kind=st.just("label"), **dict.fromkeys(["stage", "reason", "detail", "origin"], st.text()))
+REJECTIONS = objects(
+    id=VALUES, kind=st.just("label"), **dict.fromkeys(["stage", "reason", "detail", "origin"], st.text())
+)
 HEADERS = st.dictionaries(
     st.sampled_from(["time", "label-time", "label", "source", "format", "kind", "origin", "mark", "run"]),
     st.none() | st.binary() | TIMES.map(str.encode) | st.sampled_from([b"1", b"image", b"open", b"\xff" * 2000]),
@@ -48,7 +50,7 @@ ACTIONS = st.sampled_from(["ANNOTATION_CREATED", "ANNOTATIONS_DELETED", "TASKS_C
 
 @given(
     st.none() | st.binary() | st.just(b"id"),
-    st.none() | st.binary() | as_json(LABELS) | as_json(NOTICES),
+    st.none() | st.binary() | as_json(LABELS) | as_json(REJECTIONS),
     HEADERS,
     st.integers(-(2**63), 2**63 - 1) | st.just(-1),
 )

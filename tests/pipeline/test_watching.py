@@ -77,9 +77,11 @@ def test_an_image_waits_on_disk_for_days_and_then_expires(tmp_path):
     (pair,) = tick_after(3).labeled
     assert (pair.id, pair.label, pair.time - pair.image_time, pair.data) == ("été 0.png", "cat", 2 * DAY, picture(0))
     assert tick_after(14) is None
-    assert [(notice.id, notice.reason) for notice in tick_after(16).notices] == [("été 1.png", "expired")]
+    assert [(rejection.id, rejection.reason) for rejection in tick_after(16).rejections] == [("été 1.png", "expired")]
     save(file, {0: "cat", 1: "dog"})  # A longer wait does not bring the photo back, and the label is told so at once.
-    assert [(notice.id, notice.reason) for notice in tick_after(17, "90d").notices] == [("été 1.png", "too_late")]
+    assert [(rejection.id, rejection.reason) for rejection in tick_after(17, "90d").rejections] == [
+        ("été 1.png", "too_late")
+    ]
     assert database.execute("SELECT count(*) FROM join_cases").fetchone() == (0,)
 
 

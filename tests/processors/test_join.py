@@ -2,9 +2,9 @@
 
 import pytest
 
-from lookback.core.events import Image, Label, Labeled, Mark
+from lookback.core.events import Image, Label, Labeled, Watermark
 from lookback.core.times import FOREVER
-from lookback.processors.join import Case, Horizon, Join
+from lookback.processors.join import Horizon, Join, JoinState
 from lookback.processors.memory_join import MemoryJoin
 
 JOIN, LIVE = Join(wait=10), Join(wait=10, live=True)
@@ -20,87 +20,90 @@ def reasons(outputs):
 
 
 def test_a_label_before_its_image_waits_and_takes_effect_with_the_image():
-    case = Case()
-    assert JOIN.on_label(case, label(95, "cat")) == []
-    (pair,) = JOIN.on_image(case, IMAGE)
+    state = JoinState()
+    assert JOIN.on_label(state, label(95, "cat")) == []
+    (pair,) = JOIN.on_image(state, IMAGE)
     assert (pair, pair.time) == (Labeled("a", 100, 95, "cat", b"pixels"), 100)
 
 
 def test_the_bytes_go_with_the_first_class_and_are_then_dropped():
-    case = Case()
-    JOIN.on_image(case, IMAGE)
+    state = JoinState()
+    JOIN.on_image(state, IMAGE)
     sent = [
-        JOIN.on_label(case, label(time, text)) for time, text in ((101, None), (102, "cat"), (103, "dog"), (104, None))
+        JOIN.on_label(state, label(time, text)) for time, text in ((101, None), (102, "cat"), (103, "dog"), (104, None))
     ]
     assert [(pair.label, pair.data) for (pair,) in sent] == [(None, b""), ("cat", b"pixels"), ("dog", b""), (None, b"")]
-    assert case.data is None
+    assert state.data is None
 
 
 def test_the_first_image_under_an_id_stands():
-    case = Case()
-    JOIN.on_image(case, IMAGE)
-    assert JOIN.on_image(case, IMAGE._replace(time=105, data=b"other")) == []
-    assert JOIN.on_label(case, label(101, "cat")) == [Labeled("a", 100, 101, "cat", b"pixels")]
+    state = JoinState()
+    JOIN.on_image(state, IMAGE)
+    assert JOIN.on_image(state, IMAGE._replace(time=105, data=b"other")) == []
+    assert JOIN.on_label(state, label(101, "cat")) == [Labeled("a", 100, 101, "cat", b"pixels")]
 
 
 def test_a_label_sent_twice_is_counted_and_one_read_twice_is_not():
-    case = Case()
-    LIVE.on_image(case, IMAGE, now=100)
-    LIVE.on_label(case, label(101, "cat"), now=101)
-    assert LIVE.on_label(case, label(101, "cat"), now=102) == []
-    assert reasons(LIVE.on_label(case, label(101, "cat", offset=1), now=102)) == [("label", "repeated")]
+    state = JoinState()
+    LIVE.on_image(state, IMAGE, now=100)
+    LIVE.on_label(state, label(101, "cat"), now=101)
+    assert LIVE.on_label(state, label(101, "cat"), now=102) == []
+    assert reasons(LIVE.on_label(state, label(101, "cat", offset=1), now=102)) == [("label", "repeated")]
 
 
 def test_times_join_up_to_the_wait_and_no_further():
     outcomes = []
     for time in (89, 90, 110, 111):
-        case = Case()
-        JOIN.on_image(case, IMAGE)
-        outcomes += [isinstance(output, Labeled) for output in JOIN.on_label(case, label(time, "cat"))]
+        state = JoinState()
+        JOIN.on_image(state, IMAGE)
+        outcomes += [isinstance(output, Labeled) for output in JOIN.on_label(state, label(time, "cat"))]
     assert outcomes == [False, True, True, False]
 
 
 def test_an_image_expires_only_past_the_wait_and_only_if_unlabeled():
-    waiting, labeled = Case(), Case()
+    waiting, labeled = JoinState(), JoinState()
     JOIN.on_image(waiting, IMAGE)
     JOIN.on_image(labeled, IMAGE)
     JOIN.on_label(labeled, label(101, "cat"))
     assert JOIN.expire("a", waiting, JOIN.horizon(110)) == []
     assert reasons(JOIN.expire("a", waiting, JOIN.horizon(111))) == [("image", "expired")]
     assert JOIN.expire("a", labeled, JOIN.horizon(111)) == []
-    assert waiting == labeled == Case()
+    assert waiting == labeled == JoinState()
 
 
 @pytest.mark.parametrize("date", [0, 10**15])
 def test_live_records_wait_from_when_they_are_read_and_join_whatever_their_date(date):
-    unlabeled, labeled = Case(), Case()
-    for case in (unlabeled, labeled):
-        LIVE.on_image(case, IMAGE._replace(time=date), now=1000)
+    unlabeled, labeled = JoinState(), JoinState()
+    for state in (unlabeled, labeled):
+        LIVE.on_image(state, IMAGE._replace(time=date), now=1000)
     assert LIVE.expire("a", unlabeled, LIVE.horizon(1010)) == []
     assert reasons(LIVE.expire("a", unlabeled, LIVE.horizon(1011))) == [("image", "expired")]
     assert LIVE.on_label(labeled, label(1005, "cat"), now=1005) == [Labeled("a", date, 1005, "cat", b"pixels")]
 
 
 def test_a_live_label_is_too_late_at_once_while_its_image_has_a_tombstone():
-    LIVE.on_image(case := Case(), IMAGE, now=100)
-    LIVE.expire("a", case, LIVE.horizon(111))
-    assert reasons(LIVE.on_label(case, label(500, "cat"), now=500)) == [("label", "too_late")]
-    assert LIVE.expire("a", case, LIVE.horizon(10**12)) == []
-    assert case == Case()
+    LIVE.on_image(state := JoinState(), IMAGE, now=100)
+    LIVE.expire("a", state, LIVE.horizon(111))
+    assert reasons(LIVE.on_label(state, label(500, "cat"), now=500)) == [("label", "too_late")]
+    assert LIVE.expire("a", state, LIVE.horizon(10**12)) == []
+    assert state == JoinState()
 
 
 def test_a_replay_goes_by_its_slower_input():
-    assert JOIN.replay_progress(Mark(500), Mark(120)) == (Mark(120), Horizon(110, 110))
-    assert JOIN.replay_progress(Mark(500, True), Mark(900)) == (Mark(900), Horizon(490, 490))
-    assert JOIN.replay_progress(Mark(500, True), Mark(500, True)) == (Mark(500, True), Horizon(490, FOREVER))
+    assert JOIN.replay_progress(Watermark(500), Watermark(120)) == (Watermark(120), Horizon(110, 110))
+    assert JOIN.replay_progress(Watermark(500, True), Watermark(900)) == (Watermark(900), Horizon(490, 490))
+    assert JOIN.replay_progress(Watermark(500, True), Watermark(500, True)) == (
+        Watermark(500, True),
+        Horizon(490, FOREVER),
+    )
 
 
 def test_an_image_whose_label_was_withdrawn_expires():
-    case = Case()
-    JOIN.on_image(case, IMAGE)
-    JOIN.on_label(case, label(102, None))
-    JOIN.on_label(case, label(101, "cat"))
-    assert reasons(JOIN.expire("a", case, JOIN.horizon(111))) == [("image", "expired")]
+    state = JoinState()
+    JOIN.on_image(state, IMAGE)
+    JOIN.on_label(state, label(102, None))
+    JOIN.on_label(state, label(101, "cat"))
+    assert reasons(JOIN.expire("a", state, JOIN.horizon(111))) == [("image", "expired")]
 
 
 def test_with_final_labels_only_images_that_wait_are_held_and_they_still_expire():
@@ -108,6 +111,6 @@ def test_with_final_labels_only_images_that_wait_are_held_and_they_still_expire(
     ids = [str(number) for number in range(3000)]
     pairs = join.join([IMAGE._replace(id=id_) for id_ in ids], [Label(id_, 101, "cat") for id_ in ids[1:]])
     assert [pair.id for pair in pairs] == ids[1:]
-    assert (len(join._cases), len(join._images_by_time)) == (1, 1)
-    expired, _ = join.advance(Mark(200), Mark(200))
-    assert [(notice.id, notice.reason) for notice in expired] == [("0", "expired")]
+    assert (len(join._states), len(join._images_by_time)) == (1, 1)
+    expired, _ = join.advance(Watermark(200), Watermark(200))
+    assert [(rejection.id, rejection.reason) for rejection in expired] == [("0", "expired")]

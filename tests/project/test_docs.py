@@ -20,7 +20,7 @@ RECORDS = {
     "labels": wire.write_label(events.Label("1", 0, "cat")),
     "predictions": wire.write_prediction(events.Prediction("1", 0, [("cat", 1.0)], 0)),
     "labeled": wire.write_labeled(events.Labeled("1", 0, 0, "cat", b"file")),
-    "rejected": wire.write_set_aside(events.SetAside("1", "image", "join", "conflict", "", 0)),
+    "rejected": wire.write_rejection(events.Rejection("1", "image", "join", "conflict", "", 0)),
 }
 
 

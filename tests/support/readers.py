@@ -7,17 +7,17 @@ import pyarrow as pa
 
 from lookback.core import times
 from lookback.core.errors import BadRecordError, LookbackError
-from lookback.core.events import Image, Label, SetAside
+from lookback.core.events import Image, Label, Rejection
 from lookback.core.kafka import wire
 from lookback.core.settings.files import ColumnSettings
 from lookback.processors import state_entries
-from lookback.processors.join import Case, Join
+from lookback.processors.join import Join, JoinState
 from lookback.producers.http import image_index, messages, studio_store
 from lookback.producers.http.studio_webhooks import read_export, read_webhook
 
 NOW = times.parse_time("2025-01-01T00:00:00Z")
 _COLUMNS = ColumnSettings()
-_READERS = wire.read_image, wire.read_label, wire.read_labeled, wire.read_rerouted, wire.read_set_aside
+_READERS = wire.read_image, wire.read_label, wire.read_labeled, wire.read_rerouted, wire.read_rejection
 
 
 def received(record):
@@ -27,31 +27,31 @@ def received(record):
 
 def check_record(record):
     """Each reader gives an event that can be written again and stored, or a rejection that can."""
-    wire.read_manifest(record)
+    wire.read_header(record)
     with contextlib.suppress(BadRecordError):
-        wire.read_mark(record)
+        wire.read_watermark(record)
     with contextlib.suppress(ValueError):
         state_entries.read_change(record.key or b"", record.value)
     for read in _READERS:
         try:
             event = read(record)
         except BadRecordError as error:
-            event = wire.set_aside(record, "label", "join", error)
+            event = wire.rejection_of(record, "label", "join", error)
         _check_event(event)
 
 
 def _check_event(event):
-    if isinstance(event, SetAside):
-        assert wire.read_set_aside(received(wire.write_set_aside(event))) == event
+    if isinstance(event, Rejection):
+        assert wire.read_rejection(received(wire.write_rejection(event))) == event
     elif isinstance(event, Image | Label):
         assert wire.read_rerouted(received(wire.write_rerouted(event)))[:3] == event[:3]
-        case, join = Case(), Join(times.SECOND)
+        case, join = JoinState(), Join(times.SECOND)
         (join.on_image if isinstance(event, Image) else join.on_label)(case, event, NOW)
         logged = [
             state_entries.read_change(*one[:2])
-            for one in state_entries.changes(event.id, {}, state_entries.to_facts(case))
+            for one in state_entries.changes(event.id, {}, state_entries.to_entries(case))
         ]
-        assert {key: value for _, key, value in logged} == state_entries.to_facts(case)
+        assert {key: value for _, key, value in logged} == state_entries.to_entries(case)
     else:
         assert wire.read_labeled(received(wire.write_labeled(event))) == event
     pa.array([event.id], pa.string())
@@ -84,5 +84,5 @@ def check_annotations(body):
             store.reject("malformed", problems + store.apply(changes, NOW).ambiguous, NOW)
             for label in store.outbox(100):
                 assert wire.read_label(received(wire.write_label(label)))[:3] == label[:3]
-            for notice in store.unsent_rejections(100):
-                _check_event(notice)
+            for rejection in store.unsent_rejections(100):
+                _check_event(rejection)

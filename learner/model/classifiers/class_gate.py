@@ -18,7 +18,7 @@ _MOST_HELD_BACK = 12
 """In logits."""
 
 
-class Credence:
+class ClassGate:
     """Youden's index for each class: its mean probability on its own examples, less that on the others."""
 
     def __init__(self) -> None:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from lookback.core.errors import LookbackError
-from lookback.learner.model.classifiers.class_gate import Credence
+from lookback.learner.model.classifiers.class_gate import ClassGate
 
 _MOST_FEATURES = 4096
 _LEAST_SHRINKAGE = 0.01
@@ -36,7 +36,7 @@ class Lda:
         self._freedom = 0.0
         """How many directions the shrinkage leaves free."""
         self._since_inverted = 0
-        self._credence, self._bias = Credence(), torch.zeros(0)
+        self._class_gate, self._bias = ClassGate(), torch.zeros(0)
         """The bias, before any class is held back."""
         self._layer = nn.utils.skip_init(nn.Linear, features, 1)
         self._set_layer(torch.zeros(1, features), torch.zeros(1))
@@ -56,14 +56,14 @@ class Lda:
             known = self._counts[outputs] > 0
             logits = nn.functional.linear(features[known], self._layer.weight, self._bias)
             loss = nn.functional.cross_entropy(logits, outputs[known]) if known.any() else 0.0
-            self._credence.observe(logits, outputs[known])
+            self._class_gate.observe(logits, outputs[known])
             changed = self._absorb(features, outputs)
             self._since_inverted += len(features)
             if self._since_inverted >= _GROWTH_TO_INVERT * self._counts.sum():
                 self._invert()
                 changed = self._counts.nonzero().flatten()
             self._solve(changed)
-            self._layer.bias.copy_(self._bias + self._credence.penalties())
+            self._layer.bias.copy_(self._bias + self._class_gate.penalties())
         return float(loss)
 
     def forget(self, output: int) -> None:
@@ -77,7 +77,7 @@ class Lda:
             pad = nn.functional.pad
             self._bias = pad(self._bias, (0, more), value=_UNSEEN)
             self._set_layer(pad(self._layer.weight[: len(self._counts)], (0, 0, 0, more)), self._bias.clone())
-            self._credence.make_room(classes)
+            self._class_gate.make_room(classes)
             self._counts, self._means = pad(self._counts, (0, more)), pad(self._means, (0, 0, 0, more))
 
     def _absorb(self, features: Tensor, outputs: Tensor) -> Tensor:
@@ -117,12 +117,15 @@ class Lda:
         self._layer.out_features = len(bias)
 
     def state_dict(self) -> dict[str, Any]:
-        parts = {"weights": dict(self._layer.state_dict()), "credence": [self._credence.sums, self._credence.proven]}
+        parts = {
+            "weights": dict(self._layer.state_dict()),
+            "credence": [self._class_gate.sums, self._class_gate.proven],
+        }
         return parts | {name[1:]: getattr(self, name) for name in _STATE}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._set_layer(state["weights"]["weight"].clone(), state["weights"]["bias"].clone())
-        self._credence.sums, self._credence.proven = (tensor.clone() for tensor in state["credence"])
+        self._class_gate.sums, self._class_gate.proven = (tensor.clone() for tensor in state["credence"])
         for name in _STATE:
             value = state[name[1:]]
             setattr(self, name, value.clone() if isinstance(value, Tensor) else value)

@@ -23,7 +23,7 @@ def _explained(path: Path, error: sqlite3.Error) -> LookbackError:
     return LookbackError(f"Cannot use {path}: {error}. It is only a cache, so delete it and run again.")
 
 
-class FeatureStore:
+class FeatureCache:
     """It holds nothing until it is opened."""
 
     def __init__(self) -> None:

@@ -3,9 +3,9 @@ import json
 import pytest
 
 from lookback.core.errors import BadRecordError
-from lookback.core.events import MAX_IMAGE_BYTES, Image, Label, Labeled, Mark, Prediction, SetAside
+from lookback.core.events import MAX_IMAGE_BYTES, Image, Label, Labeled, Prediction, Rejection, Watermark
 from lookback.core.kafka import wire
-from lookback.core.kafka.replay_header import Manifest
+from lookback.core.kafka.replay_header import ReplayHeader
 
 ORIGIN = "topic:1:2"
 
@@ -23,7 +23,11 @@ def received(key, value, headers=()):
         (Label("1", 7, None, None, ORIGIN), wire.write_label, wire.read_label),
         (Labeled("1", 7, 9, "cat", b"x"), wire.write_labeled, wire.read_labeled),
         (Labeled("1", 7, 9, None, b""), wire.write_labeled, wire.read_labeled),
-        (SetAside(None, "label", "join", "malformed", "why", None, "a:0:0"), wire.write_set_aside, wire.read_set_aside),
+        (
+            Rejection(None, "label", "join", "malformed", "why", None, "a:0:0"),
+            wire.write_rejection,
+            wire.read_rejection,
+        ),
         (Image("1", 7, b"x", "cam", "theirs:5:6"), wire.write_rerouted, wire.read_rerouted),
         (Label("1", 7, "cat", None, "theirs:5:6"), wire.write_rerouted, wire.read_rerouted),
     ],
@@ -33,14 +37,14 @@ def test_an_event_survives_its_topic(event, write, read):
 
 
 def test_a_mark_is_not_data_and_the_first_has_the_manifest():
-    manifest = Manifest({"seed": 1}, 3)
+    header = ReplayHeader({"seed": 1}, 3)
     opening, end = (
-        received(*wire.write_mark(Mark(1), "run", manifest)),
-        received(*wire.write_mark(Mark(9, True), "run")),
+        received(*wire.write_watermark(Watermark(1), "run", header)),
+        received(*wire.write_watermark(Watermark(9, True), "run")),
     )
-    assert (wire.read_mark(opening), wire.read_manifest(opening)) == ((Mark(1), "run"), manifest)
-    assert (wire.read_mark(end), wire.read_manifest(end)) == ((Mark(9, True), "run"), None)
-    assert wire.read_mark(received(b"1", b"x")) is None
+    assert (wire.read_watermark(opening), wire.read_header(opening)) == ((Watermark(1), "run"), header)
+    assert (wire.read_watermark(end), wire.read_header(end)) == ((Watermark(9, True), "run"), None)
+    assert wire.read_watermark(received(b"1", b"x")) is None
 
 
 def test_a_prediction_has_the_documented_fields():

@@ -5,7 +5,7 @@ import pytest
 
 from lookback.core.events import Image
 from lookback.core.settings.model import DecisionSettings
-from lookback.learner.prediction.class_prior import Tracker
+from lookback.learner.prediction.class_prior import ClassPrior
 from lookback.learner.prediction.decision import top_classes
 
 EVEN = [0.25] * 4
@@ -15,7 +15,7 @@ class Stream:
     """A calibrated, balanced model that is right about three times in five."""
 
     def __init__(self):
-        self.tracker, self.rng, self.count = Tracker(), np.random.default_rng(0), 0
+        self.class_prior, self.rng, self.count = ClassPrior(), np.random.default_rng(0), 0
 
     def tick(self, mix, source=None):
         labels = self.rng.choice(4, 32, p=mix)
@@ -23,7 +23,7 @@ class Stream:
         scores = np.float32(logits - np.log(np.exp(logits).sum(axis=1, keepdims=True)))
         self.ids = [str(self.count + row) for row in range(32)]
         self.count += 32
-        return labels, scores, self.tracker.adjust(scores, [Image(id_, 0, b"", source) for id_ in self.ids])
+        return labels, scores, self.class_prior.adjust(scores, [Image(id_, 0, b"", source) for id_ in self.ids])
 
     def ticks(self, count, mix, source=None):
         return [np.concatenate(parts) for parts in zip(*(self.tick(mix, source) for _ in range(count)), strict=True)]
@@ -53,7 +53,7 @@ def test_a_young_model_is_leaned_only_once_labels_show_a_change(labels_change):
         mix = EVEN if tick < 20 else [1, 0, 0, 0]
         _, plain, leaned = stream.tick(mix)
         for output in stream.rng.choice(4, 16, p=mix if labels_change else EVEN):
-            stream.tracker.label("an old image", int(output))
+            stream.class_prior.label("an old image", int(output))
     assert (leaned != plain).any() == labels_change
 
 
@@ -85,7 +85,7 @@ def test_only_fresh_labels_pull_the_mix(ticks_late, pulls):
     for _ in range(ticks_late):
         stream.tick(EVEN)
     for id_ in ids:
-        stream.tracker.label(id_, 3)
+        stream.class_prior.label(id_, 3)
     _, plain, leaned = stream.tick(EVEN)
     assert (leaned[:, 3] > plain[:, 3]).all() == pulls
 

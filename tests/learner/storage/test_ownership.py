@@ -97,7 +97,10 @@ def test_writers_that_start_together_take_turns(tmp_path):
 
 @pytest.mark.parametrize(
     ("is_elsewhere", "waited_s"),
-    [pytest.param(False, 0, marks=pytest.mark.skipif(sys.platform != "linux", reason="It needs /proc")), (True, 3)],
+    [
+        pytest.param(False, 0, watermarks=pytest.mark.skipif(sys.platform != "linux", reason="It needs /proc")),
+        (True, 3),
+    ],
     ids=["in the same container", "in another container"],
 )
 def test_a_restart_after_a_kill_waits_briefly_or_not_at_all(tmp_path, monkeypatch, is_elsewhere, waited_s):

@@ -15,11 +15,11 @@ from hypothesis import strategies as st
 
 from lookback.core import times
 from lookback.core.clock import monotonic
-from lookback.core.events import Image, Label, Mark
+from lookback.core.events import Image, Label, Watermark
 from lookback.core.kafka import wire
 from lookback.core.kafka.cluster import TopicInfo
-from lookback.processors.kafka.assignment import Fetch, Session
-from lookback.processors.kafka.rocksdb_store import Table
+from lookback.processors.kafka.assignment import Assignment, Fetch
+from lookback.processors.kafka.rocksdb_store import RocksDbStore
 from tests.support import settings_of
 from tests.support.clocks import DAY
 
@@ -96,11 +96,11 @@ class ChangelogReader:
 
 class Worker:
     def __init__(self, broker, folder):
-        self.broker, self.folder, self.table = broker, folder, Table(folder)
+        self.broker, self.folder, self.table = broker, folder, RocksDbStore(folder)
         self.session = None
 
     def rejoin(self):
-        self.session = Session(self.broker, TOPICS, self.table, self.broker, self.broker.run, INPUTS)
+        self.session = Assignment(self.broker, TOPICS, self.table, self.broker, self.broker.run, INPUTS)
         while not self.session.positions:
             self.session.process({}, None)
 
@@ -108,7 +108,7 @@ class Worker:
         self.table.close()
         if wipe:
             shutil.rmtree(self.folder)
-        self.table = Table(self.folder)
+        self.table = RocksDbStore(self.folder)
         self.rejoin()
 
     def read(self, images, labels):
@@ -124,9 +124,9 @@ def filled(images, labels):
     broker = Broker("run")
     for topic, events, write in (("images", images, wire.write_image), ("labels", labels, wire.write_label)):
         for event in sorted(events, key=lambda event: event.time):
-            broker.append(topic, wire.write_mark(Mark(event.time), "run"))
+            broker.append(topic, wire.write_watermark(Watermark(event.time), "run"))
             broker.append(topic, write(event))
-        broker.append(topic, wire.write_mark(Mark(END, end=True), "run"))
+        broker.append(topic, wire.write_watermark(Watermark(END, end=True), "run"))
     return broker
 
 
@@ -165,13 +165,13 @@ def outcome(broker):
     """What a learner takes from the output: nothing that lies behind a mark, and nothing twice."""
     pairs, files, reach = set(), {}, -1
     for record in broker.topics["labeled"]:
-        if mark := wire.read_mark(record):
-            reach = max(reach, mark[0].reach)
+        if watermark := wire.read_watermark(record):
+            reach = max(reach, watermark[0].reach)
         elif (pair := wire.read_labeled(record)).time >= reach:
             pairs.add(pair[:4])
             files |= {pair.id: pair.data} if pair.data else {}
-    notices = {(n.id, n.kind, n.reason, n.time) for n in map(wire.read_set_aside, broker.topics["rejected"])}
-    return pairs, files, notices, reach
+    rejections = {(n.id, n.kind, n.reason, n.time) for n in map(wire.read_rejection, broker.topics["rejected"])}
+    return pairs, files, rejections, reach
 
 
 def expected(images, labels, end=END, window=WAIT):
@@ -180,10 +180,10 @@ def expected(images, labels, end=END, window=WAIT):
     joins = [label.id in image_of and abs(label.time - image_of[label.id].time) <= window for label in labels]
     pairs = {(la.id, image_of[la.id].time, la.time, la.label) for la, ok in zip(labels, joins, strict=True) if ok}
     files = {id_: image_of[id_].data for id_, _, _, text in pairs if text is not None}
-    notices = {(la.id, "label", "expired", la.time) for la, ok in zip(labels, joins, strict=True) if not ok}
+    rejections = {(la.id, "label", "expired", la.time) for la, ok in zip(labels, joins, strict=True) if not ok}
     standing = {id_: text for id_, _, _, text in sorted(pairs, key=lambda p: (-p[2], p[3] or ""), reverse=True)}
-    notices |= {(i.id, "image", "expired", i.time) for i in images if not standing.get(i.id) and i.time + WAIT < end}
-    return pairs, files, notices, Mark(END, end=True).reach
+    rejections |= {(i.id, "image", "expired", i.time) for i in images if not standing.get(i.id) and i.time + WAIT < end}
+    return pairs, files, rejections, Watermark(END, end=True).reach
 
 
 IDS, TIMES, AMOUNTS = st.sampled_from("abc"), st.integers(0, 11).map(lambda n: n * 1000), st.integers(0, 5)
@@ -224,8 +224,8 @@ def test_the_same_holds_live_with_inputs_in_any_order_and_sent_twice(images, lab
         for event in rng.sample(2 * events, 2 * len(events)):
             broker.append(topic, write(event))
     play(broker, steps)
-    pairs, files, notices, _ = outcome(broker)
-    expiries = {notice for notice in notices if notice[2] != "repeated"}
+    pairs, files, rejections, _ = outcome(broker)
+    expiries = {rejection for rejection in rejections if rejection[2] != "repeated"}
     assert (pairs, files, expiries) == expected(images, labels, end=times.FOREVER, window=END)[:3]
 
 

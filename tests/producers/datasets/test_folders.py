@@ -14,7 +14,7 @@ from lookback.core.settings.identity import run_path
 from lookback.core.times import SECOND, format_time
 from lookback.producers.datasets.load import load_dataset
 from lookback.producers.photos import shrunk
-from tests.producers.own import claiming, labels_of, load, plan_of, set_aside, write_csv, write_photos
+from tests.producers.own import claiming, labels_of, load, plan_of, rejections, write_csv, write_photos
 from tests.support import encoded, picture, settings_of
 
 HEADER = ("file", "label", "labeled_at")
@@ -53,7 +53,7 @@ def test_labels_join_by_id_and_those_that_cannot_are_listed(photos):
     assert list(labels_of(dataset).items()) == [
         ("9.PNG", None), ("10.png", None), ("north/1.png", None), ("north/é 2.png", "b"), ("south/1.png", "a"),
     ]  # fmt: skip
-    assert set_aside(dataset) == {("1.png", "ambiguous"), ("gone.png", "unmatched")}
+    assert rejections(dataset) == {("1.png", "ambiguous"), ("gone.png", "unmatched")}
     assert "labels.csv, row 4: 1.png: '1.png' could be any of north/1.png, south/1.png" in dataset.warnings[0]
 
 
@@ -90,7 +90,7 @@ def test_the_label_of_another_folders_photo_does_not_pass_unseen(photos):
     rows = [("north/1.png", "a", "2025-01-01"), ("south/1.png", "b", "2025-01-02"), ("D:/north/é 2.png", "a")]
     dataset = labeled(photos / "north", *rows, ("/mnt/North/é 2.png", "a"))
     assert labels_of(dataset) == {"1.png": None, "é 2.png": "a"}
-    assert set_aside(dataset) == {("north/1.png", "ambiguous"), ("south/1.png", "ambiguous")}
+    assert rejections(dataset) == {("north/1.png", "ambiguous"), ("south/1.png", "ambiguous")}
     assert "south/1.png is taken for 1.png" in labeled(photos / "north", *rows[1:]).warnings[0]
 
 
@@ -118,7 +118,7 @@ def test_bad_files_are_set_aside_by_name(photos):
         file.truncate(MAX_IMAGE_BYTES + 1)
     dataset = labeled(photos, ("9", "a"), ("empty.jpg", "a"))
     assert len(dataset.train) == 5
-    assert set_aside(dataset) == {
+    assert rejections(dataset) == {
         ("empty.jpg", "undecodable"), ("empty.jpg", "image_rejected"), ("bomb.png", "too_large"),
         ("huge.jpg", "too_large"), ("link.jpg", "unreadable"), ("pipe.jpg", "unreadable"),
     }  # fmt: skip
@@ -212,7 +212,7 @@ def test_classes_that_share_their_subfolders_are_pointed_out(tmp_path):
 
 def test_an_exact_name_wins_over_a_longer_path(photos):
     dataset = labeled(photos, ("10.png", "a", "2025-01-01"), ("archive/2024/10.png", "b", "2025-01-02"))
-    assert (labels_of(dataset)["10.png"], set_aside(dataset)) == ("a", {("archive/2024/10.png", "ambiguous")})
+    assert (labels_of(dataset)["10.png"], rejections(dataset)) == ("a", {("archive/2024/10.png", "ambiguous")})
 
 
 def test_labels_with_times_and_a_made_up_delay_get_a_hint(photos, caplog):

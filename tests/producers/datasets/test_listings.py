@@ -11,7 +11,7 @@ from PIL import Image
 
 from lookback.core.errors import LookbackError
 from lookback.core.times import format_time
-from tests.producers.own import labels_of, load, plan_of, set_aside, write_csv, write_photos
+from tests.producers.own import labels_of, load, plan_of, rejections, write_csv, write_photos
 from tests.support import picture
 
 NAMES = ["in/007.png", "in/é.png"]
@@ -75,7 +75,7 @@ def test_bad_rows_are_set_aside_and_a_repeated_one_may_correct_its_label(tmp_pat
     rows += [("B", "gone.png", ""), ("C", "s3://bucket/1.png", ""), ("D", "", ""), ("E", "data:;base64,???", "")]
     dataset = load(write_csv(tmp_path / "list.csv", [("id", "path", "label"), *rows]))
     assert labels_of(dataset) == {"A": "new"}
-    assert set_aside(dataset) == {("A", "conflict"), *((id_, "unreadable") for id_ in "BCD"), ("E", "undecodable")}
+    assert rejections(dataset) == {("A", "conflict"), *((id_, "unreadable") for id_ in "BCD"), ("E", "undecodable")}
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from lookback.core.errors import LookbackError
 from lookback.core.events import Label
 from lookback.core.times import FOREVER, Ticks
 from lookback.producers.injector.delays import DELAY_MODELS, Delays
-from lookback.producers.injector.rule import Injector, MemoryShelf
+from lookback.producers.injector.rule import Injector, PendingInMemory
 from tests.support import settings_of
 
 TICK = 100_000
@@ -101,7 +101,7 @@ def test_a_wrong_model_is_explained(spec, words):
 
 
 def test_the_injector_releases_in_order_and_hides_the_task():
-    injector = Injector(Delays(settings_of(delay="fixed:2"), Ticks(0, TICK)), MemoryShelf())
+    injector = Injector(Delays(settings_of(delay="fixed:2"), Ticks(0, TICK)), PendingInMemory())
     for truth in reversed(labels(4)):
         injector.hold(truth)
     assert injector.release(2 * TICK) == ([], 2 * TICK)

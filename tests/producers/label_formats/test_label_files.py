@@ -11,8 +11,8 @@ from lookback.core.errors import BadRecordError, LookbackError
 from lookback.core.times import format_time
 from lookback.producers.label_formats.files import read_labels
 from lookback.producers.label_formats.matching import Matcher
-from lookback.producers.label_formats.warnings import Doubts
-from tests.producers.own import labels_of, load, set_aside, write_photos
+from lookback.producers.label_formats.warnings import DataWarnings
+from tests.producers.own import labels_of, load, rejections, write_photos
 from tests.support import settings_of
 
 CLEAN = "file,label,labeled_at\n007,007,2025-03-04 09:30\ncafé 2.png,green glass,2025-03-25 16:00\n"
@@ -20,8 +20,8 @@ ROWS = [("007", "007", "2025-03-04T09:30"), ("café 2.png", "green glass", "2025
 EXPORTS = Path(__file__).parents[2] / "fixtures" / "label-studio"
 
 
-def read(path, doubts=None, **values):
-    rows = read_labels(path, settings_of(**values), doubts or Doubts())
+def read(path, data_warnings=None, **values):
+    rows = read_labels(path, settings_of(**values), data_warnings or DataWarnings())
     return [(r.name, r.label, r.time and format_time(r.time)[:16]) for r in rows]
 
 
@@ -163,7 +163,7 @@ STANDING = {
 @pytest.mark.parametrize("export", ["export.json", "export-min.json", "export.csv", "export-labeled-only.csv"])
 def test_label_studios_own_exports_give_the_labels_that_stand(tmp_path, export):
     dataset = load(write_photos(tmp_path, STANDING), labels=EXPORTS / export)
-    assert (labels_of(dataset), set_aside(dataset), dataset.warnings) == (STANDING, set(), [])
+    assert (labels_of(dataset), rejections(dataset), dataset.warnings) == (STANDING, set(), [])
 
 
 def test_an_export_that_went_through_a_spreadsheet_or_pandas_reads_the_same(tmp_path):
@@ -199,8 +199,8 @@ def test_what_only_resembles_a_slip_is_read_and_the_columns_are_told(tmp_path, c
 
 def test_a_row_without_the_labels_cell_says_nothing_and_is_pointed_out(tmp_path):
     path = saved(tmp_path, '{"file": "1", "label": "a"}\n{"file": "1", "class": "b"}\n', "l.jsonl")
-    assert read(path, doubts := Doubts()) == [("1", "a", None)]
-    assert doubts.as_warnings()[0].endswith("l.jsonl, line 2 has only file, class")
+    assert read(path, data_warnings := DataWarnings()) == [("1", "a", None)]
+    assert data_warnings.as_warnings()[0].endswith("l.jsonl, line 2 has only file, class")
     write_photos(tmp_path, ["1.png", "2.png"])
     manifest = saved(tmp_path, '{"file": "1.png", "label": "a"}\n{"file": "2.png", "class": "b"}\n', "m.jsonl")
     assert "line 2 has only file, class" in load(manifest).warnings[0]
@@ -242,6 +242,6 @@ def test_what_names_a_tasks_image(tmp_path, data, name):
 
 
 def test_uploads_that_share_a_name_are_pointed_out(tmp_path):
-    uploads = ({"image": f"/data/upload/1/{mark * 8}-1.jpg"} for mark in "aab")
-    read(exported(tmp_path, *uploads), doubts := Doubts())
-    assert doubts.as_warnings()[0].endswith(": 1\n  1.jpg: task 1 and task 3")
+    uploads = ({"image": f"/data/upload/1/{watermark * 8}-1.jpg"} for watermark in "aab")
+    read(exported(tmp_path, *uploads), data_warnings := DataWarnings())
+    assert data_warnings.as_warnings()[0].endswith(": 1\n  1.jpg: task 1 and task 3")

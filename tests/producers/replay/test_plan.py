@@ -24,13 +24,13 @@ def test_tasks_come_in_the_papers_order_and_share_no_tick():
     by_task = [{truth.label for batch in batches[t : t + 3] for truth in batch.truth} for t in range(0, 15, 3)]
     assert by_task == [set(pair) for pair in ("41", "75", "39", "08", "62")]
     assert [batch.truth[0].task for batch in batches[::3]] == [0, 1, 2, 3, 4]
-    assert plan.manifest.second_task_tick == 3
+    assert plan.header.second_task_tick == 3
 
 
 def test_each_mark_closes_its_tick_and_the_last_ends_the_replay():
     batches = list(make_plan(dataset(), settings_of()).batches())
-    assert [batch.mark.time - batch.images[-1].time for batch in batches] == [100_000] * 4
-    assert [batch.mark.end for batch in batches] == [False, False, False, True]
+    assert [batch.watermark.time - batch.images[-1].time for batch in batches] == [100_000] * 4
+    assert [batch.watermark.end for batch in batches] == [False, False, False, True]
 
 
 def test_the_order_depends_on_the_seed_and_not_on_the_strategy():
@@ -57,7 +57,9 @@ def test_an_image_too_large_for_kafka_is_set_aside():
     data.train.images[1] = bytes(MAX_IMAGE_BYTES + 1)
     (batch,) = make_plan(data, settings_of()).batches()
     assert (len(batch.images), len(batch.truth)) == (2, 2)
-    assert [(n.id, n.reason) for n in batch.set_aside] == [("train-000001", r) for r in ("too_large", "image_rejected")]
+    assert [(n.id, n.reason) for n in batch.rejections] == [
+        ("train-000001", r) for r in ("too_large", "image_rejected")
+    ]
 
 
 @pytest.mark.parametrize(
