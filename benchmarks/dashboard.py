@@ -13,8 +13,9 @@ from statistics import median
 
 from playwright.sync_api import Page
 
-from benchmarks.browser import dashboard, tab
+from benchmarks.dashboard_server import dashboard
 from benchmarks.report_size import synthesize
+from harness.browser import chromium_tab
 from lookback.analysis.dashboard.overview import Overview
 
 MOST_LOAD_S, MOST_SLOWDOWN = 2, 0.05
@@ -56,7 +57,7 @@ def main() -> None:
     parser.add_argument("--pairs", type=int, default=8)
     parser.add_argument("--predictions", type=int, default=10_000_000)
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch, tab() as page:
+    with tempfile.TemporaryDirectory() as scratch, chromium_tab() as page:
         small_s, large_s = (load_s(page, Path(scratch, str(size)), size) for size in (10_000, options.predictions))
         print(f"The large run loads in {large_s / small_s:.1f} times the small one's time.")
         ratios = []

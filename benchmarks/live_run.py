@@ -14,9 +14,10 @@ from pathlib import Path
 from playwright.sync_api import expect
 
 import lookback
-from benchmarks.browser import dashboard, tab
+from benchmarks.dashboard_server import dashboard
+from harness.browser import chromium_tab
+from harness.stages import Stages, running
 from lookback._launch.local_broker import Broker, free_port
-from tests.support.stages import Stages, running
 
 MOST_POINTS, MOST_NOTICE_S = 2, 10
 SETTINGS = {"live": True, "order": "recurring", "delay": "lognormal:median=3s,sigma=0.5", "budget": 0.5}
@@ -58,7 +59,7 @@ def main() -> None:
             shutil.copytree(Path(scratch, "recording"), options.keep)
 
         notices_s = []
-        with tab() as page, dashboard(stages.out) as address:
+        with chromium_tab() as page, dashboard(stages.out) as address:
             page.goto(address)
             for stage, name in {"inject": "injector", "join": "join", "learn": "learner"}.items():
                 expect(page.locator("#stages tr", has_text=name)).to_contain_text("running")

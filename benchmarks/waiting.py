@@ -23,11 +23,11 @@ from confluent_kafka import Producer
 from xxhash import xxh3_128_hexdigest
 
 from benchmarks.measure import peak_mb
+from harness.stages import Stages, running
 from lookback._launch.local_broker import Broker, free_port
 from lookback.core.kafka.cluster import Cluster
 from lookback.core.kafka.topics import prepare_topics
-from tests.support import settings_of
-from tests.support.stages import Stages, running
+from lookback.core.settings.loading import load_settings
 
 STAGES = ("join", "learn")
 PROBES = 3
@@ -48,7 +48,8 @@ class Bench:
         self.images = self.labels = 0
         self._waiting: list[int] = []
         self._rng = random.Random(0)
-        self._cluster = Cluster(settings_of(broker=stages.address, name=stages.name, live=True), threading.Event())
+        settings = load_settings({"broker": stages.address, "name": stages.name, "live": True}, variables=False)
+        self._cluster = Cluster(settings, threading.Event())
         self._topics = prepare_topics(self._cluster)
         # A transaction shows all its records at once, so the stages are timed and this sender is not.
         config = {"transactional.id": stages.name, "transaction.timeout.ms": 600_000, "partitioner": "murmur2_random"}

@@ -18,10 +18,10 @@ from pathlib import Path
 
 from confluent_kafka import Producer
 
+from harness.audit import Sent, audit, differences, poll_folder, read_topic
+from harness.stages import Stages, running, three_brokers
 from lookback._launch.local_broker import Broker, free_port
 from tests.support import picture, rows, run_embedded, write_idx
-from tests.support.audit import Sent, audit, differences, poll_folder, read_topic
-from tests.support.stages import Stages, running, three_brokers
 
 SESSION_S = 4
 PAUSE_S = (0.2, 2.0)

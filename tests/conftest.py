@@ -4,11 +4,11 @@ import shutil
 import pytest
 from hypothesis import HealthCheck, settings
 
+from harness.browser import chromium_tab, find_chromium
+from harness.stages import Stages, running
 from lookback._launch.kafka_jars import find_jars, find_java
 from lookback._launch.local_broker import Broker, free_port
 from lookback.core.errors import LookbackError
-from tests.support import chromium_tab
-from tests.support.stages import Stages, running
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -56,10 +56,12 @@ def stages_with(broker, tmp_path):
         stages.print_logs()  # Shown only if the test failed.
 
 
+def missing(name):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"This test needs {name} on the PATH.")
+
+
 def program(name):
-    if not (path := shutil.which(name)):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"This test needs {name} on the PATH.")
-    return path
+    return shutil.which(name) or missing(name)
 
 
 @pytest.fixture
@@ -73,8 +75,10 @@ def page():
     """A tab of a real browser. A script's error, or a request to any other site, fails the test."""
     from playwright.sync_api import expect
 
+    if not find_chromium():
+        missing("Chromium or Chrome")
     expect.set_options(timeout=60_000)
-    with chromium_tab(program("chromium")) as tab:
+    with chromium_tab() as tab:
         troubles = []
         tab.on("pageerror", lambda error: troubles.append(error))
         tab.on("dialog", lambda dialog: (troubles.append(dialog), dialog.dismiss()))

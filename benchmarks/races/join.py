@@ -23,10 +23,10 @@ from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
 from benchmarks import measure
 from benchmarks.races.environments import PEERS, kafka_streams, python_with
 from benchmarks.races.race import Finding, Track, against, ratios, require
+from harness.audit import read_topic
+from harness.stages import running
 from lookback._launch.children import spawn
 from lookback._launch.local_broker import Broker, free_port
-from tests.support.audit import read_topic
-from tests.support.stages import running
 
 _IMAGES, _PARTITIONS = "images", 4
 _PATIENCE_S = 60

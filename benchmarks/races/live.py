@@ -15,9 +15,9 @@ from PIL import Image
 
 from benchmarks import measure
 from benchmarks.races.race import Finding, Track, require
+from harness.patterns import pattern
+from harness.stages import Stages, running
 from lookback._launch.local_broker import Broker, free_port
-from tests.support import pattern
-from tests.support.stages import Stages, running
 
 _RATE, _SECONDS, _WARM_UP_S, _LABEL_DELAY_S, _IDLE_S = 500, 30, 5, 2, 10
 _SETTLE_S = 25

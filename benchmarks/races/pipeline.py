@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from benchmarks.races.embedded import paper_run
 from benchmarks.races.race import Finding, Track, against, ratios, require
+from harness.audit import differences
+from harness.stages import running
 from lookback._launch.local_broker import Broker, free_port
-from tests.support.audit import differences
-from tests.support.stages import running
 
 
 def on_kafka(track: Track) -> Iterator[Finding]:

@@ -9,9 +9,9 @@ from importlib.metadata import version
 
 import pytest
 
+from harness.audit import differences
 from lookback._launch.local_broker import free_port
 from tests.support import LOOKBACK, assert_refused, clean_environment, command, rows, run_embedded, wait_for
-from tests.support.audit import differences
 
 
 @pytest.mark.parametrize(

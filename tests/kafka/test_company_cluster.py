@@ -21,6 +21,8 @@ from confluent_kafka.admin import (
     ResourceType,
 )
 
+from harness.audit import read_topic
+from harness.stages import Stages, running
 from lookback._launch.kafka_jars import find_jars
 from lookback._launch.local_broker import Broker, free_port
 from lookback.core.errors import LookbackError
@@ -32,8 +34,6 @@ from lookback.core.kafka.wire import Outgoing
 from tests.conftest import program
 from tests.kafka.token_server import TOKEN_START, token_server
 from tests.support import assert_refused, picture, rows, settings_of, wait_for
-from tests.support.audit import read_topic
-from tests.support.stages import Stages, running
 
 SECRET = "s3cret-never-shown"
 OAUTH = {"kafka.protocol": "SASL_SSL", "kafka.mechanism": "OAUTHBEARER"}

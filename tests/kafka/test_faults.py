@@ -9,12 +9,12 @@ import pytest
 from confluent_kafka import TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
+from harness.audit import Sent, audit, read_topic
 from lookback.core.kafka.cluster import Cluster
 from lookback.core.kafka.sender import Sender
 from lookback.core.kafka.wire import Outgoing
 from tests import chaos
 from tests.support import assert_refused, picture, rows, settings_of, wait_for
-from tests.support.audit import Sent, audit, read_topic
 
 SENT = {str(n): Sent(picture(n), str(n % 3)) for n in range(90)}
 

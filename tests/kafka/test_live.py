@@ -12,12 +12,12 @@ import numpy as np
 from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
 
+from harness.audit import Sent, audit, read_topic
 from lookback import open_run
 from lookback.core.kafka.cluster import Cluster
 from lookback.core.kafka.reader import Reader
 from lookback.producers.injector.stage import run_injector
 from tests.support import assert_refused, encoded, pattern, picture, rows, settings_of, wait_for
-from tests.support.audit import Sent, audit, read_topic
 
 CLIENT = Path(__file__).parents[2] / "examples/live_client.py"
 

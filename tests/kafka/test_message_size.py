@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, NewTopic, ResourceType
 
+from harness.audit import read_topic
 from lookback.core.errors import LookbackError
 from lookback.core.kafka.cluster import Cluster
 from lookback.core.kafka.sender import Sender
 from lookback.core.kafka.wire import Outgoing
 from tests.producers.http.support import Served
 from tests.support import encoded, picture, rows, settings_of
-from tests.support.audit import read_topic
 
 LIMIT = 100_000
 

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
+from harness.audit import differences
 from lookback.learner.learner import Learner
 from tests.support import LOOKBACK, assert_refused, clean_environment, command, rows, run_embedded, wait_for
-from tests.support.audit import differences
 
 SAME = {"preset": "paper", "limit": 2000, "batch": 16, "delay": "paper:p=0.4,d=20,never=0.1", "wait": "60"}
 FLAGS = [f"--set={key}={value}" for key, value in SAME.items()]

@@ -3,12 +3,12 @@
 import threading
 from pathlib import Path
 
+from harness.stages import Stages
 from lookback.core.kafka.cluster import Cluster, Committed
 from lookback.core.kafka.topic_identity import topic_identity
 from lookback.core.kafka.topics import prepare_topics
 from lookback.core.settings.resuming import resumed_settings
 from tests.support import later_version, rows, run_embedded, settings_of, write_idx
-from tests.support.stages import Stages
 
 
 def test_a_replay_in_flight_keeps_the_settings_in_its_topics(broker, tmp_path):

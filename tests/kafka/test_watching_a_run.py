@@ -15,12 +15,12 @@ import pytest
 from playwright.sync_api import expect
 
 import lookback
+from harness.stages import Stages
 from lookback._launch.children import spawn
 from lookback._launch.local_broker import free_port
 from lookback.analysis.dashboard.health import folder_health
 from lookback.core.monitoring.prometheus import COUNTERS, GAUGES
 from tests.support import LOOKBACK, assert_refused, command, picture, rows, wait_for
-from tests.support.stages import Stages
 
 ROOT = Path(__file__).parents[2]
 CLASSES = ["<script>alert(1)</script>", "<img src=x onerror=alert(2)>", "plain"]

@@ -2,12 +2,12 @@
 
 import pytest
 
+from harness.stages import Stages
 from lookback.core import times
 from lookback.core.clock import JumpLog, log_jump_since
 from tests.pipeline.test_watching import drop, save, standing
 from tests.support import picture, rows
 from tests.support.clocks import DAY, HOUR, FakeClock, HostClock
-from tests.support.stages import Stages
 
 
 def assert_nothing_was_lost(out, images):

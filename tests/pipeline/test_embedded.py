@@ -6,9 +6,9 @@ from collections import Counter
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from harness.audit import differences, weights
 from lookback import open_run
 from tests.support import picture, rows, run_embedded, write_idx
-from tests.support.audit import differences, weights
 
 
 def test_the_demo_learns_and_accounts_for_every_image(tmp_path):

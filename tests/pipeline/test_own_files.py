@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import lookback
+from harness.audit import differences
 from lookback.learner.learner import Learner
 from tests.producers.own import claiming, plan_of, write_csv, write_photos
 from tests.support import encoded, rows, run_embedded
-from tests.support.audit import differences
 
 START = datetime(2019, 5, 1, 8, 0, 0, 250_000, tzinfo=UTC)
 NAMES = [f"caméra {n % 2}/photo {n}.png" for n in range(40)]

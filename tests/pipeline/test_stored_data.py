@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 
 import lookback
+from harness.audit import Sent, audit
+from harness.stages import Stages
 from lookback._sweeps.grid import load_grid
 from lookback.analysis.report.report import write_report
 from lookback.core.errors import LookbackError
@@ -19,8 +21,6 @@ from lookback.core.settings.resuming import resumed_settings
 from lookback.core.settings.schema import Settings
 from tests.producers.http.support import IDS, STANDING
 from tests.support import LOOKBACK, TABLES, command, later_version, rows, run_embedded, stored_data
-from tests.support.audit import Sent, audit
-from tests.support.stages import Stages
 from tests.support.stored_data import FIXTURES, IMAGES, LABELED, images, labels
 
 

@@ -1,22 +1,20 @@
 """What many tests share: small images and data sets, and ways to run Lookback."""
 
-import contextlib
 import io
-import os
 import struct
 import subprocess
-import sys
 import threading
-import time
 
 import numpy as np
-import pyarrow.parquet as pq
 from PIL import Image
 
+from harness.patterns import pattern
+from harness.stages import LOOKBACK, clean_environment
+from harness.stages import rows as rows
+from harness.stages import wait_for as wait_for
 from lookback.core.settings.loading import given_settings, load_settings
 from lookback.core.settings.resuming import resumed_settings
 
-LOOKBACK = [sys.executable, "-m", "lookback"]
 TABLES = (
     "predictions",
     "labels",
@@ -56,10 +54,6 @@ class LiveLink:
         return {}
 
 
-def clean_environment(**extra):
-    return {key: value for key, value in os.environ.items() if not key.startswith("LOOKBACK_")} | extra
-
-
 def command(*args, env=None, cwd=None, timeout=200):
     return subprocess.run(
         [*LOOKBACK, *map(str, args)],
@@ -71,41 +65,11 @@ def command(*args, env=None, cwd=None, timeout=200):
     )
 
 
-@contextlib.contextmanager
-def chromium_tab(path):
-    from playwright.sync_api import sync_playwright
-
-    flags = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=path, args=flags, chromium_sandbox=os.geteuid() != 0)
-        yield browser.new_page()
-        browser.close()
-
-
 def assert_refused(done, *words):
     assert done.returncode == 2, done.stderr
     assert "Traceback" not in done.stderr
     for word in words:
         assert word in done.stderr
-
-
-def rows(folder, table):
-    return pq.read_table(folder / table).to_pylist() if any(folder.glob(f"{table}/*.parquet")) else []
-
-
-def wait_for(condition, what, timeout_s=120):
-    deadline = time.monotonic() + timeout_s
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"Gave up waiting for {what}"
-        time.sleep(0.1)
-    return result
-
-
-def pattern(label, rng, side=8):
-    """Noise with one bright row, whose place gives the class away."""
-    pixels = rng.integers(0, 160, (side, side), dtype=np.uint8)
-    pixels[label % side] = 255
-    return pixels
 
 
 def encoded(pixels, kind="PNG", **options):

@@ -16,6 +16,8 @@ from unittest import mock
 from confluent_kafka import Producer
 
 import lookback
+from harness.audit import read_topic
+from harness.stages import Stages, running
 from lookback._launch.local_broker import Broker, free_port
 from lookback.core import times
 from lookback.core.clock import Clock
@@ -29,8 +31,6 @@ from lookback.producers.http.studio_webhooks import read_webhook
 from lookback.producers.state_files import open_state
 from tests.producers.http.support import IDS, WEBHOOKS
 from tests.support import command, picture, rows, run_embedded, settings_of, wait_for, write_idx
-from tests.support.audit import read_topic
-from tests.support.stages import Stages, running
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 _SMALL = {"batch": 8, "model__side": 8, "model__hidden": 16, "model__learning_rate": 0.03}

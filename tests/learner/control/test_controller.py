@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
+from harness.audit import weights
 from lookback import LookbackError, open_run
 from lookback.cli.app import app
 from lookback.core import times
@@ -22,7 +23,6 @@ from lookback.learner.model.model import Model
 from lookback.learner.storage.folder import claim_run
 from lookback.learner.stream.ticks import Tick
 from tests.support import LiveLink, picture, rows, settings_of
-from tests.support.audit import weights
 
 _serials = itertools.count()
 

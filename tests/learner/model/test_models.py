@@ -15,6 +15,7 @@ from PIL import Image
 from typer.testing import CliRunner
 
 import lookback
+from harness.audit import differences
 from lookback.cli.app import app
 from lookback.core.errors import LookbackError
 from lookback.learner.learner import Learner
@@ -25,7 +26,6 @@ from lookback.learner.model.model import Model
 from tests.learner import own
 from tests.learner.test_learner import Bench, image, pair
 from tests.support import encoded, pattern, picture, rows, run_embedded, settings_of, write_idx
-from tests.support.audit import differences
 
 OWN = "tests.learner.own"
 KINDS = ["default", "cnn", "pixels", "iwms", "own", "frozen", "timm", "fine-tuned"]

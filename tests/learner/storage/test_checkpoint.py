@@ -8,13 +8,13 @@ from contextlib import closing
 
 import pytest
 
+from harness.audit import differences, poll_folder
 from lookback.core.errors import LookbackError
 from lookback.learner.storage import checkpoint, parts
 from lookback.learner.storage.checkpoint import Store, connect
 from lookback.learner.storage.compaction import compact
 from lookback.learner.storage.folder import open_store
 from tests.support import rows, run_embedded, write_idx
-from tests.support.audit import differences, poll_folder
 
 
 class Crash(Exception):

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import lookback
+from harness.audit import differences
 from lookback.cli.control import _obey_here
 from lookback.core.errors import DamagedRunError, LookbackError
 from lookback.core.formats.run_file import FORMAT
@@ -24,7 +25,6 @@ from lookback.learner.storage.compaction import compact
 from lookback.learner.storage.folder import open_store
 from tests.learner.storage.test_checkpoint import Crash, fail, on_call
 from tests.support import run_embedded
-from tests.support.audit import differences
 from tests.support.later_version import grow_tables
 from tests.support.stored_data import FIXTURES, REPLAYS
 

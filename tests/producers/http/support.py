@@ -5,11 +5,11 @@ import http.client
 import json
 import re
 
+from harness.stages import Stages
 from lookback._launch.local_broker import free_port
 from lookback.core import times
 from tests.producers.http.studio import FIXTURES
 from tests.support import rows
-from tests.support.stages import Stages
 
 WEBHOOKS = (FIXTURES / "webhooks.jsonl").read_bytes().splitlines()
 STANDING = {

@@ -10,14 +10,14 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from harness.audit import read_topic
+from harness.stages import running
 from lookback import Client, ServerError
 from lookback._launch.local_broker import Broker, free_port
 from lookback.core.events import Prediction
 from lookback.core.kafka import wire
 from tests.producers.http.support import IDS, STANDING, WEBHOOKS, Served, recent_webhooks
 from tests.support import encoded, picture, rows
-from tests.support.audit import read_topic
-from tests.support.stages import running
 
 
 @pytest.fixture(scope="module")

@@ -2,17 +2,38 @@
 
 import base64
 import json
+import os
 import signal
 import subprocess
+import sys
 import threading
+import time
 import uuid
 from contextlib import ExitStack, contextmanager
 
+import pyarrow.parquet as pq
 from confluent_kafka import Producer
 
 from lookback._launch.children import spawn
 from lookback._launch.local_broker import Broker, free_port
-from tests.support import LOOKBACK, clean_environment, rows, wait_for
+
+LOOKBACK = [sys.executable, "-m", "lookback"]
+
+
+def clean_environment(**extra):
+    return {key: value for key, value in os.environ.items() if not key.startswith("LOOKBACK_")} | extra
+
+
+def rows(folder, table):
+    return pq.read_table(folder / table).to_pylist() if any(folder.glob(f"{table}/*.parquet")) else []
+
+
+def wait_for(condition, what, timeout_s=120):
+    deadline = time.monotonic() + timeout_s
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"Gave up waiting for {what}"
+        time.sleep(0.1)
+    return result
 
 
 class Stages:

@@ -21,7 +21,7 @@ class Sent(NamedTuple):
 
 
 def read_topic(address, topic):
-    """Every committed record of a topic that is data, not a mark."""
+    """Every committed record of a topic that is data, not a watermark."""
     config = {"bootstrap.servers": address, "group.id": "audit", "enable.partition.eof": True, "log_level": 0}
     with closing(Consumer(config | {"enable.auto.commit": False, "fetch.wait.max.ms": 20})) as consumer:
         left = set(consumer.list_topics(topic, timeout=30).topics[topic].partitions)
