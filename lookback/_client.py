@@ -16,6 +16,7 @@ from lookback.core.errors import LookbackError
 
 _LABELS_PER_REQUEST = 5000
 _LONGEST_PAUSE_S = 5
+_MOST_REMEMBERED_IDS = 100_000
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,29 @@ class ServerError(LookbackError):
         self.status, self.reason = status, reason
 
 
+class _LabelTimes:
+    """Dates each label after the same id's previous one, whatever the host's clock does, so that corrections stand."""
+
+    def __init__(self) -> None:
+        self._latest: dict[int, datetime] = {}
+        """By the id's hash, since an id may be long."""
+        self._latest_forgotten = datetime.min.replace(tzinfo=UTC)
+
+    def next_time(self, id_: object) -> datetime:
+        key = hash(str(id_.item() if hasattr(id_, "item") else id_))  # The server takes 7 and "7" for one id.
+        previous = self._latest.get(key, self._latest_forgotten)
+        time = self._latest[key] = max(datetime.now(UTC), previous + timedelta(microseconds=1))
+        if len(self._latest) > _MOST_REMEMBERED_IDS:
+            self._forget_earlier_half()
+        return time
+
+    def _forget_earlier_half(self) -> None:
+        """Any unknown id may be a forgotten one, so it is dated after all of those. The earliest dates cost least."""
+        by_time = sorted(self._latest.items(), key=lambda item: item[1])
+        half = len(by_time) // 2
+        self._latest_forgotten, self._latest = by_time[half - 1][1], dict(by_time[half:])
+
+
 class Client:
     """Sends images and labels, and reads predictions. It keeps one connection, so give each thread its own.
 
@@ -58,7 +82,7 @@ class Client:
         if token and not (token.isascii() and token.strip().isprintable()):
             raise LookbackError("The token must be printable ASCII on one line. Copy it again.")
         self._headers = {"Authorization": f"Bearer {token.strip()}"} if token else {}
-        self._last_time = datetime.now(UTC)
+        self._label_times = _LabelTimes()
 
     def __enter__(self) -> Self:
         return self
@@ -119,8 +143,11 @@ class Client:
             raise LookbackError(
                 f"Labels are a dict from id to class, not {type(labels).__name__}. Convert pairs with dict()."
             )
-        when, unmatched = self._time(time), []
-        listed = [{"id": id_, "label": label, "time": when} for id_, label in labels.items()]
+        given, unmatched = None if time is None else _in_utc(time), []
+        listed = [
+            {"id": id_, "label": label, "time": given or self._label_times.next_time(id_).isoformat()}
+            for id_, label in labels.items()
+        ]
         for start in range(0, len(listed), _LABELS_PER_REQUEST):
             body = json.dumps(listed[start : start + _LABELS_PER_REQUEST], ensure_ascii=False, default=_plain)
             unmatched += self._request("/labels", body.encode(), "application/json", 0)["unmatched"]
@@ -142,8 +169,8 @@ class Client:
             raise LookbackError(
                 f"An image is a file's path or bytes, not {type(data).__name__}. Save it as a file first."
             )
-        random_id = uuid.uuid4().hex
-        query = {"id": random_id if id_ is None else id_, "time": self._time(time), "wait": wait_s}
+        random_id, when = uuid.uuid4().hex, _in_utc(datetime.now(UTC) if time is None else time)
+        query = {"id": random_id if id_ is None else id_, "time": when, "wait": wait_s}
         query |= {"source": source} if source else {}
         try:
             return self._request(f"/images?{urlencode(query)}", data, "application/octet-stream", wait_s)
@@ -153,14 +180,6 @@ class Client:
             message = str(error).replace(random_id, "The image")
             file = f"{os.fspath(image)}: " if isinstance(image, str | os.PathLike) else ""
             raise ServerError(file + message, error.status, error.reason) from None
-
-    def _time(self, given: datetime | None) -> str:
-        """A time with no zone is local. Our own times rise, so that of two labels the one sent later stands."""
-        if given is None:
-            given = self._last_time = max(datetime.now(UTC), self._last_time + timedelta(microseconds=1))
-        if not isinstance(given, datetime):
-            raise LookbackError(f"A time is a datetime, not {given!r:.60}. Convert it, as with datetime.fromisoformat.")
-        return given.astimezone(UTC).isoformat()
 
     def _request(self, path: str, body: bytes | None, kind: str, wait_s: float) -> Any:
         for attempt in range(self._retries):
@@ -192,6 +211,13 @@ class Client:
         except (ValueError, KeyError, TypeError):
             message, reason = f"{self._url} answered {response.status}, and not as Lookback does.", "unexpected"
         raise ServerError(message, response.status, reason)
+
+
+def _in_utc(time: datetime) -> str:
+    """A time with no zone is taken as local."""
+    if not isinstance(time, datetime):
+        raise LookbackError(f"A time is a datetime, not {time!r:.60}. Convert it, as with datetime.fromisoformat.")
+    return time.astimezone(UTC).isoformat()
 
 
 def _prediction(state: Any) -> Prediction | None:

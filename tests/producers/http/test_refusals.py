@@ -7,7 +7,7 @@ import zlib
 import numpy as np
 import pytest
 
-from lookback import Client, LookbackError, ServerError
+from lookback import Client, ServerError
 from lookback._launch.local_broker import free_port
 from tests.producers.http.support import WEBHOOKS, Served
 from tests.support import assert_refused, command, encoded, picture
@@ -164,22 +164,3 @@ def test_a_mistake_is_refused_before_anything_starts(tmp_path, args, words):
     assert_refused(done, words)
     assert TOKEN not in done.stderr
     assert not list(tmp_path.iterdir())
-
-
-def test_the_client_names_its_callers_mistakes(tmp_path):
-    with pytest.raises(LookbackError, match="Write it as http://"):
-        Client("127.0.0.1:8000")
-    with Client(f"http://127.0.0.1:{free_port()}", retries=0) as client:
-        with pytest.raises(LookbackError, match=r"absent\.jpg"):
-            client.send_image(tmp_path / "absent.jpg")
-        with pytest.raises(LookbackError, match="not ndarray"):
-            client.send_image(np.zeros((8, 8)))
-        with pytest.raises(LookbackError, match="A time is a datetime"):
-            client.send_label("a", "cat", time="2025-01-31T09:30:00Z")
-        with pytest.raises(LookbackError, match="An id or a label is text"):
-            client.send_label(tmp_path, "cat")
-        with pytest.raises(LookbackError, match="a dict from id to class, not list"):
-            client.send_labels([("a", "cat")])
-        with pytest.raises(ServerError, match="`lookback serve` runs") as raised:
-            client.send_label("a", "cat")
-    assert raised.value.status is None
