@@ -108,7 +108,7 @@ class StudioStore:
                 touched.add(self._delete(id_, time, applied))
             for annotation in (*changes.annotations, *tasks):
                 touched |= self._put(annotation, applied)
-            applied.ambiguous.extend(self._settle(touched, now))
+            applied.ambiguous.extend(self._update_labels(touched, now))
         return Applied(*(list(dict.fromkeys(listed)) for listed in applied))
 
     def _notice(self, ids: Iterable[str]) -> None:
@@ -134,7 +134,7 @@ class StudioStore:
                         continue
                     self._database.execute("UPDATE annotations SET image = ?, matched = 1 WHERE id = ?", [image, id_])
                     touched |= {image, name}  # Its label went out under the bare name.
-            ambiguous += self._settle(touched, now)
+            ambiguous += self._update_labels(touched, now)
         return list(dict.fromkeys(ambiguous))
 
     def outbox(self, most: int) -> list[Label]:
@@ -198,16 +198,11 @@ class StudioStore:
         )
         return {former, image}
 
-    def _settle(self, images: set[str | None], now: int) -> list[str]:
-        """Let each image's latest annotation stand. Returns a message for each image that is denied a label."""
+    def _update_labels(self, images: set[str | None], now: int) -> list[str]:
+        """Label each image by its newest annotation. Returns a message for each image that is denied a label."""
         ambiguous = []
         for image in sorted(filter(None, images)):
-            rows = self._database.execute(
-                "SELECT id, task, name, upload, label, time FROM annotations WHERE image = ? "
-                "ORDER BY time DESC, length(id) DESC, id DESC",
-                [image],
-            )
-            claims = [Annotation(*row) for row in rows]
+            claims = self._newest_annotations_first(image)
             labeled = [one for one in claims if one.label is not None]
             if rivalry := _rivalry(image, claims):
                 sure = [one for one in labeled if one.name == image and not one.upload]
@@ -216,14 +211,25 @@ class StudioStore:
             self._queue(image, labeled[0] if labeled else None, now)
         return ambiguous
 
-    def _queue(self, image: str, standing: Annotation | None, now: int) -> None:
-        """The learner lets the latest label stand, so an older annotation that takes over is dated anew."""
+    def _newest_annotations_first(self, image: str) -> list[Annotation]:
+        # This is Label Studio's order of work, not the rule in core/labels.py. It numbers annotations as they are made,
+        # so a tie goes to the higher number and not to the smaller text. Only the winner becomes a label. Each label
+        # is dated after the image's previous one, so core/labels.py meets no tie and always lets it stand.
+        rows = self._database.execute(
+            "SELECT id, task, name, upload, label, time FROM annotations WHERE image = ? "
+            "ORDER BY time DESC, length(id) DESC, id DESC",
+            [image],
+        )
+        return [Annotation(*row) for row in rows]
+
+    def _queue(self, image: str, chosen: Annotation | None, now: int) -> None:
+        """Put the annotation's label, or a withdrawal, in the outbox, dated after the image's previous label."""
         last = self._database.execute("SELECT label, time FROM labels WHERE image = ?", [image]).fetchone()
-        label, time = (standing.label, standing.time) if standing else (None, 0)
-        # The join expires a label from long before its image, and a watched photo is dated when it is found.
-        if standing and (known := self._index.find(image)):
+        label, time = (chosen.label, chosen.time) if chosen else (None, 0)
+        # A watched photo is dated when it is found, maybe long after its annotation. A label never predates its image.
+        if chosen and (known := self._index.find(image)):
             time = max(time, known.time or time)
-        if not standing or (last and time <= last[1]):
+        if not chosen or (last and time <= last[1]):
             if not last or last[0] == label:
                 return
             time = max(now, last[1] + 1)

@@ -11,6 +11,7 @@ from lookback.core.clock import Clock
 from lookback.core.events import Prediction
 from lookback.core.kafka import wire
 from lookback.core.kafka.cluster import TopicInfo
+from lookback.core.labels import standing_label
 from lookback.core.settings.files import ColumnSettings
 from lookback.producers.http import image_index, studio_store
 from lookback.producers.http.studio_webhooks import read_export, read_webhook
@@ -45,9 +46,12 @@ class Intake:
         self.store.mark_sent(labels)
 
     def standing(self):
-        """As the learner decides: the latest of an image's labels."""
+        """Each image's class, by the learner's own rule."""
         assert len({(one.id, one.time) for one in self.sent}) == len(self.sent)
-        latest = {one.id: one.label for one in sorted(self.sent, key=lambda one: one.time)}
+        latest = {
+            id_: standing_label((one.time, one.label) for one in self.sent if one.id == id_)[1]
+            for id_ in {one.id for one in self.sent}
+        }
         return {id_: label for id_, label in latest.items() if label}
 
 
@@ -166,6 +170,15 @@ def test_two_tasks_may_show_the_same_file(image):
     intake = Intake(["1.jpg"])
     assert not intake.take([task(1, image, "cat"), task(2, image, "dog")]).ambiguous
     assert intake.standing() == {"1.jpg": "dog"}
+
+
+@pytest.mark.parametrize("order", [(9, 10), (10, 9)])
+@pytest.mark.parametrize("classes", [{9: "cat", 10: "dog"}, {9: "dog", 10: "cat"}])
+def test_of_two_annotations_at_one_time_the_higher_number_stands_whatever_its_text(order, classes):
+    intake = Intake(["1.jpg"])
+    for number in order:
+        intake.take(created(task(number, "1.jpg", classes[number])))
+    assert intake.standing() == {"1.jpg": classes[10]}
 
 
 @pytest.mark.parametrize("image_first", [True, False])
