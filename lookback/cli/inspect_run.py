@@ -1,11 +1,8 @@
 """The commands that look at a running pipeline, and change nothing in it."""
 
-import contextlib
 import json
-import threading
-import time
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -23,7 +20,6 @@ _Broker = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="The run'
 _Name = Annotated[str | None, typer.Option(metavar="PREFIX", help="The prefix of its topics.", show_default=False)]
 _Config = Annotated[Path | None, typer.Option(metavar="FILE", help="Its TOML file of settings.", show_default=False)]
 _WHEN = "a time with its zone, or how long ago, as in 2h"
-_ANSWER_S = 10
 
 
 @commands.command()
@@ -62,7 +58,9 @@ def status(
     folder = run or out
     settings = None if folder and not broker else _settings(folder, broker, name, config)
     if settings and settings.broker not in (None, "local"):
-        health = _cluster_health(settings)
+        from lookback.analysis.dashboard.cluster_health import cluster_health
+
+        health = cluster_health(settings)
     elif folder := folder or (settings.out if settings else None):
         health = folder_health(folder)
     else:
@@ -92,16 +90,18 @@ def record(
     set_up_logging("info", "record")
     stop, now = stop_on_signals(), times.now()
     start, end = (times.parse_when(flag, text, now) for flag, text in (("--since", since), ("--until", until)))
-    from lookback._sweeps.what_if import advice, write_what_if
+    from lookback.analysis.terminal.recording import describe
     from lookback.producers.recorder import recording
+    from lookback.producers.what_if import write_what_if
 
     try:
         with recording(settings, out, start, end, stop) as (draft, stretch):
             write_what_if(draft, settings, stretch)
     except StoppedError:
         typer.echo("Stopped. Nothing was saved.")
-    else:
-        typer.echo(advice(out, stretch, knows_settings=bool(run or config)))
+        return
+    counts = {"images": stretch.images, "labeled": stretch.labeled, "left_out": stretch.left_out}
+    typer.echo(describe(out, **counts, span=stretch.last - stretch.first, knows_settings=bool(run or config)))
 
 
 def _settings(run: Path | None, broker: str | None, name: str | None, config: Path | None) -> Settings:
@@ -111,22 +111,3 @@ def _settings(run: Path | None, broker: str | None, name: str | None, config: Pa
         return load_settings(flags, config)
     stored = read_run_file(run)["settings"]
     return load_settings({"name": stored["name"]} | flags, config, base=stored)
-
-
-def _cluster_health(settings: Settings) -> dict[str, Any]:
-    from lookback.analysis.dashboard.health import health
-    from lookback.core.kafka.cluster import Cluster
-    from lookback.core.monitoring.heartbeat import SILENCE
-    from lookback.core.monitoring.heartbeat_topic import HeartbeatReader
-
-    cluster, topic = Cluster(settings, threading.Event()), settings.topic("status")
-    if not cluster.topics([topic]):
-        raise LookbackError(f"Kafka at {settings.broker} has no topic {topic}. Check --name, or start the run.")
-    with contextlib.closing(HeartbeatReader(cluster)) as reader:
-        deadline = time.monotonic() + _ANSWER_S
-        while not reader.has_caught_up:
-            if time.monotonic() > deadline:
-                raise LookbackError(f"Kafka did not hand over {topic} in time. Check that you may read it.")
-            reader.read(0.1)
-        now = times.now()
-        return health(reader.latest(now - SILENCE, _ANSWER_S), now, relayed=False)

@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 from lookback._sweeps.jobs import request_hash
-from lookback._sweeps.what_if import write_what_if
 from lookback.core.errors import LookbackError
 from lookback.core.formats.recording import recorded_edition
 from lookback.core.formats.run_file import read_run_file, write_run_file
@@ -27,6 +26,7 @@ from lookback.core.settings.loading import (
 from lookback.core.settings.resuming import resumed_settings, settings_in_edition
 from lookback.core.settings.schema import Settings
 from lookback.producers.recorder import Stretch
+from lookback.producers.what_if import write_what_if
 from tests.support.later_version import grown_settings
 
 FIRST = Path(__file__).with_name("first_defaults.json")

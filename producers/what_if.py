@@ -1,25 +1,21 @@
 """What goes with a recording: the settings that replay it as it ran, and a sweep that asks what if."""
 
 import json
-import shlex
 from pathlib import Path
 from typing import Any
 
 import tomli_w
 
-from lookback.analysis.text import counted, duration
 from lookback.core.formats.recording import GRID_FILE, RECORDING_FILE, SETTINGS_FILE
 from lookback.core.settings.defaults import latest_edition
 from lookback.core.settings.identity import settings_identity
 from lookback.core.settings.loading import departures, flatten
 from lookback.core.settings.schema import Settings
-from lookback.core.times import SECOND
 from lookback.producers.recorder import Stretch
 
 _SCALES = [0, 0.25, 0.5, 1, 2]
 _BUDGET_SHARES = (0.25, 1, 4)
 """Of the budget that would just use every label, in full batches."""
-_FEW_LABELS = 500
 _GRID_NOTE = """\
 # What would faster labels or another budget buy? `delay_options.scale` multiplies every recorded delay.
 # The budgets, in updates per tick, lie around the one that just uses every label, and include the run's own.
@@ -52,17 +48,3 @@ def _learning_settings(settings: Settings) -> tuple[int, dict[str, Any]]:
 def _distance(values: dict[str, Any]) -> tuple[bool, int]:
     """TOML has no null, so an edition that needs one is the last choice."""
     return None in values.values(), len(values)
-
-
-def advice(folder: Path, stretch: Stretch, knows_settings: bool) -> str:
-    data, settings = shlex.quote(str(folder)), shlex.quote(str(folder / SETTINGS_FILE))
-    lines = [
-        f"Recorded {counted(stretch.images, 'image')} over {duration((stretch.last - stretch.first) / SECOND)}, "
-        f"{stretch.labeled:,} of them labeled, in {folder}.",
-        f"Left out {counted(stretch.left_out, 'record')}: unreadable, repeated or superseded." * bool(stretch.left_out),
-        f"{settings} has only default settings. Name the run's folder to get its own." * (not knows_settings),
-        f"With under {_FEW_LABELS:,} labels, replays will say little." * (stretch.labeled < _FEW_LABELS),
-        f"To replay it with its settings:    lookback run --data {data} --config {settings}",
-        f"To try other delays and budgets:   lookback sweep {data} --out runs/what-if",
-    ]
-    return "\n".join(filter(None, lines))
