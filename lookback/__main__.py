@@ -6,7 +6,7 @@ def main() -> None:
         from lookback.cli import app
 
         app.main()
-    except KeyboardInterrupt:  # Before any work began. After that, a signal saves the work.
+    except KeyboardInterrupt:  # Only during start-up. Later, a handler catches the signal and saves the work.
         sys.exit(130)
 
 

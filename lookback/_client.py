@@ -229,7 +229,7 @@ def _prediction(state: Any) -> Prediction | None:
 
 
 def _plain(value: Any) -> Any:
-    """NumPy's and torch's scalars, which is how many have their classes."""
+    """Convert a NumPy or torch scalar for JSON. Many callers hold their classes as such scalars."""
     if hasattr(value, "item"):
         return value.item()
     raise LookbackError(f"An id or a label is text or a whole number, not {value!r:.60}. Convert it with str().")

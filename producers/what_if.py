@@ -1,4 +1,4 @@
-"""What goes with a recording: the settings that replay it as it ran, and a sweep that asks what if."""
+"""Adds two files to a recording: the settings that replay it as it ran, and a grid of other delays and budgets."""
 
 import json
 from pathlib import Path
@@ -15,7 +15,7 @@ from lookback.producers.recorder import Stretch
 
 _SCALES = [0, 0.25, 0.5, 1, 2]
 _BUDGET_SHARES = (0.25, 1, 4)
-"""Of the budget that would just use every label, in full batches."""
+"""Multiples of the smallest budget that uses every label, in full batches."""
 _GRID_NOTE = """\
 # What would faster labels or another budget buy? `delay_options.scale` multiplies every recorded delay.
 # The budgets, in updates per tick, lie around the one that just uses every label, and include the run's own.
@@ -39,7 +39,7 @@ def write_what_if(folder: Path, settings: Settings, stretch: Stretch) -> None:
 
 
 def _learning_settings(settings: Settings) -> tuple[int, dict[str, Any]]:
-    """The edition of the defaults that is nearest, and the settings that affect results and differ from it."""
+    """The edition of the defaults nearest to these settings, and the differences from it that affect results."""
     matter = {*settings_identity(settings), "strategy_options"} - {"live"}
     own = {edition: departures(settings, edition, matter) for edition in range(latest_edition(), -1, -1)}
     return min(own.items(), key=lambda item: _distance(flatten(item[1])))

@@ -1,7 +1,7 @@
 """Has Python compile a plug-in's modules from their source, without reading, writing or deleting a .pyc.
 
-Python takes a .pyc for current after an edit of the same size in the same second. A run would then record the hash
-of the new code, and run the old.
+Python reuses a stale .pyc if an edit keeps the file's size and falls in the same second. A run would then record the
+hash of the new code, and run the old.
 """
 
 import sys
@@ -37,7 +37,7 @@ _imported_hashes: dict[str, str] = {}
 
 
 def bypass_bytecode(module: str) -> None:
-    """Covers the module's submodules too. It lasts, because a package may import those at any later time."""
+    """Compile the module and its submodules from source. This is never undone, since a package may import lazily."""
     _finder.plugins.add(module)
     if _finder not in sys.meta_path:
         sys.meta_path.insert(0, _finder)

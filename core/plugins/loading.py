@@ -107,7 +107,7 @@ def _source(module: str) -> Path:
         return Path(module)
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))  # Last, so that a stray file cannot shadow a library.
-    bypass_bytecode(module)  # The search imports the parent package, which may import this module.
+    bypass_bytecode(module)  # `find_spec` imports the parent package, which may import this module.
     try:
         found = importlib.util.find_spec(module)
     except ImportError:
@@ -121,7 +121,7 @@ def _source(module: str) -> Path:
 
 
 def _files(module: str) -> list[Path]:
-    """All of a package, since which of its files defines a class cannot be told without running it."""
+    """The files to hash. For a package that is all of them: only running it shows which one defines a class."""
     source = _source(module)
     if source.name != "__init__.py":
         return [source]

@@ -1,4 +1,8 @@
-"""Gives a plug-in's parameters the types that its `__init__` declares."""
+"""Gives a plug-in's parameters the types that its `__init__` declares.
+
+Pydantic converts each value. Its `validate_call` would not do: that leaves an unannotated `False` or `.5` as text, and
+fails on an annotation that it cannot resolve.
+"""
 
 import ast
 import contextlib
@@ -12,7 +16,8 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 def convert_arguments(factory: Callable[..., Any], bound: inspect.BoundArguments) -> None:
     """Convert each argument in place. Raises `ValueError` for one that does not fit."""
     parameters = bound.signature.parameters
-    with contextlib.suppress(NameError, AttributeError, SyntaxError, TypeError):  # As under `if TYPE_CHECKING`.
+    # An annotation may not evaluate, as when its type is imported under `if TYPE_CHECKING`.
+    with contextlib.suppress(NameError, AttributeError, SyntaxError, TypeError):
         parameters = inspect.signature(factory, eval_str=True).parameters
     for name, value in bound.arguments.items():
         parameter = parameters[name]
@@ -40,21 +45,21 @@ def _convert(name: str, value: Any, kind: Any) -> Any:
     (False, 1000, '7', 0.5)
     """
     # Only a whole number may become text: 1.50 and 1e3 have already lost their spelling.
-    readings = [_literal(value), value, *([str(value)] if type(value) is int else [])]
+    candidates = [_literal(value), value, *([str(value)] if type(value) is int else [])]
     try:
         adapter = TypeAdapter(kind)
-        for reading in readings:
+        for candidate in candidates:
             with contextlib.suppress(ValidationError):
-                return adapter.validate_python(reading)
-    except PydanticUserError:  # A type that pydantic does not know is the plug-in's to check.
-        return readings[0]
+                return adapter.validate_python(candidate)
+    except PydanticUserError:  # Pydantic does not know this type, so the plug-in must check the value.
+        return candidates[0]
     wanted = kind.__name__ if isinstance(kind, type) else str(kind).replace("typing.", "")
     remedy = "Put it in double quotes" if kind is str else "Give such a value"
     raise ValueError(f"{name} is {value!r}, and __init__ declares it as {wanted}. {remedy}, or change the annotation")
 
 
 def _literal(value: Any) -> Any:
-    """Python's own spellings of numbers, truth values and None, some of which JSON leaves as text."""
+    """Read text that Python spells as a number, a truth value or None. JSON rejects some, such as `.5` and `True`."""
     if isinstance(value, str):
         with contextlib.suppress(ValueError, SyntaxError, TypeError):
             if (found := ast.literal_eval(value)) is None or isinstance(found, int | float):

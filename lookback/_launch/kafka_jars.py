@@ -34,8 +34,8 @@ _POM = f"""<project>
 def find_java() -> str:
     home = os.environ.get("JAVA_HOME")
     java = (shutil.which("java", path=Path(home, "bin")) if home else None) or shutil.which("java")
-    said = subprocess.run([java, "-version"], capture_output=True, text=True).stderr if java else ""
-    version = re.search(r'version "(?:1\.)?(\d+)', said)
+    output = subprocess.run([java, "-version"], capture_output=True, text=True).stderr if java else ""
+    version = re.search(r'version "(?:1\.)?(\d+)', output)
     if not java or not version or int(version[1]) < _OLDEST_JAVA:
         found = f"{java} is Java {version[1]}" if version else "there is no working `java` on PATH or in JAVA_HOME"
         raise LookbackError(

@@ -71,8 +71,8 @@ class Broker:
     def failure(self) -> LookbackError:
         if self.process and (status := self.process.poll() or 0) < 0:
             return LookbackError(f"Kafka was killed by {signal.Signals(-status).name}. Run the same command again.")
-        said = [line for line in self._log.read_text(errors="replace").splitlines() if not line.startswith("\t")]
-        return LookbackError(f"Kafka has stopped or did not start: {' '.join(said[-2:])[:600]}\nSee {self._log}.")
+        lines = [line for line in self._log.read_text(errors="replace").splitlines() if not line.startswith("\t")]
+        return LookbackError(f"Kafka has stopped or did not start: {' '.join(lines[-2:])[:600]}\nSee {self._log}.")
 
     def _properties(self) -> dict[str, object]:
         controller = f"{HOST}:{free_port()}"
@@ -91,7 +91,7 @@ class Broker:
             "group.initial.rebalance.delay.ms": 0,
             "group.min.session.timeout.ms": 1000,
             "offsets.retention.minutes": 365 * 24 * 60,
-            # For a topic that a client makes by writing to it before Lookback has started.
+            # These apply to a topic that a client auto-creates, by writing to it before Lookback has started.
             "num.partitions": 4,
             "log.retention.hours": 28 * 24,
             "message.max.bytes": MAX_MESSAGE_BYTES,

@@ -12,14 +12,14 @@ import threading
 from lookback.core.times import SECOND, format_time
 
 SUPERVISED = "_LOOKBACK_SUPERVISED"
-"""A variable that `lookback run` sets for its stages. It prints the summary for them, and must tell a stage
-that was stopped from one that is done."""
+"""The variable that `lookback run` sets for its stages. Such a stage leaves the summary to `lookback run`."""
 STOPPED_EARLY = 75
+"""A supervised stage's exit status if it was stopped before its work was done."""
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 class _StandardError(logging.Handler):
-    """Looks the stream up for each line, since a progress bar replaces it to keep lines above the bar."""
+    """Looks up `sys.stderr` for each line, since a progress bar replaces it to keep log lines above the bar."""
 
     def emit(self, record: logging.LogRecord) -> None:
         sys.stderr.write(self.format(record) + "\n")
@@ -54,15 +54,15 @@ def stop_on_signals() -> threading.Event:
     """An event that SIGINT and SIGTERM set, so that the work can be saved."""
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
-        # From another thread: the signal may have interrupted this one while it held the event's lock.
+        # Another thread sets the event: the signal may have interrupted this one while it held the event's lock.
         signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
     return stop
 
 
 def prepare_process() -> None:
-    # Events are many, small and free of cycles. At its default pace the collector takes a quarter of a run.
+    # Events are many, small and free of cycles. By default the collector takes a quarter of a run's time.
     gc.set_threshold(100_000, 50, 100)
     if platform.libc_ver()[0] == "glibc":
-        # Or else a large network's activations go back to the kernel after each layer, and are faulted in again.
+        # Keep freed memory. Otherwise a large network's activations are unmapped and faulted in again at each layer.
         ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 128 << 20)

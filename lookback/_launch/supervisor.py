@@ -40,7 +40,7 @@ _PORT_ORDER = ("learn", "join", "inject", "produce", "serve")
 def supervise(settings: Settings, stop: threading.Event, also: tuple[str, ...] = ()) -> int:
     """Run the stages until the learner ends or `stop` is set. Returns the exit status."""
     folder = run_path(settings)
-    identity = _check(settings, stop)
+    identity = _check_settings(settings, stop)
     stored = stored_run(folder, settings, identity)
     if stored and stored["finished"]:
         logger.info("The run in %s is already finished. Give another --out to run it again.", folder)
@@ -58,18 +58,18 @@ def supervise(settings: Settings, stop: threading.Event, also: tuple[str, ...] =
         names += ["produce"] if settings.watch else []
         stages = [_Stage(name, settings, folder) for name in (*names, *also)]
         stack.callback(lambda: children.end([stage.process for stage in stages]))
-        status = _watch(stages, broker, stop)
+        status = _keep_running(stages, broker, stop)
         stored = stored_run(folder, settings, identity)
         if broker and broker.process and stored and stored["finished"]:
             children.end([stage.process for stage in stages])
-            broker.process.kill()  # Nothing needs its data any more.
+            broker.process.kill()  # The run is finished, so the broker need not save its data.
     if broker and stored and stored["finished"]:
         shutil.rmtree(private)
     return status
 
 
-def _check(settings: Settings, stop: threading.Event) -> Identity:
-    """Find the user's mistakes once and at once, before four processes each find them."""
+def _check_settings(settings: Settings, stop: threading.Event) -> Identity:
+    """Report a mistake once, before any stage starts, and return the run's identity."""
     make_strategy(settings)
     if settings.watch:
         watched_folder(settings)
@@ -103,9 +103,9 @@ class _Stage:
     def __init__(self, name: str, settings: Settings, folder: Path) -> None:
         self.name = name
         self._folder = folder
-        speaks = name in ("learn", "serve") or (name == "produce" and settings.watch)
-        quiet = not speaks and settings.log_level == "info"
-        # The broker has answered once, so a stage that starts during an outage waits it out.
+        logs_progress = name in ("learn", "serve") or (name == "produce" and settings.watch)
+        quiet = not logs_progress and settings.log_level == "info"
+        # The address is known to be right, so a stage that starts during an outage waits for the broker.
         kafka = settings.kafka.model_copy(update={"connect_timeout": "3650d"})
         own = {"out": folder, "kafka": kafka, "log_level": "warning" if quiet else settings.log_level}
         if port := settings.monitor.port:
@@ -140,7 +140,7 @@ class _Stage:
         return sum(any(part_numbers(path)) for path in part_paths(self._folder, "labels"))
 
 
-def _watch(stages: list[_Stage], broker: Broker | None, stop: threading.Event) -> int:
+def _keep_running(stages: list[_Stage], broker: Broker | None, stop: threading.Event) -> int:
     learner = stages[0]
     while not stop.wait(0.1):
         if broker and broker.process and broker.process.poll() is not None:

@@ -38,7 +38,7 @@ class Grid:
     axes: dict[str, list[Any]]
     seeds: list[int]
     folders: dict[str, str] = field(default_factory=dict)
-    """Where a data set that the grid names lies. The name stays the cell's label."""
+    """The folder to read for each of the grid's data names. Results still show the name."""
     edition: int = field(default_factory=latest_edition)
     """The edition of the defaults that fills in what the grid leaves out."""
 
@@ -60,7 +60,7 @@ class Grid:
             raise LookbackError(f"The grid has {runs:,} runs, and the limit is {_MOST_RUNS:,}. Split it up.")
 
     def fixing(self, settings: Mapping[str, Any]) -> "Grid":
-        """With these settings for every run, in place of any axis of the same name."""
+        """A copy that gives every run these settings, in place of any axis of the same name."""
         fixed = plain_settings(settings)
         axes = {name: values for name, values in self.axes.items() if name not in fixed}
         return replace(self, shared=self.shared | fixed, axes=axes)
@@ -72,7 +72,7 @@ class Grid:
         return replace(self, folders={name: os.fspath(folder) for name, folder in folders.items()})
 
     def narrowed(self, only: Mapping[str, Sequence[Any]], seeds: Seeds | None) -> "Grid":
-        """With only these values on these axes, and with these seeds."""
+        """A copy with only these values on these axes, and with these seeds."""
         axes = dict(self.axes)
         for name, given in plain_settings(only).items():
             wanted = given if isinstance(given, list) else [given]
@@ -88,7 +88,7 @@ class Grid:
         return [dict(zip(self.axes, values, strict=True)) for values in itertools.product(*self.axes.values())]
 
     def data_label(self, values: Mapping[str, Any]) -> str:
-        """What the grid calls one cell's data, wherever that is read from."""
+        """The grid's name for one cell's data, whichever folder it is read from."""
         return as_text((self.shared | dict(values)).get("data", "sample"))
 
     def settings(self, values: Mapping[str, Any], seed: int) -> Settings:
@@ -125,7 +125,7 @@ def load_grid(source: str | os.PathLike[str] | Mapping[str, Any]) -> Grid:
 
 
 def parse_seeds(seeds: Seeds) -> list[int]:
-    """A count, or the seeds themselves.
+    """The seeds that a count or a list stands for.
 
     >>> parse_seeds(3), parse_seeds("3"), parse_seeds([3]), parse_seeds("3-5,9")
     ([0, 1, 2], [0, 1, 2], [3], [3, 4, 5, 9])
@@ -160,7 +160,7 @@ def _find(source: str | os.PathLike[str]) -> Path:
 
 
 def plain_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Dotted keys and JSON values, whether they came from TOML or from Python."""
+    """Convert settings from TOML or from Python to dotted keys and JSON values."""
     return flatten(to_jsonable_python(dict(settings), fallback=_from_array))
 
 

@@ -1,4 +1,4 @@
-"""Turns a grid into checked jobs, each named after all that affects its results."""
+"""Turns a grid into checked jobs, each named by a hash of everything that affects its results."""
 
 import logging
 import re
@@ -27,7 +27,7 @@ class Job(NamedTuple):
     values: dict[str, Any]
     settings: Settings
     fingerprint: str
-    """Of its data."""
+    """The hash of the job's data."""
 
     def __str__(self) -> str:
         return as_assignments(self.values | {"seed": self.settings.seed})
@@ -48,7 +48,7 @@ def request_hash(settings: Settings, data_label: str) -> str:
 def make_jobs(grid: Grid, stop: threading.Event) -> list[Job]:
     """Check every cell as far as can be done without running it.
 
-    Jobs come seed by seed, so that a sweep stopped early has whole pairs to compare.
+    Jobs are ordered by seed, so that a sweep stopped early has whole pairs to compare.
     """
     datasets = DatasetCache(DATASETS_HELD)
     jobs: dict[str, Job] = {}

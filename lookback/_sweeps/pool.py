@@ -1,7 +1,8 @@
 """Hands a sweep's jobs to worker processes, and replaces a worker that dies.
 
-The standard pools do not serve: one killed worker breaks a `ProcessPoolExecutor` and hangs a
-`multiprocessing.Pool`, and both import the caller's script again in each worker.
+A library's pool does not fit. One killed worker breaks a `ProcessPoolExecutor` and hangs a `multiprocessing.Pool`.
+Pebble replaces a dead worker, but shares their ways of starting one. A spawned worker runs the caller's script again,
+and a forked one hangs if the caller has used torch's threads.
 """
 
 import contextlib
@@ -26,7 +27,7 @@ _SAVE_S = 30
 class _Worker:
     def __init__(self) -> None:
         self.connection, theirs = Pipe()
-        # The worker inherits the mask. Ctrl-C then reaches only the sweep, which stops its workers in order.
+        # The worker inherits the signal mask. Ctrl-C then reaches only the sweep, which stops its workers in order.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
         try:
             self._process = subprocess.Popen(
@@ -40,11 +41,11 @@ class _Worker:
             theirs.close()
 
     def start(self, job: Job, sweep: Path) -> None:
-        with contextlib.suppress(OSError):  # If it has died, `result` says so.
+        with contextlib.suppress(OSError):  # If the worker has died, `result` reports that.
             self.connection.send((job.settings, run_folder(sweep, job.name)))
 
     def result(self) -> dict[str, Any] | None:
-        """The answer to its job, or None if it died instead."""
+        """The result of the worker's job, or None if the worker died."""
         try:
             result: dict[str, Any] = self.connection.recv()
         except (EOFError, OSError):

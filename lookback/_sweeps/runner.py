@@ -66,17 +66,17 @@ def run_sweep(grid: Grid, chosen: Grid, folder: Path, workers: int | None, stop:
 def _first_edition(folder: Path) -> int:
     """The edition of the defaults with which the sweep began. Without `sweep.json`, its oldest run shows that."""
     if Sweep.is_sweep(folder):
-        read_cells(folder)  # It refuses a file that is damaged or of a later format.
+        read_cells(folder)  # Raises if the file is damaged or of a later format.
         return int(json.loads((folder / SWEEP_FILE).read_bytes()).get("defaults", 0))
     editions = [latest_edition()]
     for path in folder.glob(str(run_folder(Path(), "*") / RUN_FILE)):
-        with contextlib.suppress(LookbackError):  # Its cell reports it.
+        with contextlib.suppress(LookbackError):  # A damaged run is reported when its cell runs.
             editions.append(read_run_file(path.parent)["defaults"])
     return min(editions)
 
 
 def _listing(grid: Grid, jobs: Sequence[Job], folder: Path) -> list[dict[str, Any]]:
-    """The jobs, and what earlier calls finished in the rest of the grid, in the grid's order."""
+    """The cells for `sweep.json`, in the grid's order: these jobs, and the grid's other finished cells."""
     cells = [
         {
             "name": job.name,
@@ -105,8 +105,11 @@ def _listing(grid: Grid, jobs: Sequence[Job], folder: Path) -> list[dict[str, An
 
 
 def _is_unchanged(grid: Grid, cell: dict[str, Any], fingerprints: Mapping[str, str]) -> bool:
-    """`fingerprints` has the data that this call reads, by label. Other data need not even be at hand."""
-    with contextlib.suppress(LookbackError):  # Its plug-in may be gone.
+    """Whether a finished cell still has the grid's settings, data and plug-in code.
+
+    `fingerprints` covers only the data that this call reads. Other data may be absent, so it is compared by name.
+    """
+    with contextlib.suppress(LookbackError):  # The cell's plug-in may be gone.
         settings, label = grid.settings(cell["values"], cell["seed"]), grid.data_label(cell["values"])
         if label in fingerprints:
             unchanged: bool = run_name(settings, fingerprints[label]) == cell["name"]

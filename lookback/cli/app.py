@@ -16,8 +16,6 @@ from lookback._launch.process_setup import SUPERVISED, logs_json, prepare_proces
 from lookback.cli import control, inspect_run, model, reports, serve, sweep
 from lookback.cli.flags import with_settings
 from lookback.core.errors import LookbackError, StoppedError
-from lookback.core.formats.run_file import RUN_FILE
-from lookback.core.settings.identity import run_path
 from lookback.core.settings.loading import unused_settings
 from lookback.core.settings.schema import Settings
 
@@ -47,7 +45,7 @@ def run(settings: Settings, stop: threading.Event) -> None:
         from lookback._pipeline import run_learner
 
         run_learner.learn(settings, stop, progress=True)
-    _close(settings)
+    reports.print_summary_if_started(settings)
 
 
 @app.command()
@@ -84,17 +82,12 @@ def learn(settings: Settings, stop: threading.Event) -> None:
     """Predict, learn from the labels that come, and write the run folder."""
     from lookback.core.kafka.cluster import Cluster
 
-    Cluster(_on_cluster(settings), stop)  # A wrong address should not wait for torch and the data to load.
+    Cluster(_on_cluster(settings), stop)  # Report a wrong address before torch and the data load.
     from lookback._pipeline import run_learner
 
     run_learner.learn(settings, stop, progress=True)
     if SUPERVISED not in os.environ:
-        _close(settings)
-
-
-def _close(settings: Settings) -> None:
-    if ((folder := run_path(settings)) / RUN_FILE).exists():
-        reports.print_summary(folder)
+        reports.print_summary_if_started(settings)
 
 
 def _on_cluster(settings: Settings) -> Settings:
@@ -160,5 +153,7 @@ def main() -> None:
             print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
     finally:
-        if "triton" not in sys.modules:  # Transformers and ONNX load it, and it would list its frozen objects as leaks.
-            gc.freeze()  # Else Python spends a second of its exit walking torch's objects.
+        # Freezing saves the second that the collector spends on torch's objects at exit.
+        # Triton, which Transformers and ONNX load, would report its frozen objects as leaks.
+        if "triton" not in sys.modules:
+            gc.freeze()

@@ -20,7 +20,7 @@ from lookback.core.settings.resuming import resumed_settings
 from lookback.core.settings.schema import Group, Settings
 
 Stage = Callable[[Settings, threading.Event], None]
-_IN_SECTIONS = {
+_SETTING_OF_FLAG = {
     "id_column": "columns.id",
     "label_column": "columns.label",
     "time_column": "columns.time",
@@ -30,7 +30,7 @@ _IN_SECTIONS = {
     "start": "model.start",
     "metrics_port": "monitor.port",
 }
-_GROUPS: dict[str, Group] = {"produce": "injector", "inject": "injector", "join": "join"}
+_CONSUMER_GROUPS: dict[str, Group] = {"produce": "injector", "inject": "injector", "join": "join"}
 _SECRET_WORDS = ("password", "secret", "token", "jaas", "key.pem")
 
 
@@ -129,13 +129,13 @@ def with_settings(stage: Stage) -> Callable[..., None]:
     ) -> None:
         given = {name: value for name, value in locals().items() if value is not None}
         flags = {name: value for name, value in given.items() if name in Settings.model_fields}
-        flags |= {key: given[name] for name, key in _IN_SECTIONS.items() if name in given}
+        flags |= {key: given[name] for name, key in _SETTING_OF_FLAG.items() if name in given}
         values = given_settings(dict(map(_assignment, assignments or ())) | flags, config)
         logs = settings_from({name: values[name] for name in ("log_level", "log_format") if name in values})
         set_up_logging(logs.log_level, stage.__name__, logs.log_format == "json")
         stop = stop_on_signals()
         with contextlib.suppress(StoppedError):
-            ask_topics = partial(_ask_topics, _GROUPS.get(stage.__name__, "learner"), stop)
+            ask_topics = partial(_identity_on_topics, _CONSUMER_GROUPS.get(stage.__name__, "learner"), stop)
             stage(resumed_settings(values, recorded_edition(config), ask_topics), stop)
         if stop.is_set() and SUPERVISED in os.environ:
             raise typer.Exit(STOPPED_EARLY)
@@ -144,7 +144,7 @@ def with_settings(stage: Stage) -> Callable[..., None]:
     return command
 
 
-def _ask_topics(group: Group, stop: threading.Event, settings: Settings) -> Identity:
+def _identity_on_topics(group: Group, stop: threading.Event, settings: Settings) -> Identity:
     if settings.broker in (None, "local"):
         return {}
     from lookback.core.kafka.topic_identity import topic_identity

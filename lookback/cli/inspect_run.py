@@ -105,7 +105,7 @@ def record(
 
 
 def _settings(run: Path | None, broker: str | None, name: str | None, config: Path | None) -> Settings:
-    """The run's own. It keeps no secrets, so those come from the file or from variables."""
+    """The run's stored settings. A run stores no secrets, so those come from `config` or from variables."""
     flags = {key: value for key, value in {"broker": broker, "name": name}.items() if value}
     if run is None:
         return load_settings(flags, config)

@@ -7,8 +7,17 @@ from typing import Annotated
 import typer
 
 from lookback.core.errors import LookbackError
+from lookback.core.formats.run_file import RUN_FILE
+from lookback.core.settings.identity import run_path
+from lookback.core.settings.schema import Settings
 
 commands = typer.Typer()
+
+
+def print_summary_if_started(settings: Settings) -> None:
+    """A run that was stopped before it wrote its folder has no summary."""
+    if ((folder := run_path(settings)) / RUN_FILE).exists():
+        print_summary(folder)
 
 
 def print_summary(folder: Path) -> None:

@@ -10,8 +10,6 @@ import typer
 from lookback.cli import reports
 from lookback.cli.flags import with_settings
 from lookback.core.errors import LookbackError
-from lookback.core.formats.run_file import RUN_FILE
-from lookback.core.settings.identity import run_path
 from lookback.core.settings.schema import Settings
 
 commands = typer.Typer()
@@ -35,8 +33,7 @@ def serve(settings: Settings, stop: threading.Event) -> None:
 
     if status := supervise(settings.model_copy(update={"broker": "local"}), stop, also=("serve",)):
         raise typer.Exit(status)
-    if ((folder := run_path(settings)) / RUN_FILE).exists():
-        reports.print_summary(folder)
+    reports.print_summary_if_started(settings)
 
 
 _with_shared_flags = with_settings(serve)

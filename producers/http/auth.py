@@ -1,4 +1,4 @@
-"""Who may call the HTTP intake, and the one shape of its refusals."""
+"""Checks who may call the HTTP intake, and turns every refusal into the same JSON."""
 
 import hmac
 import logging
@@ -16,7 +16,7 @@ from lookback.producers.tables.cells import encodable
 
 logger = logging.getLogger(__name__)
 
-_OPEN = ("/health", "/openapi.json")
+_PATHS_WITHOUT_TOKEN = ("/health", "/openapi.json")
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 
 
@@ -33,7 +33,7 @@ def guard(settings: ServeSettings) -> Middleware:
         try:
             if not token:
                 _refuse_web_pages(request)
-            elif request.path not in _OPEN:
+            elif request.path not in _PATHS_WITHOUT_TOKEN:
                 _require_token(request, token)
             return await handler(request)
         except RefusedError as error:
@@ -47,7 +47,7 @@ def guard(settings: ServeSettings) -> Middleware:
             response = reply({"reason": "wrong_method", "error": f"This route takes {allowed}."}, 405)
             response.headers["Allow"] = allowed
             return response
-        # Label Studio shows nobody the answer to a webhook.
+        # Label Studio does not show a webhook's response, so the log is the only place to see the refusal.
         level = logging.WARNING if request.path.startswith("/label-studio/") else logging.DEBUG
         logger.log(level, "%s %r got %d: %s", request.method, request.path, refusal.status, refusal)
         return reply({"reason": refusal.reason, "error": encodable(str(refusal))}, refusal.status)
@@ -62,7 +62,10 @@ def _require_token(request: web.Request, token: bytes) -> None:
 
 
 def _refuse_web_pages(request: web.Request) -> None:
-    """A browser says where a page's request comes from. A page whose own name now points here shows that name."""
+    """Guard against cross-site requests and DNS rebinding.
+
+    A browser marks a page's request with `Origin` or `Sec-Fetch-Site`. After rebinding, `Host` names the page's site.
+    """
     try:
         host = urlsplit(f"//{request.headers.get('Host', 'localhost')}").hostname or ""
     except ValueError:

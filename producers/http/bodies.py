@@ -1,4 +1,4 @@
-"""Reads the bodies of requests, within limits on each and on all together."""
+"""Reads request bodies. It limits the size of each, and the total size of those in memory."""
 
 import asyncio
 import contextlib
@@ -14,7 +14,7 @@ _MOST_HELD_BYTES = 256 << 20
 _UPLOAD_S = 120
 _FORM_SLACK_BYTES = 64 << 10
 _MOST_PARTS = 8
-# aiohttp's reader of forms asserts on one that is cut off, and has no one error for a part's bad headers.
+# aiohttp's multipart reader fails an assertion on a truncated form, and raises several types for bad part headers.
 _MALFORMED = (
     ValueError,
     AssertionError,
@@ -41,7 +41,7 @@ class Bodies:
 
     @contextlib.asynccontextmanager
     async def holding(self, request: web.Request) -> AsyncIterator[Body]:
-        """The body, or a form's one file. It counts against the total until the block ends."""
+        """Yield the body, or a form's one file. Its size counts against the total until the block ends."""
         is_form = request.content_type == "multipart/form-data"
         if (request.content_length or 0) > self._max_bytes + is_form * _FORM_SLACK_BYTES:
             raise self._too_large()

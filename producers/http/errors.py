@@ -1,4 +1,4 @@
-"""What the HTTP intake answers when it does not do as asked."""
+"""The error with which the HTTP intake refuses a request."""
 
 
 class RefusedError(Exception):

@@ -1,4 +1,4 @@
-"""The images that the HTTP intake has accepted or seen predicted, whatever their source, and what became of each."""
+"""An index of the images that were posted here or predicted by the learner, with each one's outcome."""
 
 import asyncio
 import contextlib
@@ -31,15 +31,15 @@ CREATE TABLE IF NOT EXISTS offsets (topic_id TEXT, partition INTEGER, next INTEG
 """
 
 
-class Known(NamedTuple):
+class KnownImage(NamedTuple):
     digest: int | None
-    """Of the bytes, if the image came through this intake."""
+    """The hash of the image's bytes, if it came through this intake."""
     posted: int | None
-    """The time that it was posted with."""
+    """The image's time, if it came through this intake."""
     prediction: bytes | None
-    """As on the topic."""
+    """The prediction's JSON, as read from the topic."""
     reason: str | None
-    """Why the learner rejected it."""
+    """Why the learner rejected the image."""
     detail: str | None
 
     @property
@@ -51,13 +51,13 @@ class Known(NamedTuple):
         return self.posted
 
     @property
-    def is_overtaken(self) -> bool:
-        """Whether another source's image got to the learner before the one posted. Only the time tells them apart."""
+    def lost_to_other_source(self) -> bool:
+        """Whether the learner got another source's image with this id first. Its prediction then has another time."""
         return self.posted not in (None, self.time)
 
 
 def file_key(name: str) -> str:
-    """A file's name as Label Studio stores an upload, which ids are looked up by.
+    """The key by which ids are looked up: the file's name, as Label Studio would rename an upload.
 
     >>> file_key("cam 1/Café (2).jpg")
     'café_2.jpg'
@@ -81,12 +81,12 @@ class ImageIndex:
         self._topic_ids: dict[str, str] = {}
         self._waiting: dict[str, set[asyncio.Event]] = {}
 
-    def find(self, id_: str) -> Known | None:
+    def find(self, id_: str) -> KnownImage | None:
         query = "SELECT digest, posted, prediction, reason, detail FROM images WHERE id = ?"
-        return Known(*found) if (found := self._database.execute(query, [id_]).fetchone()) else None
+        return KnownImage(*found) if (found := self._database.execute(query, [id_]).fetchone()) else None
 
     def match(self, name: str) -> str:
-        """The id of the image that Label Studio calls so. Raises `BadRecordError`, as `Matcher.match` does."""
+        """The id of the image that has this name in Label Studio. Raises `BadRecordError` for none or several."""
         if self.find(name):
             return name
         matcher, stems = Matcher(), [stem_key(name), file_key(name)]  # The name may lack the extension.
@@ -95,7 +95,7 @@ class ImageIndex:
         return matcher.match(name, from_studio=True)
 
     def add(self, id_: str, digest: int, time: int) -> None:
-        """Give a new id to these bytes."""
+        """Record a posted image whose id is new."""
         with self._database:
             self._database.execute(
                 "INSERT INTO images (id, stem, seen, digest, posted) VALUES (?, ?, ?, ?, ?)",
@@ -104,12 +104,12 @@ class ImageIndex:
         self.on_images([id_])
 
     def remove(self, id_: str) -> None:
-        """Free the id of an image that the learner has not spoken of."""
+        """Free an image's id, unless the learner has already predicted or rejected the image."""
         with self._database:
             self._database.execute("DELETE FROM images WHERE id = ? AND prediction IS NULL AND reason IS NULL", [id_])
 
     def set_reused(self, id_: str, is_reused: bool) -> None:
-        """Note whether the last image under this id was another than its first."""
+        """Record whether the latest image posted under this id differs from the first."""
         with self._database:
             self._database.execute(
                 "REPLACE INTO reused VALUES (?)" if is_reused else "DELETE FROM reused WHERE id = ?", [id_]
@@ -119,7 +119,7 @@ class ImageIndex:
         return bool(self._database.execute("SELECT 1 FROM reused WHERE id = ?", [id_]).fetchone())
 
     def label_times(self, ids: Sequence[str]) -> list[int]:
-        """A time for each new label. It is later than the id's last, even if the clock has been set back."""
+        """A time for each new label. It follows the id's previous label, even if the clock was set back."""
         query = (
             "REPLACE INTO label_times SELECT :id, max(:wall, coalesce(max(time) + 1, :wall)), :now "
             "FROM label_times WHERE id = :id RETURNING time"
@@ -129,19 +129,19 @@ class ImageIndex:
             self._forget_oldest("label_times", 2 * len(ids))
             return [self._database.execute(query, clocks | {"id": id_}).fetchone()[0] for id_ in ids]
 
-    async def outcome(self, id_: str, wait_s: float) -> Known | None:
-        """What is known of an image, once the learner has spoken or the time is up."""
+    async def outcome(self, id_: str, wait_s: float) -> KnownImage | None:
+        """Wait up to `wait_s` for the image's prediction or rejection, and return what is known then."""
         known = self.find(id_)
         if not wait_s or (known and (known.prediction or known.reason)):
             return known
-        spoken = asyncio.Event()
-        self._waiting.setdefault(id_, set()).add(spoken)
+        answered = asyncio.Event()
+        self._waiting.setdefault(id_, set()).add(answered)
         try:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(wait_s):
-                    await spoken.wait()
+                    await answered.wait()
         finally:
-            self._waiting[id_].remove(spoken)
+            self._waiting[id_].remove(answered)
             if not self._waiting[id_]:
                 del self._waiting[id_]
         return self.find(id_)
@@ -149,11 +149,11 @@ class ImageIndex:
     def wake(self, ids: Iterable[str] | None = None) -> None:
         """End the waits for these images, or for all."""
         for id_ in self._waiting if ids is None else ids:
-            for spoken in self._waiting.get(id_, ()):
-                spoken.set()
+            for answered in self._waiting.get(id_, ()):
+                answered.set()
 
     def resume(self, topics: Sequence[TopicInfo], first: dict[Partition, int]) -> dict[Partition, int]:
-        """Where to read from. What was learned from other topics, such as a wiped broker's, is dropped."""
+        """The offsets to read from. The index is emptied if it was built from other topics, as on a wiped broker."""
         self._topic_ids = {topic.name: topic.id for topic in topics}
         stored = {(id_, number): next_ for id_, number, next_ in self._database.execute("SELECT * FROM offsets")}
         if {id_ for id_, _ in stored} - set(self._topic_ids.values()):
@@ -164,18 +164,15 @@ class ImageIndex:
         return offsets
 
     def take(self, records: Sequence[wire.Incoming], predictions_topic: str) -> None:
-        """Note predictions and rejections. The first prediction of an id stands."""
+        """Record predictions and rejections. The first prediction of an id stands."""
         if not records:
             return
         now = self._clock.steady()
         rows: list[tuple[str, str, int, bytes | None, str | None, str | None]] = []
         for record in records:
             if record.topic != predictions_topic:
-                if (
-                    (rejection := _image_rejection(record))
-                    and rejection.id
-                    and self._ends_the_wait(rejection.id, rejection)
-                ):
+                rejection = _image_rejection(record)
+                if rejection and rejection.id and self._rules_out_prediction(rejection.id, rejection):
                     rows.append((rejection.id, stem_key(rejection.id), now, None, rejection.reason, rejection.detail))
             elif record.key and record.value and _is_prediction(record.value):
                 id_ = record.key.decode(errors="replace")
@@ -193,16 +190,16 @@ class ImageIndex:
         self.wake(ids)
         self.on_images(ids)
 
-    def _ends_the_wait(self, id_: str, rejection: Rejection) -> bool:
+    def _rules_out_prediction(self, id_: str, rejection: Rejection) -> bool:
         """Whether the image that is known here under this id will get no prediction."""
         if rejection.reason not in ("conflict", REPEATED):
             return True
-        # The learner remembers ids for longer. It may know one that was posted here as new.
+        # The learner remembers ids for longer than this index, so it may reject an id that looked new here.
         known = self.find(id_)
         return known is not None and known.posted == rejection.time
 
     def _forget_oldest(self, table: str, most: int) -> None:
-        """Rows are in order of arrival, so the oldest need no index of their own."""
+        """Delete up to `most` expired rows. Row ids follow the order of arrival, so `seen` needs no index."""
         self._database.execute(
             f"DELETE FROM {table} WHERE rowid IN (SELECT rowid FROM {table} ORDER BY rowid LIMIT ?) AND seen < ?",
             [most, self._clock.steady() - self._keep],
@@ -214,7 +211,7 @@ class ImageIndex:
 
 
 def _is_prediction(value: bytes) -> bool:
-    """Another producer's record may be no JSON, and would then be passed on to callers as it is."""
+    """Predictions are passed on to callers unparsed, so a foreign record on the topic must be kept out."""
     try:
         wire.event_time(orjson.loads(value)["time"])
     except (ValueError, KeyError, TypeError, AttributeError, OverflowError):
@@ -223,13 +220,10 @@ def _is_prediction(value: bytes) -> bool:
 
 
 def _image_rejection(record: wire.Incoming) -> Rejection | None:
-    """The notice in this record, if it is the learner's about an image."""
+    """The rejection in this record, if the learner rejected an image."""
     try:
         rejection = wire.read_rejection(record)
     except BadRecordError:
         return None
-    return (
-        rejection
-        if isinstance(rejection.id, str) and (rejection.kind, rejection.stage) == ("image", "learner")
-        else None
-    )
+    is_of_image = isinstance(rejection.id, str) and (rejection.kind, rejection.stage) == ("image", "learner")
+    return rejection if is_of_image else None

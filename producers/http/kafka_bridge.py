@@ -1,4 +1,4 @@
-"""The HTTP intake's side of Kafka. Unlike a stage, it waits out no outage: its callers are told at once."""
+"""Connects the HTTP intake to Kafka. Other stages wait for an outage to end; here a request gets 503 instead."""
 
 import asyncio
 import logging
@@ -23,26 +23,26 @@ from lookback.producers.http.studio_store import StudioStore
 logger = logging.getLogger(__name__)
 
 _TUNING = {"linger.ms": 2, "queue.buffering.max.kbytes": 256 << 10, "queue.buffering.max.messages": 1_000_000}
-_CROWD, _GATHER_S = 4, 0.04
-"""While this many sends are under way, more wait and go together: a request to Kafka costs far more than a record."""
+_BATCH_ABOVE_SENDS, _BATCH_EVERY_S = 4, 0.04
+"""With more sends in flight than this, new ones go in batches. A request to Kafka costs far more than a record."""
 _PROBE_S = 1
-_MISSED_PROBES = 2
+_DOWN_AFTER_PROBES = 2
 
 
-class Link:
+class KafkaBridge:
     def __init__(self, settings: Settings, monitor: Monitor, stop: threading.Event) -> None:
         self._settings, self._monitor, self._stop = settings, monitor, stop
         self._timeout_s = settings.seconds(settings.serve.timeout)
         self._connected = asyncio.Event()
-        self._missed = self._under_way = 0
+        self._missed_probes = self._sends_in_flight = 0
 
     @property
     def is_up(self) -> bool:
-        return self._connected.is_set() and self._missed < _MISSED_PROBES
+        return self._connected.is_set() and self._missed_probes < _DOWN_AFTER_PROBES
 
     async def ready(self) -> None:
-        """Return once the stored state is that of this broker's topics. Raises `RefusedError` if it is down."""
-        if self._missed >= _MISSED_PROBES:
+        """Wait until the stored state matches this broker's topics. Raises `RefusedError` if the broker is down."""
+        if self._missed_probes >= _DOWN_AFTER_PROBES:
             raise broker_down("the broker does not answer")
         if not self._connected.is_set():
             try:
@@ -57,10 +57,10 @@ class Link:
             if (size := len(record.value or b"")) > self._limit.bytes:
                 detail = f"{(record.key or b'').decode()} is rejected. {self._limit.explain(size)}"
                 raise RefusedError(413, "too_large", detail)
-        self._under_way += 1
+        self._sends_in_flight += 1
         try:
-            if self._under_way > _CROWD:
-                await asyncio.sleep(-time.monotonic() % _GATHER_S)
+            if self._sends_in_flight > _BATCH_ABOVE_SENDS:
+                await asyncio.sleep(-time.monotonic() % _BATCH_EVERY_S)
             async with asyncio.timeout(self._timeout_s):
                 error = await self._produce(self._settings.topic(topic), records) if records else None
         except TimeoutError:
@@ -70,7 +70,7 @@ class Link:
         except KafkaException as failure:
             error = failure.args[0]
         finally:
-            self._under_way -= 1
+            self._sends_in_flight -= 1
         if error:
             raise self._explain(error, topic)
         self._monitor.counts[topic] += len(records)
@@ -83,14 +83,12 @@ class Link:
         cluster, topics = await connecting
         followed = [topics["predictions"], topics["rejected"]]
         first = await asyncio.to_thread(cluster.first_offsets, [p for topic in followed for p in topic.partitions])
-        # The group is only a name that the cluster's permissions allow: nothing is joined or committed.
+        # The reader borrows the learner's group name, which the ACLs allow. It neither joins the group nor commits.
         with Reader(cluster, "learner", index.resume(followed, first), watch=followed) as reader:
             studio.resume(topics["labels"].id)
             self._connected.set()
             logger.info("Connected to Kafka at %s", self._settings.broker)
-            helpers = asyncio.gather(
-                asyncio.to_thread(self._take_acknowledgements), asyncio.to_thread(self._probe, cluster)
-            )
+            helpers = asyncio.gather(asyncio.to_thread(self._poll_deliveries), asyncio.to_thread(self._probe, cluster))
             try:
                 while not self._stop.is_set() and not helpers.done():
                     index.take(await asyncio.to_thread(reader.poll, 0.2), topics["predictions"].name)
@@ -99,8 +97,8 @@ class Link:
                 await helpers
 
     def _connect(self) -> tuple[Cluster, Topics]:
-        patient = self._settings.kafka.model_copy(update={"connect_timeout": "36500d"})
-        cluster = Cluster(self._settings.model_copy(update={"kafka": patient}), self._stop)
+        never_giving_up = self._settings.kafka.model_copy(update={"connect_timeout": "36500d"})
+        cluster = Cluster(self._settings.model_copy(update={"kafka": never_giving_up}), self._stop)
         required = {
             "acks": "all",
             "message.timeout.ms": max(int(self._timeout_s * 1000), 100),
@@ -115,12 +113,12 @@ class Link:
     def _produce(self, topic: str, records: Sequence[Outgoing]) -> asyncio.Future[KafkaError | None]:
         loop = asyncio.get_running_loop()
         outcome: asyncio.Future[KafkaError | None] = loop.create_future()
-        delivered = _counting(len(records), lambda error: loop.call_soon_threadsafe(_settle, outcome, error))
+        delivered = _delivery_callback(len(records), lambda error: loop.call_soon_threadsafe(_resolve, outcome, error))
         for record in records:
             self._producer.produce(topic, record.value, record.key, on_delivery=delivered, headers=record.headers)
         return outcome
 
-    def _take_acknowledgements(self) -> None:
+    def _poll_deliveries(self) -> None:
         while not self._stop.is_set():
             self._producer.poll(0.1)
 
@@ -129,9 +127,9 @@ class Link:
             was_up = self.is_up
             try:
                 cluster.admin.describe_cluster(request_timeout=max(self._timeout_s / 2, _PROBE_S)).result()
-                self._missed = 0
+                self._missed_probes = 0
             except KafkaException:
-                self._missed += 1
+                self._missed_probes += 1
             cluster.admin.poll(0)
             if was_up and not self.is_up:
                 logger.warning("Kafka at %s does not answer. Requests get 503 until it does.", self._settings.broker)
@@ -147,7 +145,9 @@ class Link:
         return broker_down(error.str())
 
 
-def _counting(count: int, done: Callable[[KafkaError | None], object]) -> Callable[[KafkaError | None, Message], None]:
+def _delivery_callback(
+    count: int, done: Callable[[KafkaError | None], object]
+) -> Callable[[KafkaError | None, Message], None]:
     """A delivery callback that reports the first failure, or else the last success."""
 
     def delivered(error: KafkaError | None, _: Message) -> None:
@@ -160,6 +160,6 @@ def _counting(count: int, done: Callable[[KafkaError | None], object]) -> Callab
     return delivered
 
 
-def _settle(outcome: asyncio.Future[KafkaError | None], error: KafkaError | None) -> None:
+def _resolve(outcome: asyncio.Future[KafkaError | None], error: KafkaError | None) -> None:
     if not outcome.done():
         outcome.set_result(error)

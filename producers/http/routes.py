@@ -24,8 +24,8 @@ from lookback.producers import photos
 from lookback.producers.http.auth import guard, reply
 from lookback.producers.http.bodies import Bodies
 from lookback.producers.http.errors import RefusedError
-from lookback.producers.http.image_index import ImageIndex, Known
-from lookback.producers.http.kafka_bridge import Link
+from lookback.producers.http.image_index import ImageIndex, KnownImage
+from lookback.producers.http.kafka_bridge import KafkaBridge
 from lookback.producers.http.messages import MAX_LABELS, ImageQuery, NewLabel, WaitQuery, checked, parse_json
 from lookback.producers.http.openapi import describe
 from lookback.producers.http.studio_store import Applied, Changes, StudioStore
@@ -38,17 +38,17 @@ StudioReader = Callable[[object, ColumnSettings, int], tuple[Changes, list[str]]
 
 _DECODERS = 2
 _TINY_BYTES, _TINY_PIXELS = 8192, 128 * 128
-_LISTED = 5
+_MOST_LISTED = 5
 
 
 class Intake:
-    def __init__(self, settings: Settings, link: Link, index: ImageIndex, studio: StudioStore) -> None:
-        self._settings, self._link, self._index, self._studio = settings, link, index, studio
+    def __init__(self, settings: Settings, bridge: KafkaBridge, index: ImageIndex, studio: StudioStore) -> None:
+        self._settings, self._bridge, self._index, self._studio = settings, bridge, index, studio
         self._bodies = Bodies(settings.serve.max_bytes)
         self._decoders = ThreadPoolExecutor(_DECODERS)
         self._sending_outbox = asyncio.Lock()
         self._id_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        """Images under one id must reach Kafka in the order in which they took it."""
+        """Images that share an id must reach Kafka in the order in which the index saw them."""
 
     def application(self) -> web.Application:
         application = web.Application(middlewares=[guard(self._settings.serve)])
@@ -68,14 +68,14 @@ class Intake:
     async def catch_up(self) -> None:
         """Send Label Studio's labels that an outage held back, or whose image has come since."""
         if ambiguous := self._studio.rematch(times.now()):
-            logger.warning("Labels of Label Studio are not used. %s", _some(ambiguous, " "))
+            logger.warning("Labels of Label Studio are not used. %s", _first_few(ambiguous, " "))
             self._studio.reject("ambiguous", ambiguous, times.now())
         with contextlib.suppress(RefusedError):
             await self._send_outbox()
 
     async def _post_image(self, request: web.Request) -> web.Response:
         id_, wait_s = await self._take_image(request)
-        return self._state(id_, await self._index.outcome(id_, wait_s) if wait_s else None)
+        return self._image_answer(id_, await self._index.outcome(id_, wait_s) if wait_s else None)
 
     async def _take_image(self, request: web.Request) -> tuple[str, float]:
         async with self._bodies.holding(request) as body:
@@ -86,7 +86,7 @@ class Intake:
                 name = query.id or body.file_name or "The body"
                 logger.info("Rejected %r: %s", name, error)
                 raise _bad_image(name, error) from None
-            await self._link.ready()
+            await self._bridge.ready()
             time = times.parse_time(query.time) if query.time else times.now()
             image = Image(query.id or uuid.uuid4().hex, time, data, query.source)
             async with self._id_locks.setdefault(image.id, asyncio.Lock()):
@@ -94,11 +94,11 @@ class Intake:
         return image.id, query.wait
 
     async def _send_image(self, image: Image, may_come_again: bool) -> None:
-        """The first image takes its id, and a repeat keeps the time of the first try."""
+        """An id belongs to the first image posted under it. A repeat of that image keeps the first post's time."""
         hashed = digest(image.data)
         if not (known := self._index.find(image.id)):
             self._index.add(image.id, hashed, image.time)
-        elif known.posted is None or known.is_overtaken:
+        elif known.posted is None or known.lost_to_other_source:
             await self._refuse_reused(image, _taken_elsewhere(image.id))
         elif known.digest != hashed:
             self._index.set_reused(image.id, True)
@@ -107,15 +107,15 @@ class Intake:
             image = image._replace(time=known.posted)
             self._index.set_reused(image.id, False)
         try:
-            await self._link.send("images", [wire.write_image(image)])
+            await self._bridge.send("images", [wire.write_image(image)])
         except RefusedError as error:
-            if error.status != 503 or not may_come_again:  # Else the broker may have it.
+            if error.status != 503 or not may_come_again:  # After a 503, the broker may have the image.
                 self._index.remove(image.id)
             raise
 
     async def _refuse_reused(self, image: Image, refusal: RefusedError) -> NoReturn:
-        """The learner gets the image all the same. It must know that labels for this id have become ambiguous."""
-        await self._link.send("images", [wire.write_image(image)])
+        """Send the image before refusing it: the learner must know that this id's labels are now ambiguous."""
+        await self._bridge.send("images", [wire.write_image(image)])
         raise refusal
 
     async def _prepared(self, data: bytes) -> bytes:
@@ -133,10 +133,10 @@ class Intake:
             raise RefusedError(400, "bad_id", "The id is not UTF-8. Write é as %C3%A9.")
         if not (known := await self._index.outcome(id_, query.wait)):
             raise RefusedError(404, "unknown_image", f"No image {id_} is known here. Check the id, or add ?wait=5.")
-        return self._state(id_, known)
+        return self._image_answer(id_, known)
 
-    def _state(self, id_: str, known: Known | None) -> web.Response:
-        if known and known.is_overtaken:
+    def _image_answer(self, id_: str, known: KnownImage | None) -> web.Response:
+        if known and known.lost_to_other_source:
             raise _taken_elsewhere(id_)
         if known and known.prediction:
             return reply({"id": id_, "prediction": orjson.Fragment(known.prediction)})
@@ -156,12 +156,14 @@ class Intake:
             if len(listed) > MAX_LABELS:
                 raise RefusedError(413, "too_large", f"A request takes {MAX_LABELS:,} labels. Send them in parts.")
             labels = [checked(NewLabel, one, f"Label {number}") for number, one in enumerate(listed, 1)]
-            ours = iter(self._index.label_times([one.id for one in labels if not one.time]))
+            default_times = iter(self._index.label_times([one.id for one in labels if not one.time]))
             records = [
-                wire.write_label(Label(one.id, times.parse_time(one.time) if one.time else next(ours), one.label))
+                wire.write_label(
+                    Label(one.id, times.parse_time(one.time) if one.time else next(default_times), one.label)
+                )
                 for one in labels
             ]
-            await self._link.send("labels", records)
+            await self._bridge.send("labels", records)
         ids = dict.fromkeys(one.id for one in labels)
         answer = {"accepted": len(records), "unmatched": [id_ for id_ in ids if not self._index.find(id_)]}
         ambiguous = list(filter(self._index.is_reused, ids))
@@ -173,25 +175,25 @@ class Intake:
         self._studio.reject("malformed", unusable, times.now())
         self._studio.reject("ambiguous", applied.ambiguous, times.now())
         if rejected := unusable + applied.ambiguous:
-            logger.warning("Labels of Label Studio are not used. %s", _some(rejected, " "))
+            logger.warning("Labels of Label Studio are not used. %s", _first_few(rejected, " "))
         status = 202
-        if self._link.is_up:
+        if self._bridge.is_up:
             with contextlib.suppress(RefusedError):
                 await self._send_outbox()
                 status = 200
-        return reply(_taken(changes, applied) | {"rejected": rejected}, status)
+        return reply(_studio_answer(changes, applied) | {"rejected": rejected}, status)
 
     async def _post_export(self, request: web.Request) -> web.Response:
         changes, applied, unusable = await self._store_annotations(request, _parse_export, read_export)
         await self._send_outbox()
         if problems := unusable + applied.ambiguous:
-            raise RefusedError(422, "unusable_annotation", f"{_some(problems, ' ')} Any others were taken.")
-        return reply(_taken(changes, applied))
+            raise RefusedError(422, "unusable_annotation", f"{_first_few(problems, ' ')} Any others were taken.")
+        return reply(_studio_answer(changes, applied))
 
     async def _store_annotations(
         self, request: web.Request, parse: Callable[[bytes], object], read: StudioReader
     ) -> tuple[Changes, Applied, list[str]]:
-        """Returns what the body says, what followed from it, and a message for each unusable annotation."""
+        """Returns the body's changes, the result of storing them, and a message for each unusable annotation."""
         async with self._bodies.holding(request) as body:
             try:
                 changes, problems = read(parse(body.data), self._settings.columns, times.now())
@@ -199,32 +201,34 @@ class Intake:
                 raise RefusedError(400, "malformed", str(error)) from None
             applied = self._studio.apply(changes, times.now())
         if applied.unmatched:
-            logger.warning("No image is known yet for %s. The labels wait.", _some(applied.unmatched, ", "))
+            logger.warning("No image is known yet for %s. The labels wait.", _first_few(applied.unmatched, ", "))
         if applied.unknown:
-            logger.warning("Deleted annotations that never came here: %s", _some(applied.unknown, ", "))
+            logger.warning("Deleted annotations that never came here: %s", _first_few(applied.unknown, ", "))
         return changes, applied, problems
 
     async def _send_outbox(self) -> None:
-        """One sender at a time, or a label goes twice. Whoever waits their turn does not wait out an outage."""
+        """Send the stored labels and rejections. A lock keeps them from going twice, and the wait for it is limited."""
         if not self._studio.outbox(1) and not self._studio.unsent_rejections(1):
             return
         try:
             async with asyncio.timeout(self._settings.seconds(self._settings.serve.timeout)) as limit:
                 async with self._sending_outbox:
                     limit.reschedule(None)
-                    await self._link.ready()  # Connecting may empty the outbox.
+                    await self._bridge.ready()  # Connecting may empty the outbox.
                     while labels := self._studio.outbox(MAX_LABELS):
-                        await self._link.send("labels", [wire.write_label(label) for label in labels])
+                        await self._bridge.send("labels", [wire.write_label(label) for label in labels])
                         self._studio.mark_sent(labels)
                     while rejections := self._studio.unsent_rejections(MAX_LABELS):
-                        await self._link.send("rejected", [wire.write_rejection(rejection) for rejection in rejections])
-                        self._studio.mark_announced(rejections)
+                        await self._bridge.send(
+                            "rejected", [wire.write_rejection(rejection) for rejection in rejections]
+                        )
+                        self._studio.mark_rejections_sent(rejections)
         except (TimeoutError, RefusedError):
             detail = "Kafka has not confirmed the labels. They are stored here, and will be sent when it answers."
             raise RefusedError(503, "broker_unavailable", detail) from None
 
     async def _get_health(self, _: web.Request) -> web.Response:
-        if not self._link.is_up:
+        if not self._bridge.is_up:
             raise RefusedError(503, "broker_unavailable", "Kafka does not answer. Start it, or check --broker.")
         return reply({"ready": True})
 
@@ -232,7 +236,7 @@ class Intake:
         return reply(describe(self._settings.serve))
 
 
-def _taken(changes: Changes, applied: Applied) -> dict[str, object]:
+def _studio_answer(changes: Changes, applied: Applied) -> dict[str, object]:
     counts = {"annotations": len(changes.annotations), "deleted": len(changes.deleted)}
     return {**counts, "unmatched": applied.unmatched, "unknown": applied.unknown}
 
@@ -273,13 +277,13 @@ def _parse_export(data: bytes) -> object:
 
 
 def _query(request: web.Request) -> dict[str, str]:
-    """aiohttp's own reading replaces bytes that are not UTF-8, which would make one id of several."""
+    """aiohttp's own parser replaces bytes that are not UTF-8, which would merge different ids."""
     try:
         return dict(parse_qsl(request.rel_url.raw_query_string, keep_blank_values=True, errors="strict"))
     except UnicodeError:
         raise RefusedError(400, "malformed", "The URL's query is not UTF-8. Write é as %C3%A9.") from None
 
 
-def _some(items: list[str], separator: str) -> str:
-    more = f" ({len(items) - _LISTED:,} more)" if len(items) > _LISTED else ""
-    return separator.join(items[:_LISTED]) + more
+def _first_few(items: list[str], separator: str) -> str:
+    more = f" ({len(items) - _MOST_LISTED:,} more)" if len(items) > _MOST_LISTED else ""
+    return separator.join(items[:_MOST_LISTED]) + more

@@ -17,14 +17,14 @@ from lookback.core.settings.schema import Settings
 from lookback.core.settings.serve import ServeSettings
 from lookback.core.sockets import is_loopback, listen
 from lookback.producers.http import image_index, studio_store
-from lookback.producers.http.kafka_bridge import Link
+from lookback.producers.http.kafka_bridge import KafkaBridge
 from lookback.producers.http.routes import Intake
 from lookback.producers.state_files import open_state
 
 logger = logging.getLogger(__name__)
 
 _STATE = ".serve"
-"""Within the run folder. It is hidden so that the learner still takes a new folder for empty."""
+"""The server's folder within the run folder. It is hidden, so that the learner still sees a new run's as empty."""
 _CATCH_UP_S = 0.5
 
 
@@ -35,7 +35,7 @@ def check_address(settings: ServeSettings) -> None:
 
 def run_server(settings: Settings, stop: threading.Event) -> None:
     folder = run_path(settings) / _STATE
-    logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
+    logging.getLogger("aiohttp.server").addFilter(_is_safe_to_log)
     with (
         _listen(settings.serve) as listener,
         monitoring(settings, "server", stop) as monitor,
@@ -54,27 +54,27 @@ async def _serve(
     monitor: Monitor,
     stop: threading.Event,
 ) -> None:
-    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(8))  # The link keeps three busy.
-    unlink = threading.Event()  # Set after `stop`, once the requests under way have their answers.
-    link = Link(settings, monitor, unlink)
-    intake = Intake(settings, link, index, studio)
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(8))  # The bridge occupies three threads.
+    disconnect = threading.Event()  # Set after `stop`, once the requests under way have their answers.
+    bridge = KafkaBridge(settings, monitor, disconnect)
+    intake = Intake(settings, bridge, index, studio)
     grace_s = settings.seconds(settings.serve.timeout) + 1
     runner = web.AppRunner(intake.application(), access_log=None, auto_decompress=False, shutdown_timeout=grace_s)
     await runner.setup()
     site = web.SockSite(runner, listener, backlog=1024)
     await site.start()
     logger.info("Listening on %s", site.name)
-    linked = asyncio.create_task(link.run(index, studio))
+    bridging = asyncio.create_task(bridge.run(index, studio))
     try:
-        while not stop.is_set() and not (await asyncio.wait([linked], timeout=_CATCH_UP_S))[0]:
+        while not stop.is_set() and not (await asyncio.wait([bridging], timeout=_CATCH_UP_S))[0]:
             await intake.catch_up()
-            if link.is_up:
+            if bridge.is_up:
                 monitor.pulse()
     finally:
         index.wake()
         await runner.cleanup()
-        unlink.set()
-    await linked
+        disconnect.set()
+    await bridging
 
 
 def _listen(settings: ServeSettings) -> socket.socket:
@@ -87,6 +87,6 @@ def _listen(settings: ServeSettings) -> socket.socket:
     return listen(host, port)
 
 
-def _is_our_fault(record: logging.LogRecord) -> bool:
-    """aiohttp logs the line of a request that it cannot parse, and that line may hold the token."""
+def _is_safe_to_log(record: logging.LogRecord) -> bool:
+    """aiohttp logs any line of a request that it cannot parse, and that line may hold the token."""
     return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))

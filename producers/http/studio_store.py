@@ -1,9 +1,10 @@
-"""What Label Studio has said, and the labels that follow from it.
+"""Stores Label Studio's annotations, and derives each image's label from them.
 
 A deletion names only annotation ids, and a webhook is tried only once. So each annotation is stored before
 anything is sent, and a label stays in the outbox until the broker has it.
 
-A task is stored as one more annotation, with no class. So two tasks that claim one image show before both are labeled.
+A task is stored as one more annotation, with no class. Two tasks that name one image are then detected even if only
+one of them is labeled.
 """
 
 import sqlite3
@@ -55,12 +56,12 @@ class Task(NamedTuple):
 
 
 class Changes(NamedTuple):
-    """What one webhook or export says."""
+    """The contents of one webhook or export."""
 
     annotations: Sequence[Annotation] = ()
     deleted: Sequence[str] = ()
     whole_tasks: Sequence[tuple[str, int]] = ()
-    """Tasks that had no other annotations than these, each with the time as of which that holds."""
+    """Tasks whose annotations are all listed here, each with the time at which the list was complete."""
     tasks: Sequence[Task] = ()
     deleted_tasks: Sequence[str] = ()
 
@@ -71,17 +72,17 @@ class Applied(NamedTuple):
     ambiguous: list[str]
     """A message for each name that fits several, and each image that different files fit."""
     unknown: list[str]
-    """Deleted annotations that were never heard of."""
+    """Deleted annotations that were never stored here."""
 
 
 class StudioStore:
     def __init__(self, database: sqlite3.Connection, index: ImageIndex) -> None:
         self._database, self._index = database, index
-        index.on_images = self._notice
+        index.on_images = self._note_new_images
         self._load_unmatched()
 
     def resume(self, topic_id: str) -> None:
-        """What went to another topic of labels, such as a wiped broker's, is sent again once its image is known."""
+        """If the labels topic is a new one, as on a wiped broker, each label is sent again once its image is known."""
         with self._database:
             if self._database.execute("DELETE FROM labels_topic WHERE id != ?", [topic_id]).rowcount:
                 self._database.execute("DELETE FROM labels")
@@ -111,13 +112,13 @@ class StudioStore:
             applied.ambiguous.extend(self._update_labels(touched, now))
         return Applied(*(list(dict.fromkeys(listed)) for listed in applied))
 
-    def _notice(self, ids: Iterable[str]) -> None:
-        """Hear of images that an unmatched annotation may have meant."""
+    def _note_new_images(self, ids: Iterable[str]) -> None:
+        """Mark for `rematch` the unmatched annotations that these images may fit."""
         if self._unmatched:
             self._retry |= self._unmatched.intersection(key(id_) for id_ in ids for key in (file_key, stem_key))
 
     def rematch(self, now: int) -> list[str]:
-        """Settle the annotations whose image has come since. Returns what `Applied.ambiguous` holds."""
+        """Match the annotations whose image has come since. Returns what `Applied.ambiguous` holds."""
         files, self._retry = self._retry, set()
         touched, ambiguous = set[str | None](), []
         with self._database:
@@ -150,7 +151,7 @@ class StudioStore:
     def reject(self, reason: str, details: Iterable[str], now: int) -> None:
         """Keep the messages about unusable annotations for the table `rejected`. A repeat changes nothing."""
         with self._database:
-            # The learner tells notices apart by their times, so each gets its own.
+            # The learner tells rejections apart by their times, so each gets its own.
             self._database.executemany(
                 "INSERT OR IGNORE INTO rejections SELECT max(?, ifnull(max(time), 0) + 1), ?, ?, 0 FROM rejections",
                 [(now, reason, detail[:_MAX_DETAIL_LENGTH]) for detail in details],
@@ -160,9 +161,11 @@ class StudioStore:
         rows = self._database.execute("SELECT reason, detail, time FROM rejections WHERE NOT sent LIMIT ?", [most])
         return [Rejection(None, "label", "server", *row) for row in rows]
 
-    def mark_announced(self, rejections: Iterable[Rejection]) -> None:
+    def mark_rejections_sent(self, rejections: Iterable[Rejection]) -> None:
         with self._database:
-            self._database.executemany("UPDATE rejections SET sent = 1 WHERE time = ?", [[n.time] for n in rejections])
+            self._database.executemany(
+                "UPDATE rejections SET sent = 1 WHERE time = ?", [[one.time] for one in rejections]
+            )
 
     def _delete(self, id_: str, time: int, applied: Applied) -> str | None:
         row = self._database.execute("SELECT image, time FROM annotations WHERE id = ?", [id_]).fetchone()
@@ -174,7 +177,7 @@ class StudioStore:
         return row[0] if row else None
 
     def _put(self, new: Annotation, applied: Applied) -> set[str | None]:
-        """The images whose label may change. Webhooks may overtake each other: an earlier version changes nothing."""
+        """Store an annotation, unless a later version came first. Returns the images whose label may change."""
         if self._database.execute("SELECT 1 FROM deleted WHERE id = ? AND time >= ?", [new.id, new.time]).fetchone():
             return set()
         old = self._database.execute("SELECT time, name, image, matched FROM annotations WHERE id = ?", [new.id])
@@ -182,14 +185,14 @@ class StudioStore:
         if time > new.time:
             return set()
         image = former
-        if not (matched and name == new.name):  # Once matched, it stays so, though a namesake may come.
+        if not (matched and name == new.name):  # A match stays, even if another image of that name comes.
             try:
                 image, matched = self._index.match(new.name), True
             except BadRecordError as error:
                 image, matched = None, False
                 self._unmatched.add(file_key(new.name))
                 if error.reason == "unmatched":
-                    image = new.name  # It may be the very id of an image that is still to come.
+                    image = new.name  # The name may be the exact id of an image that is still to come.
                     applied.unmatched.extend([] if new.id.startswith(_TASK) else [new.name])
                 elif not new.id.startswith(_TASK):
                     applied.ambiguous.append(_several_images(error))
@@ -204,9 +207,9 @@ class StudioStore:
         for image in sorted(filter(None, images)):
             claims = self._newest_annotations_first(image)
             labeled = [one for one in claims if one.label is not None]
-            if rivalry := _rivalry(image, claims):
+            if conflict := _different_files(image, claims):
                 sure = [one for one in labeled if one.name == image and not one.upload]
-                ambiguous += [rivalry] if sure != labeled else []
+                ambiguous += [conflict] if sure != labeled else []
                 labeled = sure
             self._queue(image, labeled[0] if labeled else None, now)
         return ambiguous
@@ -236,8 +239,8 @@ class StudioStore:
         self._database.execute("REPLACE INTO labels VALUES (?, ?, ?, 0)", [image, label, time])
 
 
-def _rivalry(image: str, claims: Sequence[Annotation]) -> str | None:
-    """Says why, if the tasks that fit one image may show different files."""
+def _different_files(image: str, claims: Sequence[Annotation]) -> str | None:
+    """A message if the tasks that fit one image may show different files, and otherwise None."""
     latest = {one.task: one for one in reversed(claims)}.values()
     if len({one.upload for one in latest}) < 2 and not rival_names(image, [one.name for one in latest]):
         return None

@@ -90,13 +90,13 @@ def _read(pairs: Iterable[Pair], columns: ColumnSettings, now: int) -> tuple[lis
 def _tasks(tasks: Iterable[Mapping[str, Any]], columns: ColumnSettings, now: int) -> list[Task]:
     found = []
     for task in tasks:
-        with contextlib.suppress(LookbackError, KeyError):  # It is reported once it has an annotation.
+        with contextlib.suppress(LookbackError, KeyError):  # A bad task is reported once it is annotated.
             found.append(Task(str(task["id"]), *_image(task, "", columns), changed_at(task, "") or now))
     return found
 
 
 def _image(task: Mapping[str, Any], place: str, columns: ColumnSettings) -> tuple[str, str | None]:
-    """The image's name, and which upload it is if the name is only that upload's."""
+    """The image's name. If that is only an upload's file name, also the prefix that identifies the upload."""
     name = image_name(task.get("data"), place, columns)
     if not 0 < len(name.encode()) <= MAX_ID_BYTES:
         raise LookbackError(f"The image of {place} has no name, or too long a one. Give the task an image_id.")
