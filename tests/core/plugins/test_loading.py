@@ -1,11 +1,8 @@
 """A user's own strategy and delay model, proved on the two in examples/."""
 
-import os
-import py_compile
 import shutil
 import sys
 import threading
-from collections.abc import Iterator
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -17,19 +14,17 @@ import torch
 import lookback
 from examples.gradient_norm import gradient_norms
 from lookback._pipeline.run_learner import learn
-from lookback.core.plugins.loading import code_hash, load_attribute, parse_spec
+from lookback.core.plugins.loading import code_hash, parse_spec
 from lookback.core.settings.loading import load_settings
 from lookback.learner.storage.packing import pack
-from lookback.learner.strategies.built_in import make_strategy
 from lookback.learner.training.trainer import Trainer
+from tests.core.plugins.support import RULE
 from tests.learner.strategies.test_strategies import candidates, mixed
-from tests.support import settings_of
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 GRADIENT_NORM = f"{EXAMPLES}/gradient_norm.py:GradientNorm"
 SLOW_CLASS = f"{EXAMPLES}/slow_class.py:SlowClass"
 SMALL: dict[str, Any] = {"limit": 960, "delay": "none", "budget": 0.5}
-RULE = "import lookback\nclass Rule(lookback.Strategy):\n    def select(self, pool, n): return range(n)\n"
 
 
 def predictions(run: lookback.Run) -> list[dict[str, Any]]:
@@ -129,72 +124,6 @@ def test_a_wrong_selection_is_refused(tmp_path: Path, answer: str) -> None:
         lookback.run(limit=32, delay="none", strategy=f"{tmp_path}/rule.py:Rule", out=tmp_path / "run")
 
 
-@pytest.mark.parametrize("name", ["edited_rule.py", "edited_rule"])
-def test_an_edit_is_run_though_its_size_and_time_are_the_same(
-    tmp_path: Path, monkeypatch: pytest.MonkeyPatch, name: str
-) -> None:
-    def write(factor: int) -> None:
-        path.write_text(f"{RULE}    budget_factor = {factor}")
-        os.utime(path, (1e9, 1e9))
-
-    path = tmp_path / "edited_rule.py"
-    write(1)
-    py_compile.compile(str(path), invalidation_mode=py_compile.PycInvalidationMode.TIMESTAMP)
-    write(2)
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.syspath_prepend(tmp_path)
-    assert make_strategy(settings_of(strategy=f"{name}:Rule")).budget_factor == 2
-
-
-@pytest.fixture
-def package(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Iterator[Path]:
-    """The package `edited`. Its .pyc files pass for current, but hold version 1 where its source has version 2."""
-    (folder := tmp_path / "edited").mkdir()
-    files = {
-        "__init__.py": "from .eager import version\ndef lazy():\n    from .late import version\n    return version()",
-        "eager.py": "def version(): return 1",
-        "late.py": "def version(): return 1",
-    }
-    for name, code in files.items():
-        (path := folder / name).write_text(code)
-        os.utime(path, (1e9, 1e9))
-        py_compile.compile(str(path), invalidation_mode=py_compile.PycInvalidationMode.TIMESTAMP)
-        path.write_text(code.replace("1", "2"))
-        os.utime(path, (1e9, 1e9))
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(sys, "dont_write_bytecode", False)
-    monkeypatch.setattr("lookback.core.plugins.fresh_imports._finder.plugins", set())
-    yield folder
-    for name in ("edited", "edited.eager", "edited.late"):
-        sys.modules.pop(name, None)
-
-
-@pytest.mark.parametrize("name", ["edited:version", "edited:lazy", "edited.eager:version", "edited.late:version"])
-def test_a_package_runs_as_edited_and_none_of_its_files_change(package: Path, name: str) -> None:
-    def files() -> dict[Path, tuple[bytes, int]]:
-        return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in package.rglob("*.py*")}
-
-    before = files()
-    assert load_attribute("source", name)() == 2
-    assert files() == before
-
-
-@pytest.mark.parametrize("name", ["edited:version", "edited.eager:version"])
-def test_a_module_is_imported_again_only_after_an_edit(package: Path, name: str) -> None:
-    assert load_attribute("source", name) is load_attribute("source", name)
-    (package / "eager.py").write_text("def version(): return 3")
-    assert load_attribute("source", name)() == 3
-
-
-def test_code_hashes_are_those_that_released_runs_hold(package: Path) -> None:
-    names = ["edited:version", "edited.eager:version", f"{package}/eager.py:version"]
-    assert [code_hash(parse_spec(name, {})) for name in names] == [
-        "1f8f13840b8da16d",
-        "1a6bfa52bf88f5c5",
-        "1a6bfa52bf88f5c5",
-    ]
-
-
 def test_a_reexported_class_is_hashed_without_being_run(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
     (package := tmp_path / "reexporter").mkdir()
     (package / "__init__.py").write_text("from .rule import Rule")
@@ -236,35 +165,3 @@ def test_a_delay_that_is_not_a_number_is_refused(tmp_path: Path) -> None:
 def test_state_with_keys_that_are_not_text_is_refused(key: object) -> None:
     with pytest.raises(lookback.LookbackError, match="only text keys"):
         pack({"strategy": {"history": [({key: 2},)]}})
-
-
-@pytest.mark.parametrize("header", ["", "from __future__ import annotations\n"], ids=["plain", "postponed"])
-@pytest.mark.parametrize(
-    ("declared", "given", "expected"),
-    [
-        ("x: bool", "x=False", False),
-        ("x=True", "x=no", False),
-        ("x", "False", False),
-        ("x: float", "x=.5", 0.5),
-        ("x=1", "x=.5", 0.5),
-        ("x: int", "x=1e3", 1000),
-        ("x: int | None", "x=None", None),
-        ("x: str", "x=7", "7"),
-        ("x: str", "x=False", "False"),
-        ("x: str", 'x="1.50"', "1.50"),
-        ("x: lookback.Candidates", "x=2s", "2s"),
-        ("x: int, y: 'Unknown' = 0", "x=1e3", 1000),
-        ("**x: int", "y=1e3", {"y": 1000}),
-    ],
-)
-def test_a_parameter_gets_its_declared_type(
-    tmp_path: Path, header: str, declared: str, given: str, expected: Any
-) -> None:
-    (tmp_path / "rule.py").write_text(f"{header}{RULE}    def __init__(self, {declared}): self.x = x")
-    assert repr(make_strategy(settings_of(strategy=f"{tmp_path}/rule.py:Rule:{given}")).x) == repr(expected)
-
-
-def test_a_type_error_in_init_is_the_users_mistake(tmp_path: Path) -> None:
-    (tmp_path / "rule.py").write_text(f"{RULE}    def __init__(self, x): self.x = x + 1")
-    with pytest.raises(lookback.LookbackError, match=r"failed with x='2s'.*the type"):
-        make_strategy(settings_of(strategy=f"{tmp_path}/rule.py:Rule:x=2s"))
