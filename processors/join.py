@@ -24,10 +24,8 @@ from lookback.core.events import (
     Rejection,
     Watermark,
 )
+from lookback.core.labels import LabelKey, standing_label
 from lookback.core.times import FOREVER, SECOND
-
-LabelKey = tuple[int, str | None]
-"""A label's time and text. Two labels that share both are one label."""
 
 Output = Labeled | Rejection
 
@@ -95,7 +93,8 @@ class Join:
                 del state.waiting[key]
                 outputs.append(_rejection(id_, "label", EXPIRED, NO_IMAGE, seen))
         if state.image and state.image.since < horizon.images:
-            if _standing(state) is None:
+            standing = standing_label(state.sent)
+            if standing is None or standing[1] is None:
                 outputs.append(_rejection(id_, "image", EXPIRED, NO_LABEL, state.image))
             state.tombstone = state.image._replace(since=horizon.images, origin="") if self._live else None
             state.image, state.data, state.sent = None, None, {}
@@ -157,11 +156,6 @@ def _has_class(state: JoinState) -> bool:
         if label is not None:
             return True
     return False
-
-
-def _standing(state: JoinState) -> str | None:
-    """The class that the learner lets stand: the latest, and of a tie the smaller text."""
-    return min(state.sent, key=lambda key: (-key[0], key[1] or ""), default=(0, None))[1]
 
 
 def _rejection(id_: str, kind: Literal["image", "label"], reason: str, cause: str, seen: Seen) -> Rejection:

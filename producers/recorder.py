@@ -22,11 +22,12 @@ from confluent_kafka.admin import OffsetSpec
 
 from lookback.core import times
 from lookback.core.errors import BadRecordError, LookbackError, StoppedError
-from lookback.core.events import Image, Label, is_superseded
+from lookback.core.events import Image, Label
 from lookback.core.formats.recording import FORMAT, RECORDING_FILE
 from lookback.core.kafka import wire
 from lookback.core.kafka.cluster import Cluster, TopicInfo, listed_offsets
 from lookback.core.kafka.reader import Reader
+from lookback.core.labels import class_changes
 from lookback.core.settings.schema import Settings
 from lookback.producers.datasets.recordings import SCHEMAS
 
@@ -115,20 +116,16 @@ class _Recorder:
             yield image.id, came, image.time, image.source, image.data
 
     def _label_rows(self) -> Iterator[tuple[Any, ...]]:
-        """Only those that changed an image's class."""
+        """A row for each label that changed its image's class."""
         for labels in self._labels.values():
-            standing, last = None, -times.FOREVER
-            for came, label in sorted(labels, key=lambda pair: pair[0]):
-                if standing and is_superseded(label.time, label.label, standing.time, standing.label):
-                    self.stretch.left_out += 1
-                    continue
-                if label.label == (standing and standing.label):
-                    self.stretch.left_out += 1
-                else:
-                    last = max(came, last + 1)  # Kafka's times are in milliseconds, and a tie would lose the order.
-                    yield label.id, last, label.time, label.label
-                standing = label
-            self.stretch.labeled += bool(standing and standing.label)
+            arrivals = sorted(labels, key=lambda pair: pair[0])
+            changes = list(class_changes(((label.time, label.label), (came, label)) for came, label in arrivals))
+            last = -times.FOREVER
+            for came, label in changes:
+                last = max(came, last + 1)  # Kafka's times are in milliseconds, and a tie would lose the order.
+                yield label.id, last, label.time, label.label
+            self.stretch.left_out += len(labels) - len(changes)
+            self.stretch.labeled += bool(changes and changes[-1][1].label)
 
     def _read(
         self, topic: TopicInfo, read: Callable[[wire.Incoming], Event], since: int, until: int = times.FOREVER

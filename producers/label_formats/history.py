@@ -6,6 +6,7 @@ from itertools import dropwhile
 from typing import NamedTuple
 
 from lookback.core.errors import BadRecordError, LookbackError
+from lookback.core.labels import class_changes
 from lookback.producers.datasets.dataset import Change
 from lookback.producers.label_formats.files import LabelRow
 from lookback.producers.label_formats.matching import folder_above, rival_names
@@ -61,6 +62,15 @@ def in_order(id: str, rows: Sequence[LabelRow], data_warnings: DataWarnings) -> 
 
     An empty label withdraws the one before it.
     """
+    by_time = _one_row_per_time(id, rows, data_warnings)
+    return list(class_changes(((time, row.label), row) for time, row in sorted(by_time.items())))
+
+
+def _one_row_per_time(id: str, rows: Sequence[LabelRow], data_warnings: DataWarnings) -> dict[int, LabelRow]:
+    """A file breaks ties by the order of its rows: a row replaces any earlier row with the same time.
+
+    If one row has no time, all rows count as having the same time.
+    """
     rows = list(dropwhile(lambda row: row.label is None and row.time is None, rows))
     timed = all(row.time is not None for row in rows)
     by_time: dict[int, LabelRow] = {}
@@ -70,16 +80,12 @@ def in_order(id: str, rows: Sequence[LabelRow], data_warnings: DataWarnings) -> 
         if (earlier := by_time.get(moment)) and earlier.label != row.label:
             clash = earlier, row
         by_time[moment] = row if timed else row._replace(time=None)
-    changes: list[LabelRow] = []
-    for _, row in sorted(by_time.items()):
-        if row.label != (changes[-1].label if changes else None):
-            changes.append(row)
     if clash:
         data_warnings.add(
             "Images with two labels and no times to order them, where the later row stands",
             f"{id}: " + ", then ".join(f"{row.label or ''!r} ({row.place})" for row in clash),
         )
-    return changes
+    return by_time
 
 
 def as_delays(rows: Sequence[LabelRow], image_time: int) -> tuple[Change, ...]:
