@@ -70,6 +70,7 @@ def format_time(moment: int) -> str:
     return (_EPOCH + moment * _MICROSECOND).isoformat(timespec="microseconds").replace("+00:00", "Z")
 
 
+@lru_cache(maxsize=256)  # Settings keep their durations as text, and some are read in every tick.
 def parse_duration(text: str, tick_length: int) -> int:
     """Read a duration. A bare number counts ticks.
 

@@ -1,10 +1,9 @@
 """The join's rule, with no I/O: what an image, a label or the passing of time does to one id.
 
-Its outcome does not depend on the order in which the two inputs are read, or on reading a record twice.
-The learner reads the images too, and is the one to report a repeated or conflicting image.
+The outcome does not depend on the order in which the two inputs are read, or on reading a record twice.
+The learner reads the images too, and it is the learner that reports a repeated or conflicting image.
 
-A replay measures the wait between event times. A live run measures it on a steady clock, from when the join reads a
-record, so no date on a record can make it expire.
+`Join` holds what all runs share. `ReplayJoin` and `LiveJoin` hold all that differs.
 """
 
 from collections.abc import Sequence
@@ -33,8 +32,10 @@ _TOMBSTONE_WAITS, _SHORTEST_TOMBSTONE = 4, 3600 * SECOND
 
 
 class Seen(NamedTuple):
+    """An image or a label that the join has read."""
+
     since: int
-    """When its wait began."""
+    """When the record's wait began."""
     time: int
     origin: str
 
@@ -62,29 +63,25 @@ class Horizon(NamedTuple):
 
 
 class Join:
-    """Each method changes the case, and returns what must be sent before that change is stored."""
+    """Each method changes an id's state, and returns what must be sent before that change is stored.
 
-    def __init__(self, wait: int, live: bool = False) -> None:
-        """In a live run, each method that takes `now` must be given the steady clock's reading."""
-        self._wait, self._live = wait, live
+    `since` is the time at which a record's wait begins.
+    """
 
-    def on_image(self, state: JoinState, image: Image, now: int | None = None) -> list[Output]:
+    def __init__(self, wait: int, max_gap: int) -> None:
+        """An image and a label join only if their event times are at most `max_gap` apart."""
+        self._wait, self._max_gap = wait, max_gap
+
+    def on_image(self, state: JoinState, image: Image, since: int) -> list[Output]:
         if state.image is None:
-            state.image, state.data = Seen(_since(image.time, now), image.time, image.origin), image.data
-            state.tombstone = None
+            state.image, state.data, state.tombstone = Seen(since, image.time, image.origin), image.data, None
         return self._send_ready(image.id, state)
 
-    def on_label(self, state: JoinState, label: Label, now: int | None = None) -> list[Output]:
+    def on_label(self, state: JoinState, label: Label, since: int) -> list[Output]:
         key = (label.time, label.label)
-        first_origin = state.waiting[key].origin if key in state.waiting else state.sent.get(key)
-        if first_origin is None:
-            state.waiting[key] = Seen(_since(label.time, now), label.time, label.origin)
-        outputs = self._send_ready(label.id, state)
-        # The same record again is a redelivery, and so is any repeat in a replay.
-        if first_origin not in (None, label.origin) and self._live:
-            detail = "The same label, with the same time, was sent before."
-            outputs.append(Rejection(label.id, "label", "join", REPEATED, detail, label.time, label.origin))
-        return outputs
+        if key not in state.waiting and key not in state.sent:
+            state.waiting[key] = Seen(since, label.time, label.origin)
+        return self._send_ready(label.id, state)
 
     def expire(self, id_: str, state: JoinState, horizon: Horizon) -> list[Output]:
         outputs = self._send_ready(id_, state)
@@ -96,33 +93,12 @@ class Join:
             standing = standing_label(state.sent)
             if standing is None or standing[1] is None:
                 outputs.append(_rejection(id_, "image", EXPIRED, NO_LABEL, state.image))
-            state.tombstone = state.image._replace(since=horizon.images, origin="") if self._live else None
             state.image, state.data, state.sent = None, None, {}
-        if state.tombstone and state.tombstone.since < horizon.tombstones:
-            state.tombstone = None
         return outputs
 
-    def horizon(self, read_until: int) -> Horizon:
-        """The horizon once both inputs have been read up to a time."""
-        before = read_until - self._wait
-        if self._live:
-            return Horizon(before, before, before - max(_TOMBSTONE_WAITS * self._wait, _SHORTEST_TOMBSTONE))
-        return Horizon(before, before)
-
-    def replay_progress(self, images: Watermark, labels: Watermark) -> tuple[Watermark, Horizon]:
-        """From the two inputs' marks: the mark to pass on, and the horizon."""
-        horizon = self.horizon(min(images.time, labels.reach))
-        if images.end and labels.end:
-            # No image can come now. Images that never got a label stay "waiting": their time is not up.
-            return images, Horizon(horizon.images, FOREVER)
-        return Watermark(min(images.reach, labels.reach)), horizon
-
     def _send_ready(self, id_: str, state: JoinState) -> list[Output]:
-        """Send every label that can be sent. Done on repeats too: restored state may hold an unsent pair."""
+        """Send every label that can be sent. This runs on repeats too, as restored state may hold an unsent pair."""
         outputs: list[Output] = []
-        if state.image is None and state.tombstone:
-            outputs += [_rejection(id_, "label", TOO_LATE, TOO_LATE, seen) for _, seen in _in_order(state.waiting)]
-            state.waiting.clear()
         if state.image is None or not (state.waiting or state.sent):
             return outputs
         for key, seen in _in_order(state.waiting):
@@ -130,8 +106,7 @@ class Join:
             time, label = key
             if key in state.sent:
                 continue
-            if not self._live and abs(time - state.image.time) > self._wait:
-                # Had the image been dropped already, this label would expire. A replay's outcome must be the same.
+            if abs(time - state.image.time) > self._max_gap:
                 outputs.append(_rejection(id_, "label", EXPIRED, TOO_LATE, seen))
                 continue
             data = state.data if label is not None and not _has_class(state) else None
@@ -142,8 +117,63 @@ class Join:
         return outputs
 
 
-def _since(time: int, now: int | None) -> int:
-    return time if now is None else now
+class ReplayJoin(Join):
+    """A replay measures the wait between event times, so `since` is the record's event time.
+
+    A label that is further from its image than the wait expires, even if the image has not been dropped yet.
+    Otherwise the outcome would depend on the order of reading.
+    """
+
+    def __init__(self, wait: int) -> None:
+        super().__init__(wait, max_gap=wait)
+
+    def progress(self, images: Watermark, labels: Watermark) -> tuple[Watermark, Horizon]:
+        """The watermark to pass on and the horizon, once the two inputs have reached these watermarks."""
+        before = min(images.time, labels.reach) - self._wait
+        if images.end and labels.end:
+            # No image can come now. Images that never got a label stay "waiting": their time is not up.
+            return images, Horizon(before, FOREVER)
+        return Watermark(min(images.reach, labels.reach)), Horizon(before, before)
+
+
+class LiveJoin(Join):
+    """A live run measures the wait on a steady clock, so `since` is that clock's reading when the record is read.
+
+    No date on a record can make it expire. A label that was sent twice is reported, and an expired image leaves a
+    tombstone.
+    """
+
+    def __init__(self, wait: int) -> None:
+        super().__init__(wait, max_gap=FOREVER)
+
+    def horizon(self, read_until: int) -> Horizon:
+        """The horizon once both inputs have been read up to a time."""
+        before = read_until - self._wait
+        return Horizon(before, before, before - max(_TOMBSTONE_WAITS * self._wait, _SHORTEST_TOMBSTONE))
+
+    def on_label(self, state: JoinState, label: Label, since: int) -> list[Output]:
+        key = (label.time, label.label)
+        first_origin = state.waiting[key].origin if key in state.waiting else state.sent.get(key)
+        outputs = super().on_label(state, label, since)
+        if first_origin not in (None, label.origin):  # With the same origin, Kafka has only delivered it again.
+            detail = "The same label, with the same time, was sent before."
+            outputs.append(Rejection(label.id, "label", "join", REPEATED, detail, label.time, label.origin))
+        return outputs
+
+    def expire(self, id_: str, state: JoinState, horizon: Horizon) -> list[Output]:
+        image = state.image
+        outputs = super().expire(id_, state, horizon)
+        if image and not state.image:
+            state.tombstone = image._replace(since=horizon.images, origin="")
+        if state.tombstone and state.tombstone.since < horizon.tombstones:
+            state.tombstone = None
+        return outputs
+
+    def _send_ready(self, id_: str, state: JoinState) -> list[Output]:
+        if state.image or not state.tombstone:
+            return super()._send_ready(id_, state)
+        late, state.waiting = _in_order(state.waiting), {}
+        return [_rejection(id_, "label", TOO_LATE, TOO_LATE, seen) for _, seen in late]
 
 
 def _in_order(labels: dict[LabelKey, Seen]) -> Sequence[tuple[LabelKey, Seen]]:

@@ -5,13 +5,13 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from lookback.core.events import Image, Label, Watermark
-from lookback.processors.join import Join, JoinState, Output
+from lookback.processors.join import JoinState, Output, ReplayJoin
 
 
 class MemoryJoin:
     def __init__(self, wait: int, labels_are_final: bool = False) -> None:
         """If no id can come again once it has had a label, it is forgotten then, and not at the end of its wait."""
-        self._rule, self._labels_are_final = Join(wait), labels_are_final
+        self._rule, self._labels_are_final = ReplayJoin(wait), labels_are_final
         self._states: defaultdict[str, JoinState] = defaultdict(JoinState)
         self._images_by_time: list[tuple[int, str]] = []
         self._labels_by_time: list[tuple[int, str]] = []
@@ -19,11 +19,11 @@ class MemoryJoin:
     def join(self, images: Iterable[Image], labels: Iterable[Label]) -> list[Output]:
         outputs: list[Output] = []
         for image in images:
-            outputs += self._rule.on_image(self._states[image.id], image)
+            outputs += self._rule.on_image(self._states[image.id], image, image.time)
             heapq.heappush(self._images_by_time, (image.time, image.id))
         for label in labels:
             state = self._states[label.id]
-            outputs += self._rule.on_label(state, label)
+            outputs += self._rule.on_label(state, label, label.time)
             if state.waiting:
                 heapq.heappush(self._labels_by_time, (label.time, label.id))
             elif self._labels_are_final and state.sent:
@@ -34,7 +34,7 @@ class MemoryJoin:
 
     def advance(self, images: Watermark, labels: Watermark) -> tuple[list[Output], Watermark]:
         """What expires once the inputs have reached these marks, and the mark to pass on."""
-        watermark, horizon = self._rule.replay_progress(images, labels)
+        watermark, horizon = self._rule.progress(images, labels)
         outputs: list[Output] = []
         for index, before in zip((self._images_by_time, self._labels_by_time), horizon[:2], strict=True):
             while index and index[0][0] < before:

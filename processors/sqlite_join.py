@@ -5,7 +5,7 @@ import sqlite3
 import msgpack
 
 from lookback.core.events import Image, Label
-from lookback.processors.join import Join, JoinState, Output, Seen
+from lookback.processors.join import JoinState, LiveJoin, Output, Seen
 from lookback.processors.state_entries import from_entries, to_entries
 
 _SCHEMA = (
@@ -23,7 +23,7 @@ class SqliteJoin:
     """
 
     def __init__(self, wait: int, database: sqlite3.Connection) -> None:
-        self._rule, self._database = Join(wait, live=True), database
+        self._rule, self._database = LiveJoin(wait), database
         for statement in _SCHEMA:
             database.execute(statement)
 

@@ -1,5 +1,7 @@
 """The topics and permissions that a run needs."""
 
+from typing import NamedTuple
+
 from lookback.core.settings.schema import Group, Settings, Topic
 from lookback.core.times import SECOND
 
@@ -17,8 +19,38 @@ AHEAD_LIMIT, MOST_AHEAD_MS = "message.timestamp.after.max.ms", 366 * 24 * _HOUR_
 """How far ahead an input's timestamp may lie. It is bounded, because retention keeps such a record until then."""
 
 
-def needed_topics(settings: Settings) -> tuple[Topic, ...]:
-    return (*INPUTS, *_OWN) if settings.live else (*INPUTS, "truth", *_OWN)
+class Needs(NamedTuple):
+    """What one kind of run needs of the cluster."""
+
+    topics: tuple[Topic, ...]
+    read_only: tuple[Topic, ...]
+    """The topics that outside producers write."""
+    copartitioned: tuple[Topic, ...]
+    """The topics that must have as many partitions as the changelog."""
+    copartition_remedy: str
+    groups: tuple[Group, ...]
+    remarks: tuple[str, ...] = ()
+
+
+_LIVE = Needs(
+    topics=(*INPUTS, *_OWN),
+    read_only=INPUTS,
+    copartitioned=("rerouted", "labeled"),
+    copartition_remedy="Start a new run with another --name.",
+    groups=("join", "learner"),
+    remarks=("`lookback serve` also needs Write on the topics of images and labels.",),
+)
+_REPLAY = Needs(
+    topics=(*INPUTS, "truth", *_OWN),
+    read_only=(),
+    copartitioned=("rerouted", "labeled", "truth", *INPUTS),
+    copartition_remedy="Start a new run with another --name, or add --live if outside producers write the inputs.",
+    groups=("join", "learner", "injector"),
+)
+
+
+def needs_of(settings: Settings) -> Needs:
+    return _LIVE if settings.live else _REPLAY
 
 
 def topic_config(settings: Settings, topic: Topic) -> dict[str, str]:
@@ -49,18 +81,18 @@ def _storage_config(settings: Settings, topic: Topic) -> dict[str, str]:
 
 
 def describe_needs(settings: Settings) -> str:
+    needs = needs_of(settings)
     lines = ["Ask the cluster's administrator for these topics and permissions:"]
-    for topic in needed_topics(settings):
-        if settings.live and topic in INPUTS:
+    for topic in needs.topics:
+        if topic in needs.read_only:
             lines.append(f"  topic {settings.topic(topic)}: Describe, Read; any number of partitions")
         else:
             config = ", ".join(f"{key}={value}" for key, value in topic_config(settings, topic).items())
             count = settings.partitions or DEFAULT_PARTITIONS
             lines.append(f"  topic {settings.topic(topic)}: Describe, Read, Write; {count} partitions; {config}")
-    groups: list[Group] = ["join", "learner"]
-    groups += [] if settings.live else ["injector"]
+    groups: list[Group] = list(needs.groups)
     groups += ["start"] if settings.kafka.start == "latest" else []
     lines += [f"  group {settings.group(group)}: Describe, Read" for group in groups]
-    lines += ["`lookback serve` also needs Write on the topics of images and labels."] if settings.live else []
+    lines += needs.remarks
     lines += ["With DescribeConfigs on those topics, Lookback follows their limits on message size."]
     return "\n".join([*lines, "With Create on those topics, Lookback makes them itself."])

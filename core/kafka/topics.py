@@ -14,7 +14,7 @@ from lookback.core.kafka.topic_specs import (
     DEFAULT_PARTITIONS,
     INPUTS,
     describe_needs,
-    needed_topics,
+    needs_of,
     topic_config,
 )
 from lookback.core.settings.schema import Settings, Topic
@@ -44,7 +44,7 @@ _PASSING = (
 def prepare_topics(cluster: Cluster, *also: Topic) -> Topics:
     """Every stage calls this as it starts, so they may start in any order."""
     settings = cluster.settings
-    names = {topic: settings.topic(topic) for topic in (*needed_topics(settings), *also)}
+    names = {topic: settings.topic(topic) for topic in (*needs_of(settings).topics, *also)}
     if len(set(names.values())) < len(names):
         raise LookbackError("Two entries of kafka.topics name the same topic. Give each its own.")
     started = time.monotonic()
@@ -106,13 +106,12 @@ def _check_partitions(cluster: Cluster, topics: Topics) -> None:
             f"{changelog.name} has {changelog.partition_count} partitions, not the {settings.partitions} asked for. "
             "Drop --partitions to go on with it, or start a new run with another --name."
         )
-    alike: tuple[Topic, ...] = ("rerouted", "labeled") if settings.live else ("rerouted", "labeled", "truth", *INPUTS)
-    for topic in alike:
+    needs = needs_of(settings)
+    for topic in needs.copartitioned:
         if topics[topic].partition_count != changelog.partition_count:
             raise LookbackError(
                 f"{topics[topic].name} has {topics[topic].partition_count} partitions and {changelog.name} has "
-                f"{changelog.partition_count}, but they must be equal. Start a new run with another --name"
-                + ("." if settings.live else ", or add --live if outside producers write the inputs.")
+                f"{changelog.partition_count}, but they must be equal. {needs.copartition_remedy}"
             )
 
 

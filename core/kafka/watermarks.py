@@ -47,15 +47,21 @@ def await_header(
 
 
 def read_watermark(record: wire.Incoming, run: str | None) -> Watermark | None:
-    """The mark in a record, or None if it is data. `run` is the replay's hash, or None in a live run."""
+    """The watermark in a record, or None if the record is data. `run` is the replay's hash, or None in a live run."""
     found = wire.read_watermark(record)
     if found is None:
         return None
     if run is None:
-        raise LookbackError(f"The topic {record.topic} holds a replay. Drop --live to continue it, or {_NEW_NAME}.")
+        refuse_watermark(record)
     if found[1] != run:
-        raise LookbackError(f"The topic {record.topic} holds the marks of another replay; {_NEW_NAME}.")
+        raise LookbackError(f"The topic {record.topic} holds the watermarks of another replay; {_NEW_NAME}.")
     return found[0]
+
+
+def refuse_watermark(record: wire.Incoming) -> None:
+    """A live run calls this on each record, because only a replay's topics hold watermarks."""
+    if wire.read_watermark(record):
+        raise LookbackError(f"The topic {record.topic} holds a replay. Drop --live to continue it, or {_NEW_NAME}.")
 
 
 def not_a_replay(topic: str) -> LookbackError:

@@ -15,11 +15,11 @@ from lookback.processors.state_entries import Entries, changes, from_entries, to
 
 
 class Batch:
-    def __init__(self, table: RocksDbStore, sender: Sender, topics: Topics, partition_of: dict[str, int]) -> None:
+    def __init__(self, store: RocksDbStore, sender: Sender, topics: Topics, partition_of: dict[str, int]) -> None:
         """Load the cases of the ids in `partition_of`."""
-        self._table, self._sender, self._topics, self._partition_of = table, sender, topics, partition_of
+        self._store, self._sender, self._topics, self._partition_of = store, sender, topics, partition_of
         self._limit = ImageLimit(topics, JOIN_WITH_IMAGES)
-        self._before: dict[str, Entries] = dict(zip(partition_of, table.get(list(partition_of)), strict=True))
+        self._before: dict[str, Entries] = dict(zip(partition_of, store.get(list(partition_of)), strict=True))
         self.states: dict[str, JoinState] = {id_: from_entries(entries) for id_, entries in self._before.items()}
 
     def fit(self, event: Image | Label) -> Image | Label:
@@ -45,25 +45,25 @@ class Batch:
 
         1. The output is acknowledged. Stored first, a pair could count as sent and never be.
         2. The changelog is acknowledged.
-        3. The local table is written.
+        3. The local store is written.
         4. Only then may the caller commit the input.
         """
         self._sender.flush()
-        self._table.write(self._log_changes())
+        self._store.write(self._log_changes())
 
     def _report_too_large(self, id_: str, size: int, time: int, origin: str = "") -> None:
         rejection = self._limit.rejection(id_, size, "join", time, origin)
         self.send([rejection._replace(detail=f"Its label can be scored, but not learned. {rejection.detail}")])
 
     def _log_changes(self) -> dict[int, int]:
-        """Write the changelog, queue the table's changes, and return the table's new changelog offsets."""
+        """Write the changelog, queue the store's changes, and return the store's new changelog offsets."""
         changelog = self._topics["changelog"].name
         records: defaultdict[int, list[wire.Outgoing]] = defaultdict(list)
         for id_, state in self.states.items():
             partition, before, after = self._partition_of[id_], self._before[id_], to_entries(state)
             if changed := changes(id_, before, after):
                 records[partition] += changed
-                self._table.put(partition, id_, before, after)
+                self._store.put(partition, id_, before, after)
         for partition, (*others, last) in records.items():
             for record in others:
                 self._sender.send(changelog, record, partition)
@@ -71,4 +71,4 @@ class Batch:
         self._sender.flush()
         # If another worker wrote in between, the offset stays behind, so that the next restore reads its facts.
         ends = {partition: self._sender.last_offsets[changelog, partition] + 1 for partition in records}
-        return {p: end for p, end in ends.items() if end == self._table.next_offset(p) + len(records[p])}
+        return {p: end for p, end in ends.items() if end == self._store.next_offset(p) + len(records[p])}

@@ -1,4 +1,4 @@
-"""Brings the local table up to date with the changelog, a batch at a time."""
+"""Brings the local store up to date with the changelog, a batch at a time."""
 
 import logging
 from collections import defaultdict
@@ -14,10 +14,10 @@ logger = logging.getLogger(__name__)
 
 
 class Restore:
-    def __init__(self, cluster: Cluster, changelog: TopicInfo, table: RocksDbStore, partitions: set[int]) -> None:
-        self._table = table
-        table.forget_sweeps()
-        starts = {(changelog.name, number): table.next_offset(number) for number in partitions}
+    def __init__(self, cluster: Cluster, changelog: TopicInfo, store: RocksDbStore, partitions: set[int]) -> None:
+        self._store = store
+        store.forget_sweeps()
+        starts = {(changelog.name, number): store.next_offset(number) for number in partitions}
         if starts:
             cluster.require_readable(starts)
         ends = cluster.end_offsets(list(starts)) if starts else {}
@@ -43,7 +43,7 @@ class Restore:
                 continue
             by_id[id_].append((record.partition, key, value))
             self.records += 1
-        for (id_, changes), before in zip(by_id.items(), self._table.get(list(by_id)), strict=True):
+        for (id_, changes), before in zip(by_id.items(), self._store.get(list(by_id)), strict=True):
             after = dict(before)
             for _, key, value in changes:
                 if value is None:
@@ -51,8 +51,8 @@ class Restore:
                 else:
                     after[key] = value
             # A fact may have come back with another time, so index all anew.
-            self._table.put(changes[0][0], id_, {}, after)
-        self._table.write({number: offset for (_, number), offset in self._reader.positions.items()})
+            self._store.put(changes[0][0], id_, {}, after)
+        self._store.write({number: offset for (_, number), offset in self._reader.positions.items()})
         if self._reader.has_reached(self._ends):
             self.close()
 

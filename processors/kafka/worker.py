@@ -8,9 +8,10 @@ import shutil
 import threading
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from filelock import FileLock, Timeout
 
@@ -26,6 +27,8 @@ from lookback.core.settings.schema import Settings
 from lookback.processors.kafka.assignment import Assignment
 from lookback.processors.kafka.faust_driver import Member, Round, Wanted
 from lookback.processors.kafka.group_progress import GroupProgress
+from lookback.processors.kafka.live import LiveAssignment, LiveProgress
+from lookback.processors.kafka.replay import ReplayAssignment, ReplayProgress
 from lookback.processors.kafka.rocksdb_store import RocksDbStore
 
 logger = logging.getLogger(__name__)
@@ -34,6 +37,13 @@ _COMMIT_S = 0.5
 _COMMIT_WAIT_S = 3
 _RENEW_S = 3600
 _JOIN_GROUP_S = 180
+
+
+class _Mode(NamedTuple):
+    """The two parts of a worker that differ between a live run and a replay."""
+
+    assignment: Callable[[Cluster, Topics, RocksDbStore, Sender, list[Partition]], Assignment]
+    progress: type[GroupProgress]
 
 
 def run_worker(settings: Settings, stop: threading.Event) -> None:
@@ -50,23 +60,28 @@ def run_worker(settings: Settings, stop: threading.Event) -> None:
 def _work(settings: Settings, monitor: Monitor, stop: threading.Event) -> None:
     cluster = Cluster(settings, stop)
     topics = prepare_topics(cluster)
-    run = None
-    if not settings.live:
-        run = await_header(cluster, "join", topics["images"], settings_identity(settings), only=["wait"]).hash
+    mode = _choose_mode(cluster, topics)
     cluster.committed(settings.group("join"), topics["images"].partitions)  # Shows a missing permission now.
     monitor.connect(cluster)
 
     # Named after the changelog's id, so that state from an earlier topic of that name is never used.
     root = settings.kafka.state_folder / f"{topics['changelog'].name}-{topics['changelog'].id.encode().hex()[:16]}"
     with _claim_folder(root) as folder:
-        with contextlib.closing(RocksDbStore(folder / "table")) as table:
-            worker = _Worker(cluster, topics, table, run, monitor)
+        with contextlib.closing(RocksDbStore(folder / "table")) as store:
+            worker = _Worker(cluster, topics, store, mode, monitor)
             loop = asyncio.new_event_loop()  # Not `asyncio.run`: that would wait for Faust's tasks to end.
             asyncio.set_event_loop(loop)
             finished = loop.run_until_complete(worker.serve(folder))
         if finished:
             shutil.rmtree(folder / "table")
     logger.info("The replay is joined to its end" if finished else "Stopped")
+
+
+def _choose_mode(cluster: Cluster, topics: Topics) -> _Mode:
+    if cluster.settings.live:
+        return _Mode(LiveAssignment, LiveProgress)
+    header = await_header(cluster, "join", topics["images"], settings_identity(cluster.settings), only=["wait"])
+    return _Mode(partial(ReplayAssignment, run=header.hash), ReplayProgress)
 
 
 @contextlib.contextmanager
@@ -94,20 +109,19 @@ def _claim_folder(root: Path) -> Iterator[Path]:
 
 
 class _Worker:
-    def __init__(
-        self, cluster: Cluster, topics: Topics, table: RocksDbStore, run: str | None, monitor: Monitor
-    ) -> None:
-        self._cluster, self._topics, self._table, self._run = cluster, topics, table, run
+    def __init__(self, cluster: Cluster, topics: Topics, store: RocksDbStore, mode: _Mode, monitor: Monitor) -> None:
+        self._cluster, self._topics, self._store, self._mode = cluster, topics, store, mode
         self._monitor = monitor
         self._sender = Sender(cluster)
-        self._session: Assignment | None = None
-        self._assignment: Any = None
+        self._assignment: Assignment | None = None
+        self._client_assignment: Any = None
+        """aiokafka's own object for the assignment. A new one shows that the group has rebalanced."""
         self._committed: dict[Partition, Committed] = {}
         self._committed_at = 0.0
-        self._progress = GroupProgress(cluster, topics, lambda: self._wanted().positions)
+        self._progress = mode.progress(cluster, topics, lambda: self._wanted().positions)
 
     async def serve(self, folder: Path) -> bool:
-        """Whether the replay was finished."""
+        """Work until a stop or the end of a replay. Returns whether the replay was finished."""
         # With its instance id a restarted worker gets its partitions back at once, not after a session timeout.
         instance = (folder / "instance").read_text() or uuid.uuid4().hex
         member = Member(self._cluster.settings, folder, instance, self._wanted, self._on_round)
@@ -123,46 +137,46 @@ class _Worker:
                 if member.assigned is None and time.monotonic() > give_up_at:
                     raise RuntimeError(f"The join was not let into its group within {_JOIN_GROUP_S} s")
                 if member.assigned is False:
-                    self._end_session()
+                    self._end_assignment()
                     self._monitor.pulse({})
                 await self._commit(member)
         finally:
             self._progress.halt()
-            self._end_session()
+            self._end_assignment()
         return self._progress.finished
 
     def _wanted(self) -> Wanted:
-        session = self._session
-        return Wanted(self._assignment, session.positions if session else {})
+        assignment = self._assignment
+        return Wanted(self._client_assignment, assignment.positions if assignment else {})
 
     def _on_round(self, round_: Round) -> None:
-        if round_.assignment is not self._assignment:
-            self._end_session()
+        if round_.assignment is not self._client_assignment:
+            self._end_assignment()
             numbers = [str(number) for topic, number in round_.partitions if topic == self._topics["rerouted"].name]
             logger.info(
                 "Joining partitions %s of %d", ", ".join(numbers) or "none", self._topics["rerouted"].partition_count
             )
-            self._session = Assignment(
-                self._cluster, self._topics, self._table, self._sender, self._run, round_.partitions
+            self._assignment = self._mode.assignment(
+                self._cluster, self._topics, self._store, self._sender, round_.partitions
             )
-            self._assignment = round_.assignment
-        assert self._session
-        events = self._session.process(round_.fetches, self._progress.read_until)
+            self._client_assignment = round_.assignment
+        assert self._assignment
+        events = self._assignment.process(round_.fetches, self._progress.read_until)
         images = sum(isinstance(event, Image) for event in events)
         self._monitor.counts.update(images=images, labels=len(events) - images)
-        self._monitor.pulse(self._session.positions or None)  # It has none while it restores.
+        self._monitor.pulse(self._assignment.positions or None)  # There are no positions during a restore.
 
-    def _end_session(self) -> None:
-        if self._session:
-            self._session.close()
-        self._session, self._assignment, self._committed = None, None, {}
+    def _end_assignment(self) -> None:
+        if self._assignment:
+            self._assignment.close()
+        self._assignment, self._client_assignment, self._committed = None, None, {}
 
     async def _commit(self, member: Member) -> None:
-        session = self._session
-        offsets = session.to_commit() if session else {}
+        assignment = self._assignment
+        offsets = assignment.to_commit() if assignment else {}
         if offsets and (offsets != self._committed or time.monotonic() > self._committed_at + _RENEW_S):
             with contextlib.suppress(TimeoutError):
-                taken = await asyncio.wait_for(member.commit(self._assignment, offsets), _COMMIT_WAIT_S)
-                if taken and session and session is self._session:
-                    session.on_committed(offsets)
+                taken = await asyncio.wait_for(member.commit(self._client_assignment, offsets), _COMMIT_WAIT_S)
+                if taken and assignment and assignment is self._assignment:
+                    assignment.on_committed(offsets)
                     self._committed, self._committed_at = offsets, time.monotonic()

@@ -4,15 +4,23 @@ import pytest
 
 from lookback.core.events import Image, Label, Labeled, Watermark
 from lookback.core.times import FOREVER
-from lookback.processors.join import Horizon, Join, JoinState
+from lookback.processors.join import Horizon, JoinState, LiveJoin, ReplayJoin
 from lookback.processors.memory_join import MemoryJoin
 
-JOIN, LIVE = Join(wait=10), Join(wait=10, live=True)
+JOIN, LIVE = ReplayJoin(wait=10), LiveJoin(wait=10)
 IMAGE = Image("a", 100, b"pixels", origin="images:0:0")
 
 
 def label(time, text, offset=0):
     return Label("a", time, text, origin=f"labels:0:{offset}")
+
+
+def replay(state, event):
+    return (JOIN.on_image if isinstance(event, Image) else JOIN.on_label)(state, event, event.time)
+
+
+def horizon(time):
+    return JOIN.progress(Watermark(time), Watermark(time))[1]
 
 
 def reasons(outputs):
@@ -21,53 +29,51 @@ def reasons(outputs):
 
 def test_a_label_before_its_image_waits_and_takes_effect_with_the_image():
     state = JoinState()
-    assert JOIN.on_label(state, label(95, "cat")) == []
-    (pair,) = JOIN.on_image(state, IMAGE)
+    assert replay(state, label(95, "cat")) == []
+    (pair,) = replay(state, IMAGE)
     assert (pair, pair.time) == (Labeled("a", 100, 95, "cat", b"pixels"), 100)
 
 
 def test_the_bytes_go_with_the_first_class_and_are_then_dropped():
     state = JoinState()
-    JOIN.on_image(state, IMAGE)
-    sent = [
-        JOIN.on_label(state, label(time, text)) for time, text in ((101, None), (102, "cat"), (103, "dog"), (104, None))
-    ]
+    replay(state, IMAGE)
+    sent = [replay(state, label(time, text)) for time, text in ((101, None), (102, "cat"), (103, "dog"), (104, None))]
     assert [(pair.label, pair.data) for (pair,) in sent] == [(None, b""), ("cat", b"pixels"), ("dog", b""), (None, b"")]
     assert state.data is None
 
 
 def test_the_first_image_under_an_id_stands():
     state = JoinState()
-    JOIN.on_image(state, IMAGE)
-    assert JOIN.on_image(state, IMAGE._replace(time=105, data=b"other")) == []
-    assert JOIN.on_label(state, label(101, "cat")) == [Labeled("a", 100, 101, "cat", b"pixels")]
+    replay(state, IMAGE)
+    assert replay(state, IMAGE._replace(time=105, data=b"other")) == []
+    assert replay(state, label(101, "cat")) == [Labeled("a", 100, 101, "cat", b"pixels")]
 
 
 def test_a_label_sent_twice_is_counted_and_one_read_twice_is_not():
     state = JoinState()
-    LIVE.on_image(state, IMAGE, now=100)
-    LIVE.on_label(state, label(101, "cat"), now=101)
-    assert LIVE.on_label(state, label(101, "cat"), now=102) == []
-    assert reasons(LIVE.on_label(state, label(101, "cat", offset=1), now=102)) == [("label", "repeated")]
+    LIVE.on_image(state, IMAGE, since=100)
+    LIVE.on_label(state, label(101, "cat"), since=101)
+    assert LIVE.on_label(state, label(101, "cat"), since=102) == []
+    assert reasons(LIVE.on_label(state, label(101, "cat", offset=1), since=102)) == [("label", "repeated")]
 
 
 def test_times_join_up_to_the_wait_and_no_further():
     outcomes = []
     for time in (89, 90, 110, 111):
         state = JoinState()
-        JOIN.on_image(state, IMAGE)
-        outcomes += [isinstance(output, Labeled) for output in JOIN.on_label(state, label(time, "cat"))]
+        replay(state, IMAGE)
+        outcomes += [isinstance(output, Labeled) for output in replay(state, label(time, "cat"))]
     assert outcomes == [False, True, True, False]
 
 
 def test_an_image_expires_only_past_the_wait_and_only_if_unlabeled():
     waiting, labeled = JoinState(), JoinState()
-    JOIN.on_image(waiting, IMAGE)
-    JOIN.on_image(labeled, IMAGE)
-    JOIN.on_label(labeled, label(101, "cat"))
-    assert JOIN.expire("a", waiting, JOIN.horizon(110)) == []
-    assert reasons(JOIN.expire("a", waiting, JOIN.horizon(111))) == [("image", "expired")]
-    assert JOIN.expire("a", labeled, JOIN.horizon(111)) == []
+    replay(waiting, IMAGE)
+    replay(labeled, IMAGE)
+    replay(labeled, label(101, "cat"))
+    assert JOIN.expire("a", waiting, horizon(110)) == []
+    assert reasons(JOIN.expire("a", waiting, horizon(111))) == [("image", "expired")]
+    assert JOIN.expire("a", labeled, horizon(111)) == []
     assert waiting == labeled == JoinState()
 
 
@@ -75,24 +81,24 @@ def test_an_image_expires_only_past_the_wait_and_only_if_unlabeled():
 def test_live_records_wait_from_when_they_are_read_and_join_whatever_their_date(date):
     unlabeled, labeled = JoinState(), JoinState()
     for state in (unlabeled, labeled):
-        LIVE.on_image(state, IMAGE._replace(time=date), now=1000)
+        LIVE.on_image(state, IMAGE._replace(time=date), since=1000)
     assert LIVE.expire("a", unlabeled, LIVE.horizon(1010)) == []
     assert reasons(LIVE.expire("a", unlabeled, LIVE.horizon(1011))) == [("image", "expired")]
-    assert LIVE.on_label(labeled, label(1005, "cat"), now=1005) == [Labeled("a", date, 1005, "cat", b"pixels")]
+    assert LIVE.on_label(labeled, label(1005, "cat"), since=1005) == [Labeled("a", date, 1005, "cat", b"pixels")]
 
 
 def test_a_live_label_is_too_late_at_once_while_its_image_has_a_tombstone():
-    LIVE.on_image(state := JoinState(), IMAGE, now=100)
+    LIVE.on_image(state := JoinState(), IMAGE, since=100)
     LIVE.expire("a", state, LIVE.horizon(111))
-    assert reasons(LIVE.on_label(state, label(500, "cat"), now=500)) == [("label", "too_late")]
+    assert reasons(LIVE.on_label(state, label(500, "cat"), since=500)) == [("label", "too_late")]
     assert LIVE.expire("a", state, LIVE.horizon(10**12)) == []
     assert state == JoinState()
 
 
 def test_a_replay_goes_by_its_slower_input():
-    assert JOIN.replay_progress(Watermark(500), Watermark(120)) == (Watermark(120), Horizon(110, 110))
-    assert JOIN.replay_progress(Watermark(500, True), Watermark(900)) == (Watermark(900), Horizon(490, 490))
-    assert JOIN.replay_progress(Watermark(500, True), Watermark(500, True)) == (
+    assert JOIN.progress(Watermark(500), Watermark(120)) == (Watermark(120), Horizon(110, 110))
+    assert JOIN.progress(Watermark(500, True), Watermark(900)) == (Watermark(900), Horizon(490, 490))
+    assert JOIN.progress(Watermark(500, True), Watermark(500, True)) == (
         Watermark(500, True),
         Horizon(490, FOREVER),
     )
@@ -100,10 +106,10 @@ def test_a_replay_goes_by_its_slower_input():
 
 def test_an_image_whose_label_was_withdrawn_expires():
     state = JoinState()
-    JOIN.on_image(state, IMAGE)
-    JOIN.on_label(state, label(102, None))
-    JOIN.on_label(state, label(101, "cat"))
-    assert reasons(JOIN.expire("a", state, JOIN.horizon(111))) == [("image", "expired")]
+    replay(state, IMAGE)
+    replay(state, label(102, None))
+    replay(state, label(101, "cat"))
+    assert reasons(JOIN.expire("a", state, horizon(111))) == [("image", "expired")]
 
 
 def test_with_final_labels_only_images_that_wait_are_held_and_they_still_expire():

@@ -11,7 +11,7 @@ from lookback.core.events import Image, Label, Rejection
 from lookback.core.kafka import wire
 from lookback.core.settings.files import ColumnSettings
 from lookback.processors import state_entries
-from lookback.processors.join import Join, JoinState
+from lookback.processors.join import JoinState, LiveJoin
 from lookback.producers.http import image_index, messages, studio_store
 from lookback.producers.http.studio_webhooks import read_export, read_webhook
 
@@ -45,7 +45,7 @@ def _check_event(event):
         assert wire.read_rejection(received(wire.write_rejection(event))) == event
     elif isinstance(event, Image | Label):
         assert wire.read_rerouted(received(wire.write_rerouted(event)))[:3] == event[:3]
-        case, join = JoinState(), Join(times.SECOND)
+        case, join = JoinState(), LiveJoin(times.SECOND)
         (join.on_image if isinstance(event, Image) else join.on_label)(case, event, NOW)
         logged = [
             state_entries.read_change(*one[:2])

@@ -1,11 +1,11 @@
 """The join's outcome does not depend on how its inputs are interleaved, batched or redelivered.
 
-This drives the worker's own session, batches, facts, RocksDB table and restore. Only Kafka is a stand-in.
+This drives the worker's own assignment, batches, changelog, RocksDB store and restore. Only Kafka is a stand-in.
 """
 
 import shutil
 import tempfile
-from collections import defaultdict
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -17,160 +17,111 @@ from lookback.core import times
 from lookback.core.clock import monotonic
 from lookback.core.events import Image, Label, Watermark
 from lookback.core.kafka import wire
-from lookback.core.kafka.cluster import TopicInfo
-from lookback.processors.kafka.assignment import Assignment, Fetch
+from lookback.processors.kafka.assignment import Fetch
+from lookback.processors.kafka.live import LiveAssignment
+from lookback.processors.kafka.replay import ReplayAssignment
 from lookback.processors.kafka.rocksdb_store import RocksDbStore
+from tests.processors.kafka.fake_broker import Crash, FakeCluster, FakeReader, FakeSender
 from tests.support import settings_of
 from tests.support.clocks import DAY
 
 WAIT, END = 3000, 12_000
-TOPICS = {
-    name: TopicInfo(name, "id", 1) for name in ("images", "labels", "labeled", "rejected", "rerouted", "changelog")
-}
+TOPICS = ("images", "labels", "labeled", "rejected", "rerouted", "changelog")
 INPUTS = [("images", 0), ("labels", 0), ("rerouted", 0)]
 
 
-class Crash(Exception):
-    pass
+@pytest.fixture(autouse=True, scope="module")
+def _fake_reader():
+    with mock.patch("lookback.processors.kafka.restore.Reader", FakeReader):
+        yield
 
 
-class Broker:
-    """Topics of one partition, with the calls of `Cluster` and `Sender` that a session makes."""
-
-    settings = settings_of(wait="3ms")
-
-    def __init__(self, run):
-        self.topics, self.offsets, self.last_offsets = defaultdict(list), {}, {}
-        self.unacknowledged, self.crash_after = [], None
-        self.run = run
-
-    def append(self, topic, record):
-        headers = {name: value.encode() if isinstance(value, str) else value for name, value in record.headers}
-        self.last_offsets[topic, 0] = offset = len(self.topics[topic])
-        self.topics[topic].append(wire.Incoming(topic, 0, offset, record.key, record.value, headers, 0))
-
-    def send(self, topic, record, partition=0, track=False):
-        self.unacknowledged.append((topic, record))
-
-    def flush(self):
-        # Different topics share no order, so a crash favours the changelog: the worst case.
-        queued, self.unacknowledged = sorted(self.unacknowledged, key=lambda sent: sent[0] != "changelog"), []
-        for topic, record in queued:
-            if self.crash_after == 0:
-                self.crash_after = None
-                raise Crash
-            self.crash_after = self.crash_after and self.crash_after - 1
-            self.append(topic, record)
-
-    def committed(self, group, partitions):
-        return dict(self.offsets)
-
-    def first_offsets(self, partitions):
-        return dict.fromkeys(partitions, 0)
-
-    def starting_offsets(self, partitions, is_new):
-        return self.first_offsets(partitions)
-
-    def end_offsets(self, partitions):
-        return {partition: len(self.topics[partition[0]]) for partition in partitions}
-
-    def require_readable(self, offsets):
-        assert all(offset <= len(self.topics[topic]) for (topic, _), offset in offsets.items())
-
-
-class ChangelogReader:
-    def __init__(self, broker, group, offsets):
-        self.log, self.positions = broker.topics["changelog"], dict(offsets)
-
-    def poll(self, timeout_s, most):
-        records = self.log[self.positions["changelog", 0] :][:3]
-        self.positions["changelog", 0] += len(records)
-        return records
-
-    def has_reached(self, offsets):
-        return self.positions["changelog", 0] >= offsets["changelog", 0]
-
-    def close(self):
-        pass
+def new_cluster(wait="3ms", live=False):
+    """Each topic has one partition, and its plain name."""
+    cluster = FakeCluster(settings_of(wait=wait, live=live, kafka__topics={name: name for name in TOPICS}))
+    for name in TOPICS:
+        cluster.create_topic(name, 1)
+    return cluster
 
 
 class Worker:
-    def __init__(self, broker, folder):
-        self.broker, self.folder, self.table = broker, folder, RocksDbStore(folder)
-        self.session = None
+    def __init__(self, cluster, folder):
+        self.cluster, self.folder, self.store = cluster, folder, RocksDbStore(folder)
+        self.sender, self.assignment = FakeSender(cluster), None
 
     def rejoin(self):
-        self.session = Assignment(self.broker, TOPICS, self.table, self.broker, self.broker.run, INPUTS)
-        while not self.session.positions:
-            self.session.process({}, None)
+        new = LiveAssignment if self.cluster.settings.live else partial(ReplayAssignment, run="run")
+        self.assignment = new(self.cluster, self.cluster.topics(TOPICS), self.store, self.sender, INPUTS)
+        while not self.assignment.positions:
+            self.assignment.process({}, None)
 
     def restart(self, wipe=False):
-        self.table.close()
+        self.store.close()
         if wipe:
             shutil.rmtree(self.folder)
-        self.table = RocksDbStore(self.folder)
+        self.store, self.sender = RocksDbStore(self.folder), FakeSender(self.cluster)
         self.rejoin()
 
     def read(self, images, labels):
         fetches = {}
-        for (topic, _), count in zip(INPUTS, (images, labels), strict=False):
-            start = self.session.positions[topic, 0]
-            records = self.broker.topics[topic][start : start + count]
-            fetches[topic, 0] = Fetch(start, start + len(records), records)
-        self.session.process(fetches, None)
+        for partition, count in zip(INPUTS, (images, labels), strict=False):
+            start = self.assignment.positions[partition]
+            records = self.cluster.logs[partition][start : start + count]
+            fetches[partition] = Fetch(start, start + len(records), records)
+        self.assignment.process(fetches, None)
+
+    def commit(self):
+        self.cluster.commit(self.cluster.settings.group("join"), offsets := self.assignment.to_commit())
+        self.assignment.on_committed(offsets)
 
 
 def filled(images, labels):
-    broker = Broker("run")
+    cluster = new_cluster()
     for topic, events, write in (("images", images, wire.write_image), ("labels", labels, wire.write_label)):
         for event in sorted(events, key=lambda event: event.time):
-            broker.append(topic, wire.write_watermark(Watermark(event.time), "run"))
-            broker.append(topic, write(event))
-        broker.append(topic, wire.write_watermark(Watermark(END, end=True), "run"))
-    return broker
+            cluster.append((topic, 0), wire.write_watermark(Watermark(event.time), "run"))
+            cluster.append((topic, 0), write(event))
+        cluster.append((topic, 0), wire.write_watermark(Watermark(END, end=True), "run"))
+    return cluster
 
 
-def play(broker, steps):
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        mock.patch("lookback.processors.kafka.restore.Reader", ChangelogReader),
-    ):
-        owner, other = Worker(broker, Path(folder, "a")), Worker(broker, Path(folder, "b"))
+def play(cluster, steps):
+    with tempfile.TemporaryDirectory() as folder:
+        owner, other = Worker(cluster, Path(folder, "a")), Worker(cluster, Path(folder, "b"))
         owner.rejoin()
         for action, *amounts in [*steps, ("read", 99, 99)]:
             if action == "read":
                 owner.read(*amounts)
             elif action == "commit":
-                broker.offsets = owner.session.to_commit()
-                owner.session.on_committed(broker.offsets)
+                owner.commit()
             elif action == "move":
                 owner, other = other, owner
                 owner.rejoin()
-            elif action == "zombie" and other.session:  # It goes on as if it still had the partition.
+            elif action == "zombie" and other.assignment:  # The worker goes on as if it still had the partition.
                 other.read(*amounts)
             elif action == "crash":
-                broker.crash_after = amounts[0]
+                owner.sender.crash_after = amounts[0]
                 try:
                     owner.read(4, 4)
                 except Crash:
                     owner.restart(wipe=amounts[1] % 2)
-                broker.crash_after = None
-        if not broker.run:  # All is read and committed, and the wait has long passed.
-            owner.session.process({}, monotonic() + 60 * times.SECOND)
-        owner.table.close()
-        other.table.close()
+                owner.sender.crash_after = None
+        if cluster.settings.live:  # All is read, and the wait has long passed.
+            owner.assignment.process({}, monotonic() + 60 * times.SECOND)
+        owner.store.close()
+        other.store.close()
 
 
-def outcome(broker):
-    """What a learner takes from the output: nothing that lies behind a mark, and nothing twice."""
+def outcome(cluster):
+    """What a learner takes from the output: nothing that lies behind a watermark, and nothing twice."""
     pairs, files, reach = set(), {}, -1
-    for record in broker.topics["labeled"]:
+    for record in cluster.logs["labeled", 0]:
         if watermark := wire.read_watermark(record):
             reach = max(reach, watermark[0].reach)
         elif (pair := wire.read_labeled(record)).time >= reach:
             pairs.add(pair[:4])
             files |= {pair.id: pair.data} if pair.data else {}
-    rejections = {(n.id, n.kind, n.reason, n.time) for n in map(wire.read_rejection, broker.topics["rejected"])}
+    rejections = {(n.id, n.kind, n.reason, n.time) for n in map(wire.read_rejection, cluster.logs["rejected", 0])}
     return pairs, files, rejections, reach
 
 
@@ -200,8 +151,8 @@ def steps_of(*actions):
 @settings(max_examples=50)
 @given(IMAGES, LABELS, steps_of("read"))
 def test_any_interleaving_and_batching(images, labels, steps):
-    play(broker := filled(images, labels), steps)
-    assert outcome(broker) == expected(images, labels)
+    play(cluster := filled(images, labels), steps)
+    assert outcome(cluster) == expected(images, labels)
 
 
 @settings(max_examples=120)
@@ -212,38 +163,37 @@ def test_any_interleaving_and_batching(images, labels, steps):
 )
 @given(IMAGES, LABELS, steps_of("read", "read", "commit", "crash", "move", "zombie"))
 def test_any_redelivery_by_crashes_moves_and_paused_workers(images, labels, steps):
-    play(broker := filled(images, labels), steps)
-    assert outcome(broker) == expected(images, labels)
+    play(cluster := filled(images, labels), steps)
+    assert outcome(cluster) == expected(images, labels)
 
 
 @settings(max_examples=70)
 @given(IMAGES, LABELS, steps_of("read", "read", "commit", "crash", "move", "zombie"), st.randoms())
 def test_the_same_holds_live_with_inputs_in_any_order_and_sent_twice(images, labels, steps, rng):
-    broker = Broker(None)
+    cluster = new_cluster(live=True)
     for topic, events, write in (("images", images, wire.write_image), ("labels", labels, wire.write_label)):
         for event in rng.sample(2 * events, 2 * len(events)):
-            broker.append(topic, write(event))
-    play(broker, steps)
-    pairs, files, rejections, _ = outcome(broker)
+            cluster.append((topic, 0), write(event))
+    play(cluster, steps)
+    pairs, files, rejections, _ = outcome(cluster)
     expiries = {rejection for rejection in rejections if rejection[2] != "repeated"}
     assert (pairs, files, expiries) == expected(images, labels, end=times.FOREVER, window=END)[:3]
 
 
 @pytest.mark.parametrize("offsets", ["committed", "forgotten"])
 def test_a_live_partition_keeps_its_clock_when_it_moves_to_a_host_that_is_years_ahead(offsets, tmp_path, monkeypatch):
-    monkeypatch.setattr("lookback.processors.kafka.restore.Reader", ChangelogReader)
-    broker = Broker(None)
-    broker.settings = settings_of(wait="1h")
-    broker.append("images", wire.write_image(Image("a", 0, b"a")))
-    first, second = Worker(broker, tmp_path / "a"), Worker(broker, tmp_path / "b")
+    cluster = new_cluster(wait="1h", live=True)
+    cluster.append(("images", 0), wire.write_image(Image("a", 0, b"a")))
+    first, second = Worker(cluster, tmp_path / "a"), Worker(cluster, tmp_path / "b")
     first.rejoin()
     first.read(1, 0)
-    broker.offsets = first.session.to_commit() if offsets == "committed" else {}
+    if offsets == "committed":
+        first.commit()
     ahead = times.now() + 1000 * DAY
     monkeypatch.setattr(times, "now", lambda: ahead)
     second.rejoin()
     second.read(1, 0)
     for minutes, expired in ((55, 0), (65, 1)):
-        second.session.process({}, monotonic() + minutes * 60 * times.SECOND)
-        assert len(broker.topics["rejected"]) == expired
-    first.table.close(), second.table.close()
+        second.assignment.process({}, monotonic() + minutes * 60 * times.SECOND)
+        assert len(cluster.logs["rejected", 0]) == expired
+    first.store.close(), second.store.close()
