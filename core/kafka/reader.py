@@ -66,14 +66,14 @@ class Reader:
         self._consumer.close()
 
     def poll(self, timeout_s: float, most: int = 2000) -> list[Incoming]:
-        """Wait for a first record, then take what else is at hand."""
+        """Wait for a first record, then take what else is at hand, up to `most` in all."""
         self._watch()
         first = self._consumer.poll(timeout_s)
         if first is None:
             return []
         records = []
         stuck: dict[Partition, int] = {}
-        for message in (first, *self._consumer.consume(most, 0)):
+        for message in (first, *self._consumer.consume(most - 1, 0)):
             topic: Any = message.topic()
             partition: Any = message.partition()
             offset: Any = message.offset()
