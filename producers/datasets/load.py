@@ -20,7 +20,7 @@ from lookback.producers.datasets.folders import list_photos, read_folder
 from lookback.producers.datasets.huggingface import holds_parquet, read_parquet_folder
 from lookback.producers.datasets.idx import holds_idx, read_idx_folder
 from lookback.producers.datasets.iterables import read_iterable
-from lookback.producers.datasets.manifest import read_header
+from lookback.producers.datasets.manifest import read_manifest
 from lookback.producers.datasets.recordings import read_recording
 from lookback.producers.injector.delays import is_recorded
 from lookback.producers.photos import is_photo
@@ -49,7 +49,7 @@ def load_dataset(settings: Settings, stop: threading.Event | None = None) -> Dat
     if is_file:
         if is_photo(PurePath(path.name)):
             raise LookbackError(f"{path} is a single photo. Give --data the folder that holds the photos.")
-        return read_header(path, settings, collector)
+        return read_manifest(path, settings, collector)
     if (spec := parse_spec(data, {})).is_plugin:
         return read_iterable(spec, settings, collector)
     raise LookbackError(

@@ -42,7 +42,7 @@ _ROWS_TO_LOOK_AT = 3
 _LONGEST_HASH_BYTES = 64
 
 
-def read_header(path: Path, settings: Settings, collector: Collector) -> Dataset:
+def read_manifest(path: Path, settings: Settings, collector: Collector) -> Dataset:
     """With a label file, the manifest's own labels are not read, and `columns.id` is the label file's."""
     wanted = _wanted(settings)
     header, records = read_table(path, wanted, None if settings.labels else settings.files.sheet)

@@ -41,5 +41,5 @@ def labels_of(dataset, split="train"):
     return {id_: dataset.classes[n] if n >= 0 else None for id_, n in zip(split.ids, split.labels, strict=True)}
 
 
-def rejection_of(dataset):
+def rejections(dataset):
     return {(rejection.id, rejection.reason) for rejection in dataset.rejections}

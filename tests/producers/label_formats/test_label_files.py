@@ -242,6 +242,6 @@ def test_what_names_a_tasks_image(tmp_path, data, name):
 
 
 def test_uploads_that_share_a_name_are_pointed_out(tmp_path):
-    uploads = ({"image": f"/data/upload/1/{watermark * 8}-1.jpg"} for watermark in "aab")
+    uploads = ({"image": f"/data/upload/1/{digit * 8}-1.jpg"} for digit in "aab")
     read(exported(tmp_path, *uploads), data_warnings := DataWarnings())
     assert data_warnings.as_warnings()[0].endswith(": 1\n  1.jpg: task 1 and task 3")
