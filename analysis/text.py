@@ -25,7 +25,7 @@ def percent(share: float | None) -> str:
 
 
 def mean_and_sd(mean: float | None, sd: float | None) -> str | None:
-    """Shares in percent, as papers print them.
+    """A mean and its standard deviation in percent, as papers print them.
 
     >>> mean_and_sd(0.8166, 0.0111), mean_and_sd(0.5, None), mean_and_sd(None, None)
     ('81.66 ± 1.11', '50.00', None)
@@ -45,7 +45,7 @@ def duration(seconds: float | None) -> str:
 
 
 def time_unit(seconds: float) -> tuple[str, float]:
-    """The largest unit that fits into `seconds`, and its length."""
+    """The largest unit that fits into `seconds`, and that unit's length in seconds."""
     return next(((unit, span) for unit, span in _SPANS if seconds >= span), ("ms", 0.001) if seconds else ("s", 1))
 
 
@@ -70,7 +70,7 @@ def listed(names: Iterable[str]) -> str:
 
 
 def slugs(names: Sequence[str]) -> list[str]:
-    """A distinct file name for each, safe on any system.
+    """A distinct file name for each of `names`, safe on any system.
 
     >>> slugs(["delay-paper:p=0.4", "../a", "A"])
     ['delay-paper-p-0.4', 'a', 'a-2']

@@ -1,4 +1,7 @@
-"""Sums by time and class at several resolutions, each of which keeps only its newest buckets."""
+"""Sums in time buckets of several widths. Only the newest buckets of each width are kept.
+
+A bucket is a matrix, with a row for each quantity and a column for each class.
+"""
 
 from bisect import bisect
 from collections.abc import Mapping
@@ -11,32 +14,32 @@ from lookback.core.times import SECOND, now
 
 WIDTHS_S = (1, 5, 30, 120, 720, 3600, 21_600, 86_400, 604_800)
 SHOWN = 120
-"""Buckets in a chart: two minutes at the finest, and over two years at the coarsest."""
+"""How many buckets a chart shows. They span two minutes at the smallest width, and over two years at the largest."""
 MOST_COLUMNS = 102
-"""In a bucket, further classes share the last column."""
+"""The most columns in a bucket. Any further classes share the last column."""
 CLOCK_SKEW_S = 10
-"""Later than this from now is the future."""
+"""A time counts as being in the future once it is this far ahead of the clock."""
 
 Sums = Mapping[int, float | NDArray[Any]]
-"""For a row, what each event adds to it."""
+"""Maps a row's index to the amount that each event adds to that row."""
 
 
 class Buckets:
     def __init__(self, rows: int) -> None:
         self.whole = np.zeros((rows, 1))
-        """Over all time, with a column for every class."""
+        """The sums over all time, with a column for every class."""
         self.levels: dict[int, dict[int, NDArray[np.float64]]] = {width: {} for width in WIDTHS_S}
-        """For each width, the buckets that have anything, by the second at which they start."""
+        """For each width, the non-empty buckets, keyed by the second at which they start."""
 
-    def add(self, moments: NDArray[np.int64], columns: NDArray[np.int64], sums: Sums) -> None:
-        if not len(moments):
+    def add(self, times: NDArray[np.int64], columns: NDArray[np.int64], sums: Sums) -> None:
+        if not len(times):
             return
         count = int(columns.max()) + 1
-        cells, places = np.unique(moments // SECOND * count + columns, return_inverse=True)
+        cells, indices = np.unique(times // SECOND * count + columns, return_inverse=True)
         seconds, columns = np.divmod(cells, count)
         values = np.zeros((len(self.whole), len(cells)))
         for row, each in sums.items():
-            values[row] = np.bincount(places, np.broadcast_to(each, len(places)))
+            values[row] = np.bincount(indices, np.broadcast_to(each, len(indices)))
         self.whole = _plus(self.whole, columns, values)
         columns = columns.clip(max=MOST_COLUMNS - 1)
         for width, level in self.levels.items():
@@ -59,7 +62,10 @@ class Buckets:
 
 
 def _newest(starts: list[int]) -> set[int]:
-    """Those in the future are counted apart, so that a camera whose clock is fast does not push out the present."""
+    """The starts of the buckets to keep.
+
+    Future buckets have a limit of their own, so that a camera with a fast clock cannot push out the current ones.
+    """
     present = bisect(starts, now() // SECOND + CLOCK_SKEW_S)
     return {*starts[:present][-SHOWN:], *starts[present:][-SHOWN:]}
 

@@ -1,4 +1,4 @@
-"""Says from the stages' beats what is running, and in plain words what is wrong."""
+"""Turns the stages' heartbeats into a state for each stage, and into warnings in plain words."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -11,9 +11,10 @@ from lookback.core.formats.view_files import STATUS_FILE, read_view
 from lookback.core.monitoring.heartbeat import ENDED, SILENCE, Heartbeat, Stage
 
 _GRACE = 15 * times.SECOND
-"""How long after the learner's start the other stages may take to be heard from."""
+"""How long after the learner's start the other stages may take to send their first heartbeat."""
 _RETIRED_AFTER = 86_400 * times.SECOND
-_RESTART_NEWS = 60 * times.SECOND
+"""How long a silent stage that the run does not need is still listed."""
+_RESTART_SHOWN_FOR = 60 * times.SECOND
 _EFFECTS = {
     "producer": "It sends no images.",
     "server": "Nothing is taken in over HTTP.",
@@ -26,19 +27,22 @@ Row = dict[str, Any]
 
 
 def folder_health(folder: Path) -> dict[str, Any]:
-    """By what the run's learner last heard."""
+    """The stages' health, from the heartbeats that the learner last saved in the run folder."""
     finished = bool(read_run_file(folder).get("finished"))
     heartbeats = [Heartbeat(**fields) for fields in (read_view(folder / STATUS_FILE) or {"beats": []})["beats"]]
     return health(heartbeats, times.now(), relayed=True, finished=finished)
 
 
 def health(heartbeats: Sequence[Heartbeat], now: int, relayed: bool, finished: bool = False) -> dict[str, Any]:
-    """If the beats are `relayed` by the learner, the other stages are known only while it is there to hear them."""
+    """The state of each stage, with warnings and the learner's gauges.
+
+    `relayed` says that the learner collected the heartbeats. While it is down, the other stages are then unknown.
+    """
     learner = next((heartbeat for heartbeat in heartbeats if heartbeat.stage == "learner"), None)
     finished |= bool(learner and learner.state == "finished")
-    is_heard = not relayed or bool(learner and _state(learner, now) not in (*ENDED, "silent", "cut off"))
+    others_are_known = not relayed or bool(learner and _state(learner, now) not in (*ENDED, "silent", "cut off"))
     others_now = learner.time if relayed and learner else now
-    needed, rows = _needed(learner or next(iter(heartbeats), None)), []
+    needed, rows = _required_stages(learner or next(iter(heartbeats), None)), []
     for stage in get_args(Stage):
         is_needed = stage in needed
         found: list[Heartbeat | None] = [
@@ -49,7 +53,7 @@ def health(heartbeats: Sequence[Heartbeat], now: int, relayed: bool, finished: b
         for heartbeat in found or ([None] if is_needed else []):
             if finished:
                 state = "finished"
-            elif stage != "learner" and not is_heard and not (heartbeat and heartbeat.state == "finished"):
+            elif stage != "learner" and not others_are_known and not (heartbeat and heartbeat.state == "finished"):
                 state = "unknown"
             elif heartbeat:
                 state = _state(heartbeat, now if stage == "learner" else others_now)
@@ -58,15 +62,15 @@ def health(heartbeats: Sequence[Heartbeat], now: int, relayed: bool, finished: b
             rows.append(_row(stage, heartbeat, state, now))
     gauges = learner.gauges if learner else {}
     several = len(rows) > len({row["stage"] for row in rows})
-    warnings = [warning for row in rows if (warning := _trouble(row, several))]
+    warnings = [warning for row in rows if (warning := _stage_warning(row, several))]
     if learner and _state(learner, now) == "running" and not finished:
-        warnings += _label_troubles(gauges)
+        warnings += _label_warnings(gauges)
     if gauges.get("learning_paused"):
         warnings.append("Learning is paused: labels are scored but not learned, until `lookback resume`.")
     return {"finished": finished, "warnings": warnings, "stages": rows, "learner": gauges}
 
 
-def _needed(heartbeat: Heartbeat | None) -> tuple[Stage, ...]:
+def _required_stages(heartbeat: Heartbeat | None) -> tuple[Stage, ...]:
     if not (heartbeat and heartbeat.on_kafka):
         return ("learner",)
     return ("join", "learner") if heartbeat.live else ("producer", "injector", "join", "learner")
@@ -91,14 +95,14 @@ def _row(stage: Stage, heartbeat: Heartbeat | None, state: str, now: int) -> Row
         if heartbeat and state in ("starting", "running", "stalled")
         else None,
         "heard_s_ago": heartbeat and max(now - heartbeat.time, 0) / times.SECOND,
-        "restarted": bool(heartbeat and heartbeat.is_restart and now - heartbeat.started < _RESTART_NEWS),
+        "restarted": bool(heartbeat and heartbeat.is_restart and now - heartbeat.started < _RESTART_SHOWN_FOR),
     }
 
 
-def _trouble(row: Row, several: bool) -> str | None:
+def _stage_warning(row: Row, several: bool) -> str | None:
     name = f"The join worker {row['process']}" if several and row["stage"] == "join" else f"The {row['stage']}"
     ago, effect = duration(round(row["heard_s_ago"] or 0)), _EFFECTS[row["stage"]]
-    troubles = {
+    by_state = {
         "silent": f"{name} has stopped: it was last heard from {ago} ago. {effect}",
         "stopped": f"{name} was stopped {ago} ago. {effect}",
         "failed": f"{name} stopped on an error {ago} ago. {row['error']}",
@@ -107,10 +111,10 @@ def _trouble(row: Row, several: bool) -> str | None:
         "cut off": f"{name} cannot reach Kafka, and is waiting for it.",
     }
     restart = f"{name} died, and was started again {duration(round(row['up_s'] or 0))} ago."
-    return troubles.get(row["state"], restart if row["restarted"] and row["up_s"] is not None else None)
+    return by_state.get(row["state"], restart if row["restarted"] and row["up_s"] is not None else None)
 
 
-def _label_troubles(gauges: dict[str, float]) -> Iterator[str]:
+def _label_warnings(gauges: dict[str, float]) -> Iterator[str]:
     if not gauges.get("waiting_images"):
         return
     if (silence_s := gauges.get("label_silence_seconds")) is None:

@@ -1,7 +1,7 @@
 """A run's tables summed up by time and class, in a size that does not grow with the stream.
 
-The learner adds each checkpoint's rows and saves the result, so the dashboard opens at once on any run. The file
-is only a cache: whatever it lacks is read from the tables.
+The learner adds each checkpoint's rows and saves the result, so the dashboard opens at once on any run. The saved file
+is only a cache: parts that it does not cover are read from the tables.
 """
 
 from collections import Counter
@@ -16,16 +16,24 @@ from numpy.typing import NDArray
 
 from lookback.analysis.dashboard.buckets import Buckets, Sums
 from lookback.analysis.runs.parts import Part, read_parts
+from lookback.core.accuracy import are_correct
 from lookback.core.events import EXPIRED, TOO_LATE
 from lookback.core.formats.parts import part_numbers, part_paths
 from lookback.core.formats.view_files import OVERVIEW_FILE, read_view, write_view
 
 IMAGES, ESTIMATED, ESTIMATES, LABELED, CORRECT, TRUTHS, TRUE = range(7)
-"""The rows of `by_image`. The first three are by predicted class, and the next two by label."""
+"""The rows of `by_image`.
+
+By predicted class: the images, how many of them have an accuracy estimate, and the sum of those estimates.
+By standing label: the labeled images, and how many were predicted correctly.
+In the first column: the images with a truth, and how many were predicted correctly.
+"""
 WINDOWS, POOL, BUDGET = range(3)
-"""The rows of `by_learner`: windows of `metrics`, and their sums of pool size and of budget used."""
+"""The rows of `by_learner`: the number of `metrics` windows, and the sums of their pool sizes and budget used."""
 DELAY_EDGES_S = 2 ** (np.arange(-16, 105) / 4)
-"""Four bins to a doubling, from 62 ms to two years."""
+"""The edges of the delay histogram. They run from 62 ms to two years, with four bins for each doubling."""
+_NO_CLASS = 0
+"""The column of an image with no prediction, or with no label."""
 _TABLES = ("predictions", "labels", "truth", "metrics", "updates", "rejected", "expired", "actions")
 _MOST_LISTED, _MOST_REASONS = 20, 200
 
@@ -35,7 +43,7 @@ class Overview:
         self.through: dict[str, int] = dict.fromkeys(_TABLES, 0)
         """The number of the last part that has been added, for each table."""
         self.classes: list[str | None] = [None]
-        """The columns of `by_image`. The first is for no class."""
+        """The class name of each column of `by_image`."""
         self.by_image, self.by_learner = Buckets(7), Buckets(3)
         self.delays = np.zeros(len(DELAY_EDGES_S) + 1, np.int64)
         self.counts: Counter[str] = Counter()
@@ -44,13 +52,13 @@ class Overview:
         self.rejected: list[dict[str, Any]] = []
         self.expired: list[dict[str, Any]] = []
         self.actions: list[dict[str, Any]] = []
-        """Of each of these the last few, oldest first."""
+        """These three lists hold the last few rows of their tables, oldest first."""
         self.span: list[int] = []
         """The times of the first and the last window of `metrics`."""
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        """As it was saved."""
+        """The overview as the learner last saved it. Empty if there is none."""
         overview = cls()
         if saved := read_view(folder / OVERVIEW_FILE):
             overview.by_image.load(saved.pop("by_image"))
@@ -62,11 +70,12 @@ class Overview:
 
     @classmethod
     def up_to_date(cls, folder: Path) -> Self:
+        """The saved overview, with any newer parts added."""
         overview = cls.read(folder)
         parts = {table: {part_numbers(path): path for path in part_paths(folder, table)} for table in _TABLES}
         ends = {table: {0, *(last for _, last in found)} for table, found in parts.items()}
-        if any(overview.through[table] not in ends[table] for table in _TABLES):  # Merged since, or another copy's.
-            overview = cls()
+        if any(overview.through[table] not in ends[table] for table in _TABLES):
+            overview = cls()  # The parts were compacted, or the file came from another copy of the run. Start over.
         for table, found in parts.items():
             for (_, last), path in found.items():
                 if last > overview.through[table]:
@@ -93,11 +102,12 @@ class Overview:
         self.by_image.add(_times(rows["time"]), self._columns(rows["predicted"]), sums)
 
     def _add_labels(self, rows: pa.Table) -> None:
-        moments, predicted = _times(rows["image_time"]), self._columns(rows["predicted"])
+        times, predicted = _times(rows["image_time"]), self._columns(rows["predicted"])
+        # A correction or a withdrawal takes back what the replaced label had added, so only standing labels count.
         for name, sign in (("label", 1), ("replaces", -1)):
-            given = (columns := self._columns(rows[name])) > 0
-            sums: Sums = {LABELED: sign, CORRECT: sign * (columns == predicted)[given]}
-            self.by_image.add(moments[given], columns[given], sums)
+            given = (columns := self._columns(rows[name])) != _NO_CLASS
+            sums: Sums = {LABELED: sign, CORRECT: sign * are_correct(predicted, columns, _NO_CLASS)[given]}
+            self.by_image.add(times[given], columns[given], sums)
         delays_s = _values(rows["delay_s"])[_values(rows["revision"]) == 0]
         self.delays += np.bincount(DELAY_EDGES_S.searchsorted(delays_s), minlength=len(self.delays))
 
@@ -106,17 +116,16 @@ class Overview:
         self.by_image.add(_times(rows["time"]), np.zeros(len(rows), np.int64), sums)
 
     def _add_metrics(self, rows: pa.Table) -> None:
-        moments = _times(rows["time"])
+        times = _times(rows["time"])
         sums: Sums = {WINDOWS: 1, POOL: _values(rows["pool_size"]), BUDGET: _values(rows["budget_used"])}
-        self.by_learner.add(moments, np.zeros(len(rows), np.int64), sums)
+        self.by_learner.add(times, np.zeros(len(rows), np.int64), sums)
         self.counts.update({name: int(_values(rows[name]).sum()) for name in ("evicted", "repeated")})
-        self.span = [(self.span or [int(moments[0])])[0], int(moments[-1])]
+        self.span = [(self.span or [int(times[0])])[0], int(times[-1])]
 
     def _add_rejected(self, rows: pa.Table) -> None:
         for key, count in Counter(zip(rows["kind"].to_pylist(), rows["reason"].to_pylist(), strict=True)).items():
-            self.reasons[key if key in self.reasons or len(self.reasons) < _MOST_REASONS else (key[0], "other")] += (
-                count
-            )
+            has_room = key in self.reasons or len(self.reasons) < _MOST_REASONS
+            self.reasons[key if has_room else (key[0], "other")] += count
         self.rejected = _last(self.rejected, rows.select(["id", "kind", "reason", "detail"]))
 
     def _add_expired(self, rows: pa.Table) -> None:

@@ -1,4 +1,4 @@
-"""The dashboard's figures and series, from a run's overview. Times are in seconds, and what is unknown is NaN."""
+"""The dashboard's figures and series, from a run's overview. Times are in seconds. An unknown value is NaN."""
 
 from typing import Any
 
@@ -8,21 +8,26 @@ from numpy.typing import NDArray
 from lookback.analysis.dashboard import overview as at
 from lookback.analysis.dashboard.buckets import CLOCK_SKEW_S, MOST_COLUMNS, SHOWN, WIDTHS_S
 from lookback.analysis.dashboard.overview import DELAY_EDGES_S, Overview
+from lookback.core.accuracy import accuracies
 from lookback.core.events import EXPIRY_REASONS
 from lookback.core.times import SECOND
 
 _COVERED = 0.99
-"""By default the span is the shortest that has this share of the images: a few may have a wrong date."""
+"""The default time span is the shortest that holds this share of the images. The rest may have wrong dates."""
 _LEAST_LABELS = 10
-"""A bucket shows its measured accuracy once it has this many, or labels for a quarter of its images."""
+"""A bucket shows its measured accuracy once it has this many labels, or labels for a quarter of its images."""
 _NO_REASON = "The wait ran out."
-"""For a row of `expired` in format 1."""
+"""The detail shown for a row of `expired` in format 1, which stores no reason."""
 
 Level = dict[int, NDArray[np.float64]]
 
 
 def figures(overview: Overview, window_s: float, width_s: int | None, now_s: float | None) -> dict[str, Any]:
-    """`window_s` is that of `metrics`, `width_s` that of a bucket, and `now_s` the time of a live run."""
+    """Everything that the page draws.
+
+    `window_s` is the length of a `metrics` window. `width_s` is the bucket width, or None to choose one.
+    `now_s` is the current time in a live run, and None in a replay.
+    """
     whole = _widened(overview.by_image.whole, len(overview.classes))
     totals, counts = whole.sum(axis=1), overview.counts
     starts = {width: _starts(level, width, now_s) for width, level in overview.by_image.levels.items()}
@@ -39,8 +44,8 @@ def figures(overview: Overview, window_s: float, width_s: int | None, now_s: flo
             "labeled": int(totals[at.LABELED]),
             "waiting": max(counts["predictions"] - int(totals[at.LABELED]) - overview.reasons["image", "expired"], 0),
             **{name: counts[name] for name in ("updates", "expired", "rejected", "repeated", "evicted")},
-            "observed_accuracy": _share(totals[at.CORRECT], totals[at.LABELED]).item(),
-            "online_accuracy": _share(totals[at.TRUE], totals[at.TRUTHS]).item(),
+            "observed_accuracy": accuracies(totals[at.CORRECT], totals[at.LABELED]).item(),
+            "online_accuracy": accuracies(totals[at.TRUE], totals[at.TRUTHS]).item(),
         },
         "spans": [(width, width * SHOWN) for width in WIDTHS_S],
         "width_s": width_s,
@@ -57,7 +62,7 @@ def figures(overview: Overview, window_s: float, width_s: int | None, now_s: flo
 
 
 def _starts(level: Level, width: int, now_s: float | None) -> range:
-    """The buckets to show, which end with the newest that is not in the future."""
+    """The start times of the buckets to show. The last is the newest bucket that is not in the future."""
     held = [start for start in level if now_s is None or start <= now_s + CLOCK_SKEW_S]
     if not held:
         return range(0)
@@ -68,29 +73,29 @@ def _starts(level: Level, width: int, now_s: float | None) -> range:
 def _by_image(overview: Overview, whole: NDArray[np.float64], width: int, starts: range) -> dict[str, Any]:
     level, columns = overview.by_image.levels[width], min(len(overview.classes), MOST_COLUMNS)
     cells = np.zeros((len(whole), columns, len(starts)))
-    for place, start in enumerate(starts):
+    for index, start in enumerate(starts):
         if start in level:
-            cells[:, :, place] = _widened(level[start], columns)
+            cells[:, :, index] = _widened(level[start], columns)
     sums = cells.sum(axis=1)
-    is_telling = sums[at.LABELED] >= np.minimum(_LEAST_LABELS, sums[at.IMAGES] / 4)
+    has_enough_labels = sums[at.LABELED] >= np.minimum(_LEAST_LABELS, sums[at.IMAGES] / 4)
     classes = []
     for column in sorted(range(1, len(overview.classes)), key=lambda column: -whole[at.LABELED, column]):
         own = whole[:, column]
         if own[at.LABELED] or own[at.IMAGES]:
             found = {"name": overview.classes[column], "column": column, "labeled": own[at.LABELED].item()}
-            found["recall"] = _share(own[at.CORRECT], own[at.LABELED]).item()
+            found["recall"] = accuracies(own[at.CORRECT], own[at.LABELED]).item()
             if column < MOST_COLUMNS - 1:
-                found["recalls"] = _share(cells[at.CORRECT, column], cells[at.LABELED, column]).tolist()
-                found["shares"] = _share(cells[at.IMAGES, column], sums[at.IMAGES]).tolist()
+                found["recalls"] = accuracies(cells[at.CORRECT, column], cells[at.LABELED, column]).tolist()
+                found["shares"] = _ratio(cells[at.IMAGES, column], sums[at.IMAGES]).tolist()
             classes.append(found)
     return {
         "stream": {
             "times": list(starts),
             "images": sums[at.IMAGES].tolist(),
-            "out": (1 - _share(sums[at.LABELED], sums[at.IMAGES])).tolist(),
-            "measured": _share(sums[at.CORRECT], sums[at.LABELED] * is_telling).tolist(),
-            "estimated": _share(sums[at.ESTIMATES], sums[at.ESTIMATED]).tolist(),
-            "true": _share(sums[at.TRUE], sums[at.TRUTHS]).tolist(),
+            "out": (1 - _ratio(sums[at.LABELED], sums[at.IMAGES])).tolist(),
+            "measured": accuracies(sums[at.CORRECT], sums[at.LABELED] * has_enough_labels).tolist(),
+            "estimated": _ratio(sums[at.ESTIMATES], sums[at.ESTIMATED]).tolist(),
+            "true": accuracies(sums[at.TRUE], sums[at.TRUTHS]).tolist(),
         },
         "classes": classes,
     }
@@ -107,13 +112,13 @@ def _by_learner(overview: Overview, width: int, window_s: float) -> dict[str, An
     windows = ((starts + width).clip(max=last_s + window_s) - starts.clip(min=first_s)) / window_s
     return {
         "times": starts.tolist(),
-        "pool": _share(sums[at.POOL], sums[at.WINDOWS]).tolist(),
-        "budget": _share(sums[at.BUDGET], np.maximum(windows, sums[at.WINDOWS])).tolist(),
+        "pool": _ratio(sums[at.POOL], sums[at.WINDOWS]).tolist(),
+        "budget": _ratio(sums[at.BUDGET], np.maximum(windows, sums[at.WINDOWS])).tolist(),
     }
 
 
 def _delays(counts: NDArray[np.int64]) -> dict[str, Any]:
-    """The share of first labels that had come by each delay. A quantile is rounded up to the next of those."""
+    """The share of first labels that had come by each delay. A quantile is rounded up to a bin's edge."""
     if not counts.any():
         return {"seconds": [], "shares": [], "median_s": None, "p90_s": None}
     edges_s, shares = np.append(DELAY_EDGES_S, 2 * DELAY_EDGES_S[-1]), counts.cumsum() / counts.sum()
@@ -123,7 +128,7 @@ def _delays(counts: NDArray[np.int64]) -> dict[str, Any]:
     return {"seconds": edges_s[shown].tolist(), "shares": shares[shown].tolist(), "median_s": median_s, "p90_s": p90_s}
 
 
-def _share(part: Any, whole: Any) -> NDArray[np.float64]:
+def _ratio(part: Any, whole: Any) -> NDArray[np.float64]:
     return np.asarray(part / np.where(whole > 0, whole, np.nan))
 
 

@@ -44,22 +44,22 @@ class _Run:
         run = read_run_file(self._folder)
         settings = run["settings"]
         about = {"live": settings["live"], "strategy": settings["strategy"], "budget": settings["budget"]}
-        return {"run": self._folder.name, "version": self._stamp(), **about, **folder_health(self._folder)}
+        return {"run": self._folder.name, "version": self._overview_version(), **about, **folder_health(self._folder)}
 
     def figures(self, width_s: int | None) -> dict[str, Any]:
         settings = read_run_file(self._folder)["settings"]
         window = times.parse_duration(settings["output"]["window"], tick := times.parse_duration(settings["tick"], 0))
         with self._lock:
-            if (version := self._stamp()) != self._version:
-                # Only at first, or if the learner has left no overview, need the parts be listed.
-                is_fresh = self._version and (self._folder / OVERVIEW_FILE).exists()
-                self._overview = (Overview.read if is_fresh else Overview.up_to_date)(self._folder)
+            if (version := self._overview_version()) != self._version:
+                # List the parts only on the first request, or if the learner has saved no overview.
+                is_saved_current = self._version and (self._folder / OVERVIEW_FILE).exists()
+                self._overview = (Overview.read if is_saved_current else Overview.up_to_date)(self._folder)
                 self._version = version
             now_s = times.now() / times.SECOND if settings["live"] else None
             found = figures(self._overview, max(window, tick) / times.SECOND, width_s, now_s)
         return found | {"gallery": read_view(self._folder / GALLERY_FILE) or {"images": [], "mistakes": []}}
 
-    def _stamp(self) -> str:
+    def _overview_version(self) -> str:
         try:
             return str((self._folder / OVERVIEW_FILE).stat().st_mtime_ns)
         except FileNotFoundError:
@@ -67,11 +67,11 @@ class _Run:
 
 
 def serve(folder: Path, host: str, port: int, names: Collection[str], wait: bool, stop: threading.Event) -> None:
-    """`names` are those by which a browser may call this server, besides localhost and any address."""
+    """Serve until `stop` is set. `names` are the host names to accept, besides localhost and any IP address."""
     run = _Run(folder.resolve())
     with listen(host, port) as listener:
         if not wait or (folder / RUN_FILE).exists():
-            read_run_file(folder)  # First, so that a refusal names the folder as it was given.
+            read_run_file(folder)  # Check this path first, so that an error names the folder as the user gave it.
             run.figures(None)
         shown = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
         logger.info("The dashboard of %s is at http://%s:%d", folder, shown, port)
@@ -111,7 +111,7 @@ def _application(run: _Run, names: Collection[str]) -> web.Application:
 def _guard(names: Collection[str]) -> Middleware:
     @web.middleware
     async def guarded(request: web.Request, handler: Handler) -> web.StreamResponse:
-        if not _is_ours(request, names):
+        if not _is_allowed_host(request, names):
             raise web.HTTPForbidden(text="This dashboard does not answer to that name. Add it with --allow-host.\n")
         try:
             response = await handler(request)
@@ -123,8 +123,8 @@ def _guard(names: Collection[str]) -> Middleware:
     return guarded
 
 
-def _is_ours(request: web.Request, names: Collection[str]) -> bool:
-    """Another site may point its own name at this machine, to have its visitor's browser read the page."""
+def _is_allowed_host(request: web.Request, names: Collection[str]) -> bool:
+    """Guard against DNS rebinding, in which another site points its name here so that its script can read the page."""
     try:
         host = request.url.host or ""
         return host in names or bool(ipaddress.ip_address(host))

@@ -1,4 +1,4 @@
-"""The parts of a run's page that say how well it predicted."""
+"""The sections of a run's page that say how well the model predicted."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -39,7 +39,7 @@ def accuracy(database: Database, curve: Curve, evaluations: list[Evaluation]) ->
         "The blind baseline ignores the image and answers with the newest label.",
         partial(charts.shares, lines=lines, x_title="Images seen", y_title="Accuracy", tasks=curve.tasks),
     )
-    spent = [Line("Model", curve.updates, curve.so_far, model.pen)]
+    spent = [Line("Model", curve.updates, curve.cumulative, model.pen)]
     yield Chart(
         "accuracy-against-updates",
         "Accuracy on all images so far, against the updates made by then.",
@@ -116,18 +116,18 @@ def classes(database: Database, summary: dict[str, Any]) -> Iterator[Item]:
 
 def _confusion(database: Database, names: list[str], many: bool) -> Chart:
     other, unanswered = len(names), len(names) + 1
-    places: dict[str | None, int] = {name: place for place, name in enumerate(names)}
+    indices: dict[str | None, int] = {name: index for index, name in enumerate(names)}
     counts = np.zeros((len(names), len(names) + 2))
     for pair in database.rows(f"FROM ({_PAIRS}) WHERE list_contains($1::class_name[], actual)", names):
-        answer = unanswered if pair["predicted"] is None else places.get(pair["predicted"], other)
-        counts[places[pair["actual"]], answer] += pair["images"]
-    kept = [place for place in range(len(names) + 2) if place < other or counts[:, place].any()]
+        answer = unanswered if pair["predicted"] is None else indices.get(pair["predicted"], other)
+        counts[indices[pair["actual"]], answer] += pair["images"]
+    kept = [index for index in range(len(names) + 2) if index < other or counts[:, index].any()]
     titles = [*names, "(other)", "(none)"]
     draw = partial(
         charts.matrix,
         cells=counts[:, kept] / np.maximum(counts.sum(axis=1, keepdims=True), 1),
         rows=names,
-        columns=[titles[place] for place in kept],
+        columns=[titles[index] for index in kept],
         y_title="Class",
         x_title="Predicted",
     )
@@ -151,7 +151,7 @@ def sources(database: Database, summary: dict[str, Any], curve: Curve) -> Iterat
 
     busiest = sorted(found, key=lambda name: -found[name]["images"])[:_MOST_SOURCE_LINES]
     if len(busiest) > 1 and summary[measure] is not None:
-        # Widen the windows until the quietest of these sources has about as many images in each as the whole stream.
+        # Widen the windows until the quietest of these sources has about `measures.WINDOW` images in each.
         size = curve.window * max(
             1, round(measures.WINDOW * summary["images"] / found[busiest[-1]]["images"] / curve.window)
         )

@@ -1,4 +1,4 @@
-"""The look that all charts share, and the making of their files."""
+"""The style that all charts share, and their rendering to SVG, PNG and PDF."""
 
 import io
 import warnings
@@ -87,7 +87,10 @@ def count_axis(axes: Axes, title: str) -> None:
 
 
 def legend(axes: Axes, title: str | None = None) -> None:
-    """Beside the plot, where it hides nothing. Lines carry their names as `gid`, as a label may not start with _."""
+    """Put the legend beside the plot, where it hides nothing.
+
+    Lines carry their names as `gid`, because matplotlib drops a label that starts with an underscore.
+    """
     lines = [line for line in axes.get_lines() if line.get_gid()]
     names = [printable(str(line.get_gid()), 32) for line in lines]
     for line in lines:

@@ -14,7 +14,7 @@ from lookback.analysis.text import duration, printable, time_unit
 
 Values = NDArray[np.float64]
 
-_MOST_WRITTEN_CELLS = 14
+_MOST_ANNOTATED_CELLS = 14
 _MOST_TICKS = 32
 _MOST_NAMED_VALUES = 8
 _WIDE_RANGE = 10
@@ -23,7 +23,7 @@ _ROUND_SECONDS = (0.001, 0.01, 0.1, 1, 10, 60, 600, 3600, 21_600, 86_400, 604_80
 
 @dataclass(frozen=True)
 class Line:
-    """A gap in `y` is NaN."""
+    """One series of a chart. NaN in `y` leaves a gap."""
 
     name: str
     x: Values
@@ -85,7 +85,7 @@ def trend(axes: Axes, lines: Sequence[Line], x_title: str, title: str, legend_ti
 
 
 def over_time(axes: Axes, lines: Sequence[Line], y_title: str, y_in_seconds: bool = False) -> None:
-    """Each `x` is in seconds since the run's start."""
+    """Plot lines whose `x` is in seconds since the run's start."""
     x_unit, x_span = time_unit(max(_largest(line.x) for line in lines) / 3)
     y_unit, y_span = time_unit(max(_largest(line.y) for line in lines) / 3) if y_in_seconds else ("", 1)
     _plot(axes, [Line(line.name, line.x / x_span, line.y / y_span, line.pen) for line in lines])
@@ -105,7 +105,7 @@ def _largest(values: Values) -> float:
 def _plot(axes: Axes, lines: Sequence[Line]) -> None:
     for order, line in enumerate(lines):
         known = np.pad(~np.isnan(line.y), 1)
-        alone = known[1:-1] & ~known[:-2] & ~known[2:]  # Such a point has no line to show it.
+        alone = known[1:-1] & ~known[:-2] & ~known[2:]  # A point between two gaps has no line, so it gets a dot.
         axes.plot(
             line.x,
             line.y,
@@ -130,20 +130,20 @@ def matrix(
     x_title: str,
     longest: int = 20,
 ) -> None:
-    """A grid of shares, each written in percent while there is room."""
+    """Draw a heat map of shares. If the cells are large enough, each shows its share in percent."""
     image = axes.imshow(cells, cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="none")
     axes.figure.colorbar(image, ax=axes, format=PercentFormatter(1), fraction=0.05, pad=0.02)
-    written = max(cells.shape) <= _MOST_WRITTEN_CELLS
+    annotated = max(cells.shape) <= _MOST_ANNOTATED_CELLS
     for axis, names in ((axes.yaxis, rows), (axes.xaxis, columns)):
-        places = range(0, len(names), -(-len(names) // _MOST_TICKS))
-        axis.set_ticks(places, [printable(names[place], longest) for place in places], fontsize=9 if written else 8)
+        indices = range(0, len(names), -(-len(names) // _MOST_TICKS))
+        axis.set_ticks(indices, [printable(names[index], longest) for index in indices], fontsize=9 if annotated else 8)
     if sum(len(name) + 1 for name in columns) > 45:
         for label in axes.get_xticklabels():
             label.set(rotation=50, horizontalalignment="right", rotation_mode="anchor")
     axes.set(xlabel=x_title, ylabel=y_title)
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
-    for (row, column), share in np.ndenumerate(cells) if written else ():
+    for (row, column), share in np.ndenumerate(cells) if annotated else ():
         if share >= 0.005:
             color = "white" if share > 0.6 else chart_style.INK
             axes.text(column, row, f"{share * 100:.0f}", ha="center", va="center", color=color, fontsize=9)

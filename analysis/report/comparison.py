@@ -17,12 +17,12 @@ from lookback.analysis.text import counted, listed, percent, slugs
 
 COMPARED = "blind_accuracy final_accuracy seen_average all_average anytime_average forgetting updates past_task_share"
 
-_MOST_FOLDED = 12
-_AVERAGES = (
+_MOST_NESTED_PAGES = 12
+_AVERAGES_NOTE = (
     " Seen and All are mean holdout accuracies at the tasks' ends, on the tasks so far and on all of them."
     " Anytime is All at every evaluation."
 )
-_STREAM = (
+_STREAM_SETTINGS = (
     "data", "labels", "order", "limit", "live", "seed", "holdout", "tasks.size", "tasks.classes", "recurring", "delay",
     "delay_options", "wrong_labels", "batch", "tick",
 )  # fmt: skip
@@ -78,7 +78,7 @@ def compare_runs(runs: Sequence[Run]) -> Page:
         for name, report in reports.items()
     ]
     columns = [Column("run", "Run"), *known_measures(rows, f"images online_accuracy observed_accuracy {COMPARED}")]
-    averages = _AVERAGES * any(row["seen_average"] is not None for row in rows)
+    averages = _AVERAGES_NOTE * any(row["seen_average"] is not None for row in rows)
     tables: list[Item] = [Table("runs", f"The runs side by side.{averages}", columns, rows, shown=len(rows))]
     if differing:
         columns = [Column(key, key) for key in ("run", *differing)]
@@ -93,12 +93,14 @@ def compare_runs(runs: Sequence[Run]) -> Page:
     warnings = [
         f"{row['run']} is not finished, so it covers only part of its stream." for row in rows if not row["finished"]
     ]
-    if unlike := [key for key in differing if key in _STREAM or key.partition(".")[0] in _STREAM]:
+    if unlike := [key for key in differing if key in _STREAM_SETTINGS or key.partition(".")[0] in _STREAM_SETTINGS]:
         warnings.append(f"These runs differ in {listed(unlike)}, so they did not face the same stream.")
     folded = dict(zip(slugs(names), (report.page for report in reports.values()), strict=True))
-    if len(runs) > _MOST_FOLDED:
+    if len(runs) > _MOST_NESTED_PAGES:
         folded = {}
-        warnings.append(f"Each run's own charts are shown only for up to {_MOST_FOLDED} runs. Name fewer to see them.")
+        warnings.append(
+            f"Each run's own charts are shown only for up to {_MOST_NESTED_PAGES} runs. Name fewer to see them."
+        )
     sections = [Section("Measures", tables), Section("Accuracy over time", list(curves))]
     return Page(counted(len(runs), "run"), list(_answer(rows)), sections, warnings, folded=folded)
 

@@ -1,4 +1,4 @@
-"""The parts of a run's page that say how its inputs flowed: delays, the pool, and where each one ended."""
+"""The sections of a run's page that say how its inputs flowed: delays, the pool, and where each one ended."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -23,7 +23,7 @@ SELECT count(*) AS labels, avg((delay_s = 0)::INT) AS at_once, avg(delay_s) AS m
     quantile_disc(delay_s, [0.5, 0.9, 0.99]) AS quantiles, min(delay_s) FILTER (delay_s > 0) AS shortest_s
 FROM scored WHERE label IS NOT NULL
 """
-_ENDS = """
+_OUTCOMES = """
 SELECT (SELECT count(*) FROM scored WHERE label IS NULL AND expired) AS expired_images,
     (SELECT count(*) FROM rejected WHERE kind = 'image') AS rejected_images,
     (SELECT coalesce(sum(chosen), 0) FROM updates) AS trained,
@@ -59,13 +59,13 @@ def _delay_chart(database: Database, found: dict[str, Any]) -> Chart:
     shortest, longest = found["shortest_s"], found["longest_s"]
     logarithmic = longest > _LONG_TAIL * max(found["median_s"], shortest)
     edges = np.geomspace(shortest, longest, _BINS + 1) if logarithmic else np.linspace(0, longest, _BINS + 1)
-    place = (
+    fraction = (
         f"ln(delay_s / {shortest:.17e}) / ln({longest / shortest:.17e})" if logarithmic else f"delay_s / {longest:.17e}"
     )
     shares = np.zeros(_BINS)
     for row in database.rows(
         f"""
-        SELECT least(floor({place} * {_BINS}), {_BINS - 1})::INT AS bin, count(*) AS labels
+        SELECT least(floor({fraction} * {_BINS}), {_BINS - 1})::INT AS bin, count(*) AS labels
         FROM scored WHERE label IS NOT NULL AND delay_s {">" if logarithmic else ">="} 0 GROUP BY bin
         """
     ):
@@ -76,8 +76,8 @@ def _delay_chart(database: Database, found: dict[str, Any]) -> Chart:
 
 
 def pool(database: Database, tick_s: float, window: int) -> Iterator[Item]:
-    """`window` is the ticks in a row of `metrics`."""
-    # A replay stops learning with its last image, and labels that come long after would squeeze the chart.
+    """Charts of the pool's size and age. `window` is the number of ticks that one row of `metrics` covers."""
+    # End a replay's chart at its last image, where learning stops. Much later labels would squeeze the chart.
     learning = "tick <= (SELECT max(tick) FROM predictions)" if database.has_truth else "true"
     span = database.row(f"SELECT min(tick) AS first, max(tick) AS last FROM metrics WHERE {learning}")
     if span["first"] is None:
@@ -85,7 +85,7 @@ def pool(database: Database, tick_s: float, window: int) -> Iterator[Item]:
         return
     width = (span["last"] - span["first"]) // _POINTS + 1
 
-    # A row of `metrics` is named by its first tick, and gives the pool after its last.
+    # A row of `metrics` carries its window's first tick, but measures the pool after the window's last tick.
     measured = f"tick - tick % {window} + {window - 1}"
     if database.has_truth:
         measured = f"least({measured}, (SELECT max(tick) FROM predictions))"
@@ -122,7 +122,7 @@ def past_tasks(curve: Curve) -> Iterator[Item]:
 
 def inputs(database: Database, summary: dict[str, Any]) -> Iterator[Item]:
     rows: list[dict[str, Any]] = [
-        {"input": kind, "end": end, "count": count} for kind, end, count in _ends(database, summary)
+        {"input": kind, "end": end, "count": count} for kind, end, count in _outcomes(database, summary)
     ]
     caption = "An example is a labeled image, on its way to an update."
     if drawn := [row for row in rows if row["count"]]:
@@ -141,8 +141,8 @@ def inputs(database: Database, summary: dict[str, Any]) -> Iterator[Item]:
         yield Table("rejected", "Why inputs were rejected.", columns, rejections)
 
 
-def _ends(database: Database, summary: dict[str, Any]) -> list[tuple[str, str, int]]:
-    found, labeled = database.row(_ENDS), summary["labeled"]
+def _outcomes(database: Database, summary: dict[str, Any]) -> list[tuple[str, str, int]]:
+    found, labeled = database.row(_OUTCOMES), summary["labeled"]
     return [
         ("Images", "labeled", labeled),
         ("Images", "waiting for a label", summary["waiting"]),

@@ -22,11 +22,11 @@ _FORMATS: dict[Kind, Callable[[Any], str]] = {
 
 class Column(NamedTuple):
     key: str
-    """Its key in each row, and its heading in CSV."""
+    """The column's key in each row, and its heading in CSV."""
     title: str
     kind: Kind = "text"
     until: str | None = None
-    """For an interval, the key of its upper end. Only CSV gives that a column of its own."""
+    """For an interval, the key of its upper end. Only CSV gives the upper end a column of its own."""
 
     @property
     def keys(self) -> list[str]:
@@ -45,7 +45,7 @@ class Table:
     columns: Sequence[Column]
     rows: Sequence[dict[str, Any]]
     shown: int = 30
-    """The most rows on the page; 0 leaves the table to the export, which always has every row."""
+    """The most rows to show on the page. With 0 the table is only exported. An export always has every row."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class Page:
     headlines: Sequence[tuple[str, str]] = ()
     """Large figures under the answer: a name and its value."""
     folded: dict[str, "Page"] = field(default_factory=dict)
-    """Whole pages inside this one, by the folder that they export to."""
+    """Pages nested in this one and shown collapsed, keyed by the folder that each is exported to."""
     subtitle: str = ""
     """What was run. Exported tables carry it too."""
 
@@ -106,5 +106,5 @@ MEASURES = {
 
 
 def known_measures(rows: Sequence[dict[str, Any]], keys: str) -> list[Column]:
-    """The columns for those of the space-separated `keys` that some row has a value for."""
+    """A column for each of the space-separated `keys` that has a value in some row."""
     return [MEASURES[key] for key in keys.split() if any(row.get(key) is not None for row in rows)]

@@ -55,7 +55,7 @@ def report_run(run: Run, title: str) -> RunReport:
             "The pool": flow_sections.pool(database, tick / SECOND, window),
             "Updates spent on past tasks": flow_sections.past_tasks(curve),
             "Where every input ended": flow_sections.inputs(database, summary),
-            "Settings": _reference(summary, settings),
+            "Settings": _settings_section(summary, settings),
         }
         sections = [Section(name, items) for name, found in parts.items() if (items := list(found))]
         warnings = [*_never_learned(database, summary, tick / SECOND), *_warnings(summary, settings)]
@@ -116,7 +116,7 @@ def _actions(database: Database) -> Iterator[str]:
 
 
 def _never_learned(database: Database, summary: dict[str, Any], tick_s: float) -> Iterator[str]:
-    """Why a finished replay made no update. Any other run may yet make one."""
+    """Explain why a finished replay made no update. An unfinished run may still make one, so it gets no warning."""
     if summary["updates"] or summary["refused_updates"] or not (summary["finished"] and summary["images"]):
         return
     span = database.row(_SPAN)
@@ -170,7 +170,7 @@ def settings_table(settings: Mapping[str, str], main: Sequence[str], caption: st
     return Table("settings", caption, [Column("setting", "Setting"), Column("value", "Value")], rows, shown=len(main))
 
 
-def _reference(summary: dict[str, Any], settings: dict[str, str]) -> Iterator[Table]:
+def _settings_section(summary: dict[str, Any], settings: dict[str, str]) -> Iterator[Table]:
     main = _LIVE_SETTINGS if settings.get("live") == "true" else MAIN_SETTINGS
     yield settings_table(settings, main, "The main settings come first.")
     yield Table("summary", "The summary.", [MEASURES[key] for key in MEASURES if key in summary], [summary], shown=0)

@@ -1,4 +1,4 @@
-"""The sentences that say how the compared values of a sweep did, in one combination of the other axes."""
+"""The sentences that rank the values of a sweep's compared axis, for one combination of its other axes."""
 
 from collections.abc import Callable, Sequence
 from math import isclose
@@ -10,7 +10,7 @@ Row = dict[str, Any]
 
 
 def verdict(axis: str | None, means: Sequence[Row], paired: Callable[[Row, Row], Row]) -> str:
-    """`means` has a row for each value of `axis`, and `paired` gives the difference of two of them."""
+    """`means` has a row for each value of `axis`. `paired` returns the paired difference between two such rows."""
 
     def name(row: Row) -> str:
         return str(row[axis]) if axis == "strategy" else f"{axis} = {row[axis]}" if axis else "the model"
@@ -42,7 +42,7 @@ def _lead(first: Row, second: Row, name: str, pair: Row) -> str:
 
 
 def _against_blind(ranked: Sequence[Row], name: Callable[[Row], str]) -> list[str]:
-    """Each value has a blind baseline of its own, since that depends on the delay."""
+    """Name the values that do not beat the blind baseline. Each has its own baseline, which depends on the delay."""
     beaten = [row for row in ranked if (blind := row.get("blind_accuracy")) is not None and blind >= row["mean"]]
     if not beaten:
         return []

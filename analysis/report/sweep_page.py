@@ -26,7 +26,7 @@ _MOST_ANSWERS = 9
 _MOST_ROWS = 200
 _SPREAD = "online_accuracy blind_accuracy final_accuracy seen_average all_average anytime_average forgetting"
 _MEAN_SD = "_percent_mean_and_sd"
-_READERS = 3  # A small run leaves DuckDB's own threads mostly idle.
+_READERS = 3  # Read several runs at once, because a small run leaves DuckDB's own threads mostly idle.
 
 Row = dict[str, Any]
 Values = tuple[str, ...]
@@ -37,7 +37,7 @@ def report_sweep(selection: Selection, baseline: str | None) -> Page:
 
 
 class _SweepPage:
-    """A line is one value of `axis`. A panel is one combination of the other axes."""
+    """Each value of the compared axis is drawn as a line. Each combination of the other axes gets a panel."""
 
     def __init__(self, selection: Selection, baseline: str | None) -> None:
         self._sweep = sweep = selection.sweep
@@ -196,7 +196,7 @@ class _SweepPage:
         )
 
     def _shared_settings(self) -> dict[str, str]:
-        """An axis is left out even if only one of its values has finished so far."""
+        """The settings that all finished runs share. An axis is left out even if only one of its values has run."""
         cells, every = self._sweep.cells, [flat_settings(cell.run.settings) for cell in self._done]
         varied = {axis for axis in self._sweep.axes if len({as_text(cell.values[axis]) for cell in cells}) > 1}
         return {

@@ -11,7 +11,10 @@ from lookback.analysis.text import printable
 _FORMULA = re.compile(r"\s*[=+@-]")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 _CONTROL_OR_BIDI = re.compile(r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-"""With lone surrogates, which UTF-8 cannot hold. All else stays, so that a name joins to the run's tables."""
+"""The characters that CSV spells out. They include lone surrogates, which UTF-8 cannot hold.
+
+All other characters are kept, so that a name in the CSV still matches the name in the run's tables.
+"""
 _MARKDOWN = re.compile(r"[\\`*_{}\[\]|!#$~@]|:(?=//)|(?<=www)\.")
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 _LATEX = str.maketrans(
@@ -37,13 +40,13 @@ def as_csv(table: Table) -> str:
 
 
 def _field(value: Any) -> str:
-    """Before Python 3.12, the csv module cannot quote all text and yet leave a null bare."""
+    """One CSV field. Before Python 3.12, the csv module cannot quote all text while leaving a null unquoted."""
     if value is None:
         return ""
-    return str(value) if isinstance(value, Number) else '"' + _inert(str(value)).replace('"', '""') + '"'
+    return str(value) if isinstance(value, Number) else '"' + _without_formula(str(value)).replace('"', '""') + '"'
 
 
-def _inert(value: str) -> str:
+def _without_formula(value: str) -> str:
     """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
     text = _CONTROL_OR_BIDI.sub(lambda found: printable(found[0]), value)
     return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text

@@ -1,4 +1,4 @@
-"""A run's course over the stream, and the mean course of several runs."""
+"""A run's accuracy curve over the stream, and the mean curve of several runs."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,27 +11,28 @@ from lookback.analysis.report.chart_style import Pen
 from lookback.analysis.report.charts import Line, Tasks, Values
 from lookback.analysis.runs import measures
 from lookback.analysis.runs.database import Database
-from lookback.analysis.sweeps.intervals import reach_95
+from lookback.analysis.sweeps.intervals import margin_95
+from lookback.core.accuracy import accuracies
 
 _TASKS = "SELECT min(position) AS start FROM scored WHERE task IS NOT NULL GROUP BY task ORDER BY task"
 
 
 @dataclass(frozen=True)
 class Curve:
-    """Each array has one value per window."""
+    """A run's accuracy in consecutive windows of images. Each array has one value per window."""
 
     window: int
     middles: Values
     """Images seen by the window's middle."""
     updates: Values
-    """Updates made by its end."""
+    """Updates made by the window's end."""
     accuracy: Values
-    so_far: Values
-    """The accuracy on all images up to its end."""
+    cumulative: Values
+    """The accuracy on all images up to the window's end."""
     blind: Values
     tasks: Tasks
     past_tasks: list[dict[str, Any]]
-    """The rows of `measures.PAST_TASKS`; none unless the run has several tasks and recorded its selections."""
+    """The rows of `measures.PAST_TASKS`. Empty unless the run has several tasks and recorded its selections."""
 
     @property
     def past_task_share(self) -> float | None:
@@ -40,7 +41,7 @@ class Curve:
 
 
 def column(rows: Sequence[dict[str, Any]], key: str) -> Values:
-    """Null becomes NaN."""
+    """One column of a query's rows as an array, with NaN for null."""
     return np.array([row[key] for row in rows], np.float64)
 
 
@@ -50,13 +51,12 @@ def read_curve(database: Database) -> Curve:
     starts = [row["start"] for row in database.rows(_TASKS)]
     accuracy, scored = column(windows, "accuracy"), column(windows, "images" if database.has_truth else "labeled")
     scored[np.isnan(accuracy)] = 0
-    scored_so_far = np.cumsum(scored)
     return Curve(
         window=size,
         middles=column(windows, "start") + column(windows, "images") / 2,
         updates=column(windows, "updates"),
         accuracy=accuracy,
-        so_far=np.nancumsum(accuracy * scored) / np.where(scored_so_far, scored_so_far, np.nan),
+        cumulative=accuracies(np.nancumsum(accuracy * scored), np.cumsum(scored)),
         blind=column(windows, "blind_accuracy"),
         tasks=Tasks(starts, database.counts["predictions"]),
         past_tasks=database.rows(measures.PAST_TASKS) if len(starts) > 1 and database.counts["selections"] else [],
@@ -64,27 +64,28 @@ def read_curve(database: Database) -> Curve:
 
 
 def mean_lines(name: str, curves: Sequence[Curve], pen: Pen) -> tuple[Line, Line]:
-    """Mean windowed accuracy against images seen, and mean accuracy so far against the mean of the updates spent."""
+    """Two lines of means over `curves`: windowed accuracy by images seen, and cumulative accuracy by updates made."""
     middles = np.unique(np.concatenate([curve.middles for curve in curves]))
-    accuracy, so_far, updates = np.full((3, len(curves), len(middles)), np.nan)
+    accuracy, cumulative, updates = np.full((3, len(curves), len(middles)), np.nan)
     for row, curve in enumerate(curves):
-        places = np.searchsorted(middles, curve.middles)
-        accuracy[row, places], so_far[row, places], updates[row, places] = curve.accuracy, curve.so_far, curve.updates
-    return _mean_line(name, middles, accuracy, pen), _mean_line(name, np.nanmean(updates, axis=0), so_far, pen)
+        indices = np.searchsorted(middles, curve.middles)
+        accuracy[row, indices], cumulative[row, indices] = curve.accuracy, curve.cumulative
+        updates[row, indices] = curve.updates
+    return _mean_line(name, middles, accuracy, pen), _mean_line(name, np.nanmean(updates, axis=0), cumulative, pen)
 
 
 def _mean_line(name: str, x: Values, shares: Values, pen: Pen) -> Line:
-    """`shares` has a row for each run. With several, the line's band is the mean's 95% interval."""
+    """`shares` has a row for each run. With several runs, the line's band is the mean's 95% interval."""
     known = np.ma.masked_invalid(shares)
     mean = known.mean(axis=0).filled(np.nan)
     if len(shares) == 1:
         return Line(name, x, mean, pen)
-    reach = reach_95(known.std(axis=0, ddof=1).filled(np.nan), known.count(axis=0))
-    return Line(name, x, mean, pen, (np.clip(mean - reach, 0, 1), np.clip(mean + reach, 0, 1)))
+    margin = margin_95(known.std(axis=0, ddof=1).filled(np.nan), known.count(axis=0))
+    return Line(name, x, mean, pen, (np.clip(mean - margin, 0, 1), np.clip(mean + margin, 0, 1)))
 
 
 def shared_tasks(curves: Sequence[Curve]) -> Tasks | None:
-    """The mean boundaries, if the curves agree on them to within a fiftieth of the stream."""
+    """The mean task boundaries, or None if the curves differ on them by more than a fiftieth of the stream."""
     starts = defaultdict(list)
     for curve in curves:
         for task, start in enumerate(curve.tasks.starts):

@@ -1,16 +1,16 @@
 """A run's tables in DuckDB, as they stood at one moment.
 
-Beside a view for each table there is `scored`, which nearly every measure reads. It has one row per image:
+Each table has a view. Nearly every measure reads one more view, `scored`, which has one row per image:
 
-    position    its place in the stream, from 0
+    position    its index in the stream, from 0
     tick, predicted, blind, model_version            as in `predictions`
     source                                           likewise, but empty if none was given
     truth, task                                      as in `truth`
-    label, delay_s                                   of the label that stands, if one does
-    expired     whether it waited in vain
+    label, delay_s                                   from the image's standing label, if it has one
+    expired     whether its wait ended with no label
     actual      what it is scored against: the truth in a replay, else the label
 
-It starts from `predictions`, so a row that is published just before its prediction counts only once both are there.
+`scored` is built from `predictions`. A label or truth row therefore counts only once its prediction has been written.
 """
 
 import contextlib
@@ -31,7 +31,7 @@ from lookback.core.errors import LookbackError
 from lookback.core.formats.tables import SCHEMAS
 
 _MEMORY_LIMIT = "1300MB"
-_MOST_THREADS = 4  # Each needs its own share of the memory limit.
+_MOST_THREADS = 4  # Each thread needs its own share of the memory limit.
 
 # Ten million rows fit in memory, and join much faster, with names as enums and ids as 64-bit hashes.
 # Among that many ids, the chance that any two share a hash is 3 in a million.
@@ -60,12 +60,12 @@ WITH images AS (
     SELECT key, label, delay_s
     FROM (SELECT hash(id) AS key, label::class_name AS label, delay_s, revision FROM labels)
     LEFT JOIN revised USING (key) WHERE revision = coalesce(highest, 0)
-), gone AS (
+), expired_images AS (
     SELECT DISTINCT hash(id) AS key FROM expired WHERE kind = 'image'
 )
 SELECT position, tick, source, model_version, predicted, blind, truth, task, label, delay_s,
-    gone.key IS NOT NULL AS expired
-FROM images LEFT JOIN truths USING (key) LEFT JOIN standing USING (key) LEFT JOIN gone USING (key);
+    expired_images.key IS NOT NULL AS expired
+FROM images LEFT JOIN truths USING (key) LEFT JOIN standing USING (key) LEFT JOIN expired_images USING (key);
 RESET disabled_optimizers;
 """
 
@@ -74,7 +74,7 @@ class Database:
     def __init__(self, connection: duckdb.DuckDBPyConnection, parts: dict[str, list[Part]]) -> None:
         self._connection = connection
         self.counts = {table: sum(part.rows for part in found) for table, found in parts.items()}
-        """The rows of each table."""
+        """The number of rows in each table."""
         self.has_truth = self.counts["truth"] > 0
         for table, found in parts.items():
             connection.register(f"empty_{table}", SCHEMAS[table].empty_table())
@@ -104,10 +104,11 @@ class Database:
 @contextlib.contextmanager
 def open_database(folder: Path, finished: bool) -> Iterator[Database]:
     parts = {table: find_parts(folder, table, finished) for table in SCHEMAS}
-    for table, found in parts.items():  # DuckDB ignores checksums, and does not always name the file that it fails on.
+    # Check the parts first: DuckDB ignores checksums, and does not always name the file that it fails on.
+    for table, found in parts.items():
         require_readable(found, table)
     with tempfile.TemporaryDirectory(prefix="lookback-") as scratch, _connect(Path(scratch, "spill")) as connection:
-        # DuckDB takes every path as a pattern, and not every name can be escaped. So it reads through a link.
+        # DuckDB treats a path as a glob, and some folder names cannot be escaped. A symlink gives it a safe name.
         (link := Path(scratch, "run")).symlink_to(folder.absolute())
         linked = {
             table: [part._replace(path=link / table / part.path.name) for part in found]
@@ -124,7 +125,7 @@ def open_database(folder: Path, finished: bool) -> Iterator[Database]:
                 "Free some, or set TMPDIR to a folder on a larger disk."
             ) from error
         except duckdb.Error:
-            # A part may have gone since, as when a run is compacted. If all are sound, the mistake is ours.
+            # Compaction may have removed a part since the check above. If every part still reads, the error is a bug.
             for table, found in parts.items():
                 require_readable(found, table)
             raise

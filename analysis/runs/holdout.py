@@ -34,14 +34,14 @@ def read_evaluations(database: Database) -> list[Evaluation]:
 
 
 def holdout_measures(evaluations: list[Evaluation], finished: bool) -> dict[str, float | None]:
-    """All but the latest accuracy are defined over the whole stream, so they are null until it ends."""
-    whole = evaluations if finished else []
-    ends = [evaluation for evaluation in whole if evaluation.task_end]
+    """Every measure but the latest accuracy is defined over the whole stream, so it is None until the run ends."""
+    final = evaluations if finished else []
+    ends = [evaluation for evaluation in final if evaluation.task_end]
     return {
         "final_accuracy": _mean(ends[-1].accuracy.values()) if ends else None,
         "seen_average": _mean(_mean(a for task, a in e.accuracy.items() if task <= e.current_task) for e in ends),
         "all_average": _mean(_mean(e.accuracy.values()) for e in ends),
-        "anytime_average": _mean(_mean(e.accuracy.values()) for e in whole),
+        "anytime_average": _mean(_mean(e.accuracy.values()) for e in final),
         "forgetting": _forgetting(ends) if ends else None,
         "task_aware_accuracy": _mean(ends[-1].task_aware.values()) if ends else None,
         "latest_holdout_accuracy": _mean(evaluations[-1].accuracy.values()) if evaluations else None,

@@ -1,18 +1,16 @@
 """The measures of the stream, each as a query over `scored`. A missing prediction counts as wrong.
 
-Means are taken over decimals, whose sum is the same in any order, so that equal runs get equal summaries.
+Means are taken over decimals, because their sum is the same in any order. Equal runs therefore get equal summaries.
 """
 
 import math
+
+from lookback.core.accuracy import accuracy_sql, correct_sql
 
 WINDOW = 128
 """Images in a window of accuracy, as in the paper."""
 
 _MOST_WINDOWS = 1000
-
-
-def _accuracy(answer: str, against: str) -> str:
-    return f"count(nullif({answer} = {against}, false)) / nullif(count({against}), 0)"
 
 
 def totals(by_source: bool = False) -> str:
@@ -21,9 +19,9 @@ def totals(by_source: bool = False) -> str:
     return f"""
         SELECT {source} count(*) AS images, count(label) AS labeled,
             count(*) FILTER (label IS NULL AND NOT expired) AS waiting,
-            {_accuracy("predicted", "truth")} AS online_accuracy,
-            {_accuracy("predicted", "label")} AS observed_accuracy,
-            {_accuracy("blind", "actual")} AS blind_accuracy,
+            {accuracy_sql("predicted", "truth")} AS online_accuracy,
+            {accuracy_sql("predicted", "label")} AS observed_accuracy,
+            {accuracy_sql("blind", "actual")} AS blind_accuracy,
             avg(delay_s::DECIMAL(18, 6)) FILTER (label IS NOT NULL) AS mean_delay_s
         FROM scored {"GROUP BY 1 ORDER BY 1" if by_source else ""}
     """
@@ -34,7 +32,7 @@ def balanced_accuracy(by_source: bool = False) -> str:
     source = "source," if by_source else ""
     return f"""
         SELECT {source} avg(recall::DECIMAL(18, 17)) AS balanced_accuracy FROM (
-            SELECT {source} actual, {_accuracy("predicted", "actual")} AS recall
+            SELECT {source} actual, {accuracy_sql("predicted", "actual")} AS recall
             FROM scored WHERE actual IS NOT NULL GROUP BY ALL
         ) GROUP BY ALL
     """
@@ -45,10 +43,10 @@ def per_class(by_source: bool = False) -> str:
     source = "source," if by_source else ""
     return f"""
         WITH pairs AS (
-            SELECT {source} actual, predicted, count(*) AS n FROM scored WHERE actual IS NOT NULL GROUP BY ALL
+            SELECT {source} actual, predicted, count(*) AS n, {correct_sql("predicted", "actual")} AS correct
+            FROM scored WHERE actual IS NOT NULL GROUP BY ALL
         ), shown AS (
-            SELECT {source} actual AS label, sum(n) AS images, sum(n) FILTER (actual = predicted) AS correct
-            FROM pairs GROUP BY ALL
+            SELECT {source} actual AS label, sum(n) AS images, sum(correct) AS correct FROM pairs GROUP BY ALL
         ), answered AS (
             SELECT {source} predicted AS label, sum(n) AS predicted FROM pairs WHERE predicted IS NOT NULL GROUP BY ALL
         )
@@ -60,7 +58,7 @@ def per_class(by_source: bool = False) -> str:
 
 
 def window_size(images: int) -> int:
-    """The paper's window, or the least multiple of it that keeps a curve drawable.
+    """The paper's window, or the smallest multiple of it that gives at most `_MOST_WINDOWS` windows.
 
     >>> window_size(0), window_size(128_000), window_size(128_001)
     (128, 128, 256)
@@ -74,9 +72,9 @@ def windows(size: int, by_source: bool = False) -> str:
     return f"""
         SELECT {source} position // {size} * {size} AS start, count(*) AS images, count(label) AS labeled,
             max(tick) AS tick, max(model_version) AS updates,
-            {_accuracy("predicted", "actual")} AS accuracy,
-            {_accuracy("predicted", "label")} AS observed_accuracy,
-            {_accuracy("blind", "actual")} AS blind_accuracy
+            {accuracy_sql("predicted", "actual")} AS accuracy,
+            {accuracy_sql("predicted", "label")} AS observed_accuracy,
+            {accuracy_sql("blind", "actual")} AS blind_accuracy
         FROM scored GROUP BY ALL ORDER BY {source} start
     """
 
@@ -87,4 +85,4 @@ streamed AS (SELECT ticks.tick, task FROM (SELECT DISTINCT tick FROM selections)
 SELECT streamed.task, count(*) AS chosen, count(*) FILTER (truth.task < streamed.task) AS past, past / chosen AS share
 FROM selections JOIN truth USING (id) JOIN streamed USING (tick) GROUP BY 1 ORDER BY 1
 """
-"""Of the examples that updates chose while each task was streamed, those that came from an earlier task."""
+"""For each task, how many examples were chosen for updates during it, and how many of them came from earlier tasks."""

@@ -18,7 +18,7 @@ class Part(NamedTuple):
     path: Path
     rows: int
     is_old: bool = False
-    """Whether it lacks a column that was added since it was written."""
+    """Whether the part lacks a column that a later version added."""
 
 
 def find_parts(folder: Path, table: str, finished: bool) -> list[Part]:
@@ -35,7 +35,7 @@ def find_parts(folder: Path, table: str, finished: bool) -> list[Part]:
 def _compare_with_written(folder: Path, table: str, parts: list[Part]) -> None:
     """Part numbers may be skipped, so only the count in `run.json` shows that a part is gone."""
     rows = read_run_file(folder).get("rows") or {}
-    if not parts and (table in rows or table in FORMAT_1_COLUMNS):  # Else the run is older than the table.
+    if not parts and (table in rows or table in FORMAT_1_COLUMNS):  # An old run may predate a table.
         raise DamagedRunError(f"{folder / table} is missing or has no Parquet parts. Restore it from a copy.")
     found = sum(part.rows for part in parts)
     written = rows.get(table, found)

@@ -31,12 +31,12 @@ class Run:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """The settings that it ran with, nested by section."""
+        """The run's settings, nested by section."""
         return dict(read_run_file(self.path).get("settings", {}))
 
     @property
     def finished(self) -> bool:
-        """Whether its replay reached the end. A live run never does."""
+        """Whether the replay reached the end. A live run never does."""
         return bool(read_run_file(self.path).get("finished"))
 
     def table(self, name: str) -> pa.Table:
@@ -47,7 +47,7 @@ class Run:
 
     def summary(self) -> dict[str, Any]:
         """The counts and measures that `lookback summary --json` prints."""
-        finished = self.finished  # Read before the parts are listed: if it is true, they are all there.
+        finished = self.finished  # Read this first, so that a finished run is never listed with parts missing.
         with open_database(self.path, finished) as database:
             return summarize(database, finished)
 

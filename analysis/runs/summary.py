@@ -18,7 +18,7 @@ SELECT coalesce(reason, CASE
 END) AS cause, count(*) AS inputs
 FROM expired GROUP BY cause ORDER BY inputs DESC, cause
 """
-"""Rows of format 1 have no reason, so it is worked out."""
+"""Expired inputs by cause. Rows of format 1 store no reason, so the query infers it."""
 
 
 def summarize(database: Database, finished: bool) -> dict[str, Any]:

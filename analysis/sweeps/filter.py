@@ -11,11 +11,11 @@ from lookback.core.errors import LookbackError
 
 class Selection(NamedTuple):
     sweep: Sweep
-    """With only the chosen cells."""
+    """The sweep, with only the chosen cells."""
     fixed: dict[str, str]
     """The grid's axes that have one value in the whole sweep, as after `lookback sweep --only`."""
     every_value: dict[str, list[str]]
-    """Each axis's values before any were left out, so that a line keeps its colour."""
+    """Each axis's values before filtering. Colours are assigned from these, so that filtering does not change them."""
 
 
 def select(folder: Path, conditions: Sequence[str]) -> Selection:

@@ -1,7 +1,7 @@
 """Reads a sweep folder: its cells, their means, and differences paired by seed.
 
-`sweep.json` lists the cells. A cell named N has its run in `runs/N` and, once that has ended, its summary
-or its error in `results/N.json`. Without a result it is pending.
+`sweep.json` lists the cells. A cell named N has its run in `runs/N`. When that run ends, its summary or its error
+is saved in `results/N.json`. A cell without a result is pending.
 """
 
 import contextlib
@@ -18,7 +18,7 @@ from typing import Any, Literal
 import pyarrow as pa
 
 from lookback.analysis.runs.run import Run
-from lookback.analysis.sweeps.intervals import reach_95
+from lookback.analysis.sweeps.intervals import margin_95
 from lookback.core.errors import DamagedRunError, LookbackError
 from lookback.core.formats.run_file import require_known_format
 
@@ -48,7 +48,7 @@ def as_text(value: Any) -> str:
 
 
 def as_listed(text: str, choices: Sequence[str]) -> str:
-    """A typed value, spelled as the sweep spells it.
+    """A value that the user typed, spelled as the sweep spells it.
 
     >>> as_listed("1.0", ["0.5", "1"]), as_listed(".50", ["0.5", "1"]), as_listed("er", ["edr"])
     ('1', '0.5', 'er')
@@ -60,7 +60,7 @@ def as_listed(text: str, choices: Sequence[str]) -> str:
 
 
 def with_repair(error: LookbackError, run: Path) -> str:
-    """The message of an error about one of a sweep's runs. A damaged one need not be restored from a copy."""
+    """The message of an error about one of a sweep's runs. For a damaged run, it adds how to redo it."""
     remedy = f" Or delete {run} and run the sweep again, which makes that run anew."
     return f"{error}{remedy if isinstance(error, DamagedRunError) else ''}"
 
@@ -96,7 +96,7 @@ def read_cells(folder: Path) -> list[dict[str, Any]]:
 
 
 def read_result(folder: Path, name: str) -> tuple[dict[str, Any], str | None]:
-    """A cell's summary and its error. While it is pending, the first is empty and the second None."""
+    """A cell's summary and its error. A pending cell has an empty summary and no error."""
     path = result_file(folder, name)
     try:
         result = json.loads(path.read_bytes())
@@ -112,11 +112,11 @@ class Cell:
     """One run of a sweep."""
 
     values: dict[str, Any]
-    """Its value on each axis."""
+    """The run's value on each axis."""
     seed: int
     path: Path
     summary: dict[str, Any] = field(repr=False)
-    """As `Run.summary()` gave when the run ended. Empty unless the cell is done."""
+    """What `Run.summary()` returned when the run ended. Empty unless the cell is done."""
     error: str | None
 
     @property
@@ -230,7 +230,7 @@ class Sweep:
 
 
 def narrowed(sweep: Sweep, keep: Callable[[Cell], bool]) -> Sweep:
-    """A copy with only some cells. It has all the axes still, so that its tables have the same columns."""
+    """A copy with only some cells. It keeps every axis, so that its tables have the same columns."""
     part = copy.copy(sweep)
     part.cells = list(filter(keep, sweep.cells))
     return part
@@ -245,7 +245,10 @@ def _is_measure(value: Any) -> bool:
 
 
 def _axis_type(values: Iterable[Any]) -> pa.DataType:
-    """Text, unless all values are of one plain kind. A budget axis may hold both 0.25 and `20/s`."""
+    """An axis's column type: text, unless all values are numbers or all are booleans.
+
+    For example, a budget axis may hold both 0.25 and `20/s`.
+    """
     kinds = set(map(type, values))
     if kinds == {bool}:
         return pa.bool_()
@@ -258,5 +261,5 @@ def _describe(values: Sequence[float]) -> dict[str, Any]:
     if count < 2:
         return {"runs": count, "mean": fmean(values) if values else None, "sd": None, "low": None, "high": None}
     mean, spread = fmean(values), stdev(values)
-    reach = float(reach_95(spread, count))
-    return {"runs": count, "mean": mean, "sd": spread, "low": mean - reach, "high": mean + reach}
+    margin = float(margin_95(spread, count))
+    return {"runs": count, "mean": mean, "sd": spread, "low": mean - margin, "high": mean + margin}

@@ -67,7 +67,7 @@ def _points(share: float | None) -> str:
 
 
 def _columns(header: Sequence[str], rows: Sequence[Sequence[str]], left_aligned: int) -> Iterator[str]:
-    """Never wrapped or cut to a terminal's width, since a log must keep every value whole."""
+    """The lines of a table. They are never wrapped or cut to the terminal's width, so a log keeps every value whole."""
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
     for row in (header, *rows):
         yield "  ".join(f"{text:{'<' if at < left_aligned else '>'}{widths[at]}}" for at, text in enumerate(row))

@@ -11,7 +11,7 @@ from lookback.core.formats.run_file import read_run_file
 
 
 def answer(sweep: Sweep, recording: Path) -> str:
-    """Empty if the grid has been given other axes, or the run's own cell has no result."""
+    """The table of changes. Empty if the grid has other axes, or the cell with the run's own settings has no result."""
     about = json.loads((recording / RECORDING_FILE).read_bytes())
     if not set(sweep.axes) <= {"delay_options.scale", "budget"}:
         return ""

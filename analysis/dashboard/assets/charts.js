@@ -12,7 +12,7 @@ const TIMES = {
   ...LINES,
   space: 68,
   size: 45,
-  // From each spacing of ticks upward: the format of a tick, and what is added where the day changes.
+  // Each row gives a least tick spacing, the tick format from there up, and what to add where the day changes.
   values: [
     [86400, "{MMM} {D}", "\n{YYYY}", null, null, null, null, null, 1],
     [60, "{HH}:{mm}", "\n{MMM} {D}", null, "\n{MMM} {D}", null, null, null, 1],
@@ -28,7 +28,7 @@ const resizer = new ResizeObserver((entries) => {
   }
 });
 
-/** Each series has its `data`. A chart is made anew only when its series change, so that hovering is not disturbed. */
+/** Draws each series' `data`. The chart is rebuilt only when the set of series changes, so hovering is not disturbed. */
 function draw(id, x, series, options) {
   const key = JSON.stringify(series.map(({ label }) => label));
   const data = [x, ...series.map(({ data }) => data)];

@@ -24,7 +24,7 @@ export function say(id, text) {
   if (byId(id).textContent !== text) byId(id).textContent = text;
 }
 
-/** Keeps what is there if it is the same, so that it can be selected and is not announced again. */
+/** Leaves unchanged content in place, so that a selection survives and a screen reader does not repeat it. */
 export function fill(id, children) {
   const drawn = element("div", {}, ...children);
   if (drawn.innerHTML !== byId(id).innerHTML || drawn.querySelector("canvas")) byId(id).replaceChildren(...drawn.children);

@@ -1,4 +1,4 @@
-"""What is said of the stages, from made-up beats."""
+"""What is said of the stages, from made-up heartbeats."""
 
 import pytest
 
@@ -18,7 +18,7 @@ def heartbeat(stage, state="running", ago_s=0, **more):
 
 
 @pytest.mark.parametrize(
-    ("beats", "states", "warnings"),
+    ("heartbeats", "states", "warnings"),
     [
         ([heartbeat("join"), heartbeat("learner")], "running running", []),
         ([], "absent", ["The learner is not running"]),

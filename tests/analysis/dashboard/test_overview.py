@@ -49,6 +49,22 @@ def test_the_figures_are_those_of_the_summary(finished):
     assert 3 <= found["delays"]["median_s"] < 3.6
 
 
+def test_the_overview_and_the_summary_score_each_image_by_its_standing_label(finished):
+    predicted = {row["id"]: row["predicted"] for row in rows(finished, "predictions")}
+    labels = sorted(rows(finished, "labels"), key=lambda row: row["revision"])
+
+    def observed(label_rows):
+        last = {row["id"]: row["label"] for row in label_rows}
+        return np.mean([predicted[id_] == label for id_, label in last.items() if label is not None])
+
+    expected = observed(labels)
+    without_corrections = observed(row for row in labels if not (row["replaces"] and row["label"]))
+    without_withdrawals = observed(row for row in labels if row["label"])
+    assert len({expected, without_corrections, without_withdrawals}) == 3  # So ignoring either kind would show.
+    assert open_run(finished).summary()["observed_accuracy"] == pytest.approx(expected)
+    assert shown(Overview.read(finished))["totals"]["observed_accuracy"] == pytest.approx(expected)
+
+
 def test_estimates_are_stored_with_their_error(finished):
     predictions, windows = rows(finished, "predictions"), rows(finished, "metrics")
     assert all((row["estimate"] is None) == (row["predicted"] is None) for row in predictions)
