@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 
 from harness.audit import differences, weights
 from lookback import open_run
+from lookback.core.formats.run_file import FORMAT
 from tests.support import picture, rows, run_embedded, write_idx
 
 
@@ -17,7 +18,7 @@ def test_the_demo_learns_and_accounts_for_every_image(tmp_path):
     assert summary["final_accuracy"] > 0.7
     assert summary["online_accuracy"] > 0.5 > 0.15 > summary["blind_accuracy"]
     run = json.loads((tmp_path / "run.json").read_text())
-    assert (run["format"], run["finished"], run["settings"]["strategy"]) == (1, True, "edr")
+    assert (run["format"], run["finished"], run["settings"]["strategy"]) == (FORMAT, True, "edr")
     assert run["versions"].keys() >= {"torch", "lookback-stream"}
 
 

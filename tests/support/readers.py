@@ -6,6 +6,7 @@ import sqlite3
 import pyarrow as pa
 
 from lookback.core import times
+from lookback.core.clock import Clock
 from lookback.core.errors import BadRecordError, LookbackError
 from lookback.core.events import Image, Label, Rejection
 from lookback.core.kafka import wire
@@ -80,7 +81,7 @@ def check_annotations(body):
             continue
         with contextlib.closing(sqlite3.connect(":memory:")) as database:
             database.executescript(f"{image_index.SCHEMA}; {studio_store.SCHEMA}")
-            store = studio_store.StudioStore(database, image_index.ImageIndex(database, keep=times.FOREVER))
+            store = studio_store.StudioStore(database, image_index.ImageIndex(database, times.FOREVER, Clock()))
             store.reject("malformed", problems + store.apply(changes, NOW).ambiguous, NOW)
             for label in store.outbox(100):
                 assert wire.read_label(received(wire.write_label(label)))[:3] == label[:3]

@@ -64,7 +64,7 @@ function showFigures(figures, error) {
   showClasses(figures.classes);
   showCards("recent-images", figures.gallery.images, (card) => (card.confidence == null ? "" : percent(card.confidence)));
   showCards("recent-mistakes", figures.gallery.mistakes, (card) => `is ${card.label}`);
-  showSetAside(figures);
+  showRejections(figures);
 
   const done = { pause: "Learning paused", resume: "Learning resumed" };
   byId("actions-part").hidden = !figures.actions.length;
@@ -100,7 +100,7 @@ function showCards(id, cards, second) {
   fill(id, figures.length ? figures : [element("p", { className: "note" }, "None")]);
 }
 
-function showSetAside({ reasons, rejected, expired }) {
+function showRejections({ reasons, rejected, expired }) {
   const counted = reasons.map(([kind, reason, inputs]) => [reason, kind, count(inputs)]);
   table("reasons", [["Reason", "text name"], ["Of", "text"], ["Count"]], counted);
   const latest = [...rejected, ...expired].map(({ id, detail }) => [{ text: id, title: id ?? "" }, detail]);

@@ -44,7 +44,9 @@ def test_the_figures_are_those_of_the_summary(finished):
         answers = [row["predicted"] for row in rows(finished, "predictions") if standing.get(row["id"]) == one["name"]]
         assert (one["labeled"], one["recall"]) == (len(answers), answers.count(one["name"]) / len(answers))
     assert len(found["classes"]) == 3
-    assert sum(count for _, reason, count in found["reasons"] if reason != "expired") == summary["rejected"]
+    counted = [(reason in ("expired", "too_late"), count) for _, reason, count in found["reasons"]]
+    assert sum(count for is_expiry, count in counted if is_expiry) == summary["expired"]
+    assert sum(count for is_expiry, count in counted if not is_expiry) == summary["rejected"]
     assert (found["width_s"], sum(found["stream"]["images"])) == (5, summary["images"])
     assert 3 <= found["delays"]["median_s"] < 3.6
 

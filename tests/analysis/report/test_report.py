@@ -91,7 +91,7 @@ def test_the_charts_and_tables_hold_the_worked_numbers(tmp_path: Path) -> None:
     heights = [bar.get_height() for bar in drawn(charts["delay-distribution"]).patches]
     assert {place: height for place, height in enumerate(heights) if height} == dict.fromkeys([0, 10, 20, 30, 39], 0.2)
     assert [tables["delays"].rows[0][key] for key in ("at_once", "median_s", "longest_s")] == [0.2, 4, 8]
-    assert [row["count"] for row in tables["inputs"].rows] == [5, 2, 1, 2, 5, 3, 1, 1, 4, 3, 1, 1, 0]
+    assert [row["count"] for row in tables["inputs"].rows] == [5, 2, 1, 2, 5, 3, 1, 0, 1, 4, 3, 1, 1, 0]
     assert [list(line.get_ydata()) for line in drawn(charts["pool-size"]).lines] == [[2, 1], [2, 3]]
 
 

@@ -179,7 +179,7 @@ def test_an_unfinished_runs_metrics_show_that_rows_are_lost(tmp_path: Path, tabl
 
 
 def test_the_text_tells_expired_labels_from_waiting_images(tmp_path: Path) -> None:
-    tables = stream(["a"], [None]) | {"labels": [], "expired": [{"id": "0", "kind": "label"}]}
+    tables = stream(["a"], [None]) | {"labels": [], "expired": [{"id": "other", "kind": "label"}]}
     text = describe(make_run(tmp_path, **tables))
     assert re.search(r"Waiting +1 +images with no label when the replay ended\nExpired +1 +labels that met no", text)
 
