@@ -2,9 +2,10 @@
 TORCH_INDEX ?=
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --constraint constraints.txt
 
-.PHONY: setup demo test lint format bench chaos compose-test constraints
+.PHONY: setup demo quick test lint format bench chaos compose-test constraints
 
 setup: .venv/.installed
 
@@ -20,8 +21,12 @@ setup: .venv/.installed
 demo: setup
 	$(BIN)/lookback run
 
+# tests/quick.py says which tests this leaves out.
+quick: setup
+	$(PYTEST) -p tests.quick -m "not kafka" -r fE
+
 test: setup
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+	$(PYTEST)
 
 lint: setup
 	$(BIN)/ruff check .

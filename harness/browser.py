@@ -5,7 +5,7 @@ import os
 import shutil
 
 _NAMES = ("google-chrome", "chromium")
-"""Chrome is first because Ubuntu's `chromium` is a snap, which cannot read the files of a test."""
+"""Chrome comes first because on Ubuntu, AppArmor denies the sandbox to any Chromium but the snap."""
 _OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 

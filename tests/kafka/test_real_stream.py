@@ -20,8 +20,9 @@ SLEEP_BY_SELECT = "import select, time; time.sleep = lambda s: select.select([],
 PROGRAM = [sys.executable, "-c", f"{SLEEP_BY_SELECT}; from lookback.__main__ import main; main()"]
 
 
-@pytest.mark.skipif(not (os.environ.get("METERS") and FAKETIME), reason="This test needs METERS and libfaketime.")
+@pytest.mark.skipif(not os.environ.get("METERS"), reason="This test needs METERS, the folder of a real stream.")
 def test_every_image_and_label_from_a_zstd_producer_is_accounted_for(stages_with, tmp_path):
+    assert FAKETIME, "With METERS set, this test needs libfaketime. Install Debian's package faketime."
     folder, clock = Path(os.environ["METERS"]), tmp_path / "clock"
     images = pq.read_table(folder / "images.parquet").to_pylist()
     with (folder / "labels.csv").open() as file:

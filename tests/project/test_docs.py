@@ -12,7 +12,7 @@ from lookback.core.settings.schema import Topic
 from tests import references
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
 TOPICS = (ROOT / "docs/topics.md").read_text()
 SETTINGS = re.findall(r"^\| `([\w.]+)` \|", "\n".join(references.settings()), re.MULTILINE)
 RECORDS = {
