@@ -5,7 +5,7 @@ BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --constraint constraints.txt
 
-.PHONY: setup demo quick test lint format bench chaos compose-test constraints
+.PHONY: setup demo quick test bytecode lint format bench chaos compose-test constraints
 
 setup: .venv/.installed
 
@@ -22,11 +22,15 @@ demo: setup
 	$(BIN)/lookback run
 
 # tests/quick.py says which tests this leaves out.
-quick: setup
+quick: bytecode
 	$(PYTEST) -p tests.quick -m "not kafka" -r fE
 
-test: setup
+test: bytecode
 	$(PYTEST)
+
+# The tests start hundreds of processes. Under PYTHONDONTWRITEBYTECODE, each would compile Lookback again.
+bytecode: setup
+	$(BIN)/python -m compileall -q analysis core learner lookback processors producers
 
 lint: setup
 	$(BIN)/ruff check .

@@ -1,4 +1,4 @@
-"""Time the dashboard on ten million predictions beside ten thousand, and a learner with and without a watcher.
+"""Time the dashboard on ten million predictions beside ten thousand, and a replay with the page open and closed.
 
 Run it as `python -m benchmarks.dashboard`. Exits 1 if a target is missed.
 """
@@ -39,14 +39,14 @@ def load_s(page: Page, folder: Path, predictions: int) -> float:
     return median(loads)
 
 
-def replay_s(page: Page, folder: Path, data: str, is_watched: bool) -> float:
+def replay_s(page: Page, folder: Path, data: str, is_open: bool) -> float:
     with dashboard(folder) as address:
-        page.goto(address if is_watched else "about:blank")
+        page.goto(address if is_open else "about:blank")
         began = time.perf_counter()
         flags = [f"--data={data}", f"--out={folder}", "--set=log_level=warning"]
         subprocess.run([sys.executable, "-m", "lookback", "run", *flags], check=True, stdout=subprocess.DEVNULL)
         seconds = time.perf_counter() - began
-        if is_watched:
+        if is_open:
             page.wait_for_function("() => document.getElementById('about').textContent.includes('finished')")
     return seconds
 
@@ -63,12 +63,10 @@ def main() -> None:
         ratios = []
         for pair in range(options.pairs):
             turns = (True, False) if pair % 2 else (False, True)
-            took = {
-                watched: replay_s(page, Path(scratch, f"{pair}-{watched}"), options.data, watched) for watched in turns
-            }
-            print(f"A replay takes {took[False]:.1f} s, and {took[True]:.1f} s while it is watched.", flush=True)
+            took = {turn: replay_s(page, Path(scratch, f"{pair}-{turn}"), options.data, turn) for turn in turns}
+            print(f"A replay takes {took[False]:.1f} s, and {took[True]:.1f} s with the page open.", flush=True)
             ratios.append(took[True] / took[False])
-    print(f"Watching changes its time by {median(ratios) - 1:+.1%}, as the median of {options.pairs} pairs.")
+    print(f"The open page changes its time by {median(ratios) - 1:+.1%}, as the median of {options.pairs} pairs.")
     sys.exit(large_s > MOST_LOAD_S or median(ratios) > 1 + MOST_SLOWDOWN)
 
 

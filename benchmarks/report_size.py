@@ -41,7 +41,7 @@ _TABLES = {
         FROM images WHERE i % 50 > 0
         UNION ALL SELECT id, tick, time, label, delay_s, luck, 1, wrong, time, predicted
         FROM images WHERE i % 100 = 1""",
-    "expired": "SELECT id, 'image', time FROM images WHERE i % 100 = 0",
+    "expired": "SELECT id, 'image', time, 'no_label' FROM images WHERE i % 100 = 0",
     "updates": f"SELECT tick, tick + 1, luck, 4096, delay_s, {BATCH}, {BATCH}, 7 FROM images WHERE i % {BATCH} = 0",
     "metrics": f"""
         SELECT tick, time, 320, 314, luck, delay_s, 10, 1.0, 4064, delay_s, 0, 0, 0, luck, 0.02
