@@ -50,7 +50,10 @@ def test_absent_java_is_named(tmp_path):
 
 
 def test_only_the_learner_imports_torch():
-    modules = "cli _supervisor processors.worker producers.kafka_injector producers.kafka_producer analysis.run"
+    modules = (
+        "cli.app _launch.supervisor processors.kafka.worker producers.injector.stage producers.replay.stage "
+        "producers.http.server analysis.runs.run"
+    )
     imports = "; ".join(f"import lookback.{module}" for module in modules.split())
     assert (
         subprocess.run([sys.executable, "-c", f"import sys; {imports}; sys.exit('torch' in sys.modules)"]).returncode
