@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from lookback.core.atomic_write import replacing
 from lookback.core.errors import LookbackError
 from lookback.core.formats.run_file import FORMAT, require_known_format
-from lookback.core.times import SECOND, parse_time
+from lookback.core.times import SECOND, parse_time, parse_when
 
 if TYPE_CHECKING:  # It needs torch.
     from lookback.learner.storage.packing import Packed
@@ -52,6 +52,18 @@ def list_snapshots(run: Path) -> list[Snapshot]:
     """The oldest first."""
     named = ((_NAME.fullmatch(path.name), path) for path in (run / FOLDER).glob("*.zip"))
     return sorted(Snapshot(int(name[2]), parse_time(name[1]), path) for name, path in named if name)
+
+
+def choose_snapshot(snapshots: Sequence[Snapshot], to: str, now: int) -> Snapshot | None:
+    """The snapshot that `--to` names: by its version, or as the last one taken by a time."""
+    if to.isdecimal():
+        fitting = [snapshot for snapshot in snapshots if str(snapshot.version) == to]
+    else:
+        moment = parse_when("--to", to, now) or 0
+        # A snapshot's time is rounded down to the second, so one from the moment's own second may be later than it.
+        # Such a snapshot fits only if the moment is exactly its listed time.
+        fitting = [snapshot for snapshot in snapshots if snapshot.time == moment or snapshot.time + SECOND <= moment]
+    return fitting[-1] if fitting else None
 
 
 def write_snapshot(run: Path, version: int, about: dict[str, Any], packed: "Packed", keep: int) -> None:

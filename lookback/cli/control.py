@@ -1,27 +1,20 @@
-"""The commands that bring a live run back from bad labels."""
+"""The commands that pause a live run's learning, or roll its model back after bad labels."""
 
-import contextlib
-import shlex
-import time
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
+from lookback._pipeline.control import carry_out
 from lookback.core import times
-from lookback.core.clock import Clock
 from lookback.core.errors import LookbackError
 from lookback.core.formats.run_file import read_run_file
-from lookback.core.settings.loading import load_settings
-from lookback.learner.control import mailbox
 from lookback.learner.control.mailbox import Request
-from lookback.learner.control.snapshots import Snapshot, list_snapshots
-from lookback.learner.storage.ownership import BusyError
+from lookback.learner.control.snapshots import Snapshot, choose_snapshot, list_snapshots
 
 commands = typer.Typer()
 
 _Run = Annotated[Path, typer.Argument(metavar="RUN", help="The folder of a live run, running or not.")]
-_PATIENCE_S = 60
 
 
 @commands.command()
@@ -43,28 +36,19 @@ def rollback(
     held = _snapshots(run)
     if to is None:
         raise LookbackError(f"Say which snapshot to go back to, as in --to {held[0].version}.\n{_listing(run, held)}")
-    if to.isdecimal():
-        chosen = [snapshot for snapshot in held if str(snapshot.version) == to]
-    else:
-        moment = times.parse_when("--to", to, times.now()) or 0
-        # Its time is cut to the second, so one from the second in question counts only if it is named as listed.
-        chosen = [found for found in held if found.time == moment or found.time + times.SECOND <= moment]
-    if not chosen:
+    if not (chosen := choose_snapshot(held, to, times.now())):
         raise LookbackError(f"No snapshot fits --to {to}. Choose one of these.\n{_listing(run, held)}")
-    _ask(run, Request(snapshot=chosen[-1].version, paused=pause or None))
-    typer.echo(f"The model is back at snapshot {chosen[-1].version}, of {_time(chosen[-1])}.")
-    actions = _actions(run)
-    before = [row for row in actions if row["action"] == "rollback"][-1]["model_version"] - 1
-    typer.echo(f"To undo that: lookback rollback {shlex.quote(str(run))} --to {before}")
-    is_paused = [row["action"] for row in actions if row["action"] in ("pause", "resume")][-1:] == ["pause"]
-    typer.echo("Learning is paused." if is_paused else "If wrong labels still come, `lookback pause` keeps them out.")
+    carry_out(run, Request(snapshot=chosen.version, paused=pause or None))
+    from lookback.analysis.terminal.snapshots import describe_rollback
+
+    typer.echo(describe_rollback(run, chosen))
 
 
 @commands.command()
 def pause(run: _Run) -> None:
     """Stop learning. Predictions go on, and new labels that come meanwhile are scored but never learned."""
     _require_live(run)
-    _ask(run, Request(paused=True))
+    carry_out(run, Request(paused=True))
     typer.echo("Learning is paused, and predictions go on. `lookback resume` ends that.")
 
 
@@ -72,7 +56,7 @@ def pause(run: _Run) -> None:
 def resume(run: _Run) -> None:
     """Learn again after a pause."""
     _require_live(run)
-    _ask(run, Request(paused=False))
+    carry_out(run, Request(paused=False))
     typer.echo("Learning goes on.")
 
 
@@ -90,78 +74,7 @@ def _snapshots(run: Path) -> list[Snapshot]:
     return held
 
 
-def _actions(run: Path) -> list[dict[str, Any]]:
-    import pyarrow.compute as pc
-
-    from lookback.analysis.runs.run import Run
-
-    return list(Run(run).table("actions").filter(pc.field("action") != "snapshot").to_pylist())
-
-
 def _listing(run: Path, held: list[Snapshot]) -> str:
-    from lookback.analysis.text import duration, percent
+    from lookback.analysis.terminal.snapshots import describe_snapshots
 
-    form = "{:>10}  {:<22}{:>10}{:>14}{:>20}"
-    lines = [form.format("Snapshot", "Taken", "Age", "Labels", "Last measured")]
-    restored = {row["model_version"]: row["snapshot"] for row in _actions(run) if row["action"] == "rollback"}
-    for snapshot in held:
-        try:
-            about = snapshot.about()
-            then = f"{about['labels']:,}", percent(about["measured_accuracy"])
-        except LookbackError:
-            then = "", "unreadable"
-        age = duration(max(times.now() - snapshot.time, 0) // times.SECOND)
-        note = next(
-            (f"undone by the rollback to {to}" for by, to in restored.items() if to < snapshot.version < by), ""
-        )
-        if snapshot.version in restored:  # What was measured then was the model before it.
-            then, note = (then[0], ""), f"the same as {restored[snapshot.version]}"
-        lines.append(f"{form.format(snapshot.version, _time(snapshot), age, *then)}   {note}".rstrip())
-    return "\n".join(lines)
-
-
-def _time(snapshot: Snapshot) -> str:
-    return times.format_time(snapshot.time).replace(".000000", "")
-
-
-def _ask(run: Path, request: Request) -> None:
-    """Have the learner do it, or do it here if no learner has the folder."""
-    from lookback.learner.storage.folder import is_locked
-
-    path = mailbox.leave(run, request)
-    deadline = time.monotonic() + _PATIENCE_S
-    try:
-        while path.exists() and time.monotonic() < deadline:
-            time.sleep(0.1)
-            if not is_locked(run):
-                with contextlib.suppress(BusyError):
-                    _obey_here(run)
-    except BaseException:
-        path.unlink(missing_ok=True)
-        raise
-    if path.exists():
-        raise LookbackError(
-            f"The learner has not answered within {_PATIENCE_S} s. It will do this once it goes on, unless you "
-            f"delete {path}. `lookback status {run}` says what holds it up."
-        )
-    mailbox.raise_if_refused(path)
-
-
-def _obey_here(run: Path) -> None:
-    from lookback._pipeline.learner_status import keep_views, show_stopped
-    from lookback.learner.loop import Loop
-    from lookback.learner.model.loading import saved_state, stored_settings
-    from lookback.learner.model.model import Model
-    from lookback.learner.storage.folder import open_store
-
-    settings = load_settings(
-        {k: v for k, v in stored_settings(run).items() if k != "kafka"} | {"device": "cpu"}, variables=False
-    )
-    if (settings.model.start or settings.model.weights) and not saved_state(run):
-        raise LookbackError(f"{run} has not saved its model yet. Start the run, and ask again.")
-    model = Model(settings)
-    with open_store(run) as store:
-        loop = Loop(settings, store, model, Clock())
-        keep_views(settings, store, loop)
-        loop.obey()
-        show_stopped(settings, store, loop)
+    return describe_snapshots(run, held)

@@ -13,7 +13,7 @@ import pytest
 
 import lookback
 from harness.audit import differences
-from lookback.cli.control import _obey_here
+from lookback._pipeline.control import _obey_here
 from lookback.core.errors import DamagedRunError, LookbackError
 from lookback.core.formats.run_file import FORMAT
 from lookback.core.formats.tables import FORMAT_1_COLUMNS, SCHEMAS
