@@ -25,7 +25,7 @@ def replacing(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
 
 
 def discard_drafts(folder: Path) -> None:
-    """Those of a process that was killed. Call it only while no other may be writing there."""
+    """Delete the drafts that a killed process left. Call this only while no other process may write there."""
     for draft in folder.glob(".*.draft"):
         with contextlib.suppress(OSError):
             draft.unlink()

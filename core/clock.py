@@ -56,17 +56,20 @@ class JumpLog:
     def check(self) -> None:
         before, self._skew = self._skew, self._clock.skew()
         if (jump := self._skew - before) > _LEAST_JUMP:
-            _warn(f"The host's clock jumped ahead by {_spelled(jump)}, or the host slept", self._clock)
+            _warn(f"The host's clock jumped ahead by {_format_span(jump)}, or the host slept", self._clock)
         elif jump < -_LEAST_JUMP:
-            _warn(f"The host's clock jumped back by {_spelled(-jump)}", self._clock)
+            _warn(f"The host's clock jumped back by {_format_span(-jump)}", self._clock)
 
 
 def log_jump_since(saved_wall: int, wait: int, clock: Clock) -> None:
-    """At a restart, a jump ahead looks like a long stop. Either matters only if it outlasts the wait."""
+    """Warn if the wall clock has jumped since `saved_wall`, which was read before a restart.
+
+    A jump ahead looks like a long stop. Either matters only if it is longer than the wait.
+    """
     if (gap := clock.wall() - saved_wall) > max(wait, _LEAST_JUMP):
-        _warn(f"The run was stopped for {_spelled(gap)}, or the host's clock jumped ahead meanwhile", clock)
+        _warn(f"The run was stopped for {_format_span(gap)}, or the host's clock jumped ahead meanwhile", clock)
     elif gap < -_LEAST_JUMP:
-        _warn(f"The host's clock jumped back by at least {_spelled(-gap)} while the run was stopped", clock)
+        _warn(f"The host's clock jumped back by at least {_format_span(-gap)} while the run was stopped", clock)
 
 
 def _warn(what: str, clock: Clock) -> None:
@@ -78,9 +81,9 @@ def _warn(what: str, clock: Clock) -> None:
     )
 
 
-def _spelled(span: int) -> str:
+def _format_span(span: int) -> str:
     """
-    >>> _spelled(3600 * times.SECOND), _spelled(30 * 86_400 * times.SECOND)
+    >>> _format_span(3600 * times.SECOND), _format_span(30 * 86_400 * times.SECOND)
     ('1:00:00', '30 days, 0:00:00')
     """
     return str(timedelta(seconds=round(span / times.SECOND)))

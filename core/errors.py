@@ -1,7 +1,7 @@
 """Three kinds of trouble, kept apart.
 
 The user's mistake is a `LookbackError`: it ends the command with a message. A bad record is a
-`BadRecordError`: it is set aside and the stream goes on. Anything else is our bug, and stops the process.
+`BadRecordError`: it is rejected and the stream goes on. Anything else is our bug, and stops the process.
 """
 
 
@@ -26,5 +26,5 @@ class StoppedError(Exception):
 
 
 def first_line(error: Exception) -> str:
-    """A library's message, fit to stand inside one of ours. It may quote the bytes of a damaged file."""
+    """The first line of a library's error, made safe to print: it may quote the bytes of a damaged file."""
     return ascii(str(error).partition("\n")[0].rstrip(". "))[1:-1]

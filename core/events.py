@@ -87,7 +87,7 @@ class Rejection(NamedTuple):
 class Watermark(NamedTuple):
     """A replay's promise that nothing earlier than `time` follows on this partition.
 
-    An end mark promises that nothing at all follows; its time is where the images ended.
+    An end watermark promises that nothing at all follows. Its time is where the images ended.
     """
 
     time: int
@@ -100,7 +100,7 @@ class Watermark(NamedTuple):
 
 
 def digest(data: bytes) -> int:
-    """Tells a repeated image from other bytes under the same id. Fits SQLite's signed integers."""
+    """A hash that tells a repeated image from other bytes under the same id. It fits SQLite's signed integers."""
     return xxh3_64_intdigest(data) >> 1
 
 

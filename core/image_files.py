@@ -16,7 +16,7 @@ _JPEG_END = b"\xff\xd9"
 
 # Our own limit is lower, and is checked before anything is decoded.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
-warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")  # About damaged metadata, with no name to go by.
+warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")  # It warns of damaged metadata, and names no file.
 
 
 class OtherFormatError(BadRecordError):
@@ -31,7 +31,7 @@ def opened(data: bytes) -> Iterator[Image.Image]:
         with Image.open(file := io.BytesIO(data), formats=_FORMATS) as image:
             if image.width * image.height > MAX_IMAGE_PIXELS:
                 raise too_large
-            # Decoding one takes memory for all of its pixels, even to find that it is cut off.
+            # Decoding a progressive JPEG takes memory for all of its pixels, even to find that it is cut off.
             if image.info.get("progressive") and data.find(_JPEG_END, file.tell()) < 0:
                 raise EOFError("the file is cut off")
             yield image
@@ -48,7 +48,7 @@ def opened(data: bytes) -> Iterator[Image.Image]:
 
 
 def as_shown(image: Image.Image) -> Image.Image:
-    """The image decoded, and turned as its EXIF data says. Like a viewer, pass over such data if it is damaged."""
+    """The image decoded, and turned as its EXIF data says. Damaged EXIF data is ignored, as in a viewer."""
     image.load()
     with contextlib.suppress(SyntaxError, struct.error):
         ImageOps.exif_transpose(image, in_place=True)

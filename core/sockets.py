@@ -8,7 +8,7 @@ from lookback.core.errors import LookbackError
 
 
 def is_loopback(host: str) -> bool:
-    """Names are not looked up: another's name may be made to point here.
+    """Names are not looked up, because anyone can point a name of their own at loopback.
 
     >>> [is_loopback(host) for host in ("localhost", "127.0.0.1", "::1", "0.0.0.0", "localhost.example")]
     [True, True, True, False, False]

@@ -10,7 +10,7 @@ from lookback.processors.join import JoinState, Output, ReplayJoin
 
 class MemoryJoin:
     def __init__(self, wait: int, labels_are_final: bool = False) -> None:
-        """If no id can come again once it has had a label, it is forgotten then, and not at the end of its wait."""
+        """`labels_are_final` says that no id comes again after its label. Such an id is then forgotten at once."""
         self._rule, self._labels_are_final = ReplayJoin(wait), labels_are_final
         self._states: defaultdict[str, JoinState] = defaultdict(JoinState)
         self._images_by_time: list[tuple[int, str]] = []
@@ -33,7 +33,7 @@ class MemoryJoin:
         return outputs
 
     def advance(self, images: Watermark, labels: Watermark) -> tuple[list[Output], Watermark]:
-        """What expires once the inputs have reached these marks, and the mark to pass on."""
+        """What expires once the inputs have reached these watermarks, and the watermark to pass on."""
         watermark, horizon = self._rule.progress(images, labels)
         outputs: list[Output] = []
         for index, before in zip((self._images_by_time, self._labels_by_time), horizon[:2], strict=True):

@@ -17,9 +17,9 @@ _TOMBSTONE = Seen(0, 0, "")
 
 
 class SqliteJoin:
-    """It never commits. The caller does, in one transaction with what became of the outputs.
+    """The caller commits the database, in one transaction with whatever it made of the outputs.
 
-    It is given a label only after its image. So a label with no image is too late, and no tombstone need be stored.
+    The caller gives a label only after its image. So a label with no image is too late, and no tombstone is stored.
     """
 
     def __init__(self, wait: int, database: sqlite3.Connection) -> None:
@@ -38,7 +38,7 @@ class SqliteJoin:
         return outputs
 
     def expire(self, now: int) -> list[Output]:
-        """Some of what has waited too long. Call it often."""
+        """Expire some of what has waited too long. Call this often."""
         horizon = self._rule.horizon(now)
         query = "SELECT id FROM join_cases WHERE since < ? ORDER BY since LIMIT ?"
         outputs: list[Output] = []

@@ -1,7 +1,7 @@
-"""A case as a set of facts, each under a key of its own in the changelog.
+"""An id's join state as a set of entries, each under a key of its own in the changelog.
 
-Nothing fences the late write of a worker that was paused past its session. Facts are only ever added or
-removed whole, so such a write can bring back a true fact, but never overwrite a newer one.
+Nothing fences the late write of a worker that was paused past its session. Entries are only ever added or
+removed whole, so such a write can bring back a true entry, but never overwrite a newer one.
 """
 
 from typing import Any
@@ -17,7 +17,7 @@ _HEADERS: Headers = [("format", FORMAT)]
 _pack = msgpack.Packer().pack
 
 Entries = dict[tuple[Any, ...], tuple[Any, ...]]
-"""A key starts with the kind of fact, and a value with the time at which its wait began."""
+"""A key starts with the kind of entry, and a value with the time at which the entry's wait began."""
 
 
 def to_entries(state: JoinState) -> Entries:
@@ -53,7 +53,7 @@ def from_entries(entries: Entries) -> JoinState:
 
 
 def changes(id_: str, before: Entries, after: Entries) -> list[Outgoing]:
-    """The changelog records from one set of facts to another. New facts go first, in case the rest is cut off."""
+    """The changelog records from one set of entries to another. New entries go first, in case of a crash."""
     records = []
     for key, value in after.items():
         if key not in before:
@@ -68,14 +68,14 @@ def changes(id_: str, before: Entries, after: Entries) -> list[Outgoing]:
 
 
 def read_change(key: bytes, value: bytes | None) -> tuple[str, tuple[Any, ...], tuple[Any, ...] | None]:
-    """The id, the fact's key, and its value or None if it was removed. Raises `ValueError` if this is no fact."""
+    """The id, the entry's key, and its value or None if it was removed. Raises `ValueError` for other records."""
     whole = msgpack.unpackb(key, use_list=False)
     entry = None if value is None else msgpack.unpackb(value, use_list=False)
     match whole:
         case (str(id_), str(), *rest) if all(isinstance(part, int | str | None) for part in rest):
             if value is None or _is_entry(entry):
                 return id_, whole[1:], entry
-    raise ValueError("the record is not a fact")
+    raise ValueError("the record is not a changelog entry")
 
 
 def _is_entry(value: object) -> bool:

@@ -16,7 +16,7 @@ from lookback.core.times import SECOND
 _MAX_SHRUNK_FROM_BYTES = 200 << 20
 
 _SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm"}
-_UNREADABLE_SUFFIXES = {".heic", ".heif", ".avif"}  # Photos all the same: better rejected by name than passed over.
+_UNREADABLE_SUFFIXES = {".heic", ".heif", ".avif"}  # These count as photos, so that each is rejected by name.
 _END_MARKS = {b"\xff\xd8": b"\xff\xd9", b"\x89PNG": b"IEND\xaeB`\x82"}
 _SYSTEM_FOLDERS = {"__macosx", "@eadir", "$recycle.bin", "#recycle", "system volume information"}
 
@@ -93,7 +93,7 @@ def check(data: bytes) -> None:
 
 
 def seems_cut_off(data: bytes) -> bool:
-    """Whether a JPEG or PNG lacks its end mark. Some cameras append data after it, so only decoding is sure."""
+    """Whether a JPEG or PNG lacks its end marker. Some cameras append data after it, so only decoding is sure."""
     return any(data.startswith(start) and not data.endswith(end) for start, end in _END_MARKS.items())
 
 

@@ -46,14 +46,14 @@ class Stretch:
     left_out: int = 0
     first: int = times.FOREVER
     last: int = -times.FOREVER
-    """When its first and last image came."""
+    """`first` and `last` are the times at which the first and the last image came."""
 
 
 @contextlib.contextmanager
 def recording(
     settings: Settings, out: Path, since: int | None, until: int | None, stop: threading.Event
 ) -> Iterator[tuple[Path, Stretch]]:
-    """Yields the folder while it is still a draft, to which more may be added. It appears whole or not at all."""
+    """Record into a draft folder and yield it, so that the caller may add files. `out` appears whole or not at all."""
     if out.is_file() or any(out.glob("*")):
         raise LookbackError(f"{out} is in use. Give --out a new or empty folder.")
     draft = out.absolute().with_name(f".{out.absolute().name}-{times.now()}")
@@ -130,7 +130,7 @@ class _Recorder:
     def _read(
         self, topic: TopicInfo, read: Callable[[wire.Incoming], Event], since: int, until: int = times.FOREVER
     ) -> Iterator[tuple[int, Event]]:
-        """What the topic holds now of that time, with the time at which each came."""
+        """The events that were written to the topic in this span, each with the time at which it was written."""
         cluster, ends = self._cluster, self._cluster.end_offsets(topic.partitions)
         spec = OffsetSpec.for_timestamp(max(since // 1000, 0))
         found = cluster.patiently(lambda: listed_offsets(cluster.ask_offsets(topic.partitions, spec)))
@@ -162,11 +162,11 @@ def _write(folder: Path, table: str, rows: Iterator[tuple[Any, ...]]) -> None:
         (folder / f"{table}.parquet").open("wb") as file,
         pq.ParquetWriter(file, schema, compression="zstd", write_page_checksum=True) as writer,
     ):
-        while group := _some(rows):
+        while group := _next_row_group(rows):
             writer.write_table(pa.table(list(zip(*group, strict=True)), schema=schema))
 
 
-def _some(rows: Iterator[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
+def _next_row_group(rows: Iterator[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
     group, size = [], 0
     for row in rows:
         group.append(row)

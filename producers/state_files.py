@@ -1,4 +1,4 @@
-"""The SQLite files in which a source keeps what must outlast it."""
+"""The SQLite files in which a source keeps its state across restarts."""
 
 import contextlib
 import sqlite3
@@ -13,7 +13,7 @@ FORMAT = 1
 
 @contextlib.contextmanager
 def open_state(path: Path, schema: str, durable: bool) -> Iterator[sqlite3.Connection]:
-    """Any commit survives a kill. A durable one survives a power cut too."""
+    """Open the database for this process alone. A commit survives a kill, and with `durable` a power cut too."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with contextlib.closing(sqlite3.connect(path, timeout=0)) as database:

@@ -49,7 +49,7 @@ def require_known_format(version: int, path: Path, latest: int = FORMAT) -> None
 
 
 def write_run_file(folder: Path, run: dict[str, Any]) -> None:
-    """Write it in the present format, whichever it was read in. A new run gets the latest edition of the defaults."""
+    """Write `run.json`, always in the present format. A new run gets the latest edition of the defaults."""
     run = {"format": FORMAT, "defaults": latest_edition()} | run | {"format": FORMAT}
     with replacing(folder / RUN_FILE) as file:
         file.write(json.dumps(run, indent=2).encode())

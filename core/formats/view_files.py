@@ -1,4 +1,4 @@
-"""The files that the learner leaves in the run folder for those who watch it. Any of them may be deleted."""
+"""The files that the learner leaves in the run folder for status and the dashboard. Any of them may be deleted."""
 
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ def write_view(path: Path, content: dict[str, Any]) -> None:
 
 
 def read_view(path: Path) -> dict[str, Any] | None:
-    """None if it is missing, in another format, or cut off, as after a loss of power."""
+    """Returns None if the file is missing, in another format, or cut off, as after a loss of power."""
     try:
         content = orjson.loads(path.read_bytes())
     except (FileNotFoundError, orjson.JSONDecodeError):

@@ -97,7 +97,7 @@ class Cluster:
                 time.sleep(0.2)
 
     def keep_waiting(self, started: float, cause: str) -> None:
-        """Call this while the cluster does not answer. It warns now and then, and gives way to a stop."""
+        """Call this while the cluster does not answer. It warns now and then, and raises on a stop."""
         self.admin.poll(0)
         waited_s = time.monotonic() - started
         if self.stop.is_set() and waited_s > REQUEST_S - 1:
@@ -114,7 +114,7 @@ class Cluster:
         return self.admin.describe_topics(TopicCollection(list(names)), request_timeout=REQUEST_S)
 
     def topics(self, names: Iterable[str]) -> dict[str, TopicInfo]:
-        """Those of these topics that exist."""
+        """Describe the named topics. One that does not exist is left out."""
         wanted = list(names)
         return self.patiently(lambda: topic_infos(self.ask_topics(wanted)))
 
@@ -143,9 +143,10 @@ class Cluster:
         self._ask_group(group, lambda client: client.commit(offsets=listed, asynchronous=False))
 
     def starting_offsets(self, partitions: list[Partition], is_new: bool = True) -> dict[Partition, int]:
-        """Where a run reads an input from, for want of offsets of its own.
+        """Where a stage starts to read an input if it has no offsets of its own.
 
-        `latest` is pinned by the first stage of a new run to ask, so all agree. A partition added since is read whole.
+        Under `latest`, the first stage of a new run to ask commits the end offsets, so that all stages agree.
+        A partition that was added since is read from its start.
         """
         offsets = self.first_offsets(partitions)
         if self.settings.kafka.start == "earliest":
@@ -173,7 +174,7 @@ class Cluster:
                 raise recreated(topic)
 
     def _ask_group(self, group: str, ask: Callable[[Consumer], list[TopicPartition]]) -> list[TopicPartition]:
-        """Through a consumer that never joins.
+        """Ask about a group's offsets through a consumer that never joins it.
 
         The admin client would do, but it crashes the process when the group's coordinator is moving or loading:
         https://github.com/confluentinc/librdkafka/issues/5040
@@ -196,7 +197,7 @@ class Cluster:
             self._errors[:] = [error]
 
     def _first_token(self, deadline: float) -> Tokens | None:
-        """A token server that is down gets as long as a broker does."""
+        """Wait for a token server that is down as long as for a broker."""
         warn_at = time.monotonic() + 2 * REQUEST_S
         while True:
             try:

@@ -49,7 +49,7 @@ class Tokens:
         threading.Thread(target=_keep_fresh, args=[weakref.ref(self)], name="tokens", daemon=True).start()
 
     def current(self) -> tuple[str, float]:
-        """The newest token, and the Unix time by which to ask again. It never waits or raises.
+        """The newest token, and the Unix time by which to ask again. This never waits or raises.
 
         While renewal fails the token may have expired. The broker then refuses it, and clients retry as in an outage.
         """
@@ -57,7 +57,7 @@ class Tokens:
         return token.get_secret_value(), max(expiry, time.time() + _ASK_AGAIN_S)
 
     def renew_if_due(self) -> None:
-        if self._tried <= time.time() < self._due:  # A clock that is set back makes it due too.
+        if self._tried <= time.time() < self._due:  # A clock that is set back makes a renewal due too.
             return
         try:
             self._renew()

@@ -24,7 +24,7 @@ _REQUIRED = {
     "isolation.level": "read_committed",
     "enable.partition.eof": True,
 }
-_WATCH_S = 5
+_CHECK_TOPICS_S = 5
 _CALL_HEADERS = methodcaller("headers")
 
 
@@ -45,11 +45,11 @@ class Reader:
     def __init__(
         self, cluster: Cluster, group: Group, offsets: dict[Partition, int], watch: Iterable[TopicInfo] = ()
     ) -> None:
-        """`watch` names topics to keep an eye on: new partitions are read too, and a recreated topic is an error."""
+        """New partitions of the topics in `watch` are read too. If one of them is recreated, that is an error."""
         self.positions: dict[Partition, int] = {}
         """The next offset of each partition, past any gap that a transaction left."""
         self._cluster = cluster
-        self._watched = {info.name: info for info in watch}
+        self._followed = {info.name: info for info in watch}
         self._answers: dict[str, Future[Any]] = {}
         self._asked = self._answered = time.monotonic()
         self._paused: set[Partition] = set()
@@ -67,7 +67,7 @@ class Reader:
 
     def poll(self, timeout_s: float, most: int = 2000) -> list[Incoming]:
         """Wait for a first record, then take what else is at hand, up to `most` in all."""
-        self._watch()
+        self._check_topics()
         first = self._consumer.poll(timeout_s)
         if first is None:
             return []
@@ -123,7 +123,7 @@ class Reader:
         if error.fatal() or error.code() == KafkaError._AUTO_OFFSET_RESET:
             raise KafkaException(error)  # Other errors are the client's to retry.
 
-    def _watch(self) -> None:
+    def _check_topics(self) -> None:
         """Ask about the topics now and then, without waiting for the answer."""
         if self._answers and all(answer.done() for answer in self._answers.values()):
             answers, self._answers = self._answers, {}
@@ -135,8 +135,8 @@ class Reader:
                 return
             self._answered = time.monotonic()
             for name, info in found.items():  # A broker that is starting may not know a topic yet.
-                if info.id != self._watched[name].id:
+                if info.id != self._followed[name].id:
                     raise recreated(name)
                 self._assign({partition: 0 for partition in info.partitions if partition not in self.positions})
-        elif self._watched and not self._answers and time.monotonic() > self._asked + _WATCH_S:
-            self._asked, self._answers = time.monotonic(), self._cluster.ask_topics(self._watched)
+        elif self._followed and not self._answers and time.monotonic() > self._asked + _CHECK_TOPICS_S:
+            self._asked, self._answers = time.monotonic(), self._cluster.ask_topics(self._followed)

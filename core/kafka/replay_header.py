@@ -1,4 +1,4 @@
-"""What a replay says of itself in the mark that opens each partition."""
+"""A replay's header, which is sent with the first watermark of each partition."""
 
 from typing import NamedTuple
 

@@ -16,7 +16,7 @@ _BY_KEY = -1
 _TUNING = {"linger.ms": 5, "queue.buffering.max.kbytes": 64 << 10}
 _REQUIRED = {
     "enable.idempotence": True,
-    "enable.gapless.guarantee": True,  # No mark may be stored after a record before it has failed.
+    "enable.gapless.guarantee": True,  # No watermark may be stored after a record before it has failed.
     # A broker that refuses our first batch, being not yet the leader, takes the second whatever its sequence number.
     # librdkafka then reports the first as delivered: https://github.com/apache/kafka/pull/23234
     "max.in.flight.requests.per.connection": 1,
@@ -30,7 +30,7 @@ _GONE = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC, KafkaError
 class Sender:
     def __init__(self, cluster: Cluster) -> None:
         self.last_offsets: dict[Partition, int] = {}
-        """Where the latest acknowledged record that was sent with `track` lies."""
+        """For each partition, the offset of the latest acknowledged record that was sent with `track`."""
         self._cluster = cluster
         self._failures: list[tuple[KafkaError, Message]] = []
         self._producer = cluster.client(Producer, _TUNING | {"batch.size": cluster.batch_bytes}, _REQUIRED)
@@ -83,7 +83,7 @@ class Sender:
             self.last_offsets[message.topic() or "", message.partition() or 0] = message.offset() or 0
 
     def _failure(self) -> Exception | None:
-        """Why records have failed. One refusal purges the whole queue, so its report may follow those of others."""
+        """Why records have failed. One refusal purges the whole queue, and the purged may be reported first."""
         with contextlib.suppress(KafkaException, SystemError):
             self._producer.flush(1)
         if not self._failures:

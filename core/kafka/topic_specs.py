@@ -16,7 +16,7 @@ _HOUR_MS = 3_600_000
 _MOST_TOMBSTONE_MS = 701 * 24 * _HOUR_MS  # Confluent Cloud refuses a longer delete.retention.ms.
 
 AHEAD_LIMIT, MOST_AHEAD_MS = "message.timestamp.after.max.ms", 366 * 24 * _HOUR_MS
-"""How far ahead an input's timestamp may lie. It is bounded, because retention keeps such a record until then."""
+"""How far ahead an input's timestamp may lie. It is bounded, because retention counts from that timestamp."""
 
 
 class Needs(NamedTuple):
@@ -61,7 +61,7 @@ def topic_config(settings: Settings, topic: Topic) -> dict[str, str]:
 
 
 def _storage_config(settings: Settings, topic: Topic) -> dict[str, str]:
-    if topic == "status":  # It is read whole, and compaction skips the active segment.
+    if topic == "status":  # This topic is read whole, and compaction skips the active segment.
         return {
             "cleanup.policy": "compact,delete",
             "segment.ms": str(4 * _HOUR_MS),

@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 Topics = dict[Topic, TopicInfo]
 
-_PASSING = (
+_TRANSIENT = (
     KafkaError.TOPIC_ALREADY_EXISTS,  # Another stage was first.
     KafkaError.BROKER_NOT_AVAILABLE,
     KafkaError.LEADER_NOT_AVAILABLE,
@@ -64,7 +64,7 @@ def prepare_topics(cluster: Cluster, *also: Topic) -> Topics:
 
 
 def _create(cluster: Cluster, topics: list[Topic], count: int, without: str = "") -> str:
-    """Returns what Kafka said of a failure that will pass, if there was one."""
+    """Create the topics. Returns Kafka's message if there was a transient failure."""
     settings, cause = cluster.settings, ""
     copies = settings.kafka.replication or -1
     new = []
@@ -79,7 +79,7 @@ def _create(cluster: Cluster, topics: list[Topic], count: int, without: str = ""
                 return _create(cluster, topics, count, without=AHEAD_LIMIT)
             if error.args[0].code() != KafkaError.POLICY_VIOLATION:
                 cluster.raise_if_denied(error.args[0])
-            if error.args[0].code() not in _PASSING:
+            if error.args[0].code() not in _TRANSIENT:
                 raise _not_created(settings, name, error.args[0]) from None
             cause = error.args[0].str()
     return cause
@@ -116,14 +116,14 @@ def _check_partitions(cluster: Cluster, topics: Topics) -> None:
 
 
 def _read_config(cluster: Cluster, name: str) -> dict[str, str]:
-    """Empty if the cluster will not say. Reading it is a permission of its own, which a run can do without."""
+    """A topic's configuration. It is empty without the permission DescribeConfigs, which a run can do without."""
 
     def ask() -> dict[str, str]:
         resource = ConfigResource(ResourceType.TOPIC, name)
         try:
             entries = cluster.admin.describe_configs([resource], request_timeout=REQUEST_S)[resource].result()
         except KafkaException as error:
-            if error.args[0].code() in (*_PASSING, KafkaError.UNKNOWN_TOPIC_OR_PART):  # A broker may not know it yet.
+            if error.args[0].code() in (*_TRANSIENT, KafkaError.UNKNOWN_TOPIC_OR_PART):  # A broker may not know it yet.
                 raise
             return {}
         return {key: entry.value for key, entry in entries.items() if entry.value is not None}

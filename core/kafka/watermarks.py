@@ -1,4 +1,4 @@
-"""Checks that a topic holds the kind of run, and the very run, that a stage was started for."""
+"""Checks that a topic holds the run that a stage was started for: a live run, or one particular replay."""
 
 import logging
 import time
@@ -66,6 +66,6 @@ def refuse_watermark(record: wire.Incoming) -> None:
 
 def not_a_replay(topic: str) -> LookbackError:
     return LookbackError(
-        f"The topic {topic} has data before any progress mark, so it is not a replay. "
+        f"The topic {topic} has data before any watermark, so it is not a replay. "
         f"Add --live if outside producers write to it, or {_NEW_NAME}."
     )

@@ -35,7 +35,7 @@ _EXACT_FLOATS = 2**53
 UNREADABLE_HEADER = "\ufffd"
 """What the readers of topics put in place of a header's name that is not UTF-8."""
 UNPACKING_FAILED = "\ufffd unpacking failed"
-"""The one header of a record that stands in for one that its reader could not decompress."""
+"""The only header of the placeholder that a reader gives for a record that it could not decompress."""
 
 TIME_FORM = "RFC 3339 text before the year 9000, as in 2025-01-31T09:30:00Z"
 
@@ -119,7 +119,7 @@ def class_name(value: object) -> str | None:
         raise BadRecordError("malformed", f"The label {value!r:.60} has half a character, from a wrong encoding")
     if isinstance(value, str) and 0 < len(value.strip()) <= MAX_LABEL_LENGTH:
         name = unicodedata.normalize("NFC", value.strip())
-        if len(name) <= MAX_LABEL_LENGTH:  # Normalizing makes two characters of some.
+        if len(name) <= MAX_LABEL_LENGTH:  # Normalizing turns some characters into two.
             return name
     raise BadRecordError(
         "malformed",
@@ -190,13 +190,13 @@ def read_rerouted(record: Incoming) -> Image | Label:
 
 
 def rejection_of(record: Incoming, kind: Literal["image", "label"], stage: str, error: BadRecordError) -> Rejection:
-    """The notice for a record that cannot be read."""
+    """The rejection of a record that cannot be read."""
     id_ = record.key[:MAX_ID_BYTES].decode(errors="replace") if record.key else None
     return Rejection(id_, kind, stage, error.reason, str(error), None, record.origin)
 
 
 def write_watermark(watermark: Watermark, run: str, header: ReplayHeader | None = None) -> Outgoing:
-    """A mark carries the hash of its run. The one that opens a partition has the manifest as its value."""
+    """A watermark carries its run's hash. The first one in a partition has the replay's header as its value."""
     kind = "open" if header else "end" if watermark.end else "progress"
     headers: Headers = [_VERSION, ("mark", kind), ("time", format_time(watermark.time)), ("run", run)]
     # Compacted topics refuse a record without a key, and no id is empty.
@@ -204,24 +204,24 @@ def write_watermark(watermark: Watermark, run: str, header: ReplayHeader | None 
 
 
 def is_watermark(record: Incoming) -> bool:
-    """Whether a replay wrote this record as a mark. Another producer may happen to use the same header names."""
+    """Whether a replay wrote this record as a watermark. Another producer may use the same header names."""
     headers = record.headers
     has_ours = headers.get("mark") in (b"open", b"progress", b"end") and headers.get("format") == FORMAT
     return has_ours and not record.key and bool(headers.get("run") and headers.get("time"))
 
 
 def read_watermark(record: Incoming) -> tuple[Watermark, str] | None:
-    """The mark and its run's hash, or None if the record is data."""
+    """The watermark and its run's hash, or None if the record is data."""
     if "mark" not in record.headers:
         return None
     if not is_watermark(record):
-        raise BadRecordError("malformed", "The header 'mark' is kept for Lookback's own progress marks.")
+        raise BadRecordError("malformed", "The header 'mark' is kept for Lookback's own watermarks.")
     watermark = Watermark(_time(record.headers.get("time"), record), end=record.headers["mark"] == b"end")
     return watermark, (record.headers.get("run") or b"").decode(errors="replace")
 
 
 def read_header(record: Incoming) -> ReplayHeader | None:
-    """None unless the record is the mark that opens a replay."""
+    """The replay's header, or None unless the record is the watermark that opens a partition."""
     if not is_watermark(record) or record.headers["mark"] != b"open":
         return None
     try:
@@ -266,7 +266,7 @@ def _id(key: bytes | None) -> str:
 
 
 def event_time(text: str) -> int:
-    """Raises `ValueError` or `OverflowError`."""
+    """Parse a time that a record states. Raises `ValueError` or `OverflowError`."""
     if len(text) > _MAX_TIME_LENGTH or (moment := parse_time(text)) >= _END_OF_TIME:
         raise OverflowError(text)
     return moment

@@ -1,4 +1,4 @@
-"""What a stage says of itself once a second."""
+"""The heartbeat that each stage publishes once a second."""
 
 from typing import Annotated, Literal
 
@@ -28,23 +28,23 @@ class Heartbeat(BaseModel):
     state: State
     error: str = ""
     is_restart: bool = False
-    """Whether `lookback run` started it in place of one that died."""
+    """Whether `lookback run` started this process in place of one that died."""
     live: bool
     on_kafka: bool
     time: _Int64
     started: _Int64
-    """Both by the stage's wall clock."""
+    """`time` and `started` are readings of the stage's wall clock."""
     counts: dict[str, _Int64]
-    """Since it started."""
+    """Totals since the process started."""
     rates: dict[str, float]
-    """Of images and of labels, per second."""
+    """Images per second and labels per second."""
     gauges: dict[str, float]
     positions: list[tuple[str, _Int32, _Int64]]
-    """Each topic and partition that it reads, with the first offset that it has not dealt with."""
+    """Each topic and partition that the stage reads, with the first offset that it has not dealt with."""
     lag: _Int64 | None
-    """The records from there on."""
+    """How many records lie past those positions."""
 
     @property
     def key(self) -> str:
-        """A restarted stage takes the place of the old one. Only the join has several processes."""
+        """The record's key, which a restarted stage shares with the old one. Only the join has several processes."""
         return f"join {self.process}" if self.stage == "join" else self.stage

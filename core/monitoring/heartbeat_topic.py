@@ -1,4 +1,4 @@
-"""The topic that carries the stages' beats. Nothing here waits for Kafka: watching must never hold up the work."""
+"""The topic that carries the heartbeats. Nothing here waits long for Kafka: monitoring must not hold up the work."""
 
 import contextlib
 import logging
@@ -42,10 +42,10 @@ class HeartbeatWriter:
         self._last_lag, self._lag_holds_until = 0, 0.0
         self._has_warned = False
         self.answered = time.monotonic()
-        """When Kafka last took a beat, or refused one."""
+        """When Kafka last took a heartbeat, or refused one."""
 
     def lag(self, positions: Iterable[tuple[str, int, int]]) -> int | None:
-        """The last one stands for a while, since a busy broker is slow to answer just when it matters."""
+        """The lag past these positions. The last answer is reused for a while, as a busy broker is slow to answer."""
         if (found := _lag(self._cluster, positions)) is not None:
             self._last_lag, self._lag_holds_until = found, time.monotonic() + _LAG_HOLDS_S
         return self._last_lag if time.monotonic() < self._lag_holds_until else None
@@ -76,7 +76,7 @@ class HeartbeatReader:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         required = {
-            "group.id": cluster.settings.group("learner"),  # Only a name that is allowed: nothing is committed.
+            "group.id": cluster.settings.group("learner"),  # Any permitted group would do. Nothing is committed.
             "enable.auto.commit": False,
             "auto.offset.reset": "earliest",
             "enable.partition.eof": True,
@@ -99,12 +99,12 @@ class HeartbeatReader:
                     newest[message.key()] = message.value()
             timeout_s = 0
         for value in newest.values():
-            with contextlib.suppress(ValidationError):  # Not ours, or of a later format.
+            with contextlib.suppress(ValidationError):  # The record is not ours, or of a later format.
                 heartbeat = Heartbeat.model_validate_json(value or b"")
                 self._latest[heartbeat.key] = heartbeat
 
     def latest(self, stale_before: int, timeout_s: float = _ANSWER_S) -> list[Heartbeat]:
-        """Each process's last beat. One that is stale gets the lag that has built up since."""
+        """Each process's last heartbeat. A stale one is given the lag that has built up since."""
         self._latest = {
             key: heartbeat for key, heartbeat in self._latest.items() if not self._is_replaced(heartbeat, stale_before)
         }
@@ -116,7 +116,7 @@ class HeartbeatReader:
         ]
 
     def _is_replaced(self, heartbeat: Heartbeat, stale_before: int) -> bool:
-        """A join worker is no longer missed once others have spoken for all of its partitions."""
+        """Whether other join workers now report all of this worker's partitions."""
         if heartbeat.stage != "join" or heartbeat.time >= stale_before:
             return False
         later = [other for other in self._latest.values() if other.stage == "join" and other.time > heartbeat.time]

@@ -1,4 +1,4 @@
-"""Turns a stage's counts into a beat each second: for Prometheus, for the health check and for the other stages."""
+"""Publishes a stage's counts as a heartbeat each second: for Prometheus, the health check and the other stages."""
 
 import contextlib
 import logging
@@ -36,6 +36,7 @@ class Monitor:
         self.gauges: dict[str, float] = {}
         self._settings, self._stage, self._clock = settings, stage, Clock()
         self._started, self._jumps = self._clock.steady(), JumpLog(self._clock)
+        self._stalled_after_s = settings.seconds(settings.monitor.stalled_after)
         self._positions: list[tuple[str, int, int]] = []
         self._lag: int | None = None
         self._pulsed: float | None = None
@@ -46,13 +47,13 @@ class Monitor:
         self._lock, self._has_failed = threading.Lock(), False
 
     def connect(self, cluster: "Cluster") -> None:
-        """From now on, send beats to the run's topic, which must exist."""
+        """From now on, send heartbeats to the run's topic, which must exist."""
         from lookback.core.monitoring.heartbeat_topic import HeartbeatWriter
 
         self._writer = HeartbeatWriter(cluster)
 
     def listen(self, listener: Callable[[Heartbeat], None] | None) -> None:
-        """It is called with each beat, from another thread. Once this returns, an earlier one no longer is."""
+        """Call `listener` with each heartbeat, from another thread. An earlier listener is not called again."""
         with self._lock:
             self._listener = listener
 
@@ -95,12 +96,12 @@ class Monitor:
                 if self._listener:
                     self._listener(heartbeat)
         except Exception:  # Unlike any other bug of ours, this one is not worth stopping the work for.
-            logger.log(logging.DEBUG if self._has_failed else logging.ERROR, "A beat was lost", exc_info=True)
+            logger.log(logging.DEBUG if self._has_failed else logging.ERROR, "A heartbeat was lost", exc_info=True)
             self._has_failed = True
 
     @contextlib.contextmanager
     def until_the_end(self, stop: threading.Event) -> Iterator[None]:
-        """Publish a last beat that says how the work inside ended. The innermost use of this counts."""
+        """Publish a last heartbeat that says how the work inside ended. If uses are nested, the innermost counts."""
         ending: tuple[State, str] = ("failed", "")
         try:
             yield
@@ -122,11 +123,7 @@ class Monitor:
             return "cut off"
         if self._pulsed is None:
             return "starting"
-        return (
-            "stalled"
-            if now - self._pulsed > self._settings.seconds(self._settings.monitor.stalled_after)
-            else "running"
-        )
+        return "stalled" if now - self._pulsed > self._stalled_after_s else "running"
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""A stage's `/metrics` and `/health`. The only label is the stage: ids, classes and sources have no bound."""
+"""A stage's `/metrics` and `/health`. The stage is the only label, as ids, classes and sources are unbounded."""
 
 import contextlib
 import json
@@ -87,7 +87,7 @@ def serving(host: str, port: int, heartbeat: Callable[[], Heartbeat]) -> Iterato
                 self.wfile.write(body)
 
         def log_message(self, *_: object) -> None:
-            """A scrape is no news."""
+            """Do not log each scrape."""
 
     listener = listen(host, port, "Choose another --metrics-port or monitor.host.")
     with ThreadingHTTPServer((host, port), Handler, bind_and_activate=False) as server:

@@ -37,7 +37,7 @@ class FileSettings(Section):
     settle: Duration = "1s"
     """A watched file is read once it has not changed for this long."""
     patience: Duration = "10s"
-    """The same, for a watched file that looks unfinished."""
+    """A watched file that looks unfinished is read once it has not changed for this long."""
 
     @field_validator("timezone")
     @classmethod

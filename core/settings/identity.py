@@ -1,4 +1,4 @@
-"""What makes a run that run: its data, and the settings that affect its results."""
+"""A run's identity: its data, and the settings that affect its results."""
 
 import hashlib
 import json
@@ -26,7 +26,7 @@ _REPLAY_ONLY = {"limit", "holdout", "order", "delay", "delay_options", "tasks", 
 _DURATIONS = ("tick", "wait", "edr.half_life", "output.window", "recurring.every")
 
 LIVE_CHANGES = ("budget", "strategy", "edr.half_life", "wait", "decision")
-"""What a live run accepts anew at a restart."""
+"""The settings that may change when a live run restarts."""
 
 
 def settings_identity(settings: Settings) -> Identity:
@@ -47,7 +47,7 @@ def settings_identity(settings: Settings) -> Identity:
 
 
 def replay_identity(settings: Settings, fingerprint: str) -> Identity:
-    """Adds to the settings what they only point at: the data's bytes and any plug-in's code."""
+    """The settings' identity, with hashes of what they point at: the data's bytes and any plug-in's code."""
     return settings_identity(settings) | {
         "data": fingerprint,
         "delay code": code_hash(parse_spec(settings.delay, {})),
@@ -72,7 +72,7 @@ def _starting_model(model: ModelSettings) -> str | None:
 
 
 def _as_text(decision: DecisionSettings) -> str:
-    """One value, so that a class that is added or dropped shows as a difference too."""
+    """The decision settings as one value, so that a class that is added or dropped shows as a difference too."""
     return json.dumps(without_added(decision.model_dump(), "decision."), sort_keys=True, ensure_ascii=False)
 
 
@@ -81,7 +81,7 @@ def identity_hash(identity: Mapping[str, Any]) -> str:
 
 
 def require_same(stored: Identity, given: Identity, place: str, remedy: str, free: Collection[str] = ()) -> None:
-    """Refuse to continue the run in `place` as another, naming each difference."""
+    """Refuse to continue the run in `place` under another identity, and name each difference."""
     if stored["live"] != given["live"]:
         kind, flag = ("a live run", "Add") if stored["live"] else ("a replay", "Drop")
         raise LookbackError(f"{place} holds {kind}. {flag} --live or --watch to continue it, or {remedy}.")
@@ -103,7 +103,7 @@ def run_path(settings: Settings) -> Path:
     if settings.out:
         return settings.out
     data = Path(settings.data).resolve() if Path(settings.data).exists() else Path(settings.data)
-    if settings.watch and settings.broker in (None, "local"):  # Else the run is its topics, whoever writes to them.
+    if settings.watch and settings.broker in (None, "local"):  # On a shared broker, topics identify the run.
         tag = identity_hash({"data": str(data), "broker": settings.broker})[:6]
         return Path("runs", re.sub(r"[^\w.-]", "_", f"{data.name}-watched-{tag}"))
     if settings.live:

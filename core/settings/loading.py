@@ -36,7 +36,7 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 _PREFIX = "LOOKBACK_"
 _NO_VALUE = "<no value>"
-"""None in a variable. An empty variable would let the default or the preset in."""
+"""Stands for None in a variable. An empty variable would let the default or the preset in."""
 
 
 class _Variables(BaseSettings, Settings):
@@ -85,7 +85,7 @@ def value_of(settings: Settings, name: str) -> Any:
 
 
 def departures(settings: Settings, edition: int, names: Collection[str]) -> dict[str, Any]:
-    """Those of these settings and sections that differ from an edition's defaults, nested by section."""
+    """The named settings and sections that differ from an edition's defaults, nested by section."""
     plain = settings_from({}, values_in_edition({}, edition))
     values = {name: value_of(settings, name) for name in setting_names() if {name, name.partition(".")[0]} & {*names}}
     return _nest({name: value for name, value in values.items() if value != value_of(plain, name)})
@@ -99,7 +99,7 @@ def _preset_values(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def unused_settings(settings: Settings) -> list[str]:
-    """Those that were changed for `lookback run`, but mean nothing to a run of this kind."""
+    """The settings that were changed for `lookback run`, but mean nothing to a run of this kind."""
     names = ["delay", "order", "limit", "holdout", "speed", "wrong_labels"] if settings.live else []
     names += [] if settings.broker else ["partitions"]
     given = {"preset": settings.preset}

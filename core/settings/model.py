@@ -30,9 +30,9 @@ class ModelSettings(Section):
     finetune_rate: float = Field(default=0.00001, ge=0)
     """Adam's step size in a pretrained backbone, and below the last layer of your own trained network."""
     lda_half_life: float | None = Field(default=None, ge=1)
-    """In `lda`, an example counts half after this many more of its class. Default: none fades."""
+    """In `lda`, an example's weight halves after this many more examples of its class. Default: weights stay."""
     temperature: float = Field(default=1, ge=0.01, le=100)
-    """Logits are divided by this when predicting. Above 1, a model is less sure, and tracking has more say."""
+    """Logits are divided by this when predicting. Above 1, a model is less sure, and the class prior counts more."""
     side: int | None = Field(default=None, ge=1, le=512)
     """Images are resized to this square. Default: the first image's size, up to 32; 224 for a pretrained backbone."""
     color: bool | None = None
@@ -56,12 +56,12 @@ class ModelSettings(Section):
 
     @property
     def is_frozen(self) -> bool:
-        """Whether it has a pretrained backbone that does not learn."""
+        """Whether the model has a pretrained backbone that does not learn."""
         return self.is_pretrained and not self.finetune
 
     @property
     def is_small(self) -> bool:
-        """Whether it is fastest on one thread of the CPU."""
+        """Whether the model is fastest on one thread of the CPU."""
         return not (self.is_own or self.is_pretrained or self.classifier == "cnn")
 
     @model_validator(mode="after")
@@ -90,6 +90,6 @@ class DecisionSettings(Section):
     track: bool = True
     """Lean toward the classes that each source has shown lately, whenever its mix is not the usual one."""
     threshold: dict[str, Annotated[float, Field(gt=0, le=1)]] = {}
-    """By class: it is predicted exactly when its probability reaches this."""
+    """A threshold for each class. The class is predicted exactly when its probability reaches it."""
     cost: dict[str, Annotated[float, Field(gt=0)]] = {}
-    """By class: how many times worse it is to miss it than to miss another."""
+    """A cost for each class: how many times worse it is to miss that class than to miss another."""

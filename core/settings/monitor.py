@@ -1,4 +1,4 @@
-"""The settings by which a running pipeline is watched, and brought back from bad labels."""
+"""The settings for monitoring a running pipeline, and for the snapshots that undo bad labels."""
 
 from pydantic import Field
 
@@ -7,9 +7,9 @@ from lookback.core.settings.section import Duration, Section
 
 class MonitorSettings(Section):
     port: int | None = Field(default=None, ge=1, le=65_535)
-    """Serve `/metrics` and `/health` here. Under `lookback run --broker`, the other stages take the next four."""
+    """Serve `/metrics` and `/health` on this port. Under `lookback run --broker`, other stages take the next four."""
     host: str = Field(default="127.0.0.1", min_length=1)
-    """The address of that port. Anyone who reaches it can read the counts."""
+    """The address on which `monitor.port` listens. Anyone who reaches it can read the counts."""
     stalled_after: Duration = "1m"
     """A stage that spends longer on one step is unhealthy."""
     dry_after: Duration | None = None
@@ -20,4 +20,4 @@ class SnapshotSettings(Section):
     every: Duration = "10s"
     """The least time between two snapshots of a live run's model."""
     keep: int = Field(default=24, ge=0, le=1000)
-    """How many are kept. The older they are, the further apart. 0 takes none."""
+    """How many snapshots are kept. The older they are, the further apart. 0 takes none."""

@@ -68,7 +68,7 @@ def _changed_since(edition: int, given: Values) -> Values:
 
 
 def _matching(given: Values, stored: Identity, editions: Iterable[int]) -> Values:
-    """Each default that has changed, with the value that `stored` shows, if one of these editions gave it that."""
+    """For each default that has changed, its value in `stored`, if that was its default in one of these editions."""
     names, matching = _changed_since(0, given), {}
     for candidate in _valid(given, {edition: _changed_since(edition, given) for edition in editions}).values():
         identity = settings_identity(candidate)

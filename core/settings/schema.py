@@ -37,7 +37,7 @@ def _or_auto(value: Any, check: Callable[[Any], str]) -> str:
 
 
 PAPER_HALF_LIFE = "69.3147"
-"""In ticks: the paper's k = 0.01."""
+"""The half-life, in ticks, that the paper's k = 0.01 gives."""
 
 
 class TaskSettings(Section):
@@ -74,9 +74,9 @@ class ReservoirSettings(Section):
     size: int = Field(default=128, ge=0)
     """Past examples kept for replay."""
     offer: Literal["strategy", "labeled", "trained"] = "strategy"
-    """Which examples are offered: all labeled ones, those trained on, or as the strategy prefers."""
+    """Which examples are offered to the reservoir: all labeled ones, those trained on, or as the strategy prefers."""
     balanced: bool = True
-    """Give every class an equal part of it, instead of its share of the labels."""
+    """Give every class an equal part of the reservoir, instead of its share of the labels."""
 
 
 class OutputSettings(Section):
@@ -102,7 +102,7 @@ class Settings(Section):
     limit: int | None = Field(default=None, ge=1)
     """Replay only this many images, drawn at random."""
     holdout: float = Field(default=0, ge=0, lt=1)
-    """The share to set aside for scoring, from data that has no test split."""
+    """The share of images to hold out for scoring, from data that has no test split."""
     order: Literal["shuffled", "tasks", "recurring", "recorded"] = "shuffled"
     """The order of a replay: random, a few classes at a time, in mixes that jump, or as stored."""
     wrong_labels: float = Field(default=0, ge=0, le=1)
@@ -142,7 +142,7 @@ class Settings(Section):
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
     """Where networks run. `auto` takes a GPU, if there is one, for `cnn`, a pretrained network or your own."""
     threads: int | None = Field(default=None, ge=1, le=1024)
-    """Torch's threads. Default: every core for those networks, and one for the others and in a sweep."""
+    """Torch's threads. Default: every core for `cnn`, a pretrained network or your own; else one, as in a sweep."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     """The least serious message that is logged."""
     log_format: Literal["text", "json"] = "text"

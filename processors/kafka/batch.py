@@ -16,7 +16,7 @@ from lookback.processors.state_entries import Entries, changes, from_entries, to
 
 class Batch:
     def __init__(self, store: RocksDbStore, sender: Sender, topics: Topics, partition_of: dict[str, int]) -> None:
-        """Load the cases of the ids in `partition_of`."""
+        """Load the join state of the ids in `partition_of`."""
         self._store, self._sender, self._topics, self._partition_of = store, sender, topics, partition_of
         self._limit = ImageLimit(topics, JOIN_WITH_IMAGES)
         self._before: dict[str, Entries] = dict(zip(partition_of, store.get(list(partition_of)), strict=True))
@@ -41,9 +41,9 @@ class Batch:
                 self._sender.send(self._topics["rejected"].name, wire.write_rejection(output))
 
     def complete(self) -> None:
-        """The safe order. A crash between two steps repeats work, and loses none.
+        """Send and store the batch, in an order in which a crash repeats work but loses none.
 
-        1. The output is acknowledged. Stored first, a pair could count as sent and never be.
+        1. The output is acknowledged. If the state were stored first, a pair could count as sent and never be.
         2. The changelog is acknowledged.
         3. The local store is written.
         4. Only then may the caller commit the input.
@@ -69,6 +69,6 @@ class Batch:
                 self._sender.send(changelog, record, partition)
             self._sender.send(changelog, last, partition, track=True)
         self._sender.flush()
-        # If another worker wrote in between, the offset stays behind, so that the next restore reads its facts.
+        # If another worker wrote in between, the offset stays behind, so that the next restore reads its entries.
         ends = {partition: self._sender.last_offsets[changelog, partition] + 1 for partition in records}
         return {p: end for p, end in ends.items() if end == self._store.next_offset(p) + len(records[p])}

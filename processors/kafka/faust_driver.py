@@ -37,7 +37,7 @@ _IDLE_ROUND_S = 0.5
 
 class Round(NamedTuple):
     assignment: Any
-    """Another object after each rebalance."""
+    """aiokafka's object for the assignment. Each rebalance makes a new one."""
     partitions: list[Partition]
     fetches: dict[Partition, Fetch]
 
@@ -124,7 +124,7 @@ class _Thread(driver.AIOKafkaConsumerThread):
             "rebalance_timeout_ms": max(20_000, session_ms),
             "request_timeout_ms": max(20_000, session_ms) + 5000,
             "fetch_max_wait_ms": 200,
-            "fetch_min_bytes": 256 << 10,  # A round costs as much as a hundred records, so a trickle is let gather.
+            "fetch_min_bytes": 256 << 10,  # A round costs as much as a hundred records, so let a trickle gather.
             "metadata_max_age_ms": 10_000,
         }
         required = {
@@ -132,7 +132,7 @@ class _Thread(driver.AIOKafkaConsumerThread):
             "group_instance_id": self.app.conf.consumer_group_instance_id,
             "partition_assignment_strategy": [self._assignor],
             "enable_auto_commit": False,
-            "auto_offset_reset": "earliest",  # A reset shows as a gap, which the session looks into.
+            "auto_offset_reset": "earliest",  # A reset shows as a gap, which `Assignment` looks into.
             "isolation_level": "read_committed",
         }
         try:
@@ -141,7 +141,7 @@ class _Thread(driver.AIOKafkaConsumerThread):
             raise LookbackError(f"kafka.join_properties cannot be used: {error}.") from None
 
     def verify_event_path(self, now: float, tp: Any) -> None:
-        """Faust's warnings about slow streams assume that it commits. `Watch` checks progress instead."""
+        """Faust's warnings about slow streams assume that it commits. `GroupProgress` checks progress instead."""
 
     async def fetch_round(self, wanted: Wanted) -> Round | None:
         consumer: Any = self._ensure_consumer()
@@ -171,7 +171,7 @@ class _Thread(driver.AIOKafkaConsumerThread):
         return Round(assignment, partitions, fetches)
 
     async def commit_offsets(self, assignment: Any, offsets: dict[Partition, Committed]) -> bool:
-        """Whether the group took them. It refuses those of a worker that has lost its partitions."""
+        """Returns whether the group took the offsets. It refuses those of a worker that has lost its partitions."""
         if assignment is not self._assignment():
             return False
         # confluent-kafka reads a note back as a C string, past its end unless it closes with a NUL as its own do.
@@ -209,7 +209,7 @@ class Member:
     ) -> None:
         self.failure: BaseException | None = None
         self.assigned: bool | None = None
-        """Whether we have any partition. None until the group has let us in."""
+        """Whether this worker has any partition. It is None until the group has let the worker in."""
         self._handled = handled = asyncio.Event()
         handled.set()
         app: Any = faust.App(
@@ -245,7 +245,7 @@ class Member:
                 if round_ is None or not active_partitions:
                     return {}
                 handled.clear()
-                tp = min(active_partitions)  # Any of them leads to the agent. Faust drops a falling offset.
+                tp = min(active_partitions)  # Any partition leads to the agent. Faust drops a falling offset.
                 return {tp: [ConsumerRecord(*tp, 2**62, 0, 0, None, _Envelope(round_), None, 0, 0, ())]}
 
         app.transport.Consumer = Consumer

@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 class Restore:
     def __init__(self, cluster: Cluster, changelog: TopicInfo, store: RocksDbStore, partitions: set[int]) -> None:
         self._store = store
-        store.forget_sweeps()
+        store.rewind_expiry()
         starts = {(changelog.name, number): store.next_offset(number) for number in partitions}
         if starts:
             cluster.require_readable(starts)
@@ -50,7 +50,7 @@ class Restore:
                     after.pop(key, None)
                 else:
                     after[key] = value
-            # A fact may have come back with another time, so index all anew.
+            # An entry may have come back with another time, so index all of them anew.
             self._store.put(changes[0][0], id_, {}, after)
         self._store.write({number: offset for (_, number), offset in self._reader.positions.items()})
         if self._reader.has_reached(self._ends):

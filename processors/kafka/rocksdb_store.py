@@ -12,12 +12,12 @@ from lookback.core.times import FOREVER
 from lookback.processors.join import Horizon
 from lookback.processors.state_entries import IMAGE, SENT, TOMBSTONE, WAITING, Entries
 
-# Keys: "c" + id holds a case's facts. "o" + partition holds the next changelog offset to read.
-# "x" + partition + whose wait + since + id is the expiry index; an entry may outlive its fact.
+# Keys: "c" + id holds an id's entries. "o" + partition holds the next changelog offset to read.
+# "x" + partition + field of `Horizon` + since + id is the expiry index. An index key may outlive its entry.
 _OFFSET = struct.Struct(">cH")
 _INDEX = struct.Struct(">cHBQ")
-_WHOSE_WAIT = {IMAGE: 0, SENT: 0, WAITING: 1, TOMBSTONE: 2}
-"""For each kind of fact, the field of `Horizon` by which it expires."""
+_HORIZON_FIELD = {IMAGE: 0, SENT: 0, WAITING: 1, TOMBSTONE: 2}
+"""For each kind of entry, the field of `Horizon` by which it expires."""
 
 
 class RocksDbStore:
@@ -41,12 +41,13 @@ class RocksDbStore:
             self._db = Rdict(str(folder), options)
         except Exception as error:  # rocksdict raises no narrower kind.
             raise self._explain(error) from None
-        # The changelog is the log. A crash loses the newest writes with their offsets, and they are read again.
+        # The changelog serves as the write-ahead log.
+        # A crash loses the newest writes with their offsets, and they are read again.
         self._unlogged = WriteOptions()
         self._unlogged.disable_wal = True  # type: ignore[method-assign, assignment]  # Its stub says a method.
         self._batch = WriteBatch(raw_mode=True)
         self._pack = msgpack.Packer().pack
-        self._swept: dict[tuple[int, int], bytes] = {}
+        self._expired_up_to: dict[tuple[int, int], bytes] = {}
 
     def close(self) -> None:
         self._db.close()
@@ -59,23 +60,23 @@ class RocksDbStore:
         return int(self._db.get(_OFFSET.pack(b"o", partition)) or 0)
 
     def put(self, partition: int, id_: str, before: Entries, after: Entries) -> None:
-        """Queue a case's facts for `write`. Those in `before` are in the expiry index already."""
+        """Queue an id's entries for `write`. Those in `before` are in the expiry index already."""
         name = id_.encode()
         if after:
             self._batch.put(b"c" + name, self._pack(list(after.items())))
         else:
             self._batch.delete(b"c" + name)
-        indexed = {(_WHOSE_WAIT[key[0]], value[0]) for key, value in before.items()} if before else ()
+        indexed = {(_HORIZON_FIELD[key[0]], value[0]) for key, value in before.items()} if before else ()
         for key, value in after.items():
-            if (whose := _WHOSE_WAIT[key[0]], value[0]) not in indexed:
-                self._batch.put(_INDEX.pack(b"x", partition, whose, value[0] + FOREVER) + name, b"")
+            if (field := _HORIZON_FIELD[key[0]], value[0]) not in indexed:
+                self._batch.put(_INDEX.pack(b"x", partition, field, value[0] + FOREVER) + name, b"")
 
     def take_due(self, partition: int, horizon: Horizon, most: int) -> list[str]:
         """Up to `most` ids that may have something to expire. They leave the index at the next `write`."""
         ids: list[str] = []
-        for whose, before in enumerate(horizon):
-            slot = partition, whose
-            start = self._swept.get(slot, _INDEX.pack(b"x", *slot, 0))  # Skips the tombstones of earlier sweeps.
+        for field, before in enumerate(horizon):
+            slot = partition, field
+            start = self._expired_up_to.get(slot, _INDEX.pack(b"x", *slot, 0))  # Skips keys deleted before.
             options = ReadOptions()
             options.set_iterate_upper_bound(end := _INDEX.pack(b"x", *slot, before + FOREVER))
             for key in self._db.keys(from_key=start, read_opt=options) if start < end else ():
@@ -84,20 +85,20 @@ class RocksDbStore:
                 assert isinstance(key, bytes)
                 ids.append(key[_INDEX.size :].decode())
                 self._batch.delete(key)
-                self._swept[slot] = key[: _INDEX.size]
+                self._expired_up_to[slot] = key[: _INDEX.size]
         return ids
 
     def newest_since(self, partition: int) -> int | None:
         """When the last of the partition's waiting images came."""
-        end = _INDEX.pack(b"x", partition, _WHOSE_WAIT[WAITING], 0)
+        end = _INDEX.pack(b"x", partition, _HORIZON_FIELD[WAITING], 0)
         key = next(iter(self._db.keys(backwards=True, from_key=end)), None)
-        if not isinstance(key, bytes) or key < _INDEX.pack(b"x", partition, _WHOSE_WAIT[IMAGE], 0):
+        if not isinstance(key, bytes) or key < _INDEX.pack(b"x", partition, _HORIZON_FIELD[IMAGE], 0):
             return None
         return int(_INDEX.unpack_from(key)[-1]) - FOREVER
 
-    def forget_sweeps(self) -> None:
-        """Call this when restored facts may lie behind where earlier sweeps got to."""
-        self._swept.clear()
+    def rewind_expiry(self) -> None:
+        """Make `take_due` read the index from its start again. Restored entries may lie before where it got to."""
+        self._expired_up_to.clear()
 
     def write(self, next_offsets: dict[int, int]) -> None:
         """Apply all that is queued, with these changelog offsets, in one atomic step."""

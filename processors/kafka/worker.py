@@ -48,7 +48,7 @@ class _Mode(NamedTuple):
 
 def run_worker(settings: Settings, stop: threading.Event) -> None:
     """Go on until a replay is joined to its end or `stop` is set."""
-    if settings.log_level != "debug":  # They log every retry of an outage. What is fatal is raised.
+    if settings.log_level != "debug":  # These libraries log every retry of an outage. Fatal errors are raised.
         for name in ("aiokafka", "asyncio", "faust", "mode", "lookback.processors.kafka.faust_driver"):
             logging.getLogger(name).setLevel(logging.CRITICAL + 1)
     else:

@@ -40,7 +40,7 @@ class Found(NamedTuple):
 
 
 class Collector:
-    """Each image is read once here, to check its header and to hash it. Only its whereabouts are kept."""
+    """Each image is read once here, to check its header and to hash it. Only its location is kept."""
 
     def __init__(self, settings: Settings, stop: threading.Event | None) -> None:
         self.times: dict[str, int | None] = {}
@@ -55,7 +55,7 @@ class Collector:
         self._rejections: dict[tuple[str, str, str], Rejection] = {}
 
     def add(self, found: Found, content: Path | bytes | BadRecordError) -> bytes | None:
-        """Returns the image's bytes, or None if it is set aside. The same image again changes nothing."""
+        """Returns the image's bytes, or None if it is rejected. Adding the same image again changes nothing."""
         if self._stop and self._stop.is_set():
             raise StoppedError
         if monotonic() > self._report_at:
@@ -78,14 +78,14 @@ class Collector:
     def finish(self, rows: Sequence[LabelRow]) -> Dataset:
         """Join the labels. Times that the settings do not use are left out, so that they do not tell runs apart."""
         if not self._images:
-            raise LookbackError(f"{self._settings.data} has no usable image. {self._first_trouble()}")
+            raise LookbackError(f"{self._settings.data} has no usable image. {self._first_rejection()}")
         labels = self._join(rows)
         if not any(labels.values()):
-            trouble = self._first_trouble("label") or "Fill in some labels, or name their column with --label-column."
+            trouble = self._first_rejection("label") or "Fill in some labels, or name their column with --label-column."
             raise LookbackError(f"No image of {self._settings.data} has a label. {trouble}")
         ids = [id_ for id_, (found, _) in self._images.items() if not found.in_test]
         if not ids:
-            raise LookbackError(f"{self._settings.data} has no usable image but test images. {self._first_trouble()}")
+            raise LookbackError(f"{self._settings.data} has no usable image but test images. {self._first_rejection()}")
         test_ids = [id_ for id_, (found, _) in self._images.items() if found.in_test]
         recorded = is_recorded(self._settings)
         keeps_times = self._settings.order == "recorded" and any(time is not None for time in self.times.values())
@@ -100,13 +100,13 @@ class Collector:
         logger.info("Found %s images, %s with a label. %s", f"{len(self._images):,}", f"{labeled:,}", _named(classes))
         if not recorded and any(row.time is not None for row in rows):
             logger.info("The labels have times, but the delays are made up. For the real ones, add %s", _AS_RECORDED)
-        place: dict[str | None, int] = {None: UNLABELED} | {name: n for n, name in enumerate(classes)}
+        index_of: dict[str | None, int] = {None: UNLABELED} | {name: n for n, name in enumerate(classes)}
 
         def split(ids: list[str], times: list[int] | None, history: list[tuple[Change, ...]] | None) -> Split:
             return Split(
                 ids,
                 LazyImages(self._keeper, [self._images[id_][1] for id_ in ids]),
-                np.array([place[final.get(id_)] for id_ in ids], np.int64),
+                np.array([index_of[final.get(id_)] for id_ in ids], np.int64),
                 times,
                 [self._images[id_][0].source for id_ in ids],
                 history,
@@ -134,8 +134,8 @@ class Collector:
         return data
 
     def _join(self, rows: Iterable[LabelRow]) -> dict[str, list[LabelRow]]:
-        by_id, unplaced = match_rows(rows, self._match)
-        for row, error in unplaced:
+        by_id, unmatched = match_rows(rows, self._match)
+        for row, error in unmatched:
             self._reject(row.name, "label", error, row.place)
         if not self._id_of_path:
             self.data_warnings.check_folders({id_: its_rows[0].name for id_, its_rows in by_id.items()})
@@ -192,7 +192,7 @@ class Collector:
             what = "Rejected images" if kind == "image" else f"Labels whose name is {error.reason}"
             self.data_warnings.add(what, f"{name:.200}: {error}" if place == name else f"{place}: {name:.200}: {error}")
 
-    def _first_trouble(self, kind: str = "image") -> str:
+    def _first_rejection(self, kind: str = "image") -> str:
         rejection = next((rejection for rejection in self._rejections.values() if rejection.kind == kind), None)
         if rejection is None:
             return "" if kind == "label" else "It lists none."

@@ -31,7 +31,7 @@ class Split:
     images: Sequence[bytes] | LazyImages
     """Each image as a file. The user's own are read on demand, which may raise `BadRecordError`."""
     labels: NDArray[np.int64]
-    """Each image's place in `Dataset.classes`, or `UNLABELED`."""
+    """Each image's index in `Dataset.classes`, or `UNLABELED`."""
     times: Sequence[int] | None = None
     """The recorded times, if the replay is to keep them."""
     sources: Sequence[str | None] | None = None
@@ -70,7 +70,7 @@ class Dataset:
     rejections: Sequence[Rejection] = ()
     """Files and labels that cannot be used. A replay reports them in its first tick."""
     warnings: Sequence[str] = ()
-    """What the user should hear of, once."""
+    """Warnings about the data, each to be logged once."""
 
     @cached_property
     def fingerprint(self) -> str:

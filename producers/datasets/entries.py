@@ -33,7 +33,7 @@ def collect(entries: Iterable[Entry], settings: Settings, collector: Collector, 
         if collector.add(found, content) is not None:
             image_times.setdefault(found.id, (found.place, time))
         elif found.id in image_times:
-            continue  # Its label is about other bytes than those that stand under its id.
+            continue  # The id came before with other bytes, so this entry's label does not apply.
         if not settings.labels:
             rows.append(LabelRow(found.id, as_class(label, found.place), None, found.place))
             label_times.append((found.place, label_time))

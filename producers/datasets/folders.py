@@ -55,7 +55,7 @@ def read_folder(folder: Path, photos: Sequence[PurePath], settings: Settings, co
 
 
 def _walk(folder: Path, relative: PurePath, above: tuple[Path, ...]) -> Iterator[PurePath]:
-    """Links are followed, except in a circle."""
+    """Links are followed, unless they form a loop."""
     here = folder / relative
     if (real := here.resolve()) in above:
         return
@@ -100,7 +100,7 @@ def _class_folders(
 
 def _check_tops_are_classes(folder: Path, photos: Sequence[PurePath], data_warnings: DataWarnings) -> None:
     tops = sorted({relative.parts[0] for relative in photos if len(relative.parts) > 1})
-    if len(splits := [top for top in tops if top.lower() in _SPLIT_FOLDERS]) > 1:  # A train alone may be a class.
+    if len(splits := [top for top in tops if top.lower() in _SPLIT_FOLDERS]) > 1:  # `train` alone may be a class.
         raise LookbackError(
             f"{folder} has the subfolders {', '.join(tops):.200}, and {' and '.join(splits)} would become classes. "
             "Leave only two, named train and test, or give --data the one that holds the classes."
@@ -115,7 +115,7 @@ def _check_tops_are_classes(folder: Path, photos: Sequence[PurePath], data_warni
 
 
 def _chosen_times(taken: dict[str, int | None], modified: dict[str, int], clock: str | None) -> dict[str, int | None]:
-    """All from one clock, since a file's own time is often that of a copy."""
+    """The photos' times, all from EXIF or all from the files. A file's own time is often when it was copied."""
     undated = [id_ for id_, time in taken.items() if time is None]
     if clock == "modified" or (clock is None and len(undated) == len(taken)):
         logger.info("Each photo's time is when its file was last changed")

@@ -80,7 +80,7 @@ def _column(path: Path, schema: pa.Schema, usual: tuple[str, ...]) -> str:
 
 def declared_classes(schema: pa.Schema, column: str) -> list[str]:
     info = json.loads((schema.metadata or {}).get(b"huggingface", b"{}")).get("info", {})
-    feature = info.get("features", {}).get(column)  # That of a column of lists is itself a list.
+    feature = info.get("features", {}).get(column)  # For a column of lists, the feature is a list.
     return [str(name).strip() for name in feature.get("names", [])] if isinstance(feature, dict) else []
 
 

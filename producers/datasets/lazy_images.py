@@ -15,7 +15,7 @@ _RECENT_BYTES = 32 << 20
 
 
 class Kept(NamedTuple):
-    """Where an image lies, and what it was when the replay began."""
+    """Where an image's bytes are, with their hash and size when the replay began."""
 
     digest: int
     size: int
@@ -24,7 +24,7 @@ class Kept(NamedTuple):
 
 
 class Keeper:
-    """Finds images again. Those that have no file of their own are kept in a temporary one, the spool."""
+    """Reads images again on demand. An image with no file of its own is kept in a temporary file, the spool."""
 
     def __init__(self, shrink: int | None) -> None:
         self.shrink = shrink
@@ -75,7 +75,7 @@ class Keeper:
         try:
             if self._spool is None:
                 self._spool, name = tempfile.mkstemp(prefix="lookback-")
-                Path(name).unlink()  # While open, so that a kill leaves nothing.
+                Path(name).unlink()  # It is unlinked while open, so that a kill leaves nothing.
                 weakref.finalize(self, os.close, self._spool)
             with open(self._spool, "ab", closefd=False) as file:
                 offset = file.tell()
@@ -102,5 +102,5 @@ class LazyImages:
         return LazyImages(self._keeper, [self._kept[row] for row in rows])
 
     def digests(self) -> Iterator[bytes]:
-        """Stands for the bytes that would be sent, without reading them again."""
+        """For each image, a value that identifies the bytes to send, without reading them again."""
         return (b"%d %d;" % (kept.digest, self._keeper.shrink or 0) for kept in self._kept)

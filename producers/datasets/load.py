@@ -99,7 +99,7 @@ def _by_name(name: str) -> Dataset:
         )
         return Dataset(parts["train"].classes, train, test)
     folder = cache / _TORCHVISION[name] / "raw"
-    if not any(folder.glob("t10k-labels-idx1-ubyte*")):  # The last to be fetched.
+    if not any(folder.glob("t10k-labels-idx1-ubyte*")):  # This file is downloaded last.
         _download(name, cache, train=True)
     return read_idx_folder(folder, _FASHION if name == "fashion-mnist" else None)
 

@@ -59,7 +59,7 @@ def read_manifest(path: Path, settings: Settings, collector: Collector) -> Datas
     def entries() -> Iterator[Entry]:
         for number, (place, cells) in enumerate(itertools.chain(first, records)):
             if "label" in chosen and chosen["label"] not in cells and cells.keys() - chosen.values():
-                collector.data_warnings.add_missing_label(place, cells, chosen["label"])  # It may be under another key.
+                collector.data_warnings.add_missing_label(place, cells, chosen["label"])  # The key may be misspelled.
             yield _entry(number, place, {role: cells.get(name) for role, name in chosen.items()}, path.parent)
 
     return collect(entries(), settings, collector, has_columns=True)

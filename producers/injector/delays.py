@@ -130,7 +130,7 @@ class _BuiltIn:
             if tick >= self._second_task_tick and self._coin(tick) < chance:
                 released[tick], leaving = tick, 1
             elif len(waiting) > longest:
-                leaving = 2  # And the new batch is never labeled.
+                leaving = 2  # The new batch is then never labeled.
             else:
                 waiting.append(tick)
                 leaving = 0
@@ -166,7 +166,7 @@ def is_recorded(settings: Settings) -> bool:
 
 def recorded_scale(settings: Settings) -> float:
     """What `--delay recorded` multiplies each delay by."""
-    Delays(settings, Ticks(0, settings.tick_length))  # It checks the parameters.
+    Delays(settings, Ticks(0, settings.tick_length))  # Building the model checks its parameters.
     spec = parse_spec(settings.delay, settings.delay_options)
     return float(spec.options.get("scale", spec.args[0] if spec.args else 1))
 

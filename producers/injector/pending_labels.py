@@ -11,8 +11,8 @@ from lookback.core.events import Label
 
 
 @contextlib.contextmanager
-def explained(folder: Path) -> Iterator[None]:
-    """Turns the failures of a shelf in `folder` into a message."""
+def explaining_disk_errors(folder: Path) -> Iterator[None]:
+    """Turns a failure of `PendingOnDisk` in `folder` into a message for the user."""
     try:
         yield
     except (OSError, sqlite3.OperationalError) as error:
@@ -57,7 +57,7 @@ class PendingOnDisk:
         return time
 
     def first_offset(self, partition: int) -> int | None:
-        """Where in this partition the oldest label that still waits lies."""
+        """The offset of this partition's oldest label that still waits."""
         query = "SELECT min(place) FROM labels WHERE part = ?"
         offset: int | None = self._database.execute(query, (partition,)).fetchone()[0]
         return offset

@@ -25,7 +25,7 @@ from lookback.core.monitoring.monitor import Monitor, monitoring
 from lookback.core.settings.identity import identity_hash, settings_identity
 from lookback.core.settings.schema import Settings
 from lookback.producers.injector.delays import Delays
-from lookback.producers.injector.pending_labels import PendingOnDisk, explained
+from lookback.producers.injector.pending_labels import PendingOnDisk, explaining_disk_errors
 from lookback.producers.injector.rule import Injector
 
 logger = logging.getLogger(__name__)
@@ -46,7 +46,7 @@ def _inject(settings: Settings, monitor: Monitor, stop: threading.Event) -> None
     Delays(settings, times.Ticks(0, settings.tick_length))  # A mistake in the delay must show before Kafka is asked.
     cluster = Cluster(settings, stop)
     topics = prepare_topics(cluster, "truth")
-    with explained(settings.kafka.state_folder):
+    with explaining_disk_errors(settings.kafka.state_folder):
         stage_type(cluster, topics, monitor).run()
     logger.info("Stopped" if stop.is_set() else "All labels are sent")
 

@@ -85,7 +85,7 @@ def _wanted(columns: ColumnSettings) -> dict[str, Column]:
 def _from_label_studio(
     path: Path, table: Table, columns: ColumnSettings, data_warnings: DataWarnings
 ) -> list[LabelRow] | None:
-    """None if the table is no export."""
+    """The rows of a Label Studio export, or None if the table is not one."""
     found: Iterable[label_studio.StudioLabel]
     try:
         if "data" in table.header and {"annotations", "completions"} & set(table.header):

@@ -1,4 +1,4 @@
-"""Settles what a label file says of each image: which rows name it, in which order, and which label stands."""
+"""Works out what a label file says of each image: which rows name it, in which order, and which label stands."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -13,48 +13,48 @@ from lookback.producers.label_formats.matching import folder_above, rival_names
 from lookback.producers.label_formats.warnings import DataWarnings
 
 
-class Unplaced(NamedTuple):
+class Unmatched(NamedTuple):
     row: LabelRow
     error: BadRecordError
 
 
 def match_rows(
     rows: Iterable[LabelRow], match: Callable[[str, bool], str]
-) -> tuple[dict[str, list[LabelRow]], list[Unplaced]]:
-    """Each image's rows in the file's order, and for each name that fits no one image its first label."""
+) -> tuple[dict[str, list[LabelRow]], list[Unmatched]]:
+    """Each image's rows in the file's order, and the first label of each name that fits no single image."""
     by_id: dict[str, list[LabelRow]] = defaultdict(list)
     failed = []
     for row in rows:
         try:
             by_id[match(row.name, row.from_studio)].append(row)
         except BadRecordError as error:
-            failed.append(Unplaced(row, error.with_traceback(None)))
+            failed.append(Unmatched(row, error.with_traceback(None)))
     for id_, its_rows in list(by_id.items()):
         by_id[id_], rivals = without_rivals(id_, its_rows)
         failed += rivals
         if not by_id[id_]:
             del by_id[id_]
-    unplaced: dict[str, Unplaced] = {}
+    unmatched: dict[str, Unmatched] = {}
     for one in failed:
         if one.row.label is not None:
-            unplaced.setdefault(one.row.name, one)
-    return by_id, list(unplaced.values())
+            unmatched.setdefault(one.row.name, one)
+    return by_id, list(unmatched.values())
 
 
-def without_rivals(id: str, rows: list[LabelRow]) -> tuple[list[LabelRow], list[Unplaced]]:
-    """Of the rows that fit one image, those that are its own, and those that may mean a namesake elsewhere."""
+def without_rivals(id: str, rows: list[LabelRow]) -> tuple[list[LabelRow], list[Unmatched]]:
+    """Split the rows that fit one image: its own, and those that may mean a file of that name in another folder."""
     if len(rows) < 2:
         return rows, []
     exact = [row for row in rows if not folder_above(id, row.name)]
     if not exact:
         rivals = rival_names(id, [row.name for row in rows])
-        return ([], [Unplaced(row, BadRecordError("ambiguous", rivals)) for row in rows]) if rivals else (rows, [])
+        return ([], [Unmatched(row, BadRecordError("ambiguous", rivals)) for row in rows]) if rivals else (rows, [])
     error = BadRecordError(
         "ambiguous",
         f"This path only ends in {id!r}, which another row names without that folder. "
         "If both mean one image, spell them alike.",
     )
-    return exact, [Unplaced(row, error) for row in rows if folder_above(id, row.name)]
+    return exact, [Unmatched(row, error) for row in rows if folder_above(id, row.name)]
 
 
 def in_order(id: str, rows: Sequence[LabelRow], data_warnings: DataWarnings) -> list[LabelRow]:
@@ -89,7 +89,7 @@ def _one_row_per_time(id: str, rows: Sequence[LabelRow], data_warnings: DataWarn
 
 
 def as_delays(rows: Sequence[LabelRow], image_time: int) -> tuple[Change, ...]:
-    """Of the labels that are not later than their image, the last comes together with it."""
+    """The rows as delays after their image. Of the rows that are not later than it, the last gets a delay of 0."""
     changes: dict[int, str | None] = {}
     for row in rows:
         if row.time is None:

@@ -77,7 +77,7 @@ def labels_from_json(tasks: object, columns: ColumnSettings, data_warnings: Data
             f"No annotation in this Label Studio export has a choice from a <Choices> control{control}. "
             "Export a project that classifies whole images."
         )
-    return _standing(found)
+    return _latest_per_image(found)
 
 
 def is_csv_export(columns: Sequence[str]) -> bool:
@@ -100,7 +100,7 @@ def labels_from_csv(
         label = _one_class(_choices_in(row.get(control, "")), place)
         uploads.add(name := image_name(data, place, columns), data, place)
         found.append(StudioLabel(name, label, changed_at(row, place), place))
-    return _standing(found)
+    return _latest_per_image(found)
 
 
 def objects(value: object, what: str) -> list[dict[str, Any]]:
@@ -191,8 +191,8 @@ def changed_at(record: Mapping[str, Any], place: str) -> int | None:
         ) from None
 
 
-def _standing(labels: Iterable[StudioLabel]) -> list[StudioLabel]:
-    """On equal times, the one listed later."""
+def _latest_per_image(labels: Iterable[StudioLabel]) -> list[StudioLabel]:
+    """Each image's latest annotation that has a class, if any has. Of two at one time, the one listed later wins."""
 
     def rank(one: StudioLabel) -> tuple[bool, int]:
         return one.label is not None, -FOREVER if one.time is None else one.time

@@ -67,7 +67,7 @@ def folder_above(id: str, name: str) -> str | None:
 
 
 def rival_names(id: str, names: Iterable[str]) -> str | None:
-    """Says why, if names that all fit one id are of different files, as north/1.jpg and south/1.jpg for 1.jpg."""
+    """A message if names that fit one id mean different files, as north/1.jpg and south/1.jpg do for 1.jpg."""
     by_folder = {folder: name for name in names if (folder := folder_above(id, name))}
     if len(by_folder) < 2:
         return None
@@ -96,7 +96,7 @@ class _Index:
             return found
         for end in ends:
             if found := self._whole.get(end):
-                return found + self._ends.get(end, [])  # The folder that was dropped may be another one's.
+                return found + self._ends.get(end, [])  # The dropped folder may belong to another id.
         return ()
 
 
@@ -110,7 +110,7 @@ def _plain(name: str) -> str:
 
 
 def _folded(path: str) -> str:
-    """Also makes a plain space of a no-break one, which macOS puts in the names of screenshots."""
+    """The path without letter case. A no-break space, as in the names of macOS screenshots, becomes a space."""
     return unicodedata.normalize("NFKC", path).casefold()
 
 

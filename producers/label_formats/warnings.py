@@ -1,4 +1,4 @@
-"""Gathers what looks like a slip in the user's files, to be said once and briefly."""
+"""Gathers likely mistakes in the user's files, so that each kind gives one short warning."""
 
 import re
 import unicodedata
@@ -36,7 +36,7 @@ class DataWarnings:
                 self.add("Classes that are spelled almost alike, which are kept apart", ", ".join(names))
 
     def check_folders(self, name_of_id: dict[str, str]) -> None:
-        """The labels of two cameras, with the folder of one, fit wherever the cameras count alike."""
+        """Warn if the labels name several folders and the ids do not. Another camera's 1.jpg would fit ours."""
         examples = {folder: id_ for id_, name in name_of_id.items() if (folder := folder_above(id_, name))}
         if len(examples) > 1:
             for id_ in examples.values():
@@ -48,7 +48,7 @@ class DataWarnings:
 
 
 def _less_a_letter(name: str) -> list[str]:
-    """Short names and numbered ones often differ so on purpose.
+    """Each spelling of a name with one letter left out. Short and numbered names get none: they differ on purpose.
 
     >>> "plastc" in _less_a_letter("plastic"), _less_a_letter("cart"), _less_a_letter("class 10")
     (True, [], [])

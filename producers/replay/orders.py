@@ -13,8 +13,9 @@ _PAPER_ORDER = (4, 1, 7, 5, 3, 9, 0, 8, 6, 2)
 
 
 def recurring_order(labels: NDArray[np.int64], settings: Settings, rng: np.random.Generator) -> NDArray[np.intp]:
-    """Places in shuffled `labels`. The first stretch stays as it is, so that all classes become known.
+    """Indices into the shuffled `labels`, in stretches that each have their own mix of classes.
 
+    The first stretch stays as it is, so that all classes become known.
     Each later one draws from the images that are left, with a random weight for each class.
     """
     ticks = min(settings.duration(settings.recurring.every) // settings.tick_length, len(labels) // settings.batch // 5)

@@ -27,12 +27,12 @@ logger = logging.getLogger(__name__)
 
 
 class Batch(NamedTuple):
-    """What the producer sends at once, and the mark that follows it. A crowded tick has several."""
+    """What the producer sends at once, and the watermark that follows it. A crowded tick has several."""
 
     tick: int
     images: list[Image]
     truth: list[Label]
-    """For the injector. Under `--delay recorded`, every label and withdrawal at its own time."""
+    """The labels for the injector. Under `--delay recorded`, each label and withdrawal has its own time."""
     rejections: list[Rejection]
     watermark: Watermark
 
@@ -46,11 +46,11 @@ class Plan:
     stream: Split
     """The images in the order in which they are sent."""
     tick_of_row: list[int]
-    """Recorded times leave gaps between ticks."""
+    """The tick in which each image of the stream is sent. Recorded times may leave ticks empty."""
     task_ends: list[int]
     """For each task, the first tick after it."""
-    told: NDArray[np.int64]
-    """For each image of the stream, the label that is sent."""
+    sent_labels: NDArray[np.int64]
+    """For each image of the stream, the label that is sent. `wrong_labels` makes it differ from the truth."""
     holdout: Split | None
     batch_size: int
     rejections: Sequence[Rejection]
@@ -98,7 +98,7 @@ class Plan:
             try:
                 require_size(len(data := stream.images[row]), None)
             except BadRecordError as error:
-                logger.warning("Set aside the image %r (%s). %s", id_, error.reason, error)
+                logger.warning("Rejected the image %r (%s). %s", id_, error.reason, error)
                 rejections.append(Rejection(id_, "image", "producer", error.reason, str(error), time))
                 if stream.labels[row] != UNLABELED:
                     detail = "This label's image was rejected."
@@ -108,7 +108,7 @@ class Plan:
                 sent.append(row)
         is_last = rows.stop == len(stream)
         watermark = Watermark(self.ticks.start(tick + 1 if is_last else self.tick_of_row[rows.stop]), end=is_last)
-        labels = self._as_recorded(sent) if stream.history else self._standing(sent, self.told)
+        labels = self._as_recorded(sent) if stream.history else self._standing(sent, self.sent_labels)
         return Batch(tick, images, labels, rejections, watermark)
 
     def _time(self, row: int) -> int:
@@ -132,7 +132,7 @@ class Plan:
 
 def make_plan(dataset: Dataset, settings: Settings) -> Plan:
     rng = np.random.default_rng([settings.seed, *b"plan"])
-    rows, holdout = _set_aside_holdout(dataset, settings.holdout, rng)
+    rows, holdout = _split_off_holdout(dataset, settings.holdout, rng)
     rows = np.sort(rows[: settings.limit]) if settings.order == "recorded" else rows[: settings.limit]
     if dataset.train.times:
         rows = rows[np.argsort(np.array(dataset.train.times)[rows], kind="stable")]
@@ -177,15 +177,15 @@ def make_plan(dataset: Dataset, settings: Settings) -> Plan:
         dataset.rejections,
         [
             *dataset.warnings,
-            *_too_many_classes(len(dataset.classes), settings.model.max_classes),
-            *_unknown(dataset, settings),
+            *_class_count_warnings(len(dataset.classes), settings.model.max_classes),
+            *_unknown_class_warnings(dataset, settings),
         ],
         recorded_scale(settings) if stream.history else 1,
     )
 
 
 def _scaled(changes: Sequence[Change], scale: float) -> Iterator[Change]:
-    """A correction stays later than what it corrects.
+    """Multiply each delay by `scale`. A correction stays later than the label that it corrects.
 
     >>> [delay for delay, _ in _scaled([Change(5, "cat"), Change(9, "dog")], 0)]
     [0, 1]
@@ -196,7 +196,7 @@ def _scaled(changes: Sequence[Change], scale: float) -> Iterator[Change]:
 
 
 def _with_mistakes(stream: Split, settings: Settings) -> NDArray[np.int64]:
-    """A wrong label is any other class of the stream, each as likely."""
+    """The labels to send. A wrong label is any other class of the stream, each as likely."""
     if not settings.wrong_labels or len(classes := np.setdiff1d(stream.labels, UNLABELED)) < 2:
         return stream.labels
     if stream.history:
@@ -207,14 +207,14 @@ def _with_mistakes(stream: Split, settings: Settings) -> NDArray[np.int64]:
     return np.where(wrong, classes[others], stream.labels)
 
 
-def _unknown(dataset: Dataset, settings: Settings) -> list[str]:
+def _unknown_class_warnings(dataset: Dataset, settings: Settings) -> list[str]:
     named = {*settings.decision.threshold, *settings.decision.cost} - {*dataset.classes, *settings.model.classes}
     return [
         f"{name!r} has a threshold or cost, but is no class of this data. Check its spelling." for name in sorted(named)
     ]
 
 
-def _too_many_classes(count: int, most: int) -> list[str]:
+def _class_count_warnings(count: int, most: int) -> list[str]:
     if count <= most:
         return []
     return [
@@ -223,7 +223,7 @@ def _too_many_classes(count: int, most: int) -> list[str]:
     ]
 
 
-def _set_aside_holdout(
+def _split_off_holdout(
     dataset: Dataset, share: float, rng: np.random.Generator
 ) -> tuple[NDArray[np.int64], Split | None]:
     """The rows to stream, shuffled, and the images to score on, which are a share of those with a label."""

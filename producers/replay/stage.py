@@ -117,7 +117,7 @@ def _within(limit: ImageLimit, batch: Batch) -> Batch:
     rejections, labeled = [], {label.id for label in batch.truth}
     for id_, image in large.items():
         rejections.append(rejection := limit.rejection(id_, len(image.data), "producer", image.time))
-        logger.warning("Set aside the image %r (%s). %s", id_, rejection.reason, rejection.detail)
+        logger.warning("Rejected the image %r (%s). %s", id_, rejection.reason, rejection.detail)
         if id_ in labeled:
             detail = "This label's image was rejected."
             rejections.append(Rejection(id_, "label", "producer", "image_rejected", detail, image.time))

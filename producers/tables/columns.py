@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from lookback.core.errors import LookbackError
 
-# Usual names, the surest first. Two columns whose names share a line cannot be told apart.
+# The usual names, the most certain first. Two columns whose names are in one group are ambiguous.
 FILE_NAMES = (
     "path filepath imagepath imgpath relativepath",
     "file filename imagefile imagefilename imagename imgname photoname",

@@ -30,7 +30,7 @@ def read_times(
 ) -> list[int | None]:
     """The time in each (place, cell), or None for an empty cell. Raises `LookbackError`.
 
-    One day above 12 settles the order of day and month for the whole column:
+    One day above 12 decides the order of day and month for the whole column:
 
     >>> first, second = read_times([("row 1", "12/03/2025"), ("row 2", "13/03/2025")], FileSettings())
     >>> (second - first) // 1_000_000
@@ -65,7 +65,7 @@ def _require_one_kind(values: Sequence[tuple[str, Any]]) -> None:
 
 
 def _year_last(value: object) -> re.Match[str] | None:
-    """A clock after a date is no second date.
+    """Match a date whose year comes last. A time of day after a date does not count as one.
 
     >>> [bool(_year_last(text)) for text in ("09.05.15", "2025-01-31 09.05.15", "2025-01-31_09-05-15")]
     [True, False, False]
@@ -120,11 +120,11 @@ def _moment(value: Any, day_first: bool) -> datetime:
     text = re.sub(r"\s*(GMT|UTC)(?=[+-]\d)", " ", text)  # dateutil would turn the sign of GMT+1 round.
     if re.search(r"\d ?[A-Z]{3,5}[+-]\d\d?(:?\d\d)?$", text) and ":" in text:
         raise ValueError("its offset counts from another zone than UTC")
-    text = re.sub(r"([+-]\d\d:?\d\d) ?(\([\w ]+\)|\[[\w/]+\]|[A-Z]{3,5})$", r"\1", text)  # The offset says it all.
+    text = re.sub(r"([+-]\d\d:?\d\d) ?(\([\w ]+\)|\[[\w/]+\]|[A-Z]{3,5})$", r"\1", text)  # The offset is enough.
     text = _CLOCK_WITHOUT_COLONS.sub(lambda clock: f"{clock[1]}:{clock[3]}:{clock[4] or '00'}{clock[5]}", text)
     if not _MONTH_NAME.search(text):
         text = _spelled_out(text, day_first)
-    # dateutil fills in what is missing, which shows when it is given two different fillings.
+    # dateutil fills in what is missing, which shows when it is given two different defaults.
     one, other = (parser.parse(text, default=datetime(2000 + 4 * n, 2 * n + 1, n + 1), tzinfos=_zone) for n in (0, 1))
     if one != other:
         raise ValueError("it lacks a day, a month or a year")

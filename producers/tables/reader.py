@@ -26,7 +26,7 @@ Record = tuple[str, Mapping[str, Any]]
 
 
 class UnreadableError(LookbackError):
-    """The system could not read the file, which it may well do later."""
+    """The system could not read the file. A later try may succeed."""
 
 
 class Table(NamedTuple):

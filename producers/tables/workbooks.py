@@ -25,7 +25,7 @@ def read_sheets(path: Path, only: str | None) -> dict[str, list[list[Any]]]:
 
 
 def _load(path: Path, data_only: bool) -> Any:
-    with path.open("rb") as file, warnings.catch_warnings(action="ignore"):  # It warns of styles that it drops.
+    with path.open("rb") as file, warnings.catch_warnings(action="ignore"):  # openpyxl warns of dropped styles.
         try:
             return openpyxl.load_workbook(file, data_only=data_only, keep_links=False)
         except Exception as error:  # A damaged file raises whatever its zip or XML reader does.
@@ -39,7 +39,7 @@ def _load(path: Path, data_only: bool) -> Any:
 def _rows(sheet: Any, formulas: Callable[[], Any]) -> list[list[Any]]:
     # Only stored cells are visited: `iter_rows` would make billions to reach one that is formatted in a far corner.
     cells = {place: value for place, cell in sheet._cells.items() if (value := _shown(cell, formulas)) is not None}
-    for merged in sheet.merged_cells.ranges:  # A cell that spans rows speaks for each of them.
+    for merged in sheet.merged_cells.ranges:  # A cell that spans rows gives its value to each of them.
         if (value := cells.get((merged.min_row, merged.min_col))) is not None:
             cells |= {(row, merged.min_col): value for row in range(merged.min_row, merged.max_row + 1)}
     rows: list[list[Any]] = []

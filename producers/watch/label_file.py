@@ -21,29 +21,29 @@ _IN_LINES = (*_DELIMITED, ".jsonl", ".ndjson")
 class LabelFile:
     def __init__(self, path: Path, settings: Settings, clock: Clock) -> None:
         self._path, self._settings, self._clock = path, settings, clock
-        self._settle, self._patience = map(settings.duration, (settings.files.settle, settings.files.patience))
+        self._quiet_span, self._patience = map(settings.duration, (settings.files.settle, settings.files.patience))
         self._seen: tuple[str, int] | None = None
         """The file's stamp, and since when it has had it."""
-        self._read = self._complaint = ""
+        self._read_stamp = self._last_warning = ""
         self._unread_since: int | None = None
         self.data_warnings = DataWarnings()
-        """About the rows that were read last."""
+        """Warnings about the rows that were read last."""
 
     def new_rows(self, now: int) -> list[LabelRow] | None:
-        """None if the file is as it was, or cannot be read yet."""
+        """All of the file's rows. Returns None if the file is unchanged, or cannot be read yet."""
         try:
             rows = self._reread(now, data_warnings := DataWarnings())
         except (OSError, UnreadableError) as error:
-            self._read, self._seen, self._unread_since = "", ("", now), None
+            self._read_stamp, self._seen, self._unread_since = "", ("", now), None
             cause = f"Cannot read {self._path}: {error.strerror}." if isinstance(error, OSError) else error
-            self._complain(f"{cause} Waiting for it.")
+            self._warn_once(f"{cause} Waiting for it.")
             return None
         except LookbackError as error:
-            self._complain(f"{error} Waiting for {self._path.name} to be saved again; the labels read so far stand.")
+            self._warn_once(f"{error} Waiting for {self._path.name} to be saved again; the labels read so far stand.")
             return None
         if rows is not None:
             logger.info("Read %s: %s rows", self._path, f"{len(rows):,}")
-            self._complaint, self.data_warnings = "", data_warnings
+            self._last_warning, self.data_warnings = "", data_warnings
         return rows
 
     def _reread(self, now: int, data_warnings: DataWarnings) -> list[LabelRow] | None:
@@ -51,25 +51,25 @@ class LabelFile:
         if self._seen is None or self._seen[0] != stamp.text:
             self._seen = stamp.text, now if self._seen else now - stamp.age(self._clock.wall())
         still, suffix = now - self._seen[1], self._path.suffix.lower()
-        if stamp.text == self._read:
+        if stamp.text == self._read_stamp:
             return None
         self._unread_since = self._unread_since or now
-        if still < self._settle:
-            if suffix not in _IN_LINES or now - self._unread_since < self._settle + self._patience:
+        if still < self._quiet_span:
+            if suffix not in _IN_LINES or now - self._unread_since < self._quiet_span + self._patience:
                 return None
             self._unread_since = None
             return self._whole_lines(data_warnings)
         # A last line with no end may be half a label, and `ca` would become a class for good.
         if suffix in _DELIMITED and still < self._patience and not self._ends_a_line():
             wait = self._settings.files.patience
-            self._complain(f"The last line of {self._path} has no end. Waiting {wait} in case more follows.")
+            self._warn_once(f"The last line of {self._path} has no end. Waiting {wait} in case more follows.")
             return None
-        self._read, self._unread_since = stamp.text, None
+        self._read_stamp, self._unread_since = stamp.text, None
         rows = read_labels(self._path, self._settings, data_warnings)
         return rows if Stamp.of(self._path) == stamp else None
 
     def _whole_lines(self, data_warnings: DataWarnings) -> list[LabelRow]:
-        """A file that a program keeps adding to is never still, so a copy is read."""
+        """Read a copy that ends at the last whole line. A file that a program keeps adding to is never still."""
         data = self._path.read_bytes()
         with tempfile.TemporaryDirectory() as folder:
             (copy := Path(folder, self._path.name)).write_bytes(data[: data.rfind(b"\n") + 1])
@@ -83,7 +83,7 @@ class LabelFile:
             file.seek(max(file.seek(0, 2) - 1, 0))
             return file.read(1) in b"\r\n"
 
-    def _complain(self, message: str) -> None:
-        if message != self._complaint:
-            self._complaint = message
+    def _warn_once(self, message: str) -> None:
+        if message != self._last_warning:
+            self._last_warning = message
             logger.warning("%s", message)

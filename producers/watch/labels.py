@@ -23,9 +23,9 @@ _SCHEMA = (
     "CREATE TABLE IF NOT EXISTS watched_problems (name TEXT, reason TEXT, PRIMARY KEY (name, reason)) WITHOUT ROWID",
 )
 _REST_PER_MATCHING = 20
-"""New photos have the file matched again, in a fixed share of the time however long it is."""
+"""New photos make the file be matched again. Resting this many times as long keeps that a small share of the time."""
 _UNDECIDED = "undecided"
-"""In place of a reason: a name fits several photos, which may yet turn out to be one."""
+"""Used in place of a reason while a name fits several photos that may turn out to be copies of one."""
 
 
 class _Sent(NamedTuple):
@@ -35,7 +35,7 @@ class _Sent(NamedTuple):
 
 
 class WatchedLabels:
-    """What it has given out is written to the database, for the caller to commit once that is safe.
+    """Each label that is given out is written to the database. The caller commits once it has passed the label on.
 
     A label is given out after its photo. Without `photos`, names are taken to be ids.
     """
@@ -47,7 +47,7 @@ class WatchedLabels:
         for statement in _SCHEMA:
             database.execute(statement)
         self._sent = {id_: _Sent(*rest) for id_, *rest in database.execute("SELECT * FROM watched_labels")}
-        self._listed: set[tuple[str, str]] = set(database.execute("SELECT * FROM watched_problems"))
+        self._rejected: set[tuple[str, str]] = set(database.execute("SELECT * FROM watched_problems"))
         self._rows: list[LabelRow] = []
         self._due: dict[str, LabelRow] = {}
         self._ready: deque[str | tuple[LabelRow, BadRecordError]] = deque()
@@ -77,10 +77,10 @@ class WatchedLabels:
         return bool(self._ready)
 
     def take(self) -> Label | Rejection | None:
-        """Deal with the next row. None if that gives nothing yet."""
+        """Deal with the next row. Returns None if it gives no event yet."""
         id_ = self._ready.popleft()
         if not isinstance(id_, str):
-            return self._list(*id_)
+            return self._reject_once(*id_)
         if (row := self._due.get(id_)) is None:
             return None
         if self._photos is not None:
@@ -91,9 +91,9 @@ class WatchedLabels:
                     "Two photos have had this name, and the label may be meant for the second, which was rejected. "
                     "Give that file a new name, and label it under that."
                 )
-                return self._list(row, BadRecordError("ambiguous", detail))
+                return self._reject_once(row, BadRecordError("ambiguous", detail))
             if taken.time is None:
-                return self._list(row, BadRecordError("image_rejected", "This label's image was rejected."))
+                return self._reject_once(row, BadRecordError("image_rejected", "This label's image was rejected."))
 
         del self._due[id_]
         # The latest label stands, so a correction must be later even if the clock has been set back.
@@ -112,7 +112,7 @@ class WatchedLabels:
         return self._one_of_copies(name, ids, self._photos) or self._photos.matcher.match(name, from_studio)
 
     def _one_of_copies(self, name: str, ids: Sequence[str], photos: WatchedPhotos) -> str | None:
-        """A photo that was moved has several ids. The name stays with one that it has labeled, or means the newest."""
+        """Choose among the ids of a photo that was moved: one that this name has labeled, or else the newest."""
         digests, times = set(), {}
         for id_ in ids:
             if taken := photos.taken(id_):
@@ -134,7 +134,7 @@ class WatchedLabels:
         logger.info("Labels: %s", ", ".join(f"{counts[kind]:,} {kind}" for kind in ("new", "changed", "withdrawn")))
 
     def _fits_have_changed(self) -> bool:
-        """Whether new photos give any name another meaning. They cannot if it is the id of a labeled image."""
+        """Whether new photos give any name another meaning. They cannot if the name is the id of a labeled image."""
         self._fits = {key: fit for key, fit in self._fits.items() if key[0] not in self._sent}
         for key, before in self._fits.items():
             try:
@@ -148,7 +148,7 @@ class WatchedLabels:
     def _match(self) -> None:
         """Work out which labels are due. An image that the file does not name keeps the label that it has."""
         self._ready.clear()
-        by_id, standing = self._place_rows()
+        by_id, standing = self._rows_by_image()
         data_warnings = DataWarnings()
         for id_, fitting in by_id.items():
             rows, rivals = without_rivals(id_, fitting)
@@ -169,7 +169,7 @@ class WatchedLabels:
         }
         self._ready.extend(self._due)
 
-    def _place_rows(self) -> tuple[dict[str, list[LabelRow]], dict[str, LabelRow]]:
+    def _rows_by_image(self) -> tuple[dict[str, list[LabelRow]], dict[str, LabelRow]]:
         """Each image's rows, and a withdrawal for each image whose label has turned out to be another's."""
         by_id: defaultdict[str, list[LabelRow]] = defaultdict(list)
         misplaced: dict[str, LabelRow] = {}
@@ -185,7 +185,7 @@ class WatchedLabels:
                 if (
                     row.label is not None
                     and error.reason != _UNDECIDED
-                    and (row.name, error.reason) not in self._listed
+                    and (row.name, error.reason) not in self._rejected
                 ):
                     stays = f" Until then its label stays with {earlier}." if earlier else ""
                     self._ready.append((row, BadRecordError(error.reason, f"{error}{stays}")))
@@ -197,9 +197,9 @@ class WatchedLabels:
                 misplaced[earlier] = row._replace(label=None)
         return by_id, misplaced
 
-    def _list(self, row: LabelRow, error: BadRecordError) -> Rejection | None:
-        if (key := (row.name, error.reason)) in self._listed:
+    def _reject_once(self, row: LabelRow, error: BadRecordError) -> Rejection | None:
+        if (key := (row.name, error.reason)) in self._rejected:
             return None
-        self._listed.add(key)
+        self._rejected.add(key)
         self._database.execute("INSERT INTO watched_problems VALUES (?, ?)", key)
         return Rejection(row.name, "label", "producer", error.reason, f"{row.place}: {error}")

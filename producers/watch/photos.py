@@ -34,7 +34,7 @@ class Taken(NamedTuple):
 
 
 class WatchedPhotos:
-    """What it has given out is written to the database, for the caller to commit once that is safe.
+    """Each image that is given out is written to the database. The caller commits once it has passed the image on.
 
     Each `now` is a reading of the steady clock.
     """
@@ -49,30 +49,30 @@ class WatchedPhotos:
     ) -> None:
         self._limit = limit
         self.version = 0
-        """Rises whenever `matcher` or `taken` may answer otherwise."""
+        """Rises whenever `matcher` or `taken` may give another answer."""
         self._folder, self._database, self._shrink = folder, database, settings.files.shrink
         self._clock = clock
-        self._settle, self._patience = map(settings.duration, (settings.files.settle, settings.files.patience))
+        self._quiet_span, self._patience = map(settings.duration, (settings.files.settle, settings.files.patience))
         self._pending: dict[str, tuple[str, int, int]] = {}
-        """By path: its stamp, since when it has had it, and when it is to be read."""
+        """For each path: the file's stamp, since when it has had that stamp, and when it is to be read."""
         self._queue: list[tuple[int, str]] = []
         self._matcher: Matcher | None = None
         for statement in _SCHEMA:
             database.execute(statement)
         self._changes = FolderChanges(folder)
         for path in self._changes.everything():
-            self._notice(path, clock.steady(), at_start=True)
+            self._queue_if_changed(path, clock.steady(), at_start=True)
 
     def close(self) -> None:
         self._changes.close()
 
     def __len__(self) -> int:
-        """The files that are yet to be read."""
+        """How many files are yet to be read."""
         return len(self._pending)
 
     @property
     def matcher(self) -> Matcher:
-        """Over every photo found so far, read or not."""
+        """A matcher for every photo found so far, read or not."""
         if self._matcher is None:
             self._matcher = Matcher()
             for (id_,) in self._database.execute("SELECT id FROM watched_photos"):
@@ -82,7 +82,7 @@ class WatchedPhotos:
         return self._matcher
 
     def taken(self, id_: str) -> Taken | None:
-        """None while its file is yet to be read, or to be read again."""
+        """What became of a photo. It is None while the file is yet to be read, or to be read again."""
         if id_ in self._pending or unicodedata.normalize("NFD", id_) in self._pending:
             return None
         query = "SELECT time, digest, id IN watched_reused FROM watched_photos WHERE id = ?"
@@ -91,20 +91,20 @@ class WatchedPhotos:
 
     def look(self, now: int) -> None:
         for path in self._changes.changed():
-            self._notice(path, now)
+            self._queue_if_changed(path, now)
 
     def is_ready(self, now: int) -> bool:
         return bool(self._queue) and self._queue[0][0] <= now
 
     def next_id(self) -> str:
-        """Of the file that `take` will deal with."""
+        """The id of the file that `take` will deal with next."""
         return photos.photo_id(PurePath(self._queue[0][1]))
 
     def take(self, now: int) -> Image | Rejection | None:
-        """Deal with the file that has been still for longest. None if that gives nothing new."""
+        """Deal with the file that has been still for longest. Returns None if it gives no event."""
         due, path = heapq.heappop(self._queue)
         if path not in self._pending or self._pending[path][2] != due:
-            return None  # It has changed since, and has a later place in the queue.
+            return None  # The file has changed since, and has a later place in the queue.
         seen, since, _ = self._pending.pop(path)
         id_, file = photos.photo_id(PurePath(path)), self._folder / path
         data: bytes | None = None
@@ -117,10 +117,10 @@ class WatchedPhotos:
                     result = error
                 stamp = Stamp.of(file)
         except OSError:
-            self._matcher, self.version = None, self.version + 1  # It has gone, and a label cannot mean it.
+            self._matcher, self.version = None, self.version + 1  # The file has gone, and a label cannot mean it.
             return None
         if stamp.text != seen:
-            self._hold(path, stamp.text, now, self._settle)
+            self._hold(path, stamp.text, now, self._quiet_span)
             return None
         if _seems_unfinished(data, result) and now < since + self._patience:
             self._hold(path, seen, since, self._patience)
@@ -149,7 +149,7 @@ class WatchedPhotos:
         if before == (stamp.text, result.reason):
             return None
         self._remember(path, stamp, result.reason)
-        # With the file's own time, so that the notice is the same if a crash repeats it.
+        # It has the file's own time, so that the rejection is the same if a crash repeats it.
         return Rejection(id_, "image", "producer", result.reason, str(result), max(0, min(stamp.modified, wall)))
 
     def _known(self, path: str) -> tuple[str, str | None]:
@@ -169,8 +169,8 @@ class WatchedPhotos:
             raise BadRecordError("too_large", self._limit.explain(len(data)))
         return data
 
-    def _notice(self, path: str, now: int, at_start: bool = False) -> None:
-        """A file server's clock may be off, so a file's own times count only for those that were there at the start."""
+    def _queue_if_changed(self, path: str, now: int, at_start: bool = False) -> None:
+        """Queue a new or changed file. Its own times count only at the start, as a file server's clock may be off."""
         try:
             stamp = Stamp.of(f"{self._folder}/{path}")
         except OSError:
@@ -178,7 +178,7 @@ class WatchedPhotos:
         known, problem = (self._pending[path][0], None) if path in self._pending else self._known(path)
         # Without any change to the file, a drive may come back, and a restart may bring --shrink.
         if known != stamp.text or problem == "unreadable" or (at_start and problem == "too_large"):
-            self._hold(path, stamp.text, now - stamp.age(self._clock.wall()) if at_start else now, self._settle)
+            self._hold(path, stamp.text, now - stamp.age(self._clock.wall()) if at_start else now, self._quiet_span)
         if known != stamp.text:
             if self._matcher is not None:
                 self._matcher.add(photos.photo_id(PurePath(path)))

@@ -1,7 +1,7 @@
 """Finds the photo files of a folder that may be new or changed.
 
 The system's notifications make that cheap and prompt. Network drives and some container mounts give none,
-so the folder is also swept from time to time.
+so the folder is also scanned from time to time.
 """
 
 import itertools
@@ -19,13 +19,13 @@ from lookback.producers.photos import is_hidden, is_photo
 logger = logging.getLogger(__name__)
 
 _SHORTEST_REST_S = 5
-_REST_PER_SWEEP = 50
-"""Sweeps take a fixed share of the time, however large the folder grows."""
+_REST_PER_SCAN = 50
+"""Scans take a fixed share of the time, however large the folder grows."""
 _FILES_PER_SLICE = 2000
 
 
 class Stamp(NamedTuple):
-    """Differs whenever a file has been written to."""
+    """A file's size and times, which change whenever it is written to."""
 
     text: str
     modified: int
@@ -33,7 +33,7 @@ class Stamp(NamedTuple):
 
     @classmethod
     def of(cls, path: str | Path) -> "Stamp":
-        status = os.stat(path)  # noqa: PTH116 - A sweep has no time to make a Path of each name.
+        status = os.stat(path)  # noqa: PTH116 - A scan has no time to make a Path of each name.
         modified, changed = status.st_mtime_ns // 1000, status.st_ctime_ns // 1000
         return cls(f"{status.st_size}:{modified}:{changed}", modified, changed)
 
@@ -43,14 +43,14 @@ class Stamp(NamedTuple):
 
 
 class FolderChanges:
-    """Paths are relative to the folder, with forward slashes."""
+    """Reports a folder's photos as they change. Paths are relative to the folder, with forward slashes."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._notifications: Generator[set[tuple[watchfiles.Change, str]], None, None] | None = None
         self._inode: int | None = None
-        self._sweep: Iterator[str] | None = None
-        self._swept_s = self._next_sweep = 0.0
+        self._scan: Iterator[str] | None = None
+        self._scanned_s = self._next_scan = 0.0
         self._warned: set[str] = set()
 
     def close(self) -> None:
@@ -66,27 +66,27 @@ class FolderChanges:
         self._rest(time.monotonic() - started)
 
     def changed(self) -> Iterator[str]:
-        """What was notified since the last call, and a slice of any sweep that is due."""
+        """What was notified since the last call, and a slice of any scan that is due."""
         yield from self._notified()
         started = time.monotonic()
-        if not self._sweep and started >= self._next_sweep:
+        if not self._scan and started >= self._next_scan:
             self._listen()
-            self._sweep, self._swept_s = self._walk("", set()), 0
-        if self._sweep:
-            yield from (found := list(itertools.islice(self._sweep, _FILES_PER_SLICE)))
-            self._swept_s += time.monotonic() - started
+            self._scan, self._scanned_s = self._walk("", set()), 0
+        if self._scan:
+            yield from (found := list(itertools.islice(self._scan, _FILES_PER_SLICE)))
+            self._scanned_s += time.monotonic() - started
             if len(found) < _FILES_PER_SLICE:
-                self._rest(self._swept_s)
+                self._rest(self._scanned_s)
 
-    def _rest(self, swept_s: float) -> None:
-        self._sweep, self._next_sweep = None, time.monotonic() + max(_SHORTEST_REST_S, _REST_PER_SWEEP * swept_s)
+    def _rest(self, scanned_s: float) -> None:
+        self._scan, self._next_scan = None, time.monotonic() + max(_SHORTEST_REST_S, _REST_PER_SCAN * scanned_s)
 
     def _listen(self) -> None:
         """Ask for notifications, and again if they have failed or the folder was replaced."""
         try:
             inode = self._folder.stat().st_ino
         except OSError:
-            return  # The sweep says so.
+            return  # The scan reports it.
         if not self._notifications or inode != self._inode:
             self.close()
             self._inode = inode
@@ -94,13 +94,16 @@ class FolderChanges:
                 self._folder, watch_filter=None, debounce=1, step=1, rust_timeout=1, yield_on_timeout=True,
                 force_polling=False, ignore_permission_denied=True,
             )  # fmt: skip
-            self._receive()  # They start with the first request.
+            self._receive()  # Notifications start with the first request.
 
     def _receive(self) -> set[tuple[watchfiles.Change, str]]:
         try:
             return next(self._notifications, set()) if self._notifications else set()
         except (OSError, RuntimeError) as error:
-            self._warn("notifications", f"Notifications of new files have failed ({error}). Sweeps will find them.")
+            self._warn(
+                "notifications",
+                f"Notifications of new files have failed ({error}). Scans of the folder will find them.",
+            )
             self.close()
             return set()
 

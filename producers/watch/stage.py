@@ -33,7 +33,7 @@ def _watch(settings: Settings, monitor: Monitor, stop: threading.Event) -> None:
     topics, sender = prepare_topics(cluster), Sender(cluster)
     limit = ImageLimit(topics)
     monitor.connect(cluster)
-    # Named after the topic, so that new topics get every file anew.
+    # The file is named after the topic's id, so that new topics get every file anew.
     state = run_path(settings) / ".watch" / f"{topics['images'].id.encode().hex()}.sqlite"
     clock = Clock()
     with (

@@ -22,7 +22,7 @@ _LOG_SPAN = 60 * times.SECOND
 
 
 def watched_folder(settings: Settings) -> Path | None:
-    """None if only labels are watched, for images that reach Kafka another way."""
+    """The folder of photos. It is None if only labels are watched, and images reach Kafka another way."""
     if settings.data == "sample":
         if settings.labels and settings.broker:
             return None
@@ -56,7 +56,7 @@ class Watcher:
             self._photos.close()
 
     def events(self, span: int) -> Iterator[Image | Label | Rejection]:
-        """What is ready, for at most `span` microseconds after looking. The caller may stop after any event."""
+        """Look for changes, then yield what is ready for at most `span` microseconds. The caller may stop early."""
         photos, labels, started = self._photos, self._labels, self._clock.steady()
         if photos is not None:
             photos.look(started)
@@ -68,7 +68,7 @@ class Watcher:
             event: Image | Label | Rejection | None
             photo_ready = photos is not None and photos.is_ready(now)
             if labels and labels.is_ready() and (labels_turn or not photo_ready):
-                event, labels_turn = labels.take(), False  # In turns, so that a burst of either holds up neither.
+                event, labels_turn = labels.take(), False  # Take turns, so that no burst holds up the other.
             elif photos is not None and photo_ready:
                 if labels:
                     labels.on_photo(photos.next_id())
@@ -86,7 +86,7 @@ class Watcher:
         self._logged += 1
         if self._logged <= _MOST_LOGGED:
             logger.warning(
-                "Set aside the %s %r (%s). %s", rejection.kind, rejection.id, rejection.reason, rejection.detail
+                "Rejected the %s %r (%s). %s", rejection.kind, rejection.id, rejection.reason, rejection.detail
             )
         elif self._logged == _MOST_LOGGED + 1:
-            logger.warning("More are set aside. The run's `rejected` and `expired` tables list them all.")
+            logger.warning("More are rejected. The run's `rejected` and `expired` tables list them all.")

@@ -128,7 +128,7 @@ def test_data_before_any_mark_suggests_live(stages_with):
     stages = stages_with()
     stages.send("images", [("1", b"pixels")])
     stages.start("join")
-    assert_refused(stages.refusal("join"), "data before any progress mark", "--live")
+    assert_refused(stages.refusal("join"), "data before any watermark", "--live")
 
 
 def test_a_stopped_embedded_run_goes_on_over_kafka(stages_with, embedded, monkeypatch):

@@ -36,7 +36,7 @@ def test_an_event_survives_its_topic(event, write, read):
     assert read(received(*write(event))) == event
 
 
-def test_a_mark_is_not_data_and_the_first_has_the_manifest():
+def test_a_watermark_is_not_data_and_the_first_has_the_replays_header():
     header = ReplayHeader({"seed": 1}, 3)
     opening, end = (
         received(*wire.write_watermark(Watermark(1), "run", header)),

@@ -109,7 +109,7 @@ def test_the_identity_follows_the_content_and_not_its_spelling_or_place(photos, 
     assert run_path(settings_of(data=photos, labels="a.csv")) != run_path(settings_of(data=photos, labels="b.csv"))
 
 
-def test_bad_files_are_set_aside_by_name(photos):
+def test_bad_files_are_rejected_by_name(photos):
     (photos / "empty.jpg").touch()
     (photos / "bomb.png").write_bytes(claiming(40_000, 25_000))
     (photos / "link.jpg").symlink_to("nowhere")

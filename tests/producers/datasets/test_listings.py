@@ -69,7 +69,7 @@ def test_a_label_file_may_name_a_manifests_image_by_id_or_by_file(tmp_path):
     assert labels_of(load(manifest, labels=labels)) == {"A": "cat", "B": "dog"}
 
 
-def test_bad_rows_are_set_aside_and_a_repeated_one_may_correct_its_label(tmp_path):
+def test_bad_rows_are_rejected_and_a_repeated_one_may_correct_its_label(tmp_path):
     write_photos(tmp_path, NAMES)
     rows = [("A", NAMES[0], "old"), ("A", NAMES[0], "new"), ("A", NAMES[1], "other")]
     rows += [("B", "gone.png", ""), ("C", "s3://bucket/1.png", ""), ("D", "", ""), ("E", "data:;base64,???", "")]

@@ -119,7 +119,7 @@ def test_what_could_be_misread_is_refused_with_its_cause(tmp_path, text, words):
         read(saved(tmp_path, text))
 
 
-def test_settings_settle_what_is_ambiguous(tmp_path):
+def test_settings_decide_what_is_ambiguous(tmp_path):
     path = saved(tmp_path, "foto;sorte;wann\n007;007;04.03.2025 10:30\n")
     columns = {"columns__id": "foto", "columns__label": "Sorte", "columns__time": "wann"}
     assert read(path, **columns, files__dates="day-first", files__timezone="Europe/Berlin") == ROWS[:1]

@@ -27,7 +27,7 @@ def test_tasks_come_in_the_papers_order_and_share_no_tick():
     assert plan.header.second_task_tick == 3
 
 
-def test_each_mark_closes_its_tick_and_the_last_ends_the_replay():
+def test_each_watermark_closes_its_tick_and_the_last_ends_the_replay():
     batches = list(make_plan(dataset(), settings_of()).batches())
     assert [batch.watermark.time - batch.images[-1].time for batch in batches] == [100_000] * 4
     assert [batch.watermark.end for batch in batches] == [False, False, False, True]
@@ -52,7 +52,7 @@ def test_named_tasks_leave_the_other_classes_out():
     assert set(plan.holdout.labels) == {0, 1, 9}
 
 
-def test_an_image_too_large_for_kafka_is_set_aside():
+def test_an_image_too_large_for_kafka_is_rejected():
     data = dataset(3)
     data.train.images[1] = bytes(MAX_IMAGE_BYTES + 1)
     (batch,) = make_plan(data, settings_of()).batches()

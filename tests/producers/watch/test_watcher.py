@@ -69,9 +69,9 @@ class Rig:
 
 @pytest.fixture
 def rig(tmp_path, monkeypatch):
-    """It sweeps at every look, since notifications come at their own pace."""
+    """It scans at every look, since notifications come at their own pace."""
     monkeypatch.setattr(scan, "_SHORTEST_REST_S", 0)
-    monkeypatch.setattr(scan, "_REST_PER_SWEEP", 0)
+    monkeypatch.setattr(scan, "_REST_PER_SCAN", 0)
     yield (rig := Rig(tmp_path))
     rig.close()
 
