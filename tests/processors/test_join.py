@@ -5,7 +5,6 @@ import pytest
 from lookback.core.events import Image, Label, Labeled, Watermark
 from lookback.core.times import FOREVER
 from lookback.processors.join import Horizon, JoinState, LiveJoin, ReplayJoin
-from lookback.processors.memory_join import MemoryJoin
 
 JOIN, LIVE = ReplayJoin(wait=10), LiveJoin(wait=10)
 IMAGE = Image("a", 100, b"pixels", origin="images:0:0")
@@ -110,13 +109,3 @@ def test_an_image_whose_label_was_withdrawn_expires():
     replay(state, label(102, None))
     replay(state, label(101, "cat"))
     assert reasons(JOIN.expire("a", state, horizon(111))) == [("image", "expired")]
-
-
-def test_with_final_labels_only_images_that_wait_are_held_and_they_still_expire():
-    join = MemoryJoin(wait=10, labels_are_final=True)
-    ids = [str(number) for number in range(3000)]
-    pairs = join.join([IMAGE._replace(id=id_) for id_ in ids], [Label(id_, 101, "cat") for id_ in ids[1:]])
-    assert [pair.id for pair in pairs] == ids[1:]
-    assert (len(join._states), len(join._images_by_time)) == (1, 1)
-    expired, _ = join.advance(Watermark(200), Watermark(200))
-    assert [(rejection.id, rejection.reason) for rejection in expired] == [("0", "expired")]

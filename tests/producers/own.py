@@ -43,3 +43,7 @@ def labels_of(dataset, split="train"):
 
 def rejections(dataset):
     return {(rejection.id, rejection.reason) for rejection in dataset.rejections}
+
+
+def names(dataset):
+    return [dataset.classes[label] if label >= 0 else None for label in dataset.train.labels]

@@ -4,7 +4,6 @@ import shutil
 import threading
 from datetime import UTC, datetime
 
-import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
@@ -13,7 +12,6 @@ from lookback.core.events import MAX_IMAGE_BYTES
 from lookback.core.settings.identity import run_path
 from lookback.core.times import SECOND, format_time
 from lookback.producers.datasets.load import load_dataset
-from lookback.producers.photos import shrunk
 from tests.producers.own import claiming, labels_of, load, plan_of, rejections, write_csv, write_photos
 from tests.support import encoded, picture, settings_of
 
@@ -177,18 +175,6 @@ def test_a_photos_time_is_from_exif_or_else_from_its_file(tmp_path):
     )
     (photos / "a.jpg").write_bytes(encoded(Image.new("L", (8, 8)), "JPEG", exif=exif))
     assert recorded(files__timezone="Europe/Paris") == ("2025-03-01T23:59:00.25", 59.75)
-
-
-def test_a_shrunk_photo_is_upright_and_keeps_its_depth():
-    pixels = np.zeros((200, 400, 3), np.uint8)
-    pixels[:, :200] = 255
-    exif = Image.Exif()
-    exif[ExifTags.Base.Orientation] = 6
-    small = Image.open(io.BytesIO(shrunk(encoded(pixels, "JPEG", exif=exif), 40)))
-    assert (small.size, small.getexif(), small.getpixel((10, 5))) == ((20, 40), {}, (255, 255, 255))
-    deep = Image.open(io.BytesIO(shrunk(encoded(np.full((80, 80), 30_000, np.uint16)), 40)))
-    assert (deep.size, deep.getpixel((5, 5))) == ((40, 40), 30_000)
-    assert shrunk(picture(0), 40) == picture(0)
 
 
 def test_shrinking_lets_a_file_over_the_byte_limit_through(tmp_path):

@@ -5,9 +5,8 @@ import pytest
 
 from lookback.core.errors import LookbackError
 from lookback.core.events import Label
-from lookback.core.times import FOREVER, Ticks
+from lookback.core.times import Ticks
 from lookback.producers.injector.delays import DELAY_MODELS, Delays
-from lookback.producers.injector.rule import Injector, PendingInMemory
 from tests.support import settings_of
 
 TICK = 100_000
@@ -98,13 +97,3 @@ def test_the_queue_regime_by_hand():
 def test_a_wrong_model_is_explained(spec, words):
     with pytest.raises(LookbackError, match=words):
         delays(spec, [])
-
-
-def test_the_injector_releases_in_order_and_hides_the_task():
-    injector = Injector(Delays(settings_of(delay="fixed:2"), Ticks(0, TICK)), PendingInMemory())
-    for truth in reversed(labels(4)):
-        injector.hold(truth)
-    assert injector.release(2 * TICK) == ([], 2 * TICK)
-    assert injector.release(FOREVER, most=1) == ([Label("id0", 2 * TICK, "cat")], 3 * TICK)
-    rest, released = injector.release(FOREVER)
-    assert ([label.id for label in rest], released) == (["id1", "id2", "id3"], FOREVER)

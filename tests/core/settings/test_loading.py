@@ -3,7 +3,7 @@ import json
 import pytest
 
 from lookback.core.errors import LookbackError
-from lookback.core.settings.identity import require_same, run_path, settings_identity
+from lookback.core.settings.identity import run_path, settings_identity
 from lookback.core.settings.loading import as_variables, load_settings
 from tests.support import settings_of
 
@@ -77,19 +77,6 @@ def test_secrets_stay_out_of_what_is_written_or_shown():
     with pytest.raises(LookbackError) as refusal:
         settings_of(kafka__password=["hunter2"])
     assert "hunter2" not in str(refusal.value)
-
-
-def test_other_spellings_and_connections_are_the_same_run():
-    one = settings_of(wait="60s", budget="10/s", delay="paper:d=5,p=0.5")
-    other = settings_of(wait="1m", budget=1, delay="paper:p=0.5", delay_options={"d": 5}, speed=2, threads=2)
-    assert settings_identity(one) == settings_identity(other)
-    assert run_path(one) == run_path(other) != run_path(settings_of())
-
-
-def test_a_mismatch_is_refused_by_name():
-    stored, given = settings_identity(settings_of()), settings_identity(settings_of(seed=3, pool__size=9))
-    with pytest.raises(LookbackError, match=r"seed is 0 there and 3 here; pool.size is 4096 there and 9 here"):
-        require_same(stored, given, "runs/a", "go elsewhere")
 
 
 def test_a_tilde_is_the_home_folder_in_every_path(tmp_path, monkeypatch):

@@ -1,33 +1,16 @@
 import json
 from datetime import datetime
-from pathlib import Path
 
 import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from lookback.core.errors import BadRecordError, LookbackError
-from lookback.core.times import format_time
-from lookback.producers.label_formats.files import read_labels
-from lookback.producers.label_formats.matching import Matcher
-from lookback.producers.label_formats.warnings import DataWarnings
-from tests.producers.own import labels_of, load, rejections, write_photos
-from tests.support import settings_of
+from lookback.core.errors import LookbackError
+from tests.producers.label_files import read, saved
 
 CLEAN = "file,label,labeled_at\n007,007,2025-03-04 09:30\ncafé 2.png,green glass,2025-03-25 16:00\n"
 ROWS = [("007", "007", "2025-03-04T09:30"), ("café 2.png", "green glass", "2025-03-25T16:00")]
-EXPORTS = Path(__file__).parents[2] / "fixtures" / "label-studio"
-
-
-def read(path, data_warnings=None, **values):
-    rows = read_labels(path, settings_of(**values), data_warnings or DataWarnings())
-    return [(r.name, r.label, r.time and format_time(r.time)[:16]) for r in rows]
-
-
-def saved(folder, text, name="labels.csv"):
-    (folder / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-    return folder / name
 
 
 def dated(first, second):
@@ -125,85 +108,12 @@ def test_settings_decide_what_is_ambiguous(tmp_path):
     assert read(path, **columns, files__dates="day-first", files__timezone="Europe/Berlin") == ROWS[:1]
 
 
-@pytest.mark.parametrize(
-    ("name", "expected"),
-    [
-        ("south/1.jpg", "south/1.jpg"),
-        ("D:\\photos\\north\\1.jpg", "north/1.jpg"),
-        ("https://example.org/north/a%20(2).jpg", "north/a (2).jpg"),
-        ("007", "north/007.jpg"),
-        ("A (2).JPG", "north/a (2).jpg"),
-        ("1.jpg", "ambiguous"),
-        ("7", "unmatched"),
-        ("east/007.jpg", "unmatched"),
-        ("a_2.jpg", "unmatched"),
-    ],
-)
-def test_a_name_fits_one_image_or_says_why_not(name, expected):
-    matcher = Matcher()
-    for id_ in ("north/1.jpg", "south/1.jpg", "north/007.jpg", "north/a (2).jpg"):
-        matcher.add(id_)
-    try:
-        found = matcher.match(name)
-    except BadRecordError as error:
-        found = error.reason
-    assert found == expected
-
-
-STANDING = {
-    "plain.png": "cat",
-    "up/café (2).png": "dog",
-    "two labels.png": "bird",
-    "north/007.png": "bird",
-    "south/007.png": "dog",
-    "accepted.png": "dog",
-} | dict.fromkeys(f"{name}.png" for name in ("deleted", "skipped", "untouched", "suggested", "cleared"))
-
-
-@pytest.mark.parametrize("export", ["export.json", "export-min.json", "export.csv", "export-labeled-only.csv"])
-def test_label_studios_own_exports_give_the_labels_that_stand(tmp_path, export):
-    dataset = load(write_photos(tmp_path, STANDING), labels=EXPORTS / export)
-    assert (labels_of(dataset), rejections(dataset), dataset.warnings) == (STANDING, set(), [])
-
-
-def test_an_export_that_went_through_a_spreadsheet_or_pandas_reads_the_same(tmp_path):
-    text = (EXPORTS / "export.csv").read_text(encoding="utf-8")
-    again = text.replace("annotation_id", "Annotation Id").replace(',"/data', '.0,"/data').replace(",", ";")
-    assert read(saved(tmp_path, again)) == read(EXPORTS / "export.csv")
-
-
-def test_an_exports_choices_are_checked_like_any_other_label(tmp_path):
-    text = (EXPORTS / "export.csv").read_text(encoding="utf-8")
-    assert read(saved(tmp_path, text.replace('"cat"', '"cat\0"'))) == read(EXPORTS / "export.csv")
-    with pytest.raises(LookbackError, match=r"choice in task .* holds the spreadsheet error #N/A"):
-        read(saved(tmp_path, text.replace('"cat"', "#N/A")))
-
-
-def test_an_export_with_two_controls_needs_one_named(tmp_path):
-    tasks = json.loads((EXPORTS / "export.json").read_bytes())[:1]
-    result = tasks[0]["annotations"][0]["result"]
-    result.append(result[0] | {"from_name": "quality", "value": {"choices": ["blurred"]}})
-    path = saved(tmp_path, json.dumps(tasks), "export.json")
-    with pytest.raises(LookbackError, match=r"export\.json: Several controls"):
-        read(path)
-    assert read(path, columns__label="quality")[0][:2] == ("plain.png", "blurred")
-
-
 def test_what_only_resembles_a_slip_is_read_and_the_columns_are_told(tmp_path, caplog):
     caplog.set_level("INFO")
     assert read(saved(tmp_path, 'id,url,label,note\n7,x/7.jpg,a,"big\nred, round, wet, old"\n')) == [("7", "a", None)]
     assert "taking 'id' for the image's name, 'label' for the label" in caplog.text
     assert read(saved(tmp_path, 'file,label\n"a,b.jpg",\n"c,d",\n')) == [("a,b.jpg", None, None), ("c,d", None, None)]
     assert read(saved(tmp_path, "id,name,label\n1,3.jpg,a\n"), columns__id="id") == [("1", "a", None)]
-
-
-def test_a_row_without_the_labels_cell_says_nothing_and_is_pointed_out(tmp_path):
-    path = saved(tmp_path, '{"file": "1", "label": "a"}\n{"file": "1", "class": "b"}\n', "l.jsonl")
-    assert read(path, data_warnings := DataWarnings()) == [("1", "a", None)]
-    assert data_warnings.as_warnings()[0].endswith("l.jsonl, line 2 has only file, class")
-    write_photos(tmp_path, ["1.png", "2.png"])
-    manifest = saved(tmp_path, '{"file": "1.png", "label": "a"}\n{"file": "2.png", "class": "b"}\n', "m.jsonl")
-    assert "line 2 has only file, class" in load(manifest).warnings[0]
 
 
 def test_a_workbooks_empty_cell_is_there_and_its_half_converted_dates_are_refused(tmp_path):
@@ -221,27 +131,3 @@ def test_a_workbooks_empty_cell_is_there_and_its_half_converted_dates_are_refuse
 def test_half_a_character_in_a_label_is_refused(tmp_path):
     with pytest.raises(LookbackError, match=r"line 1: .* half a character"):
         read(saved(tmp_path, json.dumps({"file": "1", "label": "caf\udce9"}), "l.jsonl"))
-
-
-def exported(folder, *data):
-    annotations = [{"result": [{"from_name": "choice", "value": {"choices": ["cat"]}}]}]
-    return saved(folder, json.dumps([{"data": one, "annotations": annotations} for one in data]), "export.json")
-
-
-@pytest.mark.parametrize(
-    ("data", "name"),
-    [
-        ({"id": 1, "image": "/data/upload/1/0a1b2c3d-3.jpg"}, "3.jpg"),
-        ({"id": "gate-1", "image": "3.jpg"}, "gate-1"),
-        ({"id": 1, "image": "https://example.org/blob"}, "1"),
-        ({"image": "caf\udce9.jpg"}, "caf\\udce9.jpg"),
-    ],
-)
-def test_what_names_a_tasks_image(tmp_path, data, name):
-    assert read(exported(tmp_path, data)) == [(name, "cat", None)]
-
-
-def test_uploads_that_share_a_name_are_pointed_out(tmp_path):
-    uploads = ({"image": f"/data/upload/1/{digit * 8}-1.jpg"} for digit in "aab")
-    read(exported(tmp_path, *uploads), data_warnings := DataWarnings())
-    assert data_warnings.as_warnings()[0].endswith(": 1\n  1.jpg: task 1 and task 3")
