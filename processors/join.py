@@ -127,6 +127,12 @@ class ReplayJoin(Join):
     def __init__(self, wait: int) -> None:
         super().__init__(wait, max_gap=wait)
 
+    def pair(self, image: Image, label: Label) -> Labeled | None:
+        """What `on_image` and `on_label` would send for an id that has nothing else, or None if they do not join."""
+        if abs(label.time - image.time) > self._max_gap:
+            return None
+        return Labeled(image.id, image.time, label.time, label.label, b"" if label.label is None else image.data)
+
     def progress(self, images: Watermark, labels: Watermark) -> tuple[Watermark, Horizon]:
         """The watermark to pass on and the horizon, once the two inputs have reached these watermarks."""
         before = min(images.time, labels.reach) - self._wait

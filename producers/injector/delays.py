@@ -70,6 +70,10 @@ class _Drawn(DelayModel):
         return self._draw(label, rng)
 
 
+class _ByTime(_Drawn):
+    """A model whose delay depends on the label's time alone. It is asked once for labels that share a time."""
+
+
 class _BuiltIn:
     """The built-in models, each a method whose arguments are its parameters."""
 
@@ -84,7 +88,7 @@ class _BuiltIn:
 
     def fixed(self, delay: object) -> DelayModel:
         delay_s = self._seconds(delay)
-        return _Drawn(lambda label, rng: delay_s)
+        return _ByTime(lambda label, rng: delay_s)
 
     def uniform(self, low: object, high: object) -> DelayModel:
         low_s, high_s = self._seconds(low), self._seconds(high)
@@ -105,7 +109,7 @@ class _BuiltIn:
         period = round(self._seconds(every) * SECOND)
         if not period:
             raise ValueError("every must be longer than zero")
-        return _Drawn(lambda label, rng: (period - round(label.time_s * SECOND) % period) / SECOND)
+        return _ByTime(lambda label, rng: (period - round(label.time_s * SECOND) % period) / SECOND)
 
     def paper(self, p: object = 0.4, d: object = 100) -> DelayModel:
         """The paper's text: after the first task a batch is labeled at once with chance p, else d later."""
@@ -114,7 +118,7 @@ class _BuiltIn:
         def draw(label: TrueLabel, rng: random.Random) -> float:
             return 0 if label.tick < self._second_task_tick or self._coin(label.tick) < chance else late_s
 
-        return _Drawn(draw)
+        return _ByTime(draw)
 
     def queue(self, p: object = 0.4, d: object = 100) -> DelayModel:
         """The authors' code, which produced the paper's Table 1: batches wait in a queue of about d."""
@@ -143,7 +147,7 @@ class _BuiltIn:
             tick = released[label.tick]
             return None if tick is None else (tick - label.tick) * self._tick_length / SECOND
 
-        return _Drawn(draw)
+        return _ByTime(draw)
 
     def recorded(self, scale: object = 1) -> DelayModel:
         """The plan has given each true label its recorded delay already, times `scale`."""
@@ -185,17 +189,25 @@ class Delays:
         self._ticks = ticks
         self._rng = _KeyedRandom(settings.seed, "delay")
         self._losses = _KeyedRandom(settings.seed, "never")
+        self._is_by_time = isinstance(self._model, _ByTime)
+        self._last_time: int | None = None
+        self._last_due: int | None = None
 
     def due(self, truth: Label) -> int | None:
         """When this label comes, or None if it never does."""
         if self._never and self._losses.keyed(truth.id).random() < self._never:
             return None
+        if not (self._is_by_time and truth.time == self._last_time):
+            self._last_time, self._last_due = truth.time, self._ask_model(truth)
+        return self._last_due
+
+    def _ask_model(self, truth: Label) -> int | None:
         elapsed_s = (truth.time - self._ticks.origin) / SECOND
         label = TrueLabel(truth.id, truth.label, truth.task, self._ticks.at(truth.time), elapsed_s)
         delay_s = self._model.delay_s(label, self._rng.keyed(truth.id))
         if delay_s is None or delay_s == math.inf:
             return None
-        is_number = isinstance(delay_s, Real)
+        is_number = isinstance(delay_s, (float, Real))  # The test for `Real` is slow, so `float` goes first.
         if not (is_number and delay_s >= 0):
             raise LookbackError(
                 f"The delay model gave {delay_s!r} for {truth.id}. It must return seconds, 0 or more, or None."

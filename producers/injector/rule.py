@@ -1,7 +1,6 @@
 """The injector's rule: hold each true label, and let it go when its delay is over."""
 
 import heapq
-import itertools
 from typing import Protocol
 
 from lookback.core.events import Label
@@ -24,20 +23,30 @@ class PendingInMemory:
     """For the embedded replay, which already holds every id and label in memory."""
 
     def __init__(self) -> None:
-        self._heap: list[tuple[int, int, Label]] = []
-        self._arrivals = itertools.count()
+        self._by_time: dict[int, list[Label]] = {}
+        """The labels of a tick are often due together, and are then handled as one list."""
+        self._times: list[int] = []
 
     def put(self, label: Label) -> None:
-        heapq.heappush(self._heap, (label.time, next(self._arrivals), label))
+        if label.time in self._by_time:
+            self._by_time[label.time].append(label)
+        else:
+            self._by_time[label.time] = [label]
+            heapq.heappush(self._times, label.time)
 
     def take(self, before: int, most: int) -> list[Label]:
         taken: list[Label] = []
-        while self._heap and self._heap[0][0] < before and len(taken) < most:
-            taken.append(heapq.heappop(self._heap)[2])
+        while self._times and self._times[0] < before and (room := most - len(taken)):
+            labels = self._by_time[self._times[0]]
+            if len(labels) <= room:
+                taken += self._by_time.pop(heapq.heappop(self._times))
+            else:
+                taken += labels[:room]
+                del labels[:room]
         return taken
 
     def earliest(self) -> int | None:
-        return self._heap[0][0] if self._heap else None
+        return self._times[0] if self._times else None
 
 
 class Injector:
@@ -46,7 +55,7 @@ class Injector:
         self._pending = pending
 
     def hold(self, truth: Label, released_before: int | None = None) -> None:
-        """Shelve a label under its delayed time and without its task, unless an earlier life sent it."""
+        """Hold a label with its delayed time and no task. One due before `released_before` has been sent already."""
         due = self._delays.due(truth)
         if due is not None and (released_before is None or due >= released_before):
             self._pending.put(Label(truth.id, due, truth.label, None, truth.origin))

@@ -67,7 +67,7 @@ class Plan:
 
     def truth(self, tick: int) -> list[Label]:
         """The label that stands in the end, for each of this tick's images that has one."""
-        return self._standing(range(self.first_row(tick), self.first_row(tick + 1)), self.stream.labels)
+        return self._labels(range(self.first_row(tick), self.first_row(tick + 1)), self.stream.labels)
 
     def batches(self, first_tick: int = 0) -> Iterator[Batch]:
         start = self.first_row(first_tick)
@@ -90,41 +90,48 @@ class Plan:
     def _row_of_id(self) -> dict[str, int]:
         return {id_: row for row, id_ in enumerate(self.stream.ids)}
 
+    @cached_property
+    def _time_of_row(self) -> Sequence[int]:
+        starts = {tick: self.ticks.start(tick) for tick in set(self.tick_of_row)}
+        return self.stream.times or [starts[tick] for tick in self.tick_of_row]
+
     def _batch(self, tick: int, rows: range) -> Batch:
-        stream, images, sent = self.stream, [], []
+        stream, times, images, sent = self.stream, self._time_of_row, [], []
         rejections = [] if rows.start else [rejection._replace(time=self.ticks.origin) for rejection in self.rejections]
         for row in rows:
-            id_, time = stream.ids[row], self._time(row)
             try:
                 require_size(len(data := stream.images[row]), None)
             except BadRecordError as error:
-                logger.warning("Rejected the image %r (%s). %s", id_, error.reason, error)
-                rejections.append(Rejection(id_, "image", "producer", error.reason, str(error), time))
-                if stream.labels[row] != UNLABELED:
-                    detail = "This label's image was rejected."
-                    rejections.append(Rejection(id_, "label", "producer", "image_rejected", detail, time))
+                rejections += self._reject(row, error)
             else:
-                images.append(Image(id_, time, data, stream.sources[row] if stream.sources else None))
+                images.append(Image(stream.ids[row], times[row], data, stream.sources[row] if stream.sources else None))
                 sent.append(row)
         is_last = rows.stop == len(stream)
         watermark = Watermark(self.ticks.start(tick + 1 if is_last else self.tick_of_row[rows.stop]), end=is_last)
-        labels = self._as_recorded(sent) if stream.history else self._standing(sent, self.sent_labels)
+        labels = self._as_recorded(sent) if stream.history else self._labels(sent, self.sent_labels)
         return Batch(tick, images, labels, rejections, watermark)
 
-    def _time(self, row: int) -> int:
-        return self.stream.times[row] if self.stream.times else self.ticks.start(self.tick_of_row[row])
+    def _reject(self, row: int, error: BadRecordError) -> Iterator[Rejection]:
+        id_, time = self.stream.ids[row], self._time_of_row[row]
+        logger.warning("Rejected the image %r (%s). %s", id_, error.reason, error)
+        yield Rejection(id_, "image", "producer", error.reason, str(error), time)
+        if self.stream.labels[row] != UNLABELED:
+            yield Rejection(id_, "label", "producer", "image_rejected", "This label's image was rejected.", time)
 
-    def _standing(self, rows: Sequence[int], labels: NDArray[np.int64]) -> list[Label]:
+    def _labels(self, rows: Sequence[int], class_indices: NDArray[np.int64]) -> list[Label]:
+        """A label for each of the rows that has a class. Its task is that of the row's true class."""
+        ids, times, classes, tasks = self.stream.ids, self._time_of_row, self.classes, self.task_of_class
+        at = np.fromiter(rows, np.intp, len(rows))
         return [
-            Label(self.stream.ids[row], self._time(row), self.classes[label], self.task_of_class[true])
-            for row, label, true in zip(rows, labels[rows].tolist(), self.stream.labels[rows].tolist(), strict=True)
-            if label != UNLABELED
+            Label(ids[row], times[row], classes[index], tasks[true])
+            for row, index, true in zip(rows, class_indices[at].tolist(), self.stream.labels[at].tolist(), strict=True)
+            if index != UNLABELED
         ]
 
     def _as_recorded(self, rows: Sequence[int]) -> list[Label]:
         assert self.stream.history
         return [
-            Label(self.stream.ids[row], self._time(row) + delay, label)
+            Label(self.stream.ids[row], self._time_of_row[row] + delay, label)
             for row in rows
             for delay, label in _scaled(self.stream.history[row], self.delay_scale)
         ]

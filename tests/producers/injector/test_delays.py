@@ -97,3 +97,9 @@ def test_the_queue_regime_by_hand():
 def test_a_wrong_model_is_explained(spec, words):
     with pytest.raises(LookbackError, match=words):
         delays(spec, [])
+
+
+@pytest.mark.parametrize("name", DELAY_MODELS)
+def test_a_label_gets_the_same_delay_alone_as_among_others_of_its_time(name):
+    truths, spec = labels(24, per_tick=4), f"{EXAMPLES[name]},never=0.25"
+    assert delays(spec, truths) == [delays(spec, [truth])[0] for truth in truths]
