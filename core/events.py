@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 from xxhash import xxh3_64_intdigest
 
+from lookback.core.image_bytes import ImageBytes
 from lookback.core.times import FOREVER
 
 MAX_IMAGE_BYTES = 20 << 20
@@ -34,7 +35,7 @@ EXPIRY_REASONS = {
 class Image(NamedTuple):
     id: str
     time: int
-    data: bytes
+    data: ImageBytes
     source: str | None = None
     origin: str = ""
 
@@ -50,18 +51,23 @@ class Label(NamedTuple):
 
 
 class Labeled(NamedTuple):
-    """A label joined to its image. `data` is empty unless this is the first class given to the image."""
+    """A label joined to its image. `data` is `ABSENT` unless this is the first class given to the image."""
 
     id: str
     image_time: int
     label_time: int
     label: str | None
-    data: bytes
+    data: ImageBytes
 
     @property
     def time(self) -> int:
         """When the label takes effect: never before its image."""
         return max(self.image_time, self.label_time)
+
+    @property
+    def delay(self) -> int:
+        """From the image to the label; 0 if the label came first."""
+        return max(self.label_time - self.image_time, 0)
 
 
 class Prediction(NamedTuple):
@@ -102,12 +108,3 @@ class Watermark(NamedTuple):
 def digest(data: bytes) -> int:
     """A hash that tells a repeated image from other bytes under the same id. It fits SQLite's signed integers."""
     return xxh3_64_intdigest(data) >> 1
-
-
-def is_superseded(time: int, label: str | None, standing_time: int, standing: str | None) -> bool:
-    """The later label stands, and of two at one time the smaller text.
-
-    >>> is_superseded(1, "a", 2, "b"), is_superseded(2, "a", 2, "b"), is_superseded(2, "c", 2, "b")
-    (True, False, True)
-    """
-    return (time, standing or "") < (standing_time, label or "")

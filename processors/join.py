@@ -23,6 +23,7 @@ from lookback.core.events import (
     Rejection,
     Watermark,
 )
+from lookback.core.image_bytes import ImageBytes
 from lookback.core.labels import LabelKey, standing_label
 from lookback.core.times import FOREVER, SECOND
 
@@ -45,7 +46,7 @@ class JoinState:
     """All that the join knows of one id."""
 
     image: Seen | None = None
-    data: bytes | None = None
+    data: ImageBytes | None = None
     """The image's bytes, kept until they have been sent with a label."""
     waiting: dict[LabelKey, Seen] = field(default_factory=dict)
     sent: dict[LabelKey, str] = field(default_factory=dict)

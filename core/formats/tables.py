@@ -1,130 +1,178 @@
-"""The run folder's tables. Each column's meaning is stored with it in the Parquet files.
+"""The run folder's tables, each defined by the type of its rows. A column's meaning is stored in the Parquet files.
 
-A new column goes at the end of its table. No column is ever removed, renamed or given another type.
+A new column goes at the end of its row. No column is ever removed, renamed or given another type.
 """
+
+from typing import Annotated, Any, NamedTuple, TypeAlias, get_args, get_type_hints
 
 import pyarrow as pa
 
-_TEXT, _INT, _REAL, _TIME = pa.string(), pa.int64(), pa.float64(), pa.timestamp("us", tz="UTC")
+_ARROW_TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
+_TIME = pa.timestamp("us", tz="UTC")
+"""Marks a column of times. A row holds them as microseconds."""
+
+_Id: TypeAlias = Annotated[str, "The image's id"]
 
 
-def _table(row: str, **columns: tuple[pa.DataType, str]) -> pa.Schema:
-    fields = [pa.field(name, kind, metadata={"meaning": meaning}) for name, (kind, meaning) in columns.items()]
-    return pa.schema(fields, metadata={"row": row, "columns": str(len(fields))})
+class PredictionRow(NamedTuple):
+    """One row per image."""
+
+    id: _Id
+    tick: Annotated[int, "The tick in which it was predicted"]
+    time: Annotated[int, _TIME, "The image's event time"]
+    source: Annotated[str | None, "Which camera, if given"]
+    predicted: Annotated[
+        str | None,
+        "The answer: the likeliest class, unless one has a threshold or cost; null before any class is known",
+    ]
+    confidence: Annotated[float | None, "That class's probability"]
+    model_version: Annotated[int, "Updates made before the prediction. A rollback counts as one"]
+    blind: Annotated[str | None, "The blind baseline's answer: the label of the newest image labeled so far"]
+    estimate: Annotated[
+        float | None, "The chance that the answer is right: its confidence, calibrated on earlier labels"
+    ]
 
 
-_ID = (_TEXT, "The image's id")
+class LabelRow(NamedTuple):
+    """One row per label accepted."""
 
-SCHEMAS: dict[str, pa.Schema] = {
-    "predictions": _table(
-        "image",
-        id=_ID,
-        tick=(_INT, "The tick in which it was predicted"),
-        time=(_TIME, "The image's event time"),
-        source=(_TEXT, "Which camera, if given"),
-        predicted=(
-            _TEXT,
-            "The answer: the likeliest class, unless one has a threshold or cost; null before any class is known",
-        ),
-        confidence=(_REAL, "That class's probability"),
-        model_version=(_INT, "Updates made before the prediction. A rollback counts as one"),
-        blind=(_TEXT, "The blind baseline's answer: the label of the newest image labeled so far"),
-        estimate=(_REAL, "The chance that the answer is right: its confidence, calibrated on earlier labels"),
-    ),
-    "labels": _table(
-        "label accepted",
-        id=_ID,
-        tick=(_INT, "The tick in which it took effect"),
-        time=(_TIME, "The label's event time"),
-        label=(_TEXT, "The class; null for a withdrawal"),
-        delay_s=(_REAL, "Seconds from the image to the label; 0 if the label came first"),
-        loss=(_REAL, "Cross-entropy, in nats, of the prediction made when the image arrived"),
-        revision=(_INT, "0 for an id's first row, then 1, 2 and so on; the highest stands"),
-        replaces=(_TEXT, "The class that stood until this row, if any"),
-        image_time=(_TIME, "The image's event time"),
-        predicted=(_TEXT, "As in `predictions`"),
-    ),
-    "updates": _table(
-        "update",
-        tick=(_INT, "The tick in which it was made"),
-        model_version=(_INT, "The version that it produced"),
-        loss=(_REAL, "Mean cross-entropy of the chosen and replayed examples, before the step"),
-        pool_size=(_INT, "Examples in the pool before choosing"),
-        mean_age_s=(_REAL, "Mean age of the chosen examples' images, in seconds"),
-        chosen=(_INT, "Examples taken from the pool"),
-        replayed=(_INT, "Examples drawn from the reservoir"),
-        half_life_s=(_REAL, "The half-life with which they were chosen, in seconds; null if the strategy has none"),
-    ),
-    "metrics": _table(
-        "window of ticks in which anything happened. Stopping a live run cuts its window in two",
-        tick=(_INT, "The window's first tick"),
-        time=(_TIME, "That tick's start; in a live run, by the host's clock"),
-        images=(_INT, "Images predicted"),
-        labels=(_INT, "Images that got their first label"),
-        observed_accuracy=(_REAL, "The share of those labels that their predictions matched"),
-        mean_delay_s=(_REAL, "Their mean delay, in seconds"),
-        updates=(_INT, "Updates made"),
-        budget_used=(_REAL, "Updates over the window's budget; a carried update can lift it above 1"),
-        pool_size=(_INT, "Examples in the pool after the window's last busy tick"),
-        pool_age_s=(_REAL, "Their mean age, in seconds"),
-        evicted=(_INT, "Examples that left the pool unused, or came while learning was paused"),
-        repeated=(_INT, "Images and labels that had been seen before"),
-        refused_updates=(_INT, "Updates undone because the loss or weights were not finite"),
-        estimated_accuracy=(_REAL, "The mean `estimate` of the images predicted"),
-        estimate_error=(_REAL, "How far such estimates had been off lately, on average; null before 128 labels"),
-    ),
-    "truth": _table(
-        "replayed image",
-        id=_ID,
-        label=(_TEXT, "The true class, whether or not its label came"),
-        task=(_INT, "Its task, from 0; always 0 unless the order is `tasks`"),
-        time=(_TIME, "The image's event time"),
-        correct=(pa.bool_(), "Whether it was predicted as this class; null if it was rejected"),
-    ),
-    "holdout": _table(
-        "evaluation and class",
-        tick=(_INT, "The tick after whose updates the model was scored"),
-        task=(_INT, "The task that this class belongs to"),
-        label=(_TEXT, "The class"),
-        correct=(_INT, "Its holdout images predicted correctly, among all classes labeled so far"),
-        total=(_INT, "Its holdout images"),
-        task_aware_correct=(_INT, "Those correct when the choice is limited to its task's classes"),
-        current_task=(_INT, "The task being streamed"),
-        task_end=(pa.bool_(), "Whether this is the evaluation at the end of that task"),
-    ),
-    "rejected": _table(
-        "input set aside",
-        id=(_TEXT, "The image's id, if the record had one"),
-        stage=(_TEXT, "The stage that set it aside"),
-        reason=(_TEXT, "A fixed word for the cause"),
-        kind=(_TEXT, "`image` or `label`"),
-        detail=(_TEXT, "The cause in a sentence"),
-        origin=(_TEXT, "Where the record lies, as `topic:partition:offset`, if known"),
-    ),
-    "expired": _table(
-        "image or label that waited in vain",
-        id=_ID,
-        kind=(_TEXT, "`image` or `label`"),
-        time=(_TIME, "Its event time"),
-        reason=(_TEXT, "`no_label` for an image; `no_image` or `too_late` for a label"),
-    ),
-    "actions": _table(
-        "snapshot, rollback, pause or resumption in a live run",
-        tick=(_INT, "The tick in which it was done"),
-        time=(_TIME, "When"),
-        action=(_TEXT, "`snapshot`, `rollback`, `pause` or `resume`"),
-        model_version=(_INT, "The version that predicted next"),
-        snapshot=(_INT, "The version that was saved or brought back"),
-    ),
-    "selections": _table(
-        "example chosen for an update, if `output.selections` is set",
-        tick=(_INT, "The update's tick"),
-        model_version=(_INT, "The version that the update produced"),
-        id=_ID,
-        age_s=(_REAL, "The image's age, in seconds"),
-        loss=(_REAL, "As in `labels`"),
-    ),
+    id: _Id
+    tick: Annotated[int, "The tick in which it took effect"]
+    time: Annotated[int, _TIME, "The label's event time"]
+    label: Annotated[str | None, "The class; null for a withdrawal"]
+    delay_s: Annotated[float, "Seconds from the image to the label; 0 if the label came first"]
+    loss: Annotated[float | None, "Cross-entropy, in nats, of the prediction made when the image arrived"]
+    revision: Annotated[int, "0 for an id's first row, then 1, 2 and so on; the highest stands"]
+    replaces: Annotated[str | None, "The class that stood until this row, if any"]
+    image_time: Annotated[int, _TIME, "The image's event time"]
+    predicted: Annotated[str | None, "As in `predictions`"]
+
+
+class UpdateRow(NamedTuple):
+    """One row per update."""
+
+    tick: Annotated[int, "The tick in which it was made"]
+    model_version: Annotated[int, "The version that it produced"]
+    loss: Annotated[float, "Mean cross-entropy of the chosen and replayed examples, before the step"]
+    pool_size: Annotated[int, "Examples in the pool before choosing"]
+    mean_age_s: Annotated[float, "Mean age of the chosen examples' images, in seconds"]
+    chosen: Annotated[int, "Examples taken from the pool"]
+    replayed: Annotated[int, "Examples drawn from the reservoir"]
+    half_life_s: Annotated[
+        float | None, "The half-life with which they were chosen, in seconds; null if the strategy has none"
+    ]
+
+
+class MetricsRow(NamedTuple):
+    """One row per window of ticks in which anything happened. Stopping a live run cuts its window in two."""
+
+    tick: Annotated[int, "The window's first tick"]
+    time: Annotated[int, _TIME, "That tick's start; in a live run, by the host's clock"]
+    images: Annotated[int, "Images predicted"]
+    labels: Annotated[int, "Images that got their first label"]
+    observed_accuracy: Annotated[float | None, "The share of those labels that their predictions matched"]
+    mean_delay_s: Annotated[float | None, "Their mean delay, in seconds"]
+    updates: Annotated[int, "Updates made"]
+    budget_used: Annotated[float | None, "Updates over the window's budget; a carried update can lift it above 1"]
+    pool_size: Annotated[int, "Examples in the pool after the window's last busy tick"]
+    pool_age_s: Annotated[float | None, "Their mean age, in seconds"]
+    evicted: Annotated[int, "Examples that left the pool unused, or came while learning was paused"]
+    repeated: Annotated[int, "Images and labels that had been seen before"]
+    refused_updates: Annotated[int, "Updates undone because the loss or weights were not finite"]
+    estimated_accuracy: Annotated[float | None, "The mean `estimate` of the images predicted"]
+    estimate_error: Annotated[
+        float | None, "How far such estimates had been off lately, on average; null before 128 labels"
+    ]
+
+
+class TruthRow(NamedTuple):
+    """One row per replayed image."""
+
+    id: _Id
+    label: Annotated[str | None, "The true class, whether or not its label came"]
+    task: Annotated[int | None, "Its task, from 0; always 0 unless the order is `tasks`"]
+    time: Annotated[int, _TIME, "The image's event time"]
+    correct: Annotated[bool | None, "Whether it was predicted as this class; null if it was rejected"]
+
+
+class HoldoutRow(NamedTuple):
+    """One row per evaluation and class."""
+
+    tick: Annotated[int, "The tick after whose updates the model was scored"]
+    task: Annotated[int, "The task that this class belongs to"]
+    label: Annotated[str, "The class"]
+    correct: Annotated[int, "Its holdout images predicted correctly, among all classes labeled so far"]
+    total: Annotated[int, "Its holdout images"]
+    task_aware_correct: Annotated[int, "Those correct when the choice is limited to its task's classes"]
+    current_task: Annotated[int, "The task being streamed"]
+    task_end: Annotated[bool, "Whether this is the evaluation at the end of that task"]
+
+
+class RejectedRow(NamedTuple):
+    """One row per input set aside."""
+
+    id: Annotated[str | None, "The image's id, if the record had one"]
+    stage: Annotated[str, "The stage that set it aside"]
+    reason: Annotated[str, "A fixed word for the cause"]
+    kind: Annotated[str, "`image` or `label`"]
+    detail: Annotated[str, "The cause in a sentence"]
+    origin: Annotated[str | None, "Where the record lies, as `topic:partition:offset`, if known"]
+
+
+class ExpiredRow(NamedTuple):
+    """One row per image or label that waited in vain."""
+
+    id: Annotated[str | None, "The image's id"]
+    kind: Annotated[str, "`image` or `label`"]
+    time: Annotated[int | None, _TIME, "Its event time"]
+    reason: Annotated[str, "`no_label` for an image; `no_image` or `too_late` for a label"]
+
+
+class ActionRow(NamedTuple):
+    """One row per snapshot, rollback, pause or resumption in a live run."""
+
+    tick: Annotated[int, "The tick in which it was done"]
+    time: Annotated[int, _TIME, "When"]
+    action: Annotated[str, "`snapshot`, `rollback`, `pause` or `resume`"]
+    model_version: Annotated[int, "The version that predicted next"]
+    snapshot: Annotated[int | None, "The version that was saved or brought back"]
+
+
+class SelectionRow(NamedTuple):
+    """One row per example chosen for an update, if `output.selections` is set."""
+
+    tick: Annotated[int, "The update's tick"]
+    model_version: Annotated[int, "The version that the update produced"]
+    id: _Id
+    age_s: Annotated[float, "The image's age, in seconds"]
+    loss: Annotated[float, "As in `labels`"]
+
+
+ROW_TYPES: dict[str, type[tuple[Any, ...]]] = {
+    "predictions": PredictionRow,
+    "labels": LabelRow,
+    "updates": UpdateRow,
+    "metrics": MetricsRow,
+    "truth": TruthRow,
+    "holdout": HoldoutRow,
+    "rejected": RejectedRow,
+    "expired": ExpiredRow,
+    "actions": ActionRow,
+    "selections": SelectionRow,
 }
+
+
+def _schema(row: type[tuple[Any, ...]]) -> pa.Schema:
+    fields = []
+    for name, annotated in get_type_hints(row, include_extras=True).items():
+        kind, *marks, meaning = get_args(annotated)
+        plain = (get_args(kind) or [kind])[0]  # Every column may hold null.
+        fields.append(pa.field(name, marks[0] if marks else _ARROW_TYPES[plain], metadata={"meaning": meaning}))
+    subject = (row.__doc__ or "").removeprefix("One row per ").removesuffix(".")
+    return pa.schema(fields, metadata={"row": subject, "columns": str(len(fields))})
+
+
+SCHEMAS: dict[str, pa.Schema] = {table: _schema(row) for table, row in ROW_TYPES.items()}
 
 FORMAT_1_COLUMNS = {
     "predictions": 9, "labels": 10, "updates": 8, "metrics": 15, "truth": 5,

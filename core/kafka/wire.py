@@ -69,7 +69,7 @@ _VERSION = ("format", FORMAT)
 
 def write_image(image: Image) -> Outgoing:
     source: Headers = [("source", image.source)] if image.source else []
-    return Outgoing(image.id.encode(), image.data, [_VERSION, ("time", format_time(image.time)), *source])
+    return Outgoing(image.id.encode(), bytes(image.data), [_VERSION, ("time", format_time(image.time)), *source])
 
 
 def read_image(record: Incoming) -> Image:
@@ -135,7 +135,7 @@ def write_labeled(pair: Labeled) -> Outgoing:
     ]
     if pair.label is not None:
         headers.append(("label", pair.label))
-    return Outgoing(pair.id.encode(), pair.data, headers)
+    return Outgoing(pair.id.encode(), bytes(pair.data), headers)
 
 
 def read_labeled(record: Incoming) -> Labeled:

@@ -9,6 +9,7 @@ from lookback.core import times
 from lookback.core.atomic_write import discard_drafts
 from lookback.core.clock import Clock
 from lookback.core.errors import LookbackError
+from lookback.core.formats.tables import ActionRow
 from lookback.core.settings.schema import Settings
 from lookback.learner.control import mailbox, snapshots
 from lookback.learner.control.snapshots import SnapshotError, list_snapshots, write_snapshot
@@ -89,7 +90,7 @@ class Controller:
             raise LookbackError(f"Snapshot {version} is no longer kept. `lookback snapshots` lists the others.")
         about, state, model = snapshot.about(), upgrade_snapshot(unpack(*snapshot.packed())), self._learner.model
         taken = about.get("steady_time", about["time"])
-        if state["model"]["classes"] != model.classes[: len(state["model"]["classes"])]:
+        if state["model"]["classes"] != model.classes.names[: len(state["model"]["classes"])]:
             raise LookbackError(f"{snapshot.path} has other classes than this run. Choose another snapshot.")
 
         def roll_back() -> None:
@@ -108,7 +109,7 @@ class Controller:
     def _begin_snapshot(self, commit: Commit) -> None:
         learner, now = self._learner, self._clock.steady()
         model = learner.model
-        if not self._keep or model.version == self._saved_version or not (model.is_built and model.classes):
+        if not self._keep or model.version == self._saved_version or not (model.encoder.is_built and model.classes):
             return
         labels = learner.metrics.so_far()["labels"]
         if model.version or not labels:  # Else it knows classes, and has learned nothing of them.
@@ -132,4 +133,4 @@ class Controller:
 
     def _record(self, action: str, snapshot: int | None) -> None:
         tick, wall = self._ticks.at(self._clock.steady()), self._clock.wall()
-        self._learner.rows["actions"].append((tick, wall, action, self._learner.model.version, snapshot))
+        self._learner.rows.of(ActionRow).append(ActionRow(tick, wall, action, self._learner.model.version, snapshot))

@@ -71,9 +71,10 @@ def write_snapshot(run: Path, version: int, about: dict[str, Any], packed: "Pack
     try:
         path.parent.mkdir(exist_ok=True)
         with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
-            archive.writestr("about.json", json.dumps({"format": FORMAT} | about))
-            archive.writestr("state.json", packed.text)
-            archive.writestr("arrays.npz", packed.archive())
+            # A bare `ZipInfo` has a fixed date. A name would get today's, and a zip file allows none before 1980.
+            archive.writestr(zipfile.ZipInfo("about.json"), json.dumps({"format": FORMAT} | about))
+            archive.writestr(zipfile.ZipInfo("state.json"), packed.text)
+            archive.writestr(zipfile.ZipInfo("arrays.npz"), packed.archive())
         held = list_snapshots(run)
         while len(held) > keep:
             held.pop(least_missed([snapshot.time for snapshot in held])).path.unlink()

@@ -23,11 +23,14 @@ _TOLERANCE = 0.01
 class _Whole(nn.Module):
     def __init__(self, model: Model) -> None:
         super().__init__()
-        self.frozen, self.network = model.frozen, model.classifier.network  # As children, so that they are exported.
+        self.frozen, self.network = (
+            model.encoder.frozen,
+            model.classifier.network,
+        )  # As children, so that they are exported.
         self._model = model
 
     def forward(self, images: Tensor) -> Tensor:
-        if self._model.shape:
+        if self._model.encoder.pixel_shape:
             images = images.permute(0, 3, 1, 2).float() / 255
         return self._model.scores(self.frozen(images))[:, : len(self._model.classes)].exp()
 
@@ -81,27 +84,27 @@ def _convert(whole: nn.Module, example: Tensor) -> Any:
 
 def _trial_images(model: Model) -> Tensor:
     """Noise of rising contrast, since on plain noise a model may be so sure that any error is hidden."""
-    shape = model.shape or model.inputs.shape
+    shape = model.encoder.pixel_shape or model.encoder.input_shape
     noise = torch.rand(16, *shape, generator=torch.Generator().manual_seed(0))
     images = noise * torch.linspace(0, 1, len(noise)).view(-1, *[1] * len(shape))
-    return (images * 255).to(torch.uint8) if model.shape else images
+    return (images * 255).to(torch.uint8) if model.encoder.pixel_shape else images
 
 
 def _metadata(model: Model, settings: Settings) -> dict[str, object]:
     preprocessing: dict[str, object]
-    if model.shape:
+    if model.encoder.pixel_shape:
         preprocessing = {
-            "mode": "RGB" if model.shape.channels == 3 else "L",
-            "width": model.shape.width,
-            "height": model.shape.height,
+            "mode": "RGB" if model.encoder.pixel_shape.channels == 3 else "L",
+            "width": model.encoder.pixel_shape.width,
+            "height": model.encoder.pixel_shape.height,
             "resize": "bicubic" if settings.model.is_pretrained else "bilinear",
             "layout": "uint8 (batch, height, width, channels)",
         }
     else:
-        preprocessing = {"function": settings.model.preprocess, "shape": model.inputs.shape}
+        preprocessing = {"function": settings.model.preprocess, "shape": model.encoder.input_shape}
     return {
         "format": _FORMAT,
-        "classes": model.classes,
+        "classes": model.classes.names,
         "preprocessing": preprocessing,
         "model_version": model.version,
         "threshold": settings.decision.threshold,

@@ -1,36 +1,32 @@
 """Estimates, from confidence, whether each prediction is right, and keeps score of how far off that has been.
 
-The calibration is a curve from confidence to the share of such predictions that labels have borne out lately.
+The calibration is a curve from confidence to the share of such predictions that recent labels have confirmed.
 """
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-_STRETCH = 256
-"""The images that the current estimate covers, and so those over which its past error is taken."""
+from lookback.core.accuracy import is_correct
+from lookback.learner.labels import Effect, LabelChange
+from lookback.learner.storage.ledger import Guess
+
+_BLOCK = 256
+"""Images are counted in blocks of this many. The current estimate covers one block, and so does each past error."""
 _LEAST_LABELS = 128
-"""Stretches with fewer labels are taken together."""
-_ERROR_STRETCHES, _MOST_STRETCHES = 12, 1000
+"""Blocks with fewer labels are taken together."""
+_ERROR_BLOCKS, _MOST_BLOCKS = 12, 1000
 _MEMORY = 3000
-"""That of the calibration, in labels."""
+"""About how many recent labels the calibration remembers."""
 _STEP = 0.5
 _KNOTS = np.arange(-2.5, 4.6, _STEP)
-"""On the scale of asinh(logit(confidence)), which keeps apart the answers of a model that is nearly always sure."""
+"""The curve's knots, on the scale of asinh(logit(confidence)). That scale keeps very high confidences apart."""
 _FACE_VALUE_LABELS = 2
 """Before labels come, confidence is taken at face value. That counts for this many at each knot."""
-
-
-class Guess(NamedTuple):
-    """What is kept with a prediction until its label comes."""
-
-    sureness: float
-    estimate: float
-    stretch: int
 
 
 class Estimator:
@@ -39,10 +35,10 @@ class Estimator:
         """At each knot, the faded counts of labels that matched and of all labels."""
         self._images = 0
         self._recent = np.zeros(0)
-        self._stretches: dict[int, list[float]] = {}
-        """Of each one's labeled images: their number, their estimates' sum, and how many were right."""
+        self._blocks: dict[int, list[float]] = {}
+        """For each block: how many of its images have a label, the sum of their estimates, and how many were right."""
         self._first_labeled: dict[int, int] = {}
-        """The stretch during which each class got its first label."""
+        """The block during which each class got its first label."""
 
     def guess(self, scores: NDArray[np.float32], answers: NDArray[np.intp]) -> list[Guess]:
         """`scores` are log probabilities, of at least two outputs."""
@@ -53,48 +49,53 @@ class Estimator:
         right, labeled = self.calibration
         curve = (right + _FACE_VALUE_LABELS / (1 + np.exp(-np.sinh(_KNOTS)))) / (labeled + _FACE_VALUE_LABELS)
         estimates = np.interp(sureness, _KNOTS, curve)
-        stretches = (self._images + rows) // _STRETCH
+        blocks = (self._images + rows) // _BLOCK
         self._images += len(rows)
-        self._recent = np.concatenate([self._recent, estimates])[-_STRETCH:]
-        return list(map(Guess, sureness.tolist(), estimates.tolist(), stretches.tolist()))
+        self._recent = np.concatenate([self._recent, estimates])[-_BLOCK:]
+        return list(map(Guess, sureness.tolist(), estimates.tolist(), blocks.tolist()))
 
-    def observe(self, outcomes: Sequence[tuple[Guess, int, bool]]) -> None:
-        """Take in each guess's label, as an output, and whether it bore the answer out."""
-        telling = [
-            (guess.sureness, is_right)
-            for guess, output, is_right in outcomes
-            # A miss from before the class was known says nothing of the model that knows it.
-            if guess.stretch >= self._first_labeled.setdefault(output, self._images // _STRETCH)
+    def observe(self, changes: Sequence[LabelChange]) -> None:
+        """Calibrate on first labels."""
+        outcomes = [
+            (change.guess, change.class_index, is_correct(change.predicted, change.pair.label))
+            for change in changes
+            if change.effect is Effect.FIRST and change.guess and change.class_index is not None
         ]
-        if telling:
-            sureness, right = np.array(telling).T
+        informative = [
+            (guess.sureness, is_right)
+            for guess, class_index, is_right in outcomes
+            # A miss from before the class was known says nothing of the model that knows it.
+            if guess.block >= self._first_labeled.setdefault(class_index, self._images // _BLOCK)
+        ]
+        if informative:
+            sureness, right = np.array(informative).T
             weights = (1 - abs(sureness[:, None] - _KNOTS) / _STEP).clip(min=0)
             counts = np.array([(weights * right[:, None]).sum(axis=0), weights.sum(axis=0)])
-            self.calibration = self.calibration * np.exp(-len(telling) / _MEMORY) + counts
+            self.calibration = self.calibration * np.exp(-len(informative) / _MEMORY) + counts
         for guess, _, is_right in outcomes:
-            sums = self._stretches.setdefault(guess.stretch, [0, 0, 0])
+            sums = self._blocks.setdefault(guess.block, [0, 0, 0])
             sums[0] += 1
             sums[1] += guess.estimate
             sums[2] += is_right
-        if len(self._stretches) > 2 * _MOST_STRETCHES:
-            self._stretches = dict(sorted(self._stretches.items())[-_MOST_STRETCHES:])
+        if len(self._blocks) > 2 * _MOST_BLOCKS:
+            self._blocks = dict(sorted(self._blocks.items())[-_MOST_BLOCKS:])
 
     def current(self) -> float | None:
         return float(self._recent.mean()) if len(self._recent) else None
 
     def measured(self) -> float | None:
-        """The accuracy of the newest stretch that has labels enough."""
+        """The accuracy of the newest block that has labels enough."""
         return next((accuracy for _, accuracy in self._scored()), None)
 
     def error(self) -> float | None:
-        """The mean distance from estimated to measured accuracy, over the newest such stretches."""
-        misses = [abs(estimated - accuracy) for estimated, accuracy in islice(self._scored(), _ERROR_STRETCHES)]
+        """The mean distance from estimated to measured accuracy, over the newest such blocks."""
+        misses = [abs(estimated - accuracy) for estimated, accuracy in islice(self._scored(), _ERROR_BLOCKS)]
         return fmean(misses) if misses else None
 
     def _scored(self) -> Iterator[tuple[float, float]]:
         labels = estimated = right = 0.0
-        for stretch in sorted(self._stretches, reverse=True):
-            sums = self._stretches[stretch]
+        for block in sorted(self._blocks, reverse=True):
+            sums = self._blocks[block]
             labels, estimated, right = labels + sums[0], estimated + sums[1], right + sums[2]
             if labels >= _LEAST_LABELS:
                 yield estimated / labels, right / labels
@@ -105,10 +106,10 @@ class Estimator:
             "calibration": self.calibration,
             "images": self._images,
             "recent": self._recent,
-            "stretches": list(self._stretches.items()),
+            "stretches": list(self._blocks.items()),
             "first_labeled": list(self._first_labeled.items()),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.calibration, self._images, self._recent = state["calibration"], state["images"], state["recent"]
-        self._stretches, self._first_labeled = dict(state["stretches"]), dict(state["first_labeled"])
+        self._blocks, self._first_labeled = dict(state["stretches"]), dict(state["first_labeled"])

@@ -13,13 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lookback.core.events import Image
+from lookback.learner.labels import LabelChange
 
 _RECENT = 48
-"""The memory of a source's mix, in its images."""
+"""About how many of a source's images its mix remembers."""
 _USUAL = 50_000
-"""That of the usual mix, in images from any source."""
+"""About how many images, from any source, the usual mix remembers."""
 _FLOOR = 0.02
-"""Of an even share: no class counts as rarer."""
+"""No class counts as rarer than this fraction of an even share."""
 _LABEL_WEIGHT = 2
 _CHANCE, _SURE = 8, 16
 """In standard deviations: the difference at which the mix begins to be used, and at which it is used in full."""
@@ -33,11 +34,11 @@ class ClassPrior:
     def __init__(self) -> None:
         self._usual = np.zeros(0)
         self._sources: dict[str, tuple[NDArray[np.float64], int]] = {}
-        """Each one's faded sum of posteriors and its count of images, with the least recently seen first."""
+        """Each source's decayed sum of posteriors and its count of images. The least recently seen comes first."""
         self._fresh: dict[str, tuple[str, int]] = {}
         """The newest images' sources, and those sources' counts then."""
         self._early_labels: list[int] | None = []
-        """None once the model is no longer young, or these have shown a change."""
+        """The classes of the first labels. None once the model is no longer young, or once they have shown a change."""
 
     def adjust(self, scores: NDArray[np.float32], images: Sequence[Image]) -> NDArray[np.float32]:
         """Lean one tick's log probabilities by what earlier ticks showed, and only then take them in."""
@@ -63,14 +64,19 @@ class ClassPrior:
         _keep_last(self._fresh, _MOST_FRESH)
         return adjusted
 
-    def label(self, id_: str, output: int) -> None:
+    def observe(self, changes: Sequence[LabelChange]) -> None:
+        for change in changes:
+            if change.class_index is not None:
+                self.label(change.pair.id, change.class_index)
+
+    def label(self, id_: str, class_index: int) -> None:
         """A label counts only as far as its image is still recent."""
         if self._early_labels is not None and len(self._early_labels) <= _YOUNG:
-            self._early_labels.append(output)
+            self._early_labels.append(class_index)
         if (fresh := self._fresh.pop(id_, None)) and fresh[0] in self._sources:
             sums, count = self._sources[fresh[0]]
-            sums = _widened(sums, output + 1)
-            sums[output] += _LABEL_WEIGHT * np.exp(min(fresh[1] - count, 0) / _RECENT)
+            sums = _widened(sums, class_index + 1)
+            sums[class_index] += _LABEL_WEIGHT * np.exp(min(fresh[1] - count, 0) / _RECENT)
             self._sources[fresh[0]] = sums, count
 
     def state_dict(self) -> dict[str, Any]:

@@ -12,7 +12,7 @@ _OUTRIGHT = 1e4  # More than any difference of log probabilities.
 
 
 def decide(scores: NDArray[np.float32], classes: Sequence[str], settings: DecisionSettings) -> NDArray[np.intp]:
-    """The answer for each row of log probabilities, as a place in `classes`.
+    """The answer for each row of log probabilities, as an index into `classes`.
 
     It is the class with the highest probability times cost. But a class with a threshold wins if it reaches
     that, and loses if it does not. Of several that reach theirs, the one furthest above it wins.

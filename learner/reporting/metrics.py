@@ -1,10 +1,14 @@
 """Sums each window of ticks into one row of the `metrics` table."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from lookback.core.accuracy import accuracy, is_correct
+from lookback.core.formats.tables import MetricsRow
 from lookback.core.times import SECOND, Ticks
+from lookback.learner.labels import Effect, LabelChange
+from lookback.learner.prediction.predictions import Predictions
 from lookback.learner.storage.rows import Rows
 from lookback.learner.stream.ticks import Tick
 from lookback.learner.training.pool import Pool
@@ -13,9 +17,9 @@ from lookback.learner.training.pool import Pool
 class Metrics:
     def __init__(self, rows: Rows, ticks: Ticks, window: int, estimate_error: Callable[[], float | None]) -> None:
         self.counts: Counter[str] = Counter()
-        """Of the open window. `delay` is a sum of microseconds, and `estimate` one of millionths."""
+        """The counts of the open window. `delay` is a sum of microseconds, and `estimate` one of millionths."""
         self.totals: Counter[str] = Counter()
-        """Of all closed windows. Also, up to date: `rejected`, `expired`, `labeled` and `after_the_end`."""
+        """The sums of all closed windows. `rejected`, `expired`, `labeled` and `after_the_end` have no window."""
         self._rows, self._ticks, self._estimate_error = rows, ticks, estimate_error
         self._width = max(1, round(window / ticks.length))
         self._first_tick = self._skew = 0
@@ -32,6 +36,22 @@ class Metrics:
             self._first_tick = tick.index - tick.index % self._width
         if not self.counts:
             self._skew = tick.skew
+
+    def on_predictions(self, tick: Tick, made: Predictions) -> None:
+        self.counts["images"] += len(made.images)
+        if estimates := [estimate for estimate in made.estimates if estimate is not None]:
+            self.counts["estimated"] += len(estimates)
+            self.counts["estimate"] += round(1e6 * sum(estimates))
+
+    def on_labels(self, tick: Tick, changes: Sequence[LabelChange]) -> None:
+        """A window counts first labels only. Its row is written once, so a later correction cannot change it."""
+        if firsts := [change for change in changes if change.effect is Effect.FIRST]:
+            self.counts["labels"] += len(firsts)
+            self.counts["correct"] += sum([is_correct(change.predicted, change.pair.label) for change in firsts])
+            self.counts["delay"] += sum([change.pair.delay for change in firsts])
+        self.totals["labeled"] += sum([(c.pair.label is not None) - (c.replaces is not None) for c in changes])
+        if not tick.learn:
+            self.totals["after_the_end"] += sum(not change.revision for change in changes)
 
     def end(self, pool: Pool, now: int, budget_per_tick: float) -> None:
         age_s = max(now - float(pool.times.mean()), 0) / SECOND if pool else None
@@ -50,24 +70,24 @@ class Metrics:
         counts = self.counts
         if any(counts.values()):
             labels = counts["labels"]
-            self._rows["metrics"].append(
-                (
-                    self._first_tick,
-                    self._ticks.start(self._first_tick) + self._skew,
-                    counts["images"],
-                    labels,
-                    counts["correct"] / labels if labels else None,
-                    counts["delay"] / labels / SECOND if labels else None,
-                    counts["updates"],
-                    counts["updates"] / self._budget if self._budget else None,
-                    *self._pool,
-                    counts["evicted"],
-                    counts["repeated"],
-                    counts["refused_updates"],
-                    counts["estimate"] / counts["estimated"] / 1e6 if counts["estimated"] else None,
-                    self._estimate_error(),
-                )
+            row = MetricsRow(
+                tick=self._first_tick,
+                time=self._ticks.start(self._first_tick) + self._skew,
+                images=counts["images"],
+                labels=labels,
+                observed_accuracy=accuracy(counts["correct"], labels),
+                mean_delay_s=counts["delay"] / labels / SECOND if labels else None,
+                updates=counts["updates"],
+                budget_used=counts["updates"] / self._budget if self._budget else None,
+                pool_size=self._pool[0],
+                pool_age_s=self._pool[1],
+                evicted=counts["evicted"],
+                repeated=counts["repeated"],
+                refused_updates=counts["refused_updates"],
+                estimated_accuracy=counts["estimate"] / counts["estimated"] / 1e6 if counts["estimated"] else None,
+                estimate_error=self._estimate_error(),
             )
+            self._rows.of(MetricsRow).append(row)
         self.totals.update(counts)
         counts.clear()
 

@@ -1,4 +1,4 @@
-"""Keeps the tables `rejected` and `expired`: what the learner or another stage has set aside."""
+"""Keeps the tables `rejected` and `expired`: the inputs that the learner or another stage could not use."""
 
 import logging
 from typing import Literal
@@ -15,6 +15,8 @@ from lookback.core.events import (
     Labeled,
     Rejection,
 )
+from lookback.core.formats.tables import ExpiredRow, RejectedRow
+from lookback.core.times import SECOND
 from lookback.learner.reporting.metrics import Metrics
 from lookback.learner.storage.ledger import Entry, Ledger
 from lookback.learner.storage.rows import Rows
@@ -22,16 +24,20 @@ from lookback.learner.storage.rows import Rows
 logger = logging.getLogger(__name__)
 
 STAGE = "learner"
+_RETRY_SPAN = 5 * SECOND
 
 
 class Rejections:
     def __init__(self, rows: Rows, metrics: Metrics, ledger: Ledger) -> None:
         self._rows, self._metrics, self._ledger = rows, metrics, ledger
+        self._own: list[Rejection] = []
         self._reasons_logged: set[str] = set()
 
     def take(self, rejections: list[Rejection], now: int) -> None:
-        """Record, once each, what other stages set aside."""
-        entries = self._ledger.find(n.id for n in rejections if n.id and n.reason in (EXPIRED, TOO_LATE))
+        """Record the rejections of other stages, each once."""
+        if not rejections:
+            return
+        entries = self._ledger.find(one.id for one in rejections if one.id and one.reason in (EXPIRED, TOO_LATE))
         for rejection in rejections:
             if not self._ledger.is_new(rejection, now):
                 continue
@@ -43,12 +49,23 @@ class Rejections:
                 self._record_rejection(rejection)
         self._ledger.put(entries)
 
-    def reject(self, event: Image | Labeled, error: BadRecordError) -> Rejection:
+    def reject(self, event: Image | Labeled, error: BadRecordError) -> None:
         kind: Literal["image", "label"] = "image" if isinstance(event, Image) else "label"
         origin = event.origin if isinstance(event, Image) else ""
-        rejection = Rejection(event.id, kind, STAGE, error.reason, str(error), event.time, origin)
+        self._own.append(rejection := Rejection(event.id, kind, STAGE, error.reason, str(error), event.time, origin))
         self._record_rejection(rejection)
-        return rejection
+
+    def repeat(self, image: Image, first: Entry, now: int) -> None:
+        """Count an image that came again. Unless it is a prompt retry, tell its sender that no prediction follows."""
+        self._metrics.counts["repeated"] += 1
+        if first.settled is not None or first.time is None or now - first.time > _RETRY_SPAN:
+            detail = "This image came before, and is not predicted again."
+            self._own.append(Rejection(image.id, "image", STAGE, REPEATED, detail, image.time, image.origin))
+
+    def to_announce(self) -> list[Rejection]:
+        """The learner's own rejections since the last call."""
+        own, self._own = self._own, []
+        return own
 
     def _take_expiry(self, rejection: Rejection, entry: Entry | None, now: int) -> None:
         if rejection.kind == "image":
@@ -63,7 +80,7 @@ class Rejections:
         if self._is_first(reason):
             text = "The %s %r expired as %s. %s More of this kind are listed only in the table `expired`."
             logger.warning(text, rejection.kind, rejection.id, reason, EXPIRY_REASONS[reason])
-        self._rows["expired"].append((rejection.id, rejection.kind, rejection.time, reason))
+        self._rows.of(ExpiredRow).append(ExpiredRow(rejection.id, rejection.kind, rejection.time, reason))
 
     def _is_first(self, reason: str) -> bool:
         is_first = reason not in self._reasons_logged
@@ -75,13 +92,5 @@ class Rejections:
         if rejection.stage != "producer" and self._is_first(rejection.reason):  # A source logs its own.
             text = "Rejected the %s %r as %s (%r). More of this kind are listed only in the table `rejected`."
             logger.warning(text, rejection.kind, rejection.id, rejection.reason, rejection.detail)
-        self._rows["rejected"].append(
-            (
-                rejection.id,
-                rejection.stage,
-                rejection.reason,
-                rejection.kind,
-                rejection.detail,
-                rejection.origin or None,
-            )
-        )
+        id_, kind, stage, reason, detail, _, origin = rejection
+        self._rows.of(RejectedRow).append(RejectedRow(id_, stage, reason, kind, detail, origin or None))

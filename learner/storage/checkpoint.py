@@ -51,8 +51,8 @@ class Store:
         return row
 
     def commit(self, state: "Packed", tables: dict[str, pa.Table], wait: bool = True) -> None:
-        """Save a checkpoint with its rows. Unless `wait`, another thread may still be at it: see `settle`."""
-        self.settle()
+        """Save a checkpoint with its rows. Unless `wait`, another thread may still be at it: see `finish_commit`."""
+        self.finish_commit()
         self._number += 1
         work = self._number, state, self.ledger.hand_over(), tables
         if wait or self.database.in_transaction:  # What is in that transaction belongs to this checkpoint.
@@ -67,7 +67,7 @@ class Store:
     def is_saving(self) -> bool:
         return self._saving is not None
 
-    def settle(self, wait: bool = True) -> None:
+    def finish_commit(self, wait: bool = True) -> None:
         """Finish the commit that is under way, or raise its error. Unless `wait`, only if it is done."""
         if self._saving and (wait or self._saving[0].done()):
             self._saving[0].result()

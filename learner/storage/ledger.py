@@ -11,29 +11,40 @@ from typing import NamedTuple
 
 import orjson
 
-from lookback.core.events import EXPIRED, TOO_LATE, Rejection
+from lookback.core.events import EXPIRED, TOO_LATE, Image, Rejection
 from lookback.core.times import FOREVER
-from lookback.learner.prediction.accuracy_estimate import Guess
 
 _SCHEMA = (
     """CREATE TABLE IF NOT EXISTS images (
         id TEXT UNIQUE NOT NULL, digest INTEGER, predicted INTEGER, scores BLOB,
         label TEXT, label_time INTEGER, revisions INTEGER, earlier BLOB, settled INTEGER,
-        sureness REAL, estimate REAL, stretch INTEGER, time INTEGER, reused INTEGER)""",
+        sureness REAL, estimate REAL, stretch INTEGER, time INTEGER, reused INTEGER,
+        reused_until INTEGER, file BLOB)""",
     "CREATE INDEX IF NOT EXISTS images_settled ON images (settled) WHERE settled IS NOT NULL",
     "CREATE TABLE IF NOT EXISTS notices (key BLOB PRIMARY KEY, time INTEGER) WITHOUT ROWID",
     "CREATE INDEX IF NOT EXISTS notices_time ON notices (time)",
 )
+_COLUMNS = 16
 _MOST_IN_MEMORY = 20_000
 _IDS_PER_QUERY = 500
 
 
+class Guess(NamedTuple):
+    """What the accuracy estimate keeps with a prediction until its label comes."""
+
+    sureness: float
+    estimate: float
+    block: int
+
+
 @dataclass(slots=True)
 class Entry:
+    """The fields are the table's columns, in order, with `guess` for three of them."""
+
     digest: int
-    predicted: int | None
-    """The output that the model chose."""
-    scores: bytes | None
+    predicted: int | None = None
+    """The index of the class that was answered."""
+    scores: bytes | None = None
     """The prediction's log probabilities, as float32. None if the image was rejected."""
     label: str | None = None
     label_time: int | None = None
@@ -43,11 +54,38 @@ class Entry:
     """The other labels seen, as JSON, so that their redelivery is known."""
     settled: int | None = None
     """When it was last labeled, expired or rejected. Only settled entries are pruned."""
+    guess: Guess | None = None
     time: int | None = None
     """The image's time on the scale of the ticks, from which its age is measured."""
     reused: int | None = None
-    """Since when, by the wall clock, labels for this id may mean a second image that was rejected."""
-    guess: Guess | None = None
+    reused_until: int | None = None
+    """The dates at which other bytes came under this id, and at which the first image then came again."""
+    file: bytes | None = None
+    """That first image, kept for its next label. The join may have spent its own copy on an ambiguous one."""
+
+    def begin_reuse(self, second: Image, wall: int) -> None:
+        self.reused = min(second.time, wall) if self.reused is None else self.reused
+        self.reused_until = self.file = None
+
+    def end_reuse(self, first_again: Image, wall: int) -> None:
+        if self.reused is not None and self.reused_until is None:
+            self.reused_until = first_again.time if self.reused < first_again.time < wall else wall
+            self.file = bytes(first_again.data)
+
+    def is_ambiguous_at(self, time: int) -> bool:
+        """Whether a label of this date may be meant for a second image.
+
+        A first label is trusted if it is dated before that image. A correction is not, since a camera's date may be
+        wrong, and it would replace a good label.
+        """
+        if self.reused is None or (self.reused_until is not None and time >= self.reused_until):
+            return False
+        return self.label_time is not None or time >= self.reused
+
+    def set_label(self, time: int, label: str | None) -> None:
+        if self.label_time is not None:
+            self.remember(self.label_time, self.label)
+        self.label, self.label_time = label, time
 
     def has_seen(self, time: int, label: str | None) -> bool:
         if time == self.label_time and label == self.label:
@@ -69,9 +107,7 @@ class Changes(NamedTuple):
     prune_before: int
 
     def write(self, database: sqlite3.Connection) -> None:
-        database.executemany(
-            "INSERT OR REPLACE INTO images VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", self.images
-        )
+        database.executemany(f"INSERT OR REPLACE INTO images VALUES ({', '.join('?' * _COLUMNS)})", self.images)
         database.executemany("INSERT OR IGNORE INTO notices VALUES (?, ?)", self.rejections.items())
         database.execute("DELETE FROM images WHERE settled < ?", (self.prune_before,))
         database.execute("DELETE FROM notices WHERE time < ?", (self.prune_before,))
@@ -80,7 +116,7 @@ class Changes(NamedTuple):
 class Ledger:
     def __init__(self, database: sqlite3.Connection) -> None:
         self.prune_before = -FOREVER
-        """What was settled before this time is dropped at the next write."""
+        """Entries that were last labeled, expired or rejected before this time are dropped at the next write."""
         self._database = database
         self._unwritten: dict[str, Entry] = {}
         self._unwritten_rejections: dict[bytes, int] = {}
@@ -101,8 +137,8 @@ class Ledger:
         while chunk := list(itertools.islice(rest, _IDS_PER_QUERY)):
             query = f"SELECT * FROM images WHERE id IN ({','.join('?' * len(chunk))})"
             for row in self._database.execute(query, chunk):
-                entry = found[row[0]] = Entry(*row[1:9], *row[12:])
-                entry.guess = None if row[9] is None else Guess(*row[9:12])
+                guess = None if row[9] is None else Guess(*row[9:12])
+                found[row[0]] = Entry(*row[1:9] + (guess,) + row[12:])  # noqa: RUF005
         return found
 
     def put(self, entries: dict[str, Entry]) -> None:
@@ -112,11 +148,11 @@ class Ledger:
 
     @property
     def fullness(self) -> float:
-        """Above 1, the changes leave memory for the open transaction."""
+        """The unwritten changes, as a share of those that may stay in memory. Above 1, they are written."""
         return (len(self._unwritten) + len(self._unwritten_rejections)) / _MOST_IN_MEMORY
 
     def is_new(self, rejection: Rejection, now: int) -> bool:
-        """Whether this notice comes for the first time. It will not be new again."""
+        """Whether this rejection comes for the first time. The ledger then remembers it."""
         # Any copy of a record may be the one to expire.
         reason, origin = (
             (EXPIRED, "") if rejection.reason in (EXPIRED, TOO_LATE) else (rejection.reason, rejection.origin)
@@ -130,11 +166,11 @@ class Ledger:
         return True
 
     def write(self) -> None:
-        """Move all changes into the open transaction. SQLite has this wait for a commit that is under way."""
+        """Move all changes into the open transaction. SQLite makes this wait for any commit that is under way."""
         self._take_changes().write(self._database)
 
     def hand_over(self) -> Changes:
-        """All changes. They are still found here until `let_go` says that the database has them."""
+        """Take all changes for a checkpoint. `find` still sees them until `let_go` says that the database has them."""
         self._handed, self._handed_rejections = self._unwritten, self._unwritten_rejections
         return self._take_changes()
 
@@ -145,7 +181,7 @@ class Ledger:
         no_guess = None, None, None
         images: list[tuple[object, ...]] = [
             (id_, e.digest, e.predicted, e.scores, e.label, e.label_time, e.revisions, e.earlier, e.settled,
-             *(e.guess or no_guess), e.time, e.reused)
+             *(e.guess or no_guess), e.time, e.reused, e.reused_until, e.file)
             for id_, e in self._unwritten.items()
         ]  # fmt: skip
         changes = Changes(images, self._unwritten_rejections, self.prune_before)

@@ -70,9 +70,24 @@ def upgrade_database(database: sqlite3.Connection, create: Callable[[sqlite3.Con
                 raise LookbackError(f"{path} has unknown columns in {table}. Upgrade Lookback.")
             for name in list(wanted)[len(found) :] if found else ():
                 database.execute(f'ALTER TABLE {table} ADD COLUMN "{name}" {wanted[name]}')
+                if fill := _FILL_NEW_COLUMN.get((table, name)):
+                    fill(database, path.parent)
         create(database)
         if database.execute("PRAGMA user_version").fetchone()[0] != FORMAT:
             database.execute(f"PRAGMA user_version = {FORMAT}")
+
+
+def _note_earlier_conflicts(database: sqlite3.Connection, folder: Path) -> None:
+    """Format 1 listed a reused id only in the table `rejected`, with no date. Any later label for it is ambiguous."""
+    for name in part_names(folder):
+        if table_of(name) == "rejected":
+            rows = read_part(folder / name, "rejected").to_pylist()
+            ids = [row["id"] for row in rows if (row["stage"], row["reason"]) == ("learner", "conflict")]
+            database.executemany("UPDATE images SET reused = 0 WHERE id = ?", zip(ids))
+
+
+_FILL_NEW_COLUMN = {("images", "reused"): _note_earlier_conflicts}
+"""For a table and a column, what gives old rows their values, in the transaction that adds the column."""
 
 
 def _columns(database: sqlite3.Connection, table: str) -> dict[str, str]:

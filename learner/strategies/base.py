@@ -39,12 +39,12 @@ class Candidates:
 
     @property
     def labels(self) -> NDArray[np.int64]:
-        """Each example's class, as a place in `classes` and in the model's outputs."""
-        return self._pool.outputs.copy()
+        """Each example's class, as an index into `classes` and the model's outputs."""
+        return self._pool.class_indices.copy()
 
     @property
     def classes(self) -> tuple[str, ...]:
-        return tuple(self._model.classes)
+        return tuple(self._model.classes.names)
 
     @property
     def ages_s(self) -> NDArray[np.float64]:
@@ -79,7 +79,7 @@ class Candidates:
         return self._tensor(self._unlabeled)
 
     def _tensor(self, inputs: Sequence[bytes]) -> Tensor:
-        return self._model.inputs.tensor(inputs).to(next(self.model.parameters()).device)
+        return self._model.encoder.tensor(inputs).to(next(self.model.parameters()).device)
 
     def _embed(self, inputs: Tensor) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         from lookback.learner.model.classifiers.networks import embed
@@ -99,10 +99,10 @@ class Strategy(ABC):
 
     @abstractmethod
     def select(self, pool: Candidates, n: int) -> Indices:
-        """The places of 1 to `n` distinct examples to train on. `n` never exceeds `len(pool)`."""
+        """The indices of 1 to `n` distinct examples to train on. `n` never exceeds `len(pool)`."""
 
     def evict(self, pool: Candidates, n: int) -> Indices:
-        """The places of exactly `n` distinct examples to drop from a full pool: by default, the first come."""
+        """The indices of exactly `n` distinct examples to drop from a full pool: by default, the first come."""
         return np.arange(n)
 
     def half_life_s(self, pool: Candidates) -> float | None:

@@ -111,7 +111,7 @@ def make_strategy(settings: Settings) -> Strategy:
 
 
 def _highest(scores: NDArray[np.float64], n: int) -> Indices:
-    """The places of the n highest scores, best first. Of equals, the first come wins."""
+    """The indices of the n highest scores, best first. Of equals, the first come wins."""
     # The nth highest of a sample is no higher than that of all, and in a large pool is far quicker to find.
     sample = scores[:: max(len(scores) // (64 * n), 1)]
     contenders = np.flatnonzero(scores >= np.partition(sample, -n)[-n])

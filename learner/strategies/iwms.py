@@ -29,10 +29,10 @@ class Iwms(Strategy):
         drawn = stored[(odds + pool.rng.gumbel(size=(len(logits), len(stored)))).argmax(axis=1)]
         chosen = []
         for label in np.unique(drawn):
-            places = pool.rng.permutation(np.flatnonzero(labels == label))[:_CONSIDERED]
-            cosines = np.nan_to_num(wanted[drawn == label] @ pool._embed(pool.inputs(places))[0].T)
+            indices = pool.rng.permutation(np.flatnonzero(labels == label))[:_CONSIDERED]
+            cosines = np.nan_to_num(wanted[drawn == label] @ pool._embed(pool.inputs(indices))[0].T)
             scores = np.log(np.maximum(cosines, _TINY)) + pool.rng.gumbel(size=cosines.shape)
-            for row in scores[: len(places)]:
-                chosen.append(places[best := row.argmax()])
+            for row in scores[: len(indices)]:
+                chosen.append(indices[best := row.argmax()])
                 scores[:, best] = -np.inf  # No example comes twice in a batch.
         return chosen

@@ -15,6 +15,7 @@ from lookback.core import times
 from lookback.core.clock import Clock
 from lookback.core.errors import BadRecordError, LookbackError
 from lookback.core.events import Image, Labeled, Rejection, Watermark
+from lookback.core.image_bytes import ABSENT
 from lookback.core.kafka import wire
 from lookback.core.kafka.cluster import Cluster, Partition, listed_offsets, recreated, topic_infos
 from lookback.core.kafka.reader import Reader
@@ -122,9 +123,9 @@ class _KafkaLink:
 
     def send(self, outcome: Outcome) -> None:
         topic = self._topics["predictions"].name
-        for prediction in outcome.predictions():
+        for prediction in outcome.predictions.events() if outcome.predictions else ():
             self._sender.send(topic, wire.write_prediction(prediction))
-        for rejection in outcome.rejected:
+        for rejection in outcome.rejections:
             self._sender.send(self._rejected, wire.write_rejection(rejection))
         self._sender.poll()
 
@@ -184,7 +185,9 @@ class _ReplayLink(_KafkaLink):
             elif not isinstance(event, Rejection) and not self._ticks.add(partition, event):
                 continue
             # The open tick has the bytes, on disk if they are many. Only the time is needed here.
-            self._backlog(partition).append(record, event._replace(data=b"") if isinstance(event, Labeled) else event)
+            self._backlog(partition).append(
+                record, event._replace(data=ABSENT) if isinstance(event, Labeled) else event
+            )
 
     def _let_go(self, rejections: list[Rejection], closed_until: int) -> None:
         """Drop what a restart will not need again. A notice waits until its image has been seen."""

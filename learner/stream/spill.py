@@ -1,24 +1,40 @@
-"""Image files kept on disk for the span of one tick."""
+"""Keeps one tick's files in memory up to a limit, and the rest on disk."""
 
-import sqlite3
+import os
+import tempfile
 import weakref
+from collections.abc import Sequence
+from functools import partial
+from typing import IO
+
+from lookback.core.image_bytes import Elsewhere, ImageBytes, memory_used
 
 
 class Spill:
-    """Files by id, in a temporary database that is made when the first one comes and goes with this object."""
+    """The temporary file is made at the first overflow, and goes with the last reference to what it holds."""
 
-    def __init__(self) -> None:
-        self._disk: sqlite3.Connection | None = None
+    def __init__(self, most_bytes: int) -> None:
+        self._room = most_bytes
+        self._file: IO[bytes] | None = None
 
-    def put(self, id_: str, data: bytes) -> None:
-        if not self._disk:
-            self._disk = sqlite3.connect("", check_same_thread=False)
-            weakref.finalize(self, self._disk.close)
-            self._disk.execute("PRAGMA journal_mode = OFF")
-            self._disk.execute("CREATE TABLE files (id TEXT UNIQUE, data BLOB)")
-        self._disk.execute("INSERT OR IGNORE INTO files VALUES (?, ?)", [id_, data])
+    def hold(self, data: ImageBytes) -> ImageBytes:
+        self._room -= memory_used(data)
+        if self._room >= 0 or not memory_used(data):
+            return data
+        if self._file is None:
+            self._file = tempfile.TemporaryFile(prefix="lookback-")  # noqa: SIM115
+            weakref.finalize(self, self._file.close)
+        offset = self._file.tell()
+        self._file.write(bytes(data))
+        return Elsewhere(partial(self._read, len(data)), offset, len(data))
 
-    def get(self, id_: str) -> bytes:
-        """Empty if there is none."""
-        row = self._disk and self._disk.execute("SELECT data FROM files WHERE id = ?", [id_]).fetchone()
-        return bytes(row[0]) if row else b""
+    def hold_all(self, files: Sequence[bytes]) -> Sequence[ImageBytes]:
+        if (size := sum(map(len, files))) > self._room:
+            return list(map(self.hold, files))
+        self._room -= size
+        return files
+
+    def _read(self, size: int, offset: int) -> bytes:
+        assert self._file
+        self._file.flush()
+        return os.pread(self._file.fileno(), size, offset)

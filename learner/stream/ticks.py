@@ -1,7 +1,7 @@
 """A tick's input, and the rules that cut a replay and a live stream into ticks."""
 
 import heapq
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 
 from lookback.core.clock import Clock
@@ -23,10 +23,6 @@ class Tick:
     """What other stages set aside."""
     learn: bool = True
     """False after a replay's last image: labels are then recorded, not learned."""
-    spilled: Spill = field(default_factory=Spill)
-    """The files of a burst too large for memory, whose pairs in `labeled` are left without."""
-    fetch: Callable[[bytes], bytes] = bytes
-    """Gives the file for an event's `data`, which may only stand in for it so that files need not wait in memory."""
     skew: int = 0
     """How far the wall clock, which dates events, is ahead of `time`."""
 
@@ -62,8 +58,7 @@ def has_work(tick: Tick, wake: int | None) -> bool:
 class _OpenTick:
     images: set[Image] = field(default_factory=set)
     labeled: dict[tuple[object, ...], Labeled] = field(default_factory=dict)
-    labeled_bytes: int = 0
-    spilled: Spill = field(default_factory=Spill)
+    spill: Spill = field(default_factory=lambda: Spill(_MOST_BYTES_A_TICK))
 
 
 class ReplayTicks:
@@ -99,10 +94,8 @@ class ReplayTicks:
             held.images.add(Image(event.id, time, event.data, event.source))  # Copies differ in origin alone.
         else:
             key = (event.id, event.label_time, event.label)
-            held.labeled_bytes += len(event.data)
-            if event.data and held.labeled_bytes > _MOST_BYTES_A_TICK:
-                held.spilled.put(event.id, event.data)
-                event = event._replace(data=b"")
+            if (data := held.spill.hold(event.data)) is not event.data:
+                event = event._replace(data=data)
             if event.data or key not in held.labeled:
                 held.labeled[key] = event
         return True
@@ -119,7 +112,7 @@ class ReplayTicks:
         if index in self._open:
             held = self._open.pop(heapq.heappop(self._open_order))
             tick.images = sorted(held.images, key=lambda image: image[1::-1])
-            tick.labeled, tick.spilled = list(held.labeled.values()), held.spilled
+            tick.labeled = list(held.labeled.values())
         self.next_tick = index + 1
         return tick
 

@@ -4,8 +4,8 @@ import math
 from array import array
 
 
-def score_label(scores: bytes, output: int) -> tuple[float, float]:
-    """The cross-entropy and the margin of float32 log probabilities, for the class at `output`.
+def score_label(scores: bytes, class_index: int) -> tuple[float, float]:
+    """The cross-entropy and the margin of float32 log probabilities, for the class at `class_index`.
 
     A class that had no output when the prediction was made counts as its least likely one.
 
@@ -14,5 +14,5 @@ def score_label(scores: bytes, output: int) -> tuple[float, float]:
     [1.386, -0.25]
     """
     values = array("f", scores).tolist()
-    own = values.pop(output) if output < len(values) else min(values)
+    own = values.pop(class_index) if class_index < len(values) else min(values)
     return abs(own), math.exp(own) - math.exp(max(values))

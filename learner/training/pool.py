@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 class Example(NamedTuple):
     id: str
     input: bytes
-    output: int
-    """The class, as the model numbers it."""
+    class_index: int
     time: int
     """The image's event time."""
     loss: float
@@ -37,7 +36,7 @@ class Pool:
         self._serial_of: dict[str, int] = {}
         self._next_serial = 0
         self._serials = np.empty(0, np.int64)
-        self.outputs = np.empty(0, np.int64)
+        self.class_indices = np.empty(0, np.int64)
         self.times = np.empty(0, np.int64)
         self.losses = np.empty(0)
         self.margins = np.empty(0)
@@ -48,30 +47,30 @@ class Pool:
     def __contains__(self, id_: str) -> bool:
         return id_ in self._serial_of
 
-    def at(self, places: Sequence[int] | NDArray[np.integer]) -> list[Example]:
-        return [self._examples[serial] for serial in self._serials[places].tolist()]
+    def at(self, indices: Sequence[int] | NDArray[np.integer]) -> list[Example]:
+        return [self._examples[serial] for serial in self._serials[indices].tolist()]
 
     def add(self, examples: Sequence[Example]) -> None:
         if not examples:
             return
-        ids, _, outputs, times, losses, margins = zip(*examples, strict=True)
+        ids, _, class_indices, times, losses, margins = zip(*examples, strict=True)
         serials = range(self._next_serial, self._next_serial + len(examples))
         self._next_serial = serials.stop
         self._examples.update(zip(serials, examples, strict=True))
         self._serial_of.update(zip(ids, serials, strict=True))
         self._serials = np.concatenate([self._serials, serials])
-        self.outputs = np.concatenate([self.outputs, outputs])
+        self.class_indices = np.concatenate([self.class_indices, class_indices])
         self.times = np.concatenate([self.times, times])
         self.losses = np.concatenate([self.losses, losses])
         self.margins = np.concatenate([self.margins, margins])
 
-    def take(self, places: Sequence[int] | NDArray[np.integer]) -> list[Example]:
-        taken = [self._examples.pop(serial) for serial in self._serials[places].tolist()]
+    def take(self, indices: Sequence[int] | NDArray[np.integer]) -> list[Example]:
+        taken = [self._examples.pop(serial) for serial in self._serials[indices].tolist()]
         for example in taken:
             del self._serial_of[example.id]
         keep = np.ones(len(self._serials), bool)
-        keep[places] = False
-        self._serials, self.outputs, self.times = self._serials[keep], self.outputs[keep], self.times[keep]
+        keep[indices] = False
+        self._serials, self.class_indices, self.times = self._serials[keep], self.class_indices[keep], self.times[keep]
         self.losses, self.margins = self.losses[keep], self.margins[keep]
         return taken
 

@@ -21,25 +21,25 @@ class Reservoir:
     def offer(self, examples: Sequence[Example]) -> None:
         counts = self._offered + 1 + np.arange(len(examples))
         self._offered += len(examples)
-        for example, place in zip(examples, self._rng.integers(counts).tolist(), strict=True):
+        for example, index in zip(examples, self._rng.integers(counts).tolist(), strict=True):
             if len(self.examples) < self._size:
                 self.examples.append(example)
-            elif place < self._size:
-                self.examples[place] = example
+            elif index < self._size:
+                self.examples[index] = example
 
     def draw(self, count: int) -> list[Example]:
         """Uniformly, with replacement. Nothing while the reservoir is empty."""
         if not self.examples:
             return []
-        return [self.examples[place] for place in self._rng.integers(len(self.examples), size=count).tolist()]
+        return [self.examples[index] for index in self._rng.integers(len(self.examples), size=count).tolist()]
 
-    def relabel(self, id_: str, output: int | None) -> Example | None:
+    def relabel(self, id_: str, class_index: int | None) -> Example | None:
         """Give a held example another class, or with None drop it. Returns the example, if it was held."""
         held = [example for example in self.examples if example.id == id_]
-        if held and output is None:
+        if held and class_index is None:
             self.examples = [example for example in self.examples if example.id != id_]
-        elif held and output is not None:
-            self.examples = [e._replace(output=output) if e.id == id_ else e for e in self.examples]
+        elif held and class_index is not None:
+            self.examples = [e._replace(class_index=class_index) if e.id == id_ else e for e in self.examples]
         return held[0] if held else None
 
     def state_dict(self) -> dict[str, Any]:
@@ -62,9 +62,9 @@ class BalancedReservoir(Reservoir):
         self._offered_of: Counter[int] = Counter()
 
     def offer(self, examples: Sequence[Example]) -> None:
-        held = Counter(example.output for example in self.examples)
+        held = Counter(example.class_index for example in self.examples)
         for example, chance in zip(examples, self._rng.random(len(examples)).tolist(), strict=True):
-            own = example.output
+            own = example.class_index
             self._offered_of[own] += 1
             if len(self.examples) < self._size:
                 self.examples.append(example)
@@ -72,17 +72,17 @@ class BalancedReservoir(Reservoir):
             elif self._size:
                 most = max(held.values())
                 if held[own] + 1 < most or not held[own]:
-                    self._replace([output for output in held if held[output] == most], example, held)
+                    self._replace([other for other in held if held[other] == most], example, held)
                 elif chance * self._offered_of[own] < held[own]:
                     self._replace([own], example, held)
 
-    def _replace(self, outputs: list[int], example: Example, held: Counter[int]) -> None:
-        among = set(outputs)
-        places = [place for place, kept in enumerate(self.examples) if kept.output in among]
-        place = places[self._rng.integers(len(places))]
-        held[self.examples[place].output] -= 1
-        held[example.output] += 1
-        self.examples[place] = example
+    def _replace(self, class_indices: list[int], example: Example, held: Counter[int]) -> None:
+        among = set(class_indices)
+        indices = [index for index, kept in enumerate(self.examples) if kept.class_index in among]
+        index = indices[self._rng.integers(len(indices))]
+        held[self.examples[index].class_index] -= 1
+        held[example.class_index] += 1
+        self.examples[index] = example
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"offered_of": list(self._offered_of.items())}

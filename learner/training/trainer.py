@@ -9,8 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lookback.core.errors import LookbackError
+from lookback.core.events import digest
+from lookback.core.formats.tables import SelectionRow, UpdateRow
+from lookback.core.image_bytes import ImageBytes
 from lookback.core.settings.schema import Settings
 from lookback.core.times import SECOND
+from lookback.learner.labels import LabelChange
 from lookback.learner.model.model import Model
 from lookback.learner.reporting.metrics import Metrics
 from lookback.learner.storage.rows import Rows
@@ -44,14 +48,35 @@ class Trainer:
         self.pool = Pool()
         self.budget = Budget(settings.updates_per_tick * self._strategy.budget_factor, settings.carry_over)
 
-    def see(self, inputs: Sequence[bytes]) -> None:
+    def see(self, inputs: Sequence[ImageBytes]) -> None:
         """Note the newest images, which a strategy may look at."""
-        self._unlabeled = [*self._unlabeled, *inputs][-self._settings.batch :]
+        self._unlabeled = [*self._unlabeled, *map(bytes, inputs[-self._settings.batch :])][-self._settings.batch :]
         self._has_news = True
 
     def has_work(self) -> bool:
         """A strategy that reuses examples never empties the pool, so it rests while no image comes."""
         return bool(self.pool) and (self._has_news or not self._strategy._reuses)
+
+    def take(self, changes: Sequence[LabelChange], tick: Tick) -> None:
+        """Correct the examples that are held, and add one to the pool for each other label that brings its image."""
+        new: dict[str, Example] = {}
+        for change in changes:
+            id_ = change.pair.id
+            if change.revision:
+                new.pop(id_, None)
+                self._correct(change)
+            if change.class_index is None or not change.file or (change.revision and id_ in self.pool):
+                continue
+            # Other bytes than were predicted come only with a conflict, which is already reported.
+            if digest(file := bytes(change.file)) == change.digest:
+                input_ = self._model.encoder.encode_file(file, change.digest)
+                new[id_] = Example(id_, input_, change.class_index, change.image_time, change.loss, change.margin)
+        self.add(list(new.values()), tick)
+
+    def correct_held(self, changes: Sequence[LabelChange]) -> None:
+        for change in changes:
+            if change.revision:
+                self._correct(change)
 
     def add(self, examples: Sequence[Example], tick: Tick) -> None:
         for example in examples:  # The ledger may have forgotten an id that the pool still holds.
@@ -62,24 +87,24 @@ class Trainer:
         if examples and self._offers == "labeled":
             self.reservoir.offer(examples)
         # A tick's updates choose before a full pool evicts, but a burst may overfill it only so far.
-        self._shrink_pool(self._settings.pool.size + self._model.examples_at_once, tick)
+        self._shrink_pool(self._settings.pool.size + self._model.encoder.images_at_once, tick)
 
-    def correct(self, id_: str, output: int | None, loss: float, margin: float) -> None:
-        """Change a held example's class, or with None drop it. A corrected example joins the pool anew."""
-        pooled, kept = self.pool.take_id(id_), self.reservoir.relabel(id_, output)
+    def _correct(self, change: LabelChange) -> None:
+        """A corrected example joins the pool anew. It is dropped if withdrawn, or if a pause kept its class out."""
+        id_, index = change.pair.id, change.class_index
+        if index is not None and index >= len(self._model.classes):
+            index = None
+        pooled, kept = self.pool.take_id(id_), self.reservoir.relabel(id_, index)
         self._used.discard(id_)
-        if (example := pooled or kept) and output is not None:
-            self.pool.add([example._replace(output=output, loss=loss, margin=margin)])
-
-    def holds(self, id_: str) -> bool:
-        return id_ in self.pool
+        if (example := pooled or kept) and index is not None:
+            self.pool.add([example._replace(class_index=index, loss=change.loss, margin=change.margin)])
 
     def held_ids(self) -> set[str]:
         return {example.id for example in (*self.pool.at(range(len(self.pool))), *self.reservoir.examples)}
 
     def drop(self, ids: set[str]) -> None:
-        places = [place for place, example in enumerate(self.pool.at(range(len(self.pool)))) if example.id in ids]
-        self._count_evicted(self.pool.take(places))
+        indices = [index for index, example in enumerate(self.pool.at(range(len(self.pool)))) if example.id in ids]
+        self._count_evicted(self.pool.take(indices))
         self.reservoir.examples = [example for example in self.reservoir.examples if example.id not in ids]
 
     def train(self, tick: Tick) -> None:
@@ -96,8 +121,8 @@ class Trainer:
     def _shrink_pool(self, size: int, tick: Tick) -> None:
         excess = len(self.pool) - size
         if excess > 0:
-            places = self._checked("evict", self._strategy.evict(self._candidates(tick), excess), excess, excess)
-            self._count_evicted(self.pool.take(places))
+            indices = self._checked("evict", self._strategy.evict(self._candidates(tick), excess), excess, excess)
+            self._count_evicted(self.pool.take(indices))
 
     def _count_evicted(self, examples: Sequence[Example]) -> None:
         ids = {example.id for example in examples}
@@ -109,14 +134,14 @@ class Trainer:
         n = min(self._settings.batch, pool_size)
         candidates = self._candidates(tick)
         half_life_s = self._strategy.half_life_s(candidates)
-        places = self._checked("select", self._strategy.select(candidates, n), 1, n)
+        indices = self._checked("select", self._strategy.select(candidates, n), 1, n)
         if self._strategy._reuses:
-            chosen = self.pool.at(places)
+            chosen = self.pool.at(indices)
             self._used.update(example.id for example in chosen)
         else:
-            chosen = self.pool.take(places)
+            chosen = self.pool.take(indices)
         batch = chosen + self.reservoir.draw(len(chosen)) if self._model.classifier.replays else chosen
-        loss = self._model.update([example.input for example in batch], [example.output for example in batch])
+        loss = self._model.update([example.input for example in batch], [example.class_index for example in batch])
         if loss is None:
             self._refuse(tick)
             return
@@ -124,19 +149,17 @@ class Trainer:
         if self._offers == "trained":
             self.reservoir.offer(chosen)
 
-        version, ages_s = (
-            self._model.version,
-            [max(tick.time - example.time, 0) / SECOND for example in chosen],
-        )
+        version = self._model.version
+        ages_s = [max(tick.time - example.time, 0) / SECOND for example in chosen]
         self._metrics.counts["updates"] += 1
-        self._rows["updates"].append(
-            (tick.index, version, loss, pool_size, fmean(ages_s), len(chosen), len(batch) - len(chosen), half_life_s)
-        )
+        replayed = len(batch) - len(chosen)
+        row = UpdateRow(tick.index, version, loss, pool_size, fmean(ages_s), len(chosen), replayed, half_life_s)
+        self._rows.of(UpdateRow).append(row)
         if self._settings.output.selections:
-            self._rows["selections"] += [
-                (tick.index, version, example.id, age_s, example.loss)
+            self._rows.of(SelectionRow).extend(
+                SelectionRow(tick.index, version, example.id, age_s, example.loss)
                 for example, age_s in zip(chosen, ages_s, strict=True)
-            ]
+            )
 
     def _refuse(self, tick: Tick) -> None:
         self._metrics.counts["refused_updates"] += 1
@@ -153,14 +176,14 @@ class Trainer:
         return Candidates(self.pool, self._model, self._unlabeled, tick.time, self._rng, self._delay.seconds)
 
     def _checked(self, method: str, answer: Indices, least: int, most: int) -> NDArray[np.integer]:
-        places = np.asarray(answer)
+        indices = np.asarray(answer)
         if (
-            places.ndim == 1
-            and places.dtype.kind in "iu"
-            and least <= len(places) == len(set(places.tolist())) <= most
-            and 0 <= places.min() <= places.max() < len(self.pool)
+            indices.ndim == 1
+            and indices.dtype.kind in "iu"
+            and least <= len(indices) == len(set(indices.tolist())) <= most
+            and 0 <= indices.min() <= indices.max() < len(self.pool)
         ):
-            return places
+            return indices
         count = f"{least} to {most}" if least < most else most
         raise LookbackError(
             f"{self._settings.strategy}: {method}() must return {count} distinct whole numbers below "

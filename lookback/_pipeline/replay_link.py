@@ -42,8 +42,6 @@ class EmbeddedLink:
         if tick is None:
             next(self._upstream, None)
             tick = self._ticks.close(wake)
-        if tick:
-            tick.fetch = self._plan.fetch
         while tick and self._rejections and (self._rejections[0].time or 0) <= tick.time:
             tick.rejections.append(self._rejections.popleft())
         return tick
@@ -60,12 +58,12 @@ class EmbeddedLink:
 
     def _play(self, first_paced_tick: int) -> Iterator[None]:
         """Moves the stages on by a little each time that it is asked."""
-        for batch in self._plan.batches():
+        for batch in self._plan.batches(by_reference=True):
             while batch.tick >= first_paced_tick and (wait_s := self._pace.wait_s(batch.tick)):
                 time.sleep(min(wait_s, _LONGEST_NAP_S))
                 yield
             self._deliver(batch.rejections)
-            images = list(map(self._plan.stand_in, batch.images))
+            images = batch.images
             for image in images:
                 self._ticks.add("images", image)
             self._ticks.add_watermark("images", batch.watermark)

@@ -99,8 +99,10 @@ def _learn(
             if loop.next_tick:
                 logger.info("Resuming %s after %s images", folder, f"{loop.totals()['images']:,}")
             if settings.model.is_frozen:
-                model.store.open(features or folder, settings.seconds(settings.wait) if settings.live else None)
-                stack.callback(model.store.close)
+                model.encoder.feature_cache.open(
+                    features or folder, settings.seconds(settings.wait) if settings.live else None
+                )
+                stack.callback(model.encoder.feature_cache.close)
             total = len(plan.stream) if plan else None
             keep_views(settings, store, loop)
             reports = [stack.enter_context(beating(settings, store, loop, monitor, kafka, stop))]
@@ -108,7 +110,7 @@ def _learn(
             loop.run(link, stop, Scorer(plan, settings) if plan else None, reports)
         if loop.finished:
             store.mark_finished()
-            model.store.close()
+            model.encoder.feature_cache.close()
             (folder / feature_cache.FILE).unlink(missing_ok=True)
             if settings.updates_per_tick:
                 _report_unlearned(settings, loop.totals())

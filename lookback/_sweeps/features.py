@@ -32,8 +32,8 @@ def extract_features(jobs: Sequence[Job], folder: Path, stop: threading.Event) -
         with contextlib.suppress(LookbackError):  # Each of those runs will fail with it, and the others go on.
             model, dataset = Model(settings.model_copy(update={"threads": None})), datasets.load(settings, stop)
             logger.info("Computing the features of %s with %s", settings.data, settings.model.backbone)
-            model.store.open(folder)
-            with contextlib.closing(model.store):
+            model.encoder.feature_cache.open(folder)
+            with contextlib.closing(model.encoder.feature_cache):
                 done: set[tuple[bool, str]] = set()
                 for job in group:
                     plan = make_plan(dataset, job.settings)
@@ -50,8 +50,8 @@ def _extract(model: Model, split: Split, done: set[tuple[bool, str]], is_test: b
         decoded = []
         for row in rows[start : start + _CHUNK]:
             with contextlib.suppress(BadRecordError):  # The runs list it.
-                decoded.append(model.decode(data := split.images[row], digest(data)))
+                decoded.append(model.encoder.decode(data := split.images[row], digest(data)))
             done.add((is_test, split.ids[row]))
             if len(done) % _LOG_EVERY == 0:
                 logger.info("%s images have their features", f"{len(done):,}")
-        model.encode(decoded)
+        model.encoder.encode(decoded)

@@ -36,15 +36,15 @@ def predict(
         names, decoded = [], []
         for path in images[start : start + _CHUNK]:
             try:
-                decoded.append(model.decode(data := path.read_bytes(), digest(data)))
+                decoded.append(model.encoder.decode(data := path.read_bytes(), digest(data)))
                 names.append(typer.format_filename(path))
             except (BadRecordError, OSError) as error:
                 cause = f"{error.strerror}. Check the path." if isinstance(error, OSError) else error
                 print(printable(f"Error: {typer.format_filename(path)}: {cause}"), file=sys.stderr)
                 failed = True
         if names:
-            scores = model.log_probabilities(model.encode(decoded))
-            for name, top in zip(names, top_classes(scores, model.classes, settings.decision), strict=True):
+            scores = model.log_probabilities(model.encoder.encode(decoded))
+            for name, top in zip(names, top_classes(scores, model.classes.names, settings.decision), strict=True):
                 if as_json:
                     typer.echo(write_prediction(Prediction(name, times.now(), top, model.version)).value)
                 else:

@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from cachetools import FIFOCache
+
 from lookback.core.errors import BadRecordError, LookbackError
 from lookback.core.events import MAX_IMAGE_BYTES, digest
 from lookback.producers.photos import shrunk
@@ -29,8 +31,7 @@ class Keeper:
     def __init__(self, shrink: int | None) -> None:
         self.shrink = shrink
         self._spool: int | None = None
-        self._recent: dict[Kept, bytes] = {}
-        self._recent_bytes = 0
+        self._recent: FIFOCache[Kept, bytes] = FIFOCache(_RECENT_BYTES, len)
 
     def keep(self, data: bytes, path: Path | None) -> Kept:
         return Kept(digest(data), len(data), str(path.absolute()) if path else self._spooled(data))
@@ -38,11 +39,9 @@ class Keeper:
     def read(self, kept: Kept) -> bytes:
         """The bytes to send. Raises `BadRecordError` if they need shrinking and that fails."""
         if (data := self._recent.get(kept)) is None:
-            data = self._recent[kept] = self._to_send(self._original(kept))
-            self._recent_bytes += len(data)
-            if self._recent_bytes > _RECENT_BYTES:
-                self._recent = dict(list(self._recent.items())[len(self._recent) // 2 + 1 :])
-                self._recent_bytes = sum(map(len, self._recent.values()))
+            data = self._to_send(self._original(kept))
+            if len(data) <= _RECENT_BYTES:
+                self._recent[kept] = data
         return data
 
     def _to_send(self, data: bytes) -> bytes:

@@ -95,7 +95,7 @@ class Intake:
 
     async def _send_image(self, image: Image, may_come_again: bool) -> None:
         """An id belongs to the first image posted under it. A repeat of that image keeps the first post's time."""
-        hashed = digest(image.data)
+        hashed = digest(bytes(image.data))
         if not (known := self._index.find(image.id)):
             self._index.add(image.id, hashed, image.time)
         elif known.posted is None or known.lost_to_other_source:

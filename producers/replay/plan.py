@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from lookback.core.errors import BadRecordError, LookbackError
 from lookback.core.events import Image, Label, Rejection, Watermark
+from lookback.core.image_bytes import Elsewhere
 from lookback.core.kafka.replay_header import REPLAY_ORIGIN, ReplayHeader
 from lookback.core.plugins.loading import parse_spec
 from lookback.core.settings.identity import replay_identity
@@ -69,33 +70,21 @@ class Plan:
         """The label that stands in the end, for each of this tick's images that has one."""
         return self._labels(range(self.first_row(tick), self.first_row(tick + 1)), self.stream.labels)
 
-    def batches(self, first_tick: int = 0) -> Iterator[Batch]:
+    def batches(self, first_tick: int = 0, by_reference: bool = False) -> Iterator[Batch]:
+        """With `by_reference`, an image that can be read again holds only the way to its bytes."""
         start = self.first_row(first_tick)
         while start < len(self.stream):
             tick = self.tick_of_row[start]
             end = min(start + self.batch_size, self.first_row(tick + 1))
-            yield self._batch(tick, range(start, end))
+            yield self._batch(tick, range(start, end), by_reference and isinstance(self.stream.images, LazyImages))
             start = end
-
-    def stand_in(self, image: Image) -> Image:
-        """The image with a short name in place of its bytes, if `fetch` can read them again."""
-        return image._replace(data=image.id.encode()) if isinstance(self.stream.images, LazyImages) else image
-
-    def fetch(self, data: bytes) -> bytes:
-        """Undoes `stand_in`."""
-        images = self.stream.images
-        return images[self._row_of_id[data.decode()]] if isinstance(images, LazyImages) else data
-
-    @cached_property
-    def _row_of_id(self) -> dict[str, int]:
-        return {id_: row for row, id_ in enumerate(self.stream.ids)}
 
     @cached_property
     def _time_of_row(self) -> Sequence[int]:
         starts = {tick: self.ticks.start(tick) for tick in set(self.tick_of_row)}
         return self.stream.times or [starts[tick] for tick in self.tick_of_row]
 
-    def _batch(self, tick: int, rows: range) -> Batch:
+    def _batch(self, tick: int, rows: range, by_reference: bool) -> Batch:
         stream, times, images, sent = self.stream, self._time_of_row, [], []
         rejections = [] if rows.start else [rejection._replace(time=self.ticks.origin) for rejection in self.rejections]
         for row in rows:
@@ -104,7 +93,8 @@ class Plan:
             except BadRecordError as error:
                 rejections += self._reject(row, error)
             else:
-                images.append(Image(stream.ids[row], times[row], data, stream.sources[row] if stream.sources else None))
+                file = Elsewhere(stream.images.__getitem__, row, len(data)) if by_reference else data
+                images.append(Image(stream.ids[row], times[row], file, stream.sources[row] if stream.sources else None))
                 sent.append(row)
         is_last = rows.stop == len(stream)
         watermark = Watermark(self.ticks.start(tick + 1 if is_last else self.tick_of_row[rows.stop]), end=is_last)

@@ -6,12 +6,14 @@ import sqlite3
 import pytest
 
 from lookback.core.events import Image, Labeled, Rejection
-from lookback.core.formats.tables import SCHEMAS
+from lookback.core.formats.tables import ROW_TYPES, SCHEMAS
+from lookback.core.image_bytes import memory_used
 from lookback.core.times import Ticks
 from lookback.learner.learner import Learner
 from lookback.learner.model.model import Model
 from lookback.learner.storage.ledger import Ledger
 from lookback.learner.storage.packing import pack, unpack
+from lookback.learner.stream.spill import Spill
 from lookback.learner.stream.ticks import Tick
 from lookback.learner.training.pool import unpack_examples
 from tests.support import picture, settings_of
@@ -26,26 +28,28 @@ def saved(state):
 class Bench:
     def __init__(self, **values):
         self.settings, self.ledger, self.index = settings_of(**values), Ledger(sqlite3.connect(":memory:")), 0
-        self.learner = Learner(self.settings, Ticks(0, TICK), self.ledger, Model(self.settings))
+        self.learner = Learner(
+            self.settings, Ticks(0, TICK), self.ledger, Model(self.settings), lambda image, _: image.time
+        )
 
     def tick(self, images=(), labeled=(), rejections=(), learn=True):
         tick = Tick(self.index, self.index * TICK, list(images), list(labeled), list(rejections), learn)
-        predictions = list(self.learner.predict(tick).predictions())
+        made = self.learner.predict(tick).predictions
         self.learner.learn(tick)
         self.ledger.write()  # So that each tick reads its entries back from the database.
         self.index += 1
-        return predictions
+        return list(made.events()) if made else []
 
     def table(self, name, *columns):
         places = [SCHEMAS[name].names.index(column) for column in columns]
-        return [tuple(row[place] for place in places) for row in self.learner.rows[name]]
+        return [tuple(row[place] for place in places) for row in self.learner.rows.of(ROW_TYPES[name])]
 
     def count(self, name):
         return (self.learner.metrics.totals + self.learner.metrics.counts)[name]
 
     def held(self, where):
         examples = unpack_examples(self.learner.state_dict()["trainer"][where])
-        return {example.id: self.learner.model.classes[example.output] for example in examples}
+        return {example.id: self.learner.model.classes.names[example.class_index] for example in examples}
 
 
 def image(n):
@@ -87,7 +91,7 @@ def test_a_bad_image_and_its_label_are_rejected_and_the_rest_goes_on():
         [image(0)._replace(data=b"junk"), image(1)], [pair(0, "cat"), pair(1, "dog"), pair(2, "eel")]
     )
     bench.tick(labeled=[pair(0, "cat")])
-    assert ([p.id for p in predictions], bench.learner.model.classes) == (["1"], ["dog"])
+    assert ([p.id for p in predictions], bench.learner.model.classes.names) == (["1"], ["dog"])
     assert bench.table("rejected", "id", "reason") == [
         ("0", "undecodable"),
         ("0", "image_rejected"),
@@ -146,7 +150,7 @@ def test_a_full_pool_counts_what_it_evicts():
     assert (list(bench.held("pool")), bench.count("evicted")) == (["6", "7", "8"], 4)
 
 
-def test_a_notice_counts_once_however_often_it_comes():
+def test_a_rejection_counts_once_however_often_it_comes():
     bench = Bench()
     rejections = [
         Rejection("0", "image", "join", "expired", "", 0),
@@ -166,7 +170,7 @@ def test_classes_beyond_the_first_outputs_survive_a_restart_up_to_the_limit():
     restored.index = bench.index
     for n in (40, 41):
         assert bench.tick([image(n)], [pair(n, "class 29")]) == restored.tick([image(n)], [pair(n, "class 29")])
-    assert len(restored.learner.model.classes) == 30
+    assert len(restored.learner.model.classes.names) == 30
 
 
 def test_a_class_that_is_sent_only_during_a_pause_is_scored_and_takes_no_output():
@@ -176,7 +180,7 @@ def test_a_class_that_is_sent_only_during_a_pause_is_scored_and_takes_no_output(
     bench.tick(labeled=[pair(1, "junk")])
     bench.learner.paused = False
     bench.tick(labeled=[pair(1, None, time=2, first=False), pair(2, "bird")])
-    assert bench.learner.model.classes == ["cat", "bird"]
+    assert bench.learner.model.classes.names == ["cat", "bird"]
     assert bench.table("labels", "label") == [("cat",), ("junk",), (None,), ("bird",)]
 
 
@@ -189,13 +193,13 @@ def test_a_thousand_classes_come_at_any_time_and_survive_a_restart():
     assert all(math.isfinite(loss) for (loss,) in bench.table("labels", "loss"))
     restored.learner.load_state_dict(saved(bench.learner.state_dict()))
     restored.index = bench.index
-    assert len(set(restored.learner.model.classes)) == 1000
+    assert len(set(restored.learner.model.classes.names)) == 1000
     for n in (2000, 2001):
         assert bench.tick([image(n)], [pair(n, "class 7")]) == restored.tick([image(n)], [pair(n, "class 7")])
 
 
 def test_a_burst_two_days_late_is_all_scored_and_the_pool_keeps_the_most_useful(monkeypatch):
-    monkeypatch.setattr("lookback.learner.model.model._MOST_AT_ONCE", 100)
+    monkeypatch.setattr("lookback.learner.model.encoders.encoder._MOST_AT_ONCE", 100)
     bench, late = Bench(budget=0, pool__size=50), 2 * 86_400 * 10
     bench.tick(map(image, range(1000)))
     bench.index = late
@@ -218,7 +222,8 @@ def test_the_half_life_follows_the_delays_unless_it_is_set(values, at_once, late
     bench, restored = Bench(**values), Bench(**values)
     bench.tick(map(image, range(3)), [pair(0, "cat")])
     restored.learner.load_state_dict(saved(bench.learner.state_dict()))
-    restored.learner._ledger, restored.index = bench.ledger, 2 * 86_400 * 10
+    restored.ledger.put(bench.ledger.find("012"))
+    restored.index = 2 * 86_400 * 10
     restored.tick(labeled=[pair(1, "dog", restored.index * TICK)])
     assert bench.table("updates", "half_life_s") == [(pytest.approx(at_once),)]
     assert restored.table("updates", "half_life_s") == [(pytest.approx(late, rel=1e-3),)]
@@ -247,11 +252,17 @@ def test_pruning_forgets_settled_images_and_keeps_those_that_wait():
 def test_a_file_that_waited_on_disk_is_learned_from():
     bench = Bench(budget=0)
     bench.tick([image(0)])
-    tick = Tick(1, TICK, labeled=[pair(0, "cat")._replace(data=b"")])
-    tick.spilled.put("0", image(0).data)
-    bench.learner.predict(tick)
-    bench.learner.learn(tick)
+    bench.tick(labeled=[pair(0, "cat")._replace(data=Spill(0).hold(image(0).data))])
     assert bench.held("pool") == {"0": "cat"}
+
+
+@pytest.mark.parametrize("room", [1 << 20, 100])
+def test_each_prediction_carries_its_features_however_crowded_its_tick(monkeypatch, room):
+    monkeypatch.setattr("lookback.learner.prediction.predictor.MOST_BYTES_AT_ONCE", room)
+    learner = Bench(preset="pixels").learner
+    made = learner.predict(Tick(0, 0, [image(n) for n in range(3)])).predictions
+    assert list(map(bytes, made.features)) == [learner.model.encoder.encode_file(picture(n), n) for n in range(3)]
+    assert sum(map(memory_used, made.features)) <= room
 
 
 def test_an_image_whose_label_was_rejected_is_pruned_too():

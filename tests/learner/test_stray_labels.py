@@ -1,6 +1,7 @@
 """Labels that could go astray: those of a reused id, of a wrongly dated image, and those that come too late."""
 
 import sqlite3
+from types import SimpleNamespace
 
 import pytest
 
@@ -10,14 +11,14 @@ from lookback.analysis.dashboard.series import figures
 from lookback.analysis.report.report import write_report
 from lookback.analysis.terminal.run import describe
 from lookback.core.events import EXPIRED, TOO_LATE, Image, Labeled, Rejection
-from lookback.core.formats.tables import SCHEMAS
-from lookback.core.times import SECOND, Ticks
-from lookback.learner.learner import Learner
+from lookback.core.formats.tables import ROW_TYPES, SCHEMAS
+from lookback.core.times import SECOND
+from lookback.learner.loop import Loop
 from lookback.learner.model.model import Model
 from lookback.learner.storage.ledger import Ledger
 from lookback.learner.stream.ticks import Tick
 from tests.support import picture, run_embedded, settings_of, write_idx
-from tests.support.clocks import DAY
+from tests.support.clocks import DAY, FakeClock
 
 NOW = 20_000 * DAY
 
@@ -25,10 +26,11 @@ NOW = 20_000 * DAY
 class Live:
     """A live learner that is handed one tick each second."""
 
-    def __init__(self, **values):
+    def __init__(self, folder, **values):
         settings = settings_of(live=True, broker="local", **values)
-        self.learner = Learner(settings, Ticks(NOW, SECOND), Ledger(sqlite3.connect(":memory:")), Model(settings))
-        self.index = 0
+        store = SimpleNamespace(folder=folder, ledger=Ledger(sqlite3.connect(":memory:")), load=lambda: None)
+        self.learner = Loop(settings, store, Model(settings), FakeClock(NOW)).learner
+        self.index, self.labeled = 0, set()
 
     @property
     def now(self):
@@ -37,33 +39,35 @@ class Live:
     def step(self, images=(), labeled=(), rejections=()):
         tick = Tick(self.index, self.now, list(images), list(labeled), list(rejections))
         self.index += 1
-        return self.learner.predict(tick).rejected + self.learner.learn(tick).rejected
+        return self.learner.predict(tick).rejections + self.learner.learn(tick).rejections
 
     def image(self, id_, seed=0, time=None):
         return self.step([Image(id_, self.now if time is None else time, picture(seed), "gate")])
 
-    def label(self, id_, label, seed=0, time=None):
-        return self.step(labeled=[Labeled(id_, NOW, self.now if time is None else time, label, picture(seed))])
+    def label(self, id_, label, time=None):
+        """As from the join, only an id's first label brings the image."""
+        data, self.labeled = b"" if id_ in self.labeled else picture(0), self.labeled | {id_}
+        return self.step(labeled=[Labeled(id_, NOW, self.now if time is None else time, label, data)])
 
     def rows(self, table, *columns):
         places = [SCHEMAS[table].names.index(column) for column in columns]
-        return [tuple(row[place] for place in places) for row in self.learner.rows[table]]
+        return [tuple(row[place] for place in places) for row in self.learner.rows.of(ROW_TYPES[table])]
 
 
 @pytest.mark.parametrize("second_time", [None, 0, 2 * NOW], ids=["now", "1970", "future"])
-def test_a_label_that_follows_a_reused_id_is_ambiguous(second_time):
-    live = Live()
+def test_a_label_that_follows_a_reused_id_is_ambiguous(tmp_path, second_time):
+    live = Live(tmp_path)
     live.image("a")
     live.label("a", "cat")
     live.image("a", seed=1, time=second_time)
     live.label("a", "dog")
     assert live.rows("labels", "label") == [("cat",)]
     assert live.rows("rejected", "kind", "reason") == [("image", "conflict"), ("label", "ambiguous")]
-    assert live.learner.model.classes == ["cat"]
+    assert live.learner.model.classes.names == ["cat"]
 
 
-def test_a_label_from_before_the_reuse_counts_and_so_does_one_after_the_first_image_returns():
-    live = Live()
+def test_a_label_from_before_the_reuse_counts_and_so_does_one_after_the_first_image_returns(tmp_path):
+    live = Live(tmp_path)
     live.image("a")
     live.image("a", seed=1)
     live.label("a", "cat", time=NOW)
@@ -72,9 +76,23 @@ def test_a_label_from_before_the_reuse_counts_and_so_does_one_after_the_first_im
     assert live.rows("labels", "label") == [("cat",), ("dog",)]
 
 
+def test_a_label_from_during_the_reuse_is_ambiguous_though_the_first_image_is_back_and_the_next_is_learned(tmp_path):
+    live = Live(tmp_path, output__selections=True)
+    live.image("a"), live.image("a", seed=1), live.step(), live.image("a")
+    live.label("a", "dog", time=NOW + 2 * SECOND)
+    live.label("a", "cat")
+    assert (live.rows("labels", "label"), live.rows("selections", "id")) == ([("cat",)], [("a",)])
+
+
+def test_no_date_lets_a_label_correct_the_first_image_of_a_reused_id(tmp_path):
+    live = Live(tmp_path)
+    live.image("a"), live.label("a", "cat"), live.step(), live.image("a", seed=1)
+    assert [rejection.reason for rejection in live.label("a", "dog", time=NOW + 2 * SECOND)] == ["ambiguous"]
+
+
 @pytest.mark.parametrize("date", [0, 2 * NOW], ids=["1970", "future"])
-def test_a_wrongly_dated_image_ages_from_when_it_came(date, caplog):
-    live = Live(output__selections=True)
+def test_a_wrongly_dated_image_ages_from_when_it_came(tmp_path, date, caplog):
+    live = Live(tmp_path, output__selections=True)
     live.image("wrong", time=date)
     live.image("right", time=NOW - 60 * SECOND)
     live.step(
@@ -84,18 +102,18 @@ def test_a_wrongly_dated_image_ages_from_when_it_came(date, caplog):
     assert ["'wrong' from 'gate' is dated" in message for message in caplog.messages] == [True]
 
 
-def test_a_correction_during_a_pause_adds_no_class_and_its_old_label_is_not_learned():
-    live = Live(budget=0)
+def test_a_correction_during_a_pause_adds_no_class_and_its_old_label_is_not_learned(tmp_path):
+    live = Live(tmp_path, budget=0)
     live.image("a"), live.image("b")
     live.label("a", "cat"), live.label("b", "cat")
     live.learner.paused = True
     live.label("a", "typo")
-    assert (live.learner.model.classes, live.learner.pool_size) == (["cat"], 1)
+    assert (live.learner.model.classes.names, live.learner.pool_size) == (["cat"], 1)
     assert live.rows("labels", "label")[-1] == ("typo",)
 
 
-def test_each_expiry_has_its_reason_in_the_table_and_the_log(caplog):
-    live = Live()
+def test_each_expiry_has_its_reason_in_the_table_and_the_log(tmp_path, caplog):
+    live = Live(tmp_path)
     live.image("known")
     ends = [("known", "image", EXPIRED), ("known", "label", EXPIRED), ("forgotten", "label", TOO_LATE)]
     rejections = [Rejection(id_, kind, "join", why, "", NOW) for id_, kind, why in [*ends, ("never", "label", EXPIRED)]]

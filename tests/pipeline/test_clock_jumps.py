@@ -1,12 +1,22 @@
 """A live run goes on through a jump of the host's clock, either way, and nothing expires for it."""
 
+from unittest import mock
+
 import pytest
 
 from harness.stages import Stages
 from lookback.core import times
 from lookback.core.clock import JumpLog, log_jump_since
+from lookback.core.events import Image
+from lookback.core.settings.identity import settings_identity
+from lookback.learner.control.snapshots import list_snapshots
+from lookback.learner.loop import Loop
+from lookback.learner.model.model import Model
+from lookback.learner.storage.folder import claim_run
+from lookback.learner.stream.ticks import Tick
+from tests.learner.test_loop import Script
 from tests.pipeline.test_watching import drop, save, standing
-from tests.support import picture, rows
+from tests.support import picture, rows, settings_of
 from tests.support.clocks import DAY, HOUR, FakeClock, HostClock
 
 
@@ -53,6 +63,29 @@ def test_a_watched_run_goes_on_through_jumps_and_a_restart_under_a_wrong_clock(t
     assert_nothing_was_lost(stages.out, 5)
     assert max(row["mean_age_s"] for row in rows(stages.out, "updates")) < 600
     assert abs(rows(stages.out, "metrics")[-1]["time"].timestamp() - times.now() / times.SECOND) < 600
+
+
+def test_a_host_that_boots_in_1970_predicts_learns_and_takes_snapshots(tmp_path):
+    settings = settings_of(out=tmp_path, live=True, broker="local", snapshots__every="1ms")
+    link = Script([(0, "a", [("a", "cat", 0)]), (1, "b", [])])
+    with (
+        mock.patch("time.time", lambda: 100),
+        claim_run(tmp_path, settings, settings_identity(settings), None) as store,
+    ):
+        Loop(settings, store, Model(settings), FakeClock(100 * times.SECOND)).run(link, link.stop, None)
+    assert [snapshot.about()["time"] for snapshot in list_snapshots(tmp_path)] == [100 * times.SECOND]
+
+
+def test_a_backlog_after_a_long_stop_is_newer_than_what_came_before_it(tmp_path):
+    settings = settings_of(out=tmp_path, live=True, broker="local")
+    for day in (0, 2):
+        with claim_run(tmp_path, settings, settings_identity(settings), None) as store:
+            loop = Loop(settings, store, Model(settings), clock := FakeClock(DAY + day * DAY))
+            image = Image(str(day), DAY + day * HOUR, picture(0))
+            loop.learner.predict(Tick(day, clock.steady(), [image], skew=clock.skew()))
+            loop.run(link := Script([]), link.stop, None)
+            placed = store.ledger.find("02")
+    assert placed["2"].time >= placed["0"].time
 
 
 def test_on_kafka_a_run_goes_on_through_jumps_and_a_restart_under_a_wrong_clock(stages_with, tmp_path):

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from lookback._pipeline.replay_scorer import Scorer
-from lookback.core.formats.tables import SCHEMAS
+from lookback.core.formats.tables import HoldoutRow
+from lookback.learner.model.classes import Classes
 from lookback.learner.storage.rows import Rows
 from lookback.producers.datasets.dataset import Dataset, Split
 from lookback.producers.replay.plan import make_plan
@@ -25,10 +26,10 @@ SCORES = {  # Each holdout image starts with its class. It has a score for each 
 
 
 class FixedModel:
-    is_built, examples_at_once = True, 3
+    is_built, images_at_once = True, 3
 
     def __init__(self, known):
-        self.classes = list(OUTPUTS[:known])
+        self.classes, self.encoder = Classes(OUTPUTS[:known], known), self
 
     def decode(self, data, digest):
         return data
@@ -45,8 +46,8 @@ def scored(tick, known):
     train = Split.numbered("train", [b""] * 4, np.arange(4))
     test = Split.numbered("test", list(SCORES), np.array([CLASSES.index(chr(image[0])) for image in SCORES]))
     plan = make_plan(Dataset(list(CLASSES), train, test), settings_of(order="tasks", batch=1))
-    Scorer(plan, settings_of(tasks__evaluations=2))(tick, FixedModel(known), rows := Rows())
-    return [dict(zip(SCHEMAS["holdout"].names, row, strict=True)) for row in rows["holdout"]]
+    Scorer(plan, settings_of(tasks__evaluations=2))(tick, None, FixedModel(known), rows := Rows())
+    return [row._asdict() for row in rows.of(HoldoutRow)]
 
 
 @pytest.mark.parametrize(

@@ -22,16 +22,16 @@ _DEFAULTS = {"pool.size": 99, "model.classifier": "cnn", "wait": "13w", "files.t
 
 def grow_tables(monkeypatch):
     """Add a table `later`, and a column `later` to two others. The learner writes "new" in that column."""
-    added = {"later": (pa.string(), "Added later")}
-    for table in _GROWN:
-        columns = {field.name: (field.type, field.metadata[b"meaning"]) for field in tables.SCHEMAS[table]}
-        monkeypatch.setitem(tables.SCHEMAS, table, tables._table("row", **columns, **added))
-    monkeypatch.setitem(tables.SCHEMAS, "later", tables._table("row", **added))
+    column = pa.field("later", pa.string(), metadata={"meaning": "Added later"})
+    for table in (*_GROWN, "later"):
+        fields = [*tables.SCHEMAS.get(table, ()), column]
+        monkeypatch.setitem(tables.SCHEMAS, table, pa.schema(fields, {"row": "row", "columns": str(len(fields))}))
     drain = Rows.drain
 
     def drain_with_the_column(rows):
         for table in _GROWN:
-            rows[table][:] = [(*row, "new") for row in rows[table]]
+            waiting = rows.of(tables.ROW_TYPES[table])
+            waiting[:] = [(*row, "new") for row in waiting]
         return drain(rows)
 
     monkeypatch.setattr(Rows, "drain", drain_with_the_column)

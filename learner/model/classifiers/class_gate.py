@@ -37,13 +37,13 @@ class ClassGate:
     def _index(self) -> Tensor:
         return self.sums[0] / self.sums[1] - self.sums[2] / self.sums[3]
 
-    def observe(self, logits: Tensor, outputs: Tensor) -> None:
+    def observe(self, logits: Tensor, class_indices: Tensor) -> None:
         """`logits` hold no penalties, and come from before these examples were learned."""
         penalized = logits + self.penalties()
         whole = penalized.logsumexp(dim=1, keepdim=True)
         rivals = whole + (-(penalized - whole).exp()).log1p().clamp(min=-30)
         chances = (logits - rivals).sigmoid()  # As if each class alone were not held back.
-        own = torch.nn.functional.one_hot(outputs, logits.shape[1]).float()
+        own = torch.nn.functional.one_hot(class_indices, logits.shape[1]).float()
         for row, among, memory in ((0, own, _MEMORY), (2, 1 - own, _MEMORY_OF_OTHERS)):
             counts = among.sum(dim=0)
             added = torch.stack([(chances * among).sum(dim=0), counts])

@@ -41,7 +41,7 @@ class Gradient:
         logits: Tensor = self.network(inputs.to(self._device)).cpu()
         return logits[:, : max(classes, 1)] if self._settings.balanced else logits
 
-    def update(self, inputs: Tensor, outputs: Tensor, classes: int) -> float | None:
+    def update(self, inputs: Tensor, class_indices: Tensor, classes: int) -> float | None:
         """Make one step and return its loss. If anything turns out not finite, undo it and return None."""
         if classes > (width := self._head.out_features):
             self._widen(min(max(classes, width + width // 2), self._settings.max_classes))
@@ -49,9 +49,11 @@ class Gradient:
             torch._foreach_copy_(self._backup, self._tensors)
         logits, mix = self._training_logits(inputs, classes), self._mix
         if self._settings.balanced:  # Logit adjustment: Menon et al., ICLR 2021.
-            mix = _MIX_KEPT * nn.functional.pad(mix, (0, classes - len(mix))) + outputs.bincount(minlength=classes)
+            mix = _MIX_KEPT * nn.functional.pad(mix, (0, classes - len(mix))) + class_indices.bincount(
+                minlength=classes
+            )
             logits = logits + (mix / mix.sum()).clamp(min=_RAREST / classes).log()
-        loss = nn.functional.cross_entropy(logits, outputs)
+        loss = nn.functional.cross_entropy(logits, class_indices)
         gradients = torch.autograd.grad(loss, self._weights, materialize_grads=True)
         with torch.no_grad():
             self._step(gradients)
@@ -63,7 +65,7 @@ class Gradient:
         self._mix, self._updates = mix, self._updates + 1
         return loss.item()
 
-    def forget(self, output: int) -> None:
+    def forget(self, class_index: int) -> None:
         """A step cannot be undone. Later ones wear the class away."""
 
     def _training_logits(self, inputs: Tensor, classes: int) -> Tensor:

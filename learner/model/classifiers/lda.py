@@ -46,18 +46,18 @@ class Lda:
         logits: Tensor = self.network(inputs)
         return logits
 
-    def update(self, inputs: Tensor, outputs: Tensor, classes: int) -> float | None:
+    def update(self, inputs: Tensor, class_indices: Tensor, classes: int) -> float | None:
         """Take in a batch, and return its loss beforehand. If it is not finite, leave it out and return None."""
         features = inputs.flatten(1)
         if not features.square().sum().isfinite():
             return None
         with torch.no_grad():
             self._make_room(classes)
-            known = self._counts[outputs] > 0
+            known = self._counts[class_indices] > 0
             logits = nn.functional.linear(features[known], self._layer.weight, self._bias)
-            loss = nn.functional.cross_entropy(logits, outputs[known]) if known.any() else 0.0
-            self._class_gate.observe(logits, outputs[known])
-            changed = self._absorb(features, outputs)
+            loss = nn.functional.cross_entropy(logits, class_indices[known]) if known.any() else 0.0
+            self._class_gate.observe(logits, class_indices[known])
+            changed = self._absorb(features, class_indices)
             self._since_inverted += len(features)
             if self._since_inverted >= _GROWTH_TO_INVERT * self._counts.sum():
                 self._invert()
@@ -66,11 +66,11 @@ class Lda:
             self._layer.bias.copy_(self._bias + self._class_gate.penalties())
         return float(loss)
 
-    def forget(self, output: int) -> None:
-        if output < len(self._counts):
+    def forget(self, class_index: int) -> None:
+        if class_index < len(self._counts):
             with torch.no_grad():
-                self._counts[output] = self._layer.weight[output] = 0
-                self._bias[output] = self._layer.bias[output] = _UNSEEN
+                self._counts[class_index] = self._layer.weight[class_index] = 0
+                self._bias[class_index] = self._layer.bias[class_index] = _UNSEEN
 
     def _make_room(self, classes: int) -> None:
         if more := classes - len(self._counts):
@@ -80,13 +80,13 @@ class Lda:
             self._class_gate.make_room(classes)
             self._counts, self._means = pad(self._counts, (0, more)), pad(self._means, (0, 0, 0, more))
 
-    def _absorb(self, features: Tensor, outputs: Tensor) -> Tensor:
+    def _absorb(self, features: Tensor, class_indices: Tensor) -> Tensor:
         """Merge a batch's means and scatter into ours, by Chan's formula. Returns its classes."""
-        classes, places, added = outputs.unique(return_inverse=True, return_counts=True)
-        means = torch.zeros(len(classes), features.shape[1]).index_add_(0, places, features) / added[:, None]
+        classes, inverse, added = class_indices.unique(return_inverse=True, return_counts=True)
+        means = torch.zeros(len(classes), features.shape[1]).index_add_(0, inverse, features) / added[:, None]
         before = self._counts[classes] * self._fade ** added.double()
         share, shift = (added / (before + added)).float()[:, None], means - self._means[classes]
-        rows = torch.cat([features - means[places], shift * (before[:, None].float() * share).sqrt()])
+        rows = torch.cat([features - means[inverse], shift * (before[:, None].float() * share).sqrt()])
         kept = float(1 - (self._counts[classes] - before).sum() / self._counts.sum().clamp(min=1))
         self._scatter.addmm_(rows.T, rows, beta=kept)
         self._counts[classes] = before + added

@@ -97,7 +97,7 @@ class Preprocessed(Inputs):
         return torch.as_tensor(self._function(image), dtype=torch.float32).numpy(force=True)
 
 
-class FeatureCache(Protocol):
+class Cache(Protocol):
     def get(self, kind: Any, digest: int) -> bytes | None: ...
 
     def put_all(self, kind: Any, features: dict[int, bytes]) -> None: ...
@@ -106,7 +106,7 @@ class FeatureCache(Protocol):
 class Features(Inputs):
     """What a frozen backbone makes of the pixels. It sees no image that the cache still holds."""
 
-    def __init__(self, shape: Shape, backbone: nn.Module, name: str, cache: FeatureCache, device: torch.device) -> None:
+    def __init__(self, shape: Shape, backbone: nn.Module, name: str, cache: Cache, device: torch.device) -> None:
         is_pretrained = isinstance(backbone, Pretrained)
         self._pixels = Pixels(shape, PixelCache(0), bicubic=is_pretrained)
         self._backbone, self._device = backbone.to(device), device

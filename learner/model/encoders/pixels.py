@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
+from cachetools import FIFOCache
 from PIL import Image
 
 from lookback.core.image_files import as_shown, opened
@@ -22,23 +23,19 @@ class PixelCache:
     """Decoded images, or their features, by digest, oldest out first. A label's image is seldom decoded again."""
 
     def __init__(self, max_bytes: int = _CACHE_BYTES) -> None:
-        self._max_bytes = max_bytes
-        self._pixels: dict[tuple[Hashable, int], bytes] = {}
-        self._bytes = 0
+        self._cache: FIFOCache[tuple[Hashable, int], bytes] = FIFOCache(max_bytes, _size)
 
     def get(self, kind: Hashable, digest: int) -> bytes | None:
-        return self._pixels.get((kind, digest))
+        return self._cache.get((kind, digest))
 
     def put_all(self, kind: Hashable, features: dict[int, bytes]) -> None:
         for digest, values in features.items():
-            self.put(kind, digest, values)
+            if _size(values) <= self._cache.maxsize:
+                self._cache[kind, digest] = values
 
-    def put(self, kind: Hashable, digest: int, pixels: bytes) -> None:
-        self._pixels[kind, digest] = pixels
-        self._bytes += len(pixels) + 200  # Roughly what Python adds to each entry.
-        if self._bytes > self._max_bytes:
-            self._pixels = dict(list(self._pixels.items())[len(self._pixels) // 4 + 1 :])
-            self._bytes = sum(len(kept) + 200 for kept in self._pixels.values())
+
+def _size(values: bytes) -> int:
+    return len(values) + 400  # Roughly what Python adds to each entry.
 
 
 class Decoder:
@@ -55,11 +52,11 @@ class Decoder:
             return data[len(self._raw_header) :]  # A PGM or PPM of our shape is its pixels already.
         pixels = self._cache.get(self._kind, digest)
         if pixels is None:
-            self._cache.put(self._kind, digest, pixels := self.uncached(data))
+            self._cache.put_all(self._kind, {digest: (pixels := self.uncached(data))})
         return pixels
 
     def uncached(self, data: bytes) -> bytes:
-        """The same, for any thread to call."""
+        """As `pixels`, without the cache, so that any thread may call it."""
         size = (self.shape.width, self.shape.height)
         image = _as(open_image(data, size), "L" if self.shape.channels == 1 else "RGB")
         pixels = (image if image.size == size else image.resize(size, self._filter)).tobytes()

@@ -259,7 +259,7 @@ def test_a_crowded_tick_is_predicted_alike_in_parts(monkeypatch):
         return [(p.id, p.top[0][0]) for p in bench.tick(map(image, range(2, 12)))]
 
     whole = predicted()
-    monkeypatch.setattr("lookback.learner.model.model._MOST_AT_ONCE", 3)
+    monkeypatch.setattr("lookback.learner.model.encoders.encoder._MOST_AT_ONCE", 3)
     assert predicted() == whole
     assert len(whole) == 10
 
@@ -267,8 +267,8 @@ def test_a_crowded_tick_is_predicted_alike_in_parts(monkeypatch):
 def test_random_features_do_not_depend_on_the_batch():
     files = [encoded(np.random.default_rng(n).integers(256, size=(32, 32, 3), dtype=np.uint8)) for n in range(5)]
     alone, together = (Model(settings_of(preset="pixels")) for _ in range(2))
-    decoded = [together.decode(file, n) for n, file in enumerate(files)]
-    assert together.encode(decoded) == [alone.prepare(file, n) for n, file in enumerate(files)]
+    decoded = [together.encoder.decode(file, n) for n, file in enumerate(files)]
+    assert together.encoder.encode(decoded) == [alone.encoder.encode_file(file, n) for n, file in enumerate(files)]
 
 
 @pytest.mark.parametrize(

@@ -110,7 +110,7 @@ def test_no_damage_gets_past_as_another_kind_of_error():
 def test_the_cache_drops_its_oldest_when_full():
     cache, shape = PixelCache(max_bytes=10_000), Shape(1, 800, 1)
     for n in range(100):
-        cache.put(shape, n, bytes(800))
+        cache.put_all(shape, {n: bytes(800)})
     assert [n for n in range(100) if cache.get(shape, n)][-5:] == [95, 96, 97, 98, 99]
     assert sum(bool(cache.get(shape, n)) for n in range(100)) <= 10
 

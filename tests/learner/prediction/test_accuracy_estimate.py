@@ -1,8 +1,12 @@
 """The estimate of accuracy, on made-up scores."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
+from lookback.core.events import Label
+from lookback.learner.labels import Effect
 from lookback.learner.prediction.accuracy_estimate import Estimator
 from lookback.learner.storage.packing import pack, unpack
 
@@ -14,9 +18,11 @@ def tick(estimator, rng, signal, boldness=3, labeled=1.0):
     logits = boldness * signals * (rng.normal(size=(256, 4)) + signals * np.eye(4)[labels])
     scores = np.float32(logits - np.log(np.exp(logits).sum(axis=1, keepdims=True)))
     guesses = estimator.guess(scores, answers := scores.argmax(axis=1))
-    estimator.observe(
-        list(zip(guesses, labels.tolist(), (answers == labels).tolist(), strict=True))[: round(256 * labeled)]
-    )
+    changes = [
+        SimpleNamespace(effect=Effect.FIRST, guess=guess, class_index=label, predicted=answer, pair=Label("", 0, label))
+        for guess, label, answer in zip(guesses, labels.tolist(), answers.tolist(), strict=True)
+    ]
+    estimator.observe(changes[: round(256 * labeled)])
     return np.mean([guess.estimate for guess in guesses]), np.mean(answers == labels)
 
 

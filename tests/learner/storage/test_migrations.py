@@ -14,6 +14,7 @@ import pytest
 import lookback
 from harness.audit import differences
 from lookback._pipeline.control import _obey_here
+from lookback.core import times
 from lookback.core.errors import DamagedRunError, LookbackError
 from lookback.core.formats.run_file import FORMAT
 from lookback.core.formats.tables import FORMAT_1_COLUMNS, SCHEMAS
@@ -24,7 +25,7 @@ from lookback.learner.storage import ledger, migrations, parts
 from lookback.learner.storage.compaction import compact
 from lookback.learner.storage.folder import open_store
 from tests.learner.storage.test_checkpoint import Crash, fail, on_call
-from tests.support import run_embedded
+from tests.support import rows, run_embedded
 from tests.support.later_version import grow_tables
 from tests.support.stored_data import FIXTURES, REPLAYS
 
@@ -147,7 +148,11 @@ def test_the_ledger_gains_columns_indexes_and_tables_all_at_once_or_not_at_all(m
 
 def test_steps_reach_the_learner_a_rollback_and_readers_of_the_model(monkeypatch):
     folder, seen = Path("watched"), []
-    monkeypatch.setattr(migrations, "CHECKPOINT_STEPS", [lambda state: state["learner"].update(paused=True)])
+    monkeypatch.setattr(
+        migrations,
+        "CHECKPOINT_STEPS",
+        [*migrations.CHECKPOINT_STEPS, lambda state: state["learner"].update(paused=True)],
+    )
     monkeypatch.setattr(migrations, "SNAPSHOT_STEPS", [lambda state: seen.append("held" in state)])
     monkeypatch.setattr(migrations, "MODEL_STEPS", [lambda model: seen.append(model.setdefault("later", 7))])
     assert saved_state(folder)["later"] == 7
@@ -188,3 +193,15 @@ def test_a_new_table_that_a_finished_run_wrote_must_be_there():
     shutil.rmtree(run_embedded(RUN, **REPLAYS["mlp"]) / "later")
     with pytest.raises(DamagedRunError, match="later is missing"):
         lookback.open_run(RUN).summary()
+
+
+def test_an_id_that_format_1_saw_reused_stays_ambiguous(tmp_path):
+    folder = shutil.copytree(FIXTURES / "format-1/live/run", tmp_path / "run")
+    reused, other = (row["id"] for row in rows(folder, "predictions")[:2])
+    part = max(folder.glob("rejected/*.parquet"))
+    listed = pq.read_table(part)
+    conflicts = [row | {"id": reused, "stage": "learner", "reason": "conflict"} for row in listed.to_pylist()]
+    pq.write_table(pa.Table.from_pylist(conflicts, listed.schema), part)
+    with open_store(folder) as store:
+        entries = store.ledger.find([reused, other])
+    assert [entries[id_].is_ambiguous_at(times.now()) for id_ in (reused, other)] == [True, False]

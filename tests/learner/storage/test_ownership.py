@@ -12,6 +12,7 @@ from unittest import mock
 import pytest
 
 from lookback import LookbackError
+from lookback.core.clock import Clock
 from lookback.core.settings.identity import settings_identity
 from lookback.learner.control import mailbox
 from lookback.learner.control.snapshots import list_snapshots
@@ -73,7 +74,7 @@ def test_a_command_leaves_the_work_to_a_learner_that_is_busy(tmp_path, monkeypat
         assert mailbox.pending(tmp_path)
         assert actions(tmp_path) == before
         link = Feed(1, right)
-        Loop(settings, store, Model(settings)).run(link, link.stop, None)
+        Loop(settings, store, Model(settings), Clock()).run(link, link.stop, None)
         command.result()
     assert actions(tmp_path) == [*before, action]
 
@@ -98,7 +99,7 @@ def test_writers_that_start_together_take_turns(tmp_path):
 @pytest.mark.parametrize(
     ("is_elsewhere", "waited_s"),
     [
-        pytest.param(False, 0, watermarks=pytest.mark.skipif(sys.platform != "linux", reason="It needs /proc")),
+        pytest.param(False, 0, marks=pytest.mark.skipif(sys.platform != "linux", reason="It needs /proc")),
         (True, 3),
     ],
     ids=["in the same container", "in another container"],
@@ -128,5 +129,5 @@ def test_a_learner_that_has_lost_its_folder_saves_no_checkpoint(tmp_path):
     with claim_run(tmp_path, settings, settings_identity(settings), None) as store:
         next(tmp_path.glob(".owner.*")).unlink()
         with pytest.raises(LookbackError, match="no longer owns"):
-            Loop(settings, store, Model(settings)).run(link, link.stop, None)
+            Loop(settings, store, Model(settings), Clock()).run(link, link.stop, None)
         assert store.load() is None

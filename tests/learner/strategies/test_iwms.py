@@ -11,7 +11,7 @@ from tests.support import settings_of
 
 def test_a_class_is_drawn_from_the_prediction_and_an_example_by_cosine_similarity():
     model = Model(settings_of(model__classifier="linear", model__outputs=2))
-    model.prepare(b"P5\n2 1\n255\n\0\0", 0)
+    model.encoder.encode_file(b"P5\n2 1\n255\n\0\0", 0)
     model.classifier.network.load_state_dict({"1.weight": torch.zeros(2, 2), "1.bias": torch.tensor([0.8, 0.2]).log()})
     pool, rng = Pool(), np.random.default_rng(0)
     stored = [((50, 0), 0), ((30, 40), 0), ((0, 50), 0), ((40, 30), 1)]  # Cosines with the new image: 1, 0.6, 0, 0.8.

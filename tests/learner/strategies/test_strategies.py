@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import lookback
+from lookback.core.formats.tables import SelectionRow
 from lookback.core.settings.loading import load_settings
 from lookback.core.settings.schema import Settings
 from lookback.core.times import SECOND, Ticks
@@ -38,9 +39,9 @@ def strategy_of(name: str, **edr: str) -> Strategy:
 
 def tiny_model() -> Model:
     model = Model(Settings())
-    model.prepare(b"P5\n2 2\n255\n\0\0\0\0", 0)
+    model.encoder.encode_file(b"P5\n2 2\n255\n\0\0\0\0", 0)
     for label in "ab":
-        model.output_for(label)
+        model.classes.add(label)
     return model
 
 
@@ -81,7 +82,7 @@ class TestEveryStrategy:
         pool, held = Pool(), mixed(50)
         getattr(strategy_of(name), method)(candidates(held, pool=pool), 8)
         assert pool.at(range(50)) == held
-        columns = (pool.outputs, pool.times, pool.losses, pool.margins)
+        columns = (pool.class_indices, pool.times, pool.losses, pool.margins)
         assert list(zip(*columns, strict=True)) == [example[2:] for example in held]
 
 
@@ -174,7 +175,7 @@ def one_tick(name: str, **more: Any) -> tuple[Rows, set[str]]:
 @pytest.mark.parametrize("offer", ["strategy", "labeled", "trained"])
 def test_what_is_offered_to_the_reservoir(name: str, by_default: str, offer: str) -> None:
     rows, reservoir = one_tick(name, reservoir={"offer": offer}, output={"selections": True})
-    held = {"labeled": set("012345"), "trained": {row[2] for row in rows["selections"]}}
+    held = {"labeled": set("012345"), "trained": {row[2] for row in rows.of(SelectionRow)}}
     assert held["trained"] < held["labeled"]
     assert reservoir == held[by_default if offer == "strategy" else offer]
 

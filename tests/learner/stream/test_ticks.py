@@ -1,4 +1,5 @@
 from lookback.core.events import Image, Labeled, Watermark
+from lookback.core.image_bytes import memory_used
 from lookback.core.times import Ticks
 from lookback.learner.stream.ticks import ReplayTicks
 
@@ -31,5 +32,5 @@ def test_the_files_of_a_burst_wait_on_disk(monkeypatch):
         ticks.add("a", Labeled(id_, 0, 5, "cat", data))
     ticks.add_watermark("a", Watermark(10))
     tick = ticks.close(None)
-    assert [len(pair.data) for pair in tick.labeled] == [100, 100, 0, 0, 0]
-    assert {pair.id: pair.data or tick.spilled.get(pair.id) for pair in tick.labeled} == files
+    assert sum(memory_used(pair.data) for pair in tick.labeled) <= 250
+    assert {pair.id: bytes(pair.data) for pair in tick.labeled} == files

@@ -23,4 +23,4 @@ def test_a_balanced_reservoir_keeps_all_of_a_rare_class_and_shares_the_rest():
     reservoir = BalancedReservoir(12, np.random.default_rng(0))
     for output, count in enumerate([500, 2, 40]):
         reservoir.offer([Example(f"{output}-{n}", b"", output, 0, 0, 0) for n in range(count)])
-    assert Counter(example.output for example in reservoir.examples) == {0: 5, 1: 2, 2: 5}
+    assert Counter(example.class_index for example in reservoir.examples) == {0: 5, 1: 2, 2: 5}

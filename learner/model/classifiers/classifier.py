@@ -1,0 +1,55 @@
+"""What a classifier is, and which one the settings ask for. It holds all of a model's learned state."""
+
+import math
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor, nn
+
+from lookback.core.settings.model import ModelSettings
+from lookback.learner.model.classifiers import networks
+from lookback.learner.model.classifiers.gradient import Gradient
+from lookback.learner.model.classifiers.lda import Lda
+
+
+class Classifier(Protocol):
+    replays: bool
+    """Whether an update also takes examples from the reservoir."""
+
+    @property
+    def network(self) -> nn.Module: ...
+
+    def logits(self, inputs: Tensor, classes: int) -> Tensor: ...
+
+    def update(self, inputs: Tensor, class_indices: Tensor, classes: int) -> float | None:
+        """Learn from a batch and return its loss. If anything is not finite, change nothing and return None."""
+
+    def forget(self, class_index: int) -> None:
+        """Unlearn a class that has no label left, if that can be done."""
+
+    def state_dict(self) -> dict[str, Any]: ...
+
+    def load_state_dict(self, state: dict[str, Any]) -> None: ...
+
+
+def make_classifier(
+    settings: ModelSettings,
+    shape: tuple[int, ...],
+    own: nn.Module | None,
+    body: nn.Module | None,
+    seed: int,
+    device: torch.device,
+) -> Classifier:
+    """`shape` is that of one input, `own` the user's network, and `body` a backbone that is trained too."""
+    with networks.seeded(seed):
+        if settings.classifier == "lda":
+            return Lda(math.prod(shape), settings.lda_half_life)
+        if body:
+            shape = tuple(body(torch.zeros(1, *shape)).shape[1:])
+        network = own or networks.built_in_network(settings, shape)
+        if own:
+            networks.require_logits(network, settings.classifier, shape)
+        trained = set(network.modules()) - {networks.last_layer(network)} if settings.classes else set()
+        if body:
+            network, trained = nn.Sequential(body, network), trained | set(body.modules())
+        return Gradient(network, trained, settings, seed, device)

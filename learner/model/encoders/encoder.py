@@ -1,0 +1,106 @@
+"""From an image file to the classifier's input. The encoder has no learned state."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from lookback.core import events
+from lookback.core.plugins.loading import load_attribute
+from lookback.core.settings.model import RANDOM, ModelSettings
+from lookback.learner.model.encoders.feature_cache import FeatureCache
+from lookback.learner.model.encoders.inputs import Decoded, Decoding, Features, Inputs, Pixels, Preprocessed
+from lookback.learner.model.encoders.pixels import PixelCache, Shape, choose_shape
+from lookback.learner.model.encoders.pretrained_backbones import DEFAULT_SIDE, Pretrained
+from lookback.learner.model.encoders.random_features import RandomFeatures
+
+_MOST_AT_ONCE = 8192
+MOST_BYTES_AT_ONCE = 128 << 20
+
+
+class Encoder:
+    """Unless the settings fix the size of its pixels, the first image does. Until then it is not built."""
+
+    _inputs: Inputs
+
+    def __init__(
+        self,
+        settings: ModelSettings,
+        backbone: Pretrained | None,
+        device: torch.device,
+        pixel_cache: PixelCache,
+        on_built: Callable[["Encoder"], None],
+    ) -> None:
+        """`on_built` is called once the shape of an input is known, which may be before this returns."""
+        self._settings, self._backbone, self._device = settings, backbone, device
+        self._pixel_cache, self._on_built = pixel_cache, on_built
+        self.is_built = False
+        self.pixel_shape: Shape | None = None
+        """The size to which images are scaled. None with the user's own preprocessing."""
+        self.frozen: nn.Module = nn.Identity()
+        """The network from those pixels to an input."""
+        self.fingerprint = backbone.fingerprint() if backbone and not settings.finetune else ""
+        """Identifies a frozen backbone's weights."""
+        self.feature_cache = FeatureCache()
+        self.images_at_once = _MOST_AT_ONCE
+        """How many inputs of a burst may be in memory at one time."""
+        if backbone:
+            self.build(Shape(side := settings.side or DEFAULT_SIDE, side, 3))
+        elif settings.preprocess:
+            self.build(None)
+        elif settings.side and settings.color is not None:
+            self.build(Shape(settings.side, settings.side, 3 if settings.color else 1))
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return self._inputs.shape
+
+    @property
+    def input_bytes(self) -> int:
+        return math.prod(self._inputs.shape) * (1 if isinstance(self._inputs, Pixels) else 4)
+
+    def build(self, pixel_shape: Shape | None) -> None:
+        self.pixel_shape, self._inputs = pixel_shape, self._make_inputs(pixel_shape)
+        self.images_at_once = max(min(_MOST_AT_ONCE, MOST_BYTES_AT_ONCE // self.input_bytes), 1)
+        self._on_built(self)
+        self.is_built = True
+
+    def decode(self, data: bytes, digest: int) -> Decoded:
+        """The first step, for one image at a time, since each may fail. Raises `BadRecordError`."""
+        if not self.is_built:
+            self.build(choose_shape(data, self._settings.side, self._settings.color))
+        return self._inputs.decode(data, digest)
+
+    def decode_each(self, files: Iterable[bytes]) -> Iterator[Decoding]:
+        """As `decode`. Files that go to a frozen pretrained network are decoded side by side."""
+        hashed = ((data, events.digest(data)) for data in files)
+        if self._backbone and isinstance(self._inputs, Features):
+            return self._inputs.decode_ahead(hashed)
+        return ((digest, partial(self.decode, data, digest)) for data, digest in hashed)
+
+    def encode(self, images: Sequence[Decoded]) -> list[bytes]:
+        """The second step, for many images at once, since a backbone is faster that way."""
+        return self._inputs.encode(images) if images else []
+
+    def encode_file(self, data: bytes, digest: int) -> bytes:
+        """Both steps for one file. Raises `BadRecordError`."""
+        image = self.decode(data, digest)
+        return image.data if image.is_input else self.encode([image])[0]
+
+    def tensor(self, inputs: Sequence[bytes]) -> Tensor:
+        return self._inputs.tensor(inputs)
+
+    def _make_inputs(self, shape: Shape | None) -> Inputs:
+        if shape is None:
+            name = str(self._settings.preprocess)
+            return Preprocessed(load_attribute("preprocessing", name), name)
+        if self._settings.backbone == RANDOM:  # On the CPU, where its sums are exact.
+            self.frozen = RandomFeatures(shape)
+            return Features(shape, self.frozen, RANDOM, self._pixel_cache, torch.device("cpu"))
+        if self._backbone and not self._settings.finetune:
+            self.frozen = self._backbone
+            return Features(shape, self.frozen, self.fingerprint, self.feature_cache, self._device)
+        # Pretrained networks were trained on images that were scaled bicubically.
+        return Pixels(shape, self._pixel_cache, bicubic=bool(self._backbone))

@@ -1,0 +1,33 @@
+"""What the learner answered for one tick's images."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lookback.core.events import Image, Prediction
+from lookback.core.image_bytes import ImageBytes
+from lookback.core.settings.model import DecisionSettings
+from lookback.learner.prediction.decision import top_classes
+
+
+class Predictions(NamedTuple):
+    """One tick's predictions. Each sequence has an item for each image."""
+
+    images: Sequence[Image]
+    features: Sequence[ImageBytes]
+    """What the encoder made of each image, which is the classifier's input."""
+    scores: NDArray[np.float32]
+    """The log probabilities of `classes`."""
+    answers: Sequence[str | None]
+    confidences: Sequence[float | None]
+    estimates: Sequence[float | None]
+    """The items of these three are None before any class is known."""
+    classes: Sequence[str]
+    model_version: int
+    decision: DecisionSettings
+
+    def events(self) -> Iterator[Prediction]:
+        for image, top in zip(self.images, top_classes(self.scores, self.classes, self.decision), strict=True):
+            yield Prediction(image.id, image.time, top, self.model_version)
