@@ -6,13 +6,10 @@ from typing import Annotated
 
 import typer
 
-from lookback.core import times
-from lookback.core.errors import BadRecordError, LookbackError
-from lookback.core.events import Prediction, digest
+from lookback.core.errors import LookbackError
 
 commands = typer.Typer()
 
-_CHUNK = 32
 _Run = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder. It may still be running.")]
 
 
@@ -27,28 +24,20 @@ def predict(
     from lookback.analysis.text import printable
     from lookback.core.kafka.wire import write_prediction
     from lookback.learner.model.loading import open_model
-    from lookback.learner.prediction.decision import top_classes
+    from lookback.learner.prediction.files import Unreadable, predict_files
 
     images = [file for given in images for file in (_photos_in(given) if given.is_dir() else [given])]
     model, settings = open_model(run, device)
     failed = False
-    for start in range(0, len(images), _CHUNK):
-        names, decoded = [], []
-        for path in images[start : start + _CHUNK]:
-            try:
-                decoded.append(model.encoder.decode(data := path.read_bytes(), digest(data)))
-                names.append(typer.format_filename(path))
-            except (BadRecordError, OSError) as error:
-                cause = f"{error.strerror}. Check the path." if isinstance(error, OSError) else error
-                print(printable(f"Error: {typer.format_filename(path)}: {cause}"), file=sys.stderr)
-                failed = True
-        if names:
-            scores = model.log_probabilities(model.encoder.encode(decoded))
-            for name, top in zip(names, top_classes(scores, model.classes.names, settings.decision), strict=True):
-                if as_json:
-                    typer.echo(write_prediction(Prediction(name, times.now(), top, model.version)).value)
-                else:
-                    typer.echo(f"{printable(name)}\t{printable(top[0][0])}\t{top[0][1]:.3f}")
+    for outcome in predict_files(model, settings.decision, [(typer.format_filename(path), path) for path in images]):
+        if isinstance(outcome, Unreadable):
+            print(printable(f"Error: {outcome.name}: {outcome.cause}"), file=sys.stderr)
+            failed = True
+        elif as_json:
+            typer.echo(write_prediction(outcome).value)
+        else:
+            label, probability = outcome.top[0]
+            typer.echo(f"{printable(outcome.id)}\t{printable(label)}\t{probability:.3f}")
     if failed:
         raise typer.Exit(2)
 
