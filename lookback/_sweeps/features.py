@@ -1,4 +1,4 @@
-"""Shows each image of a sweep to its frozen backbone once, on all cores, before the runs that share the features."""
+"""Computes a frozen backbone's features for each image of a sweep once, on all cores. The runs then share them."""
 
 import contextlib
 import logging
@@ -29,7 +29,7 @@ def extract_features(jobs: Sequence[Job], folder: Path, stop: threading.Event) -
     datasets, threads = DatasetCache(DATASETS_HELD), torch.get_num_threads()
     for group in groups.values():
         settings = group[0].settings
-        with contextlib.suppress(LookbackError):  # Each of those runs will fail with it, and the others go on.
+        with contextlib.suppress(LookbackError):  # This group's runs will report the error. Other groups go on.
             model, dataset = Model(settings.model_copy(update={"threads": None})), datasets.load(settings, stop)
             logger.info("Computing the features of %s with %s", settings.data, settings.model.backbone)
             model.encoder.feature_cache.open(folder)
@@ -49,7 +49,7 @@ def _extract(model: Model, split: Split, done: set[tuple[bool, str]], is_test: b
             return
         decoded = []
         for row in rows[start : start + _CHUNK]:
-            with contextlib.suppress(BadRecordError):  # The runs list it.
+            with contextlib.suppress(BadRecordError):  # The runs will reject this image.
                 decoded.append(model.encoder.decode(data := split.images[row], digest(data)))
             done.add((is_test, split.ids[row]))
             if len(done) % _LOG_EVERY == 0:

@@ -27,7 +27,7 @@ _datasets = DatasetCache(DATASETS_HELD)
 
 
 def serve(sweep: Connection) -> None:
-    """Answer each job with its result. On a stop, or if the sweep is gone, save and leave without an answer."""
+    """Run each job and send back its result. On a stop, or if the sweep dies, save the run and return no result."""
     stop, cache = stop_on_signals(), PixelCache(_CACHE_BYTES)
     jobs: queue.SimpleQueue[tuple[Settings, Path]] = queue.SimpleQueue()
 
@@ -69,4 +69,4 @@ if __name__ == "__main__":
     set_up_logging("warning", "worker")
     serve(Connection(int(sys.argv[1])))
     sys.stdout.flush()
-    os._exit(0)  # All is saved, and an orderly exit would spend a second on torch's objects.
+    os._exit(0)  # Everything is saved, and an orderly exit would spend a second freeing torch's objects.
