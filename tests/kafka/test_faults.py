@@ -37,7 +37,7 @@ def crash(self):
         elif step == "changelog":
             offsets = self._log_changes()
         else:
-            self._table.write(offsets)
+            self._store.write(offsets)
     os._exit(9)
 
 Batch.complete = crash
