@@ -53,9 +53,9 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def too_late(labels: int, wait: str) -> str:
+def too_late(labels: int) -> str:
     return (
-        f"{counted(labels, 'label')} came after the wait of {wait} was over, and could not be used. "
+        f"{counted(labels, 'label')} came after the wait was over, and could not be used. "
         "To keep such labels, raise it, as in --set wait=90d. That does not bring back an image that has expired."
     )
 

@@ -53,12 +53,14 @@ class JumpLog:
     def __init__(self, clock: Clock) -> None:
         self._clock, self._skew = clock, clock.skew()
 
-    def check(self) -> None:
+    def check(self) -> int:
+        """Returns how far the clock has jumped ahead since the last check. That is 0 if it has not jumped."""
         before, self._skew = self._skew, self._clock.skew()
         if (jump := self._skew - before) > _LEAST_JUMP:
             _warn(f"The host's clock jumped ahead by {_format_span(jump)}, or the host slept", self._clock)
         elif jump < -_LEAST_JUMP:
             _warn(f"The host's clock jumped back by {_format_span(-jump)}", self._clock)
+        return jump if abs(jump) > _LEAST_JUMP else 0
 
 
 def log_jump_since(saved_wall: int, wait: int, clock: Clock) -> None:

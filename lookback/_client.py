@@ -5,6 +5,7 @@ import json
 import os
 import time as clock
 import uuid
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -150,7 +151,11 @@ class Client:
         ]
         for start in range(0, len(listed), _LABELS_PER_REQUEST):
             body = json.dumps(listed[start : start + _LABELS_PER_REQUEST], ensure_ascii=False, default=_plain)
-            unmatched += self._request("/labels", body.encode(), "application/json", 0)["unmatched"]
+            answer = self._request("/labels", body.encode(), "application/json", 0)
+            unmatched += answer["unmatched"]
+            if ambiguous := answer.get("ambiguous"):
+                text = f"Two images have had each of these ids, so their labels are rejected: {ambiguous!r:.200}"
+                warnings.warn(text, stacklevel=2)
         return unmatched
 
     def _post_image(

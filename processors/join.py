@@ -23,7 +23,7 @@ from lookback.core.events import (
     Rejection,
     Watermark,
 )
-from lookback.core.image_bytes import ImageBytes
+from lookback.core.image_bytes import ABSENT, ImageBytes
 from lookback.core.labels import LabelKey, standing_label
 from lookback.core.times import FOREVER, SECOND
 
@@ -52,7 +52,7 @@ class JoinState:
     sent: dict[LabelKey, str] = field(default_factory=dict)
     """The labels that have been passed on, with their origins."""
     tombstone: Seen | None = None
-    """Live: stands in for an image whose wait is over, so that a label is known at once to be too late."""
+    """Live: stands in for an image whose wait is over, so that a late label need not wait in its turn."""
 
 
 class Horizon(NamedTuple):
@@ -89,7 +89,8 @@ class Join:
         for key, seen in list(state.waiting.items()):
             if seen.since < horizon.labels:
                 del state.waiting[key]
-                outputs.append(_rejection(id_, "label", EXPIRED, NO_IMAGE, seen))
+                reason, cause = (TOO_LATE, TOO_LATE) if state.tombstone else (EXPIRED, NO_IMAGE)
+                outputs.append(_rejection(id_, "label", reason, cause, seen))
         if state.image and state.image.since < horizon.images:
             standing = standing_label(state.sent)
             if standing is None or standing[1] is None:
@@ -111,7 +112,7 @@ class Join:
                 outputs.append(_rejection(id_, "label", EXPIRED, TOO_LATE, seen))
                 continue
             data = state.data if label is not None and not _has_class(state) else None
-            outputs.append(Labeled(id_, state.image.time, time, label, data or b""))
+            outputs.append(Labeled(id_, state.image.time, time, label, data or ABSENT))
             state.sent[key] = seen.origin
         if state.sent and _has_class(state):
             state.data = None
@@ -132,7 +133,7 @@ class ReplayJoin(Join):
         """What `on_image` and `on_label` would send for an id that has nothing else, or None if they do not join."""
         if abs(label.time - image.time) > self._max_gap:
             return None
-        return Labeled(image.id, image.time, label.time, label.label, b"" if label.label is None else image.data)
+        return Labeled(image.id, image.time, label.time, label.label, ABSENT if label.label is None else image.data)
 
     def progress(self, images: Watermark, labels: Watermark) -> tuple[Watermark, Horizon]:
         """The watermark to pass on and the horizon, once the two inputs have reached these watermarks."""
@@ -161,6 +162,8 @@ class LiveJoin(Join):
     def on_label(self, state: JoinState, label: Label, since: int) -> list[Output]:
         key = (label.time, label.label)
         first_origin = state.waiting[key].origin if key in state.waiting else state.sent.get(key)
+        if state.tombstone:  # The id may have a new image, so the label waits, but only until the inputs are read.
+            since -= self._wait + 1
         outputs = super().on_label(state, label, since)
         if first_origin not in (None, label.origin):  # With the same origin, Kafka has only delivered it again.
             detail = "The same label, with the same time, was sent before."
@@ -175,12 +178,6 @@ class LiveJoin(Join):
         if state.tombstone and state.tombstone.since < horizon.tombstones:
             state.tombstone = None
         return outputs
-
-    def _send_ready(self, id_: str, state: JoinState) -> list[Output]:
-        if state.image or not state.tombstone:
-            return super()._send_ready(id_, state)
-        late, state.waiting = _in_order(state.waiting), {}
-        return [_rejection(id_, "label", TOO_LATE, TOO_LATE, seen) for _, seen in late]
 
 
 def _in_order(labels: dict[LabelKey, Seen]) -> Sequence[tuple[LabelKey, Seen]]:

@@ -13,7 +13,9 @@ from lookback.core.times import FOREVER
 from lookback.processors.join import JoinState, Seen
 
 IMAGE, WAITING, SENT, TOMBSTONE = "image", "waiting", "sent", "tombstone"
-_HEADERS: Headers = [("format", FORMAT)]
+FORMATS = {IMAGE: FORMAT, WAITING: FORMAT, SENT: FORMAT, TOMBSTONE: b"2"}
+"""The format that brought each kind of entry. A worker that meets a later one asks to be upgraded."""
+_HEADERS: dict[str, Headers] = {kind: [("format", version)] for kind, version in FORMATS.items()}
 _pack = msgpack.Packer().pack
 
 Entries = dict[tuple[Any, ...], tuple[Any, ...]]
@@ -57,13 +59,13 @@ def changes(id_: str, before: Entries, after: Entries) -> list[Outgoing]:
     records = []
     for key, value in after.items():
         if key not in before:
-            records.append(Outgoing(_pack((id_, *key)), _pack(value), _HEADERS))
+            records.append(Outgoing(_pack((id_, *key)), _pack(value), _HEADERS[key[0]]))
     for key in before:
         if key not in after:
             # A paused worker may have logged a sent label as waiting. Left behind, it would expire at a later restore.
             if key[0] == SENT:
-                records.append(Outgoing(_pack((id_, WAITING, *key[1:])), None, _HEADERS))
-            records.append(Outgoing(_pack((id_, *key)), None, _HEADERS))
+                records.append(Outgoing(_pack((id_, WAITING, *key[1:])), None, _HEADERS[WAITING]))
+            records.append(Outgoing(_pack((id_, *key)), None, _HEADERS[key[0]]))
     return records
 
 
@@ -71,15 +73,22 @@ def read_change(key: bytes, value: bytes | None) -> tuple[str, tuple[Any, ...], 
     """The id, the entry's key, and its value or None if it was removed. Raises `ValueError` for other records."""
     whole = msgpack.unpackb(key, use_list=False)
     entry = None if value is None else msgpack.unpackb(value, use_list=False)
-    match whole:
-        case (str(id_), str(), *rest) if all(isinstance(part, int | str | None) for part in rest):
-            if value is None or _is_entry(entry):
-                return id_, whole[1:], entry
-    raise ValueError("the record is not a changelog entry")
+    if not _is_entry(whole, entry) or (entry is None and value is not None):
+        raise ValueError("the record is not a changelog entry")
+    return whole[0], whole[1:], entry
 
 
-def _is_entry(value: object) -> bool:
-    match value:
-        case (int(since), int(), str(), *_):
+def _is_entry(key: object, value: object) -> bool:
+    match key, value:
+        case (str(), "image" | "tombstone"), None:
+            return True
+        case (str(), "waiting" | "sent", int(), str() | None), None:
+            return True
+        case (
+            ((str(), "image"), (int(since), int(), str(), bytes()))
+            | ((str(), "tombstone"), (int(since), int(), str()))
+            | ((str(), "waiting", int(), str() | None), (int(since), int(), str()))
+            | ((str(), "sent", int(), str() | None), (int(since), int(), str(), str()))
+        ):
             return abs(since) < FOREVER
     return False

@@ -22,7 +22,7 @@ from confluent_kafka.admin import OffsetSpec
 
 from lookback.core import times
 from lookback.core.errors import BadRecordError, LookbackError, StoppedError
-from lookback.core.events import Image, Label
+from lookback.core.events import Image, Label, digest
 from lookback.core.formats.recording import FORMAT, RECORDING_FILE
 from lookback.core.kafka import wire
 from lookback.core.kafka.cluster import Cluster, TopicInfo, listed_offsets
@@ -76,6 +76,9 @@ class _Recorder:
         self._labels: dict[str, list[tuple[int, Label]]] = {}
         """For each image that is recorded, its labels with the times at which they came."""
         self._came: dict[str, int] = {}
+        self._digests: dict[str, int] = {}
+        self._reuses: dict[str, list[range]] = {}
+        """For each id that other bytes came under, the spans of time in which its labels are ambiguous."""
 
     def copy_into(self, folder: Path) -> None:
         settings, stretch = self._cluster.settings, self.stretch
@@ -90,7 +93,9 @@ class _Recorder:
         for came, label in self._read(
             topics[names[1]], wire.read_label, stretch.first - settings.duration(settings.wait)
         ):
-            if label.id in self._labels:
+            if any(came in span for span in self._reuses.get(label.id, ())):
+                stretch.left_out += 1
+            elif label.id in self._labels:
                 self._labels[label.id].append((came, label))
         _write(folder, "labels", self._label_rows())
         if not stretch.labeled:
@@ -107,13 +112,22 @@ class _Recorder:
     def _image_rows(self, topic: TopicInfo) -> Iterator[tuple[Any, ...]]:
         stretch = self.stretch
         for came, image in self._read(topic, wire.read_image, self._since, self._until):
+            hashed = digest(bytes(image.data))
             if image.id in self._labels:
+                self._note_again(image.id, came, is_same=hashed == self._digests[image.id])
                 stretch.left_out += 1
                 continue
-            self._labels[image.id], self._came[image.id] = [], came
+            self._labels[image.id], self._came[image.id], self._digests[image.id] = [], came, hashed
             stretch.images += 1
             stretch.first, stretch.last = min(stretch.first, came), max(stretch.last, came)
             yield image.id, came, image.time, image.source, image.data
+
+    def _note_again(self, id_: str, came: int, is_same: bool) -> None:
+        """As in the run itself, other bytes make an id's labels ambiguous until its first image comes again."""
+        if not is_same:
+            self._reuses.setdefault(id_, []).append(range(came, times.FOREVER))
+        elif id_ in self._reuses:
+            self._reuses[id_] = [range(span.start, min(span.stop, came)) for span in self._reuses[id_]]
 
     def _label_rows(self) -> Iterator[tuple[Any, ...]]:
         """A row for each label that changed its image's class."""

@@ -65,6 +65,12 @@ def health(heartbeats: Sequence[Heartbeat], now: int, relayed: bool, finished: b
     warnings = [warning for row in rows if (warning := _stage_warning(row, several))]
     if learner and _state(learner, now) == "running" and not finished:
         warnings += _label_warnings(gauges)
+    warnings += [
+        f"The {one.stage}'s last heartbeat is dated {duration((one.time - now) // times.SECOND)} ahead of this host's "
+        "clock, so it may have stopped though it shows as running. Check both clocks."
+        for one in heartbeats
+        if one.time - now > SILENCE and one.state not in ENDED and not finished
+    ]
     if gauges.get("learning_paused"):
         warnings.append("Learning is paused: labels are scored but not learned, until `lookback resume`.")
     return {"finished": finished, "warnings": warnings, "stages": rows, "learner": gauges}
@@ -77,7 +83,7 @@ def _required_stages(heartbeat: Heartbeat | None) -> tuple[Stage, ...]:
 
 
 def _state(heartbeat: Heartbeat, now: int) -> str:
-    return "silent" if heartbeat.state not in ENDED and abs(now - heartbeat.time) > SILENCE else heartbeat.state
+    return "silent" if heartbeat.state not in ENDED and now - heartbeat.time > SILENCE else heartbeat.state
 
 
 def _row(stage: Stage, heartbeat: Heartbeat | None, state: str, now: int) -> Row:

@@ -50,7 +50,7 @@ def figures(overview: Overview, window_s: float, width_s: int | None, now_s: flo
         "spans": [(width, width * SHOWN) for width in WIDTHS_S],
         "width_s": width_s,
         **_by_image(overview, whole, width_s, starts[width_s]),
-        "learner": _by_learner(overview, width_s, window_s),
+        "learner": _by_learner(overview, width_s, window_s, now_s),
         "delays": _delays(overview.delays),
         "reasons": [(*key, count) for key, count in overview.reasons.most_common()],
         "rejected": overview.rejected[::-1],
@@ -101,9 +101,9 @@ def _by_image(overview: Overview, whole: NDArray[np.float64], width: int, starts
     }
 
 
-def _by_learner(overview: Overview, width: int, window_s: float) -> dict[str, Any]:
+def _by_learner(overview: Overview, width: int, window_s: float, now_s: float | None) -> dict[str, Any]:
     level = overview.by_learner.levels[width]
-    starts = np.array(_starts(level, width, None), float)
+    starts = np.array(_starts(level, width, now_s), float)
     sums = (
         np.array([level[start][:, 0] if start in level else np.zeros(3) for start in starts.tolist()]).reshape(-1, 3).T
     )

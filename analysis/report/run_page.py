@@ -143,7 +143,7 @@ def _warnings(summary: dict[str, Any], settings: dict[str, str]) -> Iterator[str
     elif (accuracy := stream_accuracy(summary)) is not None and accuracy <= summary["blind_accuracy"]:
         yield "The model did no better than the blind baseline, which never looks at an image."
     if late := summary["expired_by_reason"].get(TOO_LATE):
-        yield too_late(late, settings["wait"])
+        yield too_late(late)
     if summary["rejected"]:
         yield f"Rejected: {counted(summary['rejected'], 'input')}. The reasons are under “Where every input ended”."
     if summary["refused_updates"]:

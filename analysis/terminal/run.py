@@ -76,7 +76,7 @@ def _weakest(summary: dict[str, Any]) -> Iterator[str]:
 
 def _closing(run: Run, summary: dict[str, Any]) -> Iterator[str]:
     if late := summary["expired_by_reason"].get(TOO_LATE):
-        yield too_late(late, run.settings["wait"])
+        yield too_late(late)
     if summary["finished"] and summary["final_accuracy"] is None and not run.settings.get("holdout"):
         yield "No image was set aside. To score the final model too, make a run with --holdout 0.2."
     yield f"Results are in {printable(str(run.path))}"

@@ -37,7 +37,7 @@ UNREADABLE_HEADER = "\ufffd"
 UNPACKING_FAILED = "\ufffd unpacking failed"
 """The only header of the placeholder that a reader gives for a record that it could not decompress."""
 
-TIME_FORM = "RFC 3339 text before the year 9000, as in 2025-01-31T09:30:00Z"
+TIME_FORM = "RFC 3339 text with a time zone, before the year 9000, as in 2025-01-31T09:30:00Z"
 
 Headers = list[tuple[str, str | bytes | None]]
 

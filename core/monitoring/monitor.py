@@ -26,6 +26,10 @@ RESTARTED = "_LOOKBACK_RESTARTED"
 _HEARTBEAT_S = 1
 _RATE_HEARTBEATS = 6
 _CUT_OFF_S = 4
+_RESTART_FOR_TOKENS = (
+    "The Kafka client renews its token by the host's clock, so the next renewal will be late and a login may fail. "
+    "Restart this stage. Nothing is lost."
+)
 
 
 class Monitor:
@@ -86,7 +90,8 @@ class Monitor:
     def publish(self) -> None:
         try:
             with self._lock:
-                self._jumps.check()
+                if self._jumps.check() < 0 and self._settings.kafka.mechanism == "OAUTHBEARER":
+                    logger.error(_RESTART_FOR_TOKENS)
                 if self._writer:
                     self._lag = self._writer.lag(self._positions)
                 heartbeat = self.heartbeat()

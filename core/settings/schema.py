@@ -128,7 +128,7 @@ class Settings(Section):
     wait: Duration = "14d"
     """How long an image waits for its label, and a label for its image. A live run counts only time that it runs."""
     live: bool = False
-    """Follow the wall clock and outside producers, instead of a replay."""
+    """Take images and labels from outside as they come, instead of a replay."""
     speed: float | None = Field(default=None, gt=0)
     """Pace a replay at this multiple of real time. Default: full speed."""
     out: UserPath | None = None

@@ -58,7 +58,8 @@ class Rejections:
     def repeat(self, image: Image, first: Entry, now: int) -> None:
         """Count an image that came again. Unless it is a prompt retry, tell its sender that no prediction follows."""
         self._metrics.counts["repeated"] += 1
-        if first.settled is not None or first.time is None or now - first.time > _RETRY_SPAN:
+        is_retry = first.time is not None and now - first.time <= _RETRY_SPAN
+        if not is_retry or first.settled is not None or first.reused is not None:
             detail = "This image came before, and is not predicted again."
             self._own.append(Rejection(image.id, "image", STAGE, REPEATED, detail, image.time, image.origin))
 

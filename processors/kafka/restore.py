@@ -4,11 +4,10 @@ import logging
 from collections import defaultdict
 
 from lookback.core.errors import LookbackError
-from lookback.core.kafka import wire
 from lookback.core.kafka.cluster import Cluster, TopicInfo
 from lookback.core.kafka.reader import Reader
 from lookback.processors.kafka.rocksdb_store import RocksDbStore
-from lookback.processors.state_entries import read_change
+from lookback.processors.state_entries import FORMATS, read_change
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +33,7 @@ class Restore:
         by_id = defaultdict(list)
         for record in self._reader.poll(0.1, most=5000):
             version = record.headers.get("format") or b""
-            if version.isdigit() and version != wire.FORMAT:
+            if version.isdigit() and version not in FORMATS.values():
                 raise LookbackError(f"{record.origin} is not in a format that this Lookback reads. Upgrade Lookback.")
             try:
                 id_, key, value = read_change(record.key or b"", record.value)

@@ -172,6 +172,8 @@ class ImageIndex:
         for record in records:
             if record.topic != predictions_topic:
                 rejection = _image_rejection(record)
+                if rejection and rejection.id and rejection.reason in ("conflict", REPEATED):
+                    self.set_reused(rejection.id, rejection.reason == "conflict")
                 if rejection and rejection.id and self._rules_out_prediction(rejection.id, rejection):
                     rows.append((rejection.id, stem_key(rejection.id), now, None, rejection.reason, rejection.detail))
             elif record.key and record.value and _is_prediction(record.value):

@@ -79,7 +79,7 @@ class KafkaBridge:
         """Connect, then feed the index with predictions and rejections until a stop is asked for."""
         connecting = asyncio.ensure_future(asyncio.to_thread(self._connect))
         if not (await asyncio.wait([connecting], timeout=self._timeout_s))[0]:
-            logger.warning("Waiting for Kafka at %s. Requests get 503 until it answers.", self._settings.broker)
+            logger.warning("Waiting for Kafka at %s. Images and labels get 503 meanwhile.", self._settings.broker)
         cluster, topics = await connecting
         followed = [topics["predictions"], topics["rejected"]]
         first = await asyncio.to_thread(cluster.first_offsets, [p for topic in followed for p in topic.partitions])
@@ -132,7 +132,9 @@ class KafkaBridge:
                 self._missed_probes += 1
             cluster.admin.poll(0)
             if was_up and not self.is_up:
-                logger.warning("Kafka at %s does not answer. Requests get 503 until it does.", self._settings.broker)
+                logger.warning(
+                    "Kafka at %s does not answer. Images and labels get 503 meanwhile.", self._settings.broker
+                )
             elif self.is_up and not was_up:
                 logger.info("Kafka answers again")
 

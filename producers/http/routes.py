@@ -103,9 +103,11 @@ class Intake:
         elif known.digest != hashed:
             self._index.set_reused(image.id, True)
             await self._refuse_reused(image, _reused(image.id))
+        elif self._index.is_reused(image.id):
+            image = self._among_labels(image)
+            self._index.set_reused(image.id, False)
         else:
             image = image._replace(time=known.posted)
-            self._index.set_reused(image.id, False)
         try:
             await self._bridge.send("images", [wire.write_image(image)])
         except RefusedError as error:
@@ -115,8 +117,12 @@ class Intake:
 
     async def _refuse_reused(self, image: Image, refusal: RefusedError) -> NoReturn:
         """Send the image before refusing it: the learner must know that this id's labels are now ambiguous."""
-        await self._bridge.send("images", [wire.write_image(image)])
+        await self._bridge.send("images", [wire.write_image(self._among_labels(image))])
         raise refusal
+
+    def _among_labels(self, image: Image) -> Image:
+        """Date the image between its id's earlier and later labels, since the learner tells them apart by date."""
+        return image._replace(time=self._index.label_times([image.id])[0])
 
     async def _prepared(self, data: bytes) -> bytes:
         """The bytes to send. Decoding here tells the sender at once what the learner would reject later."""

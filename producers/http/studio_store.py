@@ -231,7 +231,7 @@ class StudioStore:
         label, time = (chosen.label, chosen.time) if chosen else (None, 0)
         # A watched photo is dated when it is found, maybe long after its annotation. A label never predates its image.
         if chosen and (known := self._index.find(image)):
-            time = max(time, known.time or time)
+            time = max(time, min(known.time or time, now))
         if not chosen or (last and time <= last[1]):
             if not last or last[0] == label:
                 return

@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet as pq
 from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
 
@@ -17,6 +18,7 @@ from lookback import open_run
 from lookback.core.kafka.cluster import Cluster
 from lookback.core.kafka.reader import Reader
 from lookback.producers.injector.stage import run_injector
+from lookback.producers.recorder import recording
 from tests.support import assert_refused, encoded, pattern, picture, rows, settings_of, wait_for
 
 CLIENT = Path(__file__).parents[2] / "examples/live_client.py"
@@ -231,3 +233,13 @@ def test_a_live_run_starts_at_the_latest_and_takes_a_new_budget_but_no_new_model
     stages.settings["model.hidden"] = 8
     stages.start("learn")
     assert_refused(stages.refusal("learn"), "model.hidden is 64 there and 8 here")
+
+
+def test_a_recording_leaves_out_the_ambiguous_labels_of_a_reused_id(stages_with, tmp_path):
+    stages = stages_with()
+    for seed, label in [(0, "first"), (1, "ambiguous"), (0, "corrected")]:
+        stages.send("images", [("a", picture(seed))])
+        stages.send("labels", [("a", {"label": label})])
+    settings = settings_of(broker=stages.address, name=stages.name, live=True)
+    with recording(settings, tmp_path / "recording", None, None, threading.Event()) as (folder, _):
+        assert pq.read_table(folder / "labels.parquet")["label"].to_pylist() == ["first", "corrected"]

@@ -130,7 +130,7 @@ def test_the_summary_and_the_pages_say_that_labels_came_too_late(tmp_path):
     assert run.summary()["expired_by_reason"]["too_late"] == 200
     write_report([run.path], tmp_path / "report.html", None, (), None)
     for text in (describe(run), (tmp_path / "report.html").read_text()):
-        assert "200 labels came after the wait of 1s" in text
+        assert "200 labels came after the wait was over" in text
     shown = figures(Overview.up_to_date(run.path), 1, None, None)
     assert ("label", "too_late", 200) in shown["reasons"]
     assert "--set wait=" in next(row["detail"] for row in shown["expired"] if row["kind"] == "label")

@@ -1,5 +1,7 @@
 """The rule by hand, one documented outcome at a time."""
 
+from copy import deepcopy
+
 import pytest
 
 from lookback.core.events import Image, Label, Labeled, Watermark
@@ -86,10 +88,12 @@ def test_live_records_wait_from_when_they_are_read_and_join_whatever_their_date(
     assert LIVE.on_label(labeled, label(1005, "cat"), since=1005) == [Labeled("a", date, 1005, "cat", b"pixels")]
 
 
-def test_a_live_label_is_too_late_at_once_while_its_image_has_a_tombstone():
+def test_after_a_tombstone_a_label_is_too_late_as_soon_as_the_inputs_are_read_unless_a_new_image_came():
     LIVE.on_image(state := JoinState(), IMAGE, since=100)
     LIVE.expire("a", state, LIVE.horizon(111))
-    assert reasons(LIVE.on_label(state, label(500, "cat"), since=500)) == [("label", "too_late")]
+    assert LIVE.on_label(state, label(500, "cat"), since=500) == LIVE.expire("a", state, LIVE.horizon(499)) == []
+    assert [pair.label for pair in LIVE.on_image(deepcopy(state), IMAGE, since=500)] == ["cat"]
+    assert reasons(LIVE.expire("a", state, LIVE.horizon(500))) == [("label", "too_late")]
     assert LIVE.expire("a", state, LIVE.horizon(10**12)) == []
     assert state == JoinState()
 

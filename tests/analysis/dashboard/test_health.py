@@ -21,6 +21,7 @@ def heartbeat(stage, state="running", ago_s=0, **more):
     ("heartbeats", "states", "warnings"),
     [
         ([heartbeat("join"), heartbeat("learner")], "running running", []),
+        ([heartbeat("join", ago_s=-60), heartbeat("learner")], "running running", ["dated 1 min ahead"]),
         ([], "absent", ["The learner is not running"]),
         ([heartbeat("learner")], "absent running", ["The join is not running"]),
         ([heartbeat("learner", started=NOW)], "starting running", []),

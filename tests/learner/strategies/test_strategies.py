@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import lookback
-from lookback.core.formats.tables import SelectionRow
+from lookback.core.formats.tables import SelectionRow, UpdateRow
 from lookback.core.settings.loading import load_settings
 from lookback.core.settings.schema import Settings
 from lookback.core.times import SECOND, Ticks
@@ -182,12 +182,12 @@ def test_what_is_offered_to_the_reservoir(name: str, by_default: str, offer: str
 
 @pytest.mark.parametrize(("budget", "er", "er_2b"), [(0.5, 0, 1), (1, 1, 2), ("10/s", 1, 2)])
 def test_er_2b_has_twice_the_budget(budget: float | str, er: int, er_2b: int) -> None:
-    assert [len(one_tick(name, budget=budget)[0]["updates"]) for name in ("er", "er-2b")] == [er, er_2b]
+    assert [len(one_tick(name, budget=budget)[0].of(UpdateRow)) for name in ("er", "er-2b")] == [er, er_2b]
 
 
 def test_selections_are_recorded_only_when_asked() -> None:
-    assert one_tick("er-2b")[0]["selections"] == []
-    assert one_tick("er-2b", output={"selections": True})[0]["selections"] == [
+    assert one_tick("er-2b")[0].of(SelectionRow) == []
+    assert one_tick("er-2b", output={"selections": True})[0].of(SelectionRow) == [
         (0, 1, "0", 0, 6),
         (0, 1, "1", 1, 5),
         (0, 2, "2", 2, 4),

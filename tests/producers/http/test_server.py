@@ -74,6 +74,12 @@ def test_the_label_of_a_refused_image_does_not_correct_the_first(served, client)
 
     served.await_(lambda: reasons() == ["conflict", "ambiguous"], "both rejections")
     assert served.standing()["reused"] == "owl"
+    with pytest.warns(UserWarning, match="reused"):
+        client.send_label("reused", "eel")
+    assert served.call("/images?id=reused", picture(4))[0] == 202
+    served.call("/labels", {"id": "reused", "label": "cat"})
+    served.await_standing({"reused": "cat"})
+    assert [row["label"] for row in rows(served.out, "labels") if row["id"] == "reused"] == ["owl", "cat"]
 
 
 def test_an_id_that_only_the_learner_remembers_does_not_stay_pending(broker, tmp_path):
