@@ -21,9 +21,9 @@ setup: .venv/.installed
 demo: setup
 	$(BIN)/lookback run
 
-# tests/quick.py says which tests this leaves out.
+# This leaves out the end-to-end tests, and the heavy ones that tests/quick.py describes.
 quick: bytecode
-	$(PYTEST) -p tests.quick -m "not kafka" -r fE
+	$(PYTEST) -p tests.quick -m "not kafka" --ignore tests/pipeline -r fE
 
 test: bytecode
 	$(PYTEST)

@@ -17,10 +17,16 @@ settings.load_profile("seeded")
 pytest.register_assert_rewrite("tests.chaos")
 
 
+_LONG_FOLDERS = ("kafka", "sweeps", "pipeline", "cli")
+
+
 def pytest_collection_modifyitems(items):
     for item in items:
         if "kafka_installed" in item.fixturenames:
             item.add_marker(pytest.mark.kafka)
+    # Long files go first, so that no xdist worker is left alone with one at the end.
+    long = {item.path for item in items if item.get_closest_marker("kafka") or item.path.parent.name in _LONG_FOLDERS}
+    items.sort(key=lambda item: item.path not in long)
 
 
 @pytest.fixture(scope="session")

@@ -124,7 +124,7 @@ def test_runs_never_mix_on_one_set_of_topics(stages_with):
         assert not other.out.exists()
 
 
-def test_data_before_any_mark_suggests_live(stages_with):
+def test_data_before_any_watermark_suggests_live(stages_with):
     stages = stages_with()
     stages.send("images", [("1", b"pixels")])
     stages.start("join")

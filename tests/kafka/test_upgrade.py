@@ -24,7 +24,7 @@ def test_a_replay_in_flight_keeps_the_settings_in_its_topics(broker, tmp_path):
     assert rows(stages.out, "updates") == rows(run_embedded(tmp_path / "embedded", **values), "updates") != []
 
 
-def test_a_live_stage_with_no_run_folder_takes_the_wait_from_the_joins_notes(broker, tmp_path):
+def test_a_live_stage_with_no_run_folder_takes_the_wait_from_the_joins_offsets(broker, tmp_path):
     stop = threading.Event()
     given = Stages(broker, tmp_path, live=True, partitions=1).settings
 

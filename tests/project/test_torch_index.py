@@ -85,22 +85,24 @@ def install_as_the_makefile(folder, environment):
 
 
 @pytest.fixture(scope="module")
-def pip_wheel():
-    """The pip that comes with Python. Unpacking its wheel spares each test an install."""
+def pip_package(tmp_path_factory):
+    """The pip that comes with Python. Each test links to this one copy, which spares it installing and compiling."""
     import ensurepip
 
     folders = sysconfig.get_config_var("WHEEL_PKG_DIR"), Path(ensurepip.__file__).with_name("_bundled")
-    return next(wheel for folder in folders if folder for wheel in Path(folder).glob("pip-*.whl"))
+    wheel = next(wheel for folder in folders if folder for wheel in Path(folder).glob("pip-*.whl"))
+    shutil.unpack_archive(wheel, unpacked := tmp_path_factory.mktemp("pip"), "zip")
+    return unpacked / "pip"
 
 
 @pytest.mark.parametrize("index", ["cpu", ""], ids=["from the CPU index", "from PyPI"])
 @pytest.mark.parametrize("install", [install_as_the_dockerfile, install_as_the_makefile], ids=["Dockerfile", "make"])
-def test_only_torch_and_torchvision_come_from_the_torch_index(tmp_path, indexes, pip_wheel, install, index):
+def test_only_torch_and_torchvision_come_from_the_torch_index(tmp_path, indexes, pip_package, install, index):
     shutil.copy(ROOT / "constraints.txt", tmp_path)
     (tmp_path / "pyproject.toml").write_text(PROJECT)
     venv.create(tmp_path / ".venv", symlinks=True)
     site = tmp_path / f".venv/lib/python3.{sys.version_info.minor}/site-packages"
-    shutil.unpack_archive(pip_wheel, site, "zip")
+    (site / "pip").symlink_to(pip_package)
     (pip := tmp_path / ".venv/bin/pip").write_text('#!/bin/sh\nexec python -m pip "$@"\n')
     pip.chmod(0o755)
     environment = {

@@ -46,13 +46,13 @@ def _check_event(event):
         assert wire.read_rejection(received(wire.write_rejection(event))) == event
     elif isinstance(event, Image | Label):
         assert wire.read_rerouted(received(wire.write_rerouted(event)))[:3] == event[:3]
-        case, join = JoinState(), LiveJoin(times.SECOND)
-        (join.on_image if isinstance(event, Image) else join.on_label)(case, event, NOW)
+        state, join = JoinState(), LiveJoin(times.SECOND)
+        (join.on_image if isinstance(event, Image) else join.on_label)(state, event, NOW)
         logged = [
             state_entries.read_change(*one[:2])
-            for one in state_entries.changes(event.id, {}, state_entries.to_entries(case))
+            for one in state_entries.changes(event.id, {}, state_entries.to_entries(state))
         ]
-        assert {key: value for _, key, value in logged} == state_entries.to_entries(case)
+        assert {key: value for _, key, value in logged} == state_entries.to_entries(state)
     else:
         assert wire.read_labeled(received(wire.write_labeled(event))) == event
     pa.array([event.id], pa.string())

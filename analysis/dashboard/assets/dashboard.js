@@ -104,7 +104,7 @@ function showRejections({ reasons, rejected, expired }) {
   const counted = reasons.map(([kind, reason, inputs]) => [reason, kind, count(inputs)]);
   table("reasons", [["Reason", "text name"], ["Of", "text"], ["Count"]], counted);
   const latest = [...rejected, ...expired].map(({ id, detail }) => [{ text: id, title: id ?? "" }, detail]);
-  table("set-aside", [["The latest", "text name"], ["Why", "text long"]], latest);
+  table("rejections", [["The latest", "text name"], ["Why", "text long"]], latest);
 }
 
 async function refresh() {

@@ -27,7 +27,7 @@ def history():
 
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory):
-    values = {"order": "recorded", "delay": "recorded", "wait": "1m", "output__checkpoint": "50ms"}
+    values = {"order": "recorded", "delay": "recorded", "wait": "1m", "output__checkpoint": "200ms"}
     return run_embedded(tmp_path_factory.mktemp("run"), data=f"{__name__}:history", **values)
 
 

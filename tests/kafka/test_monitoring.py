@@ -1,4 +1,4 @@
-"""One live run on real Kafka, as a browser, Prometheus and the commands see it, steer it and record it."""
+"""One live run on real Kafka, as a browser, Prometheus and the commands see it, control it and record it."""
 
 import contextlib
 import itertools
@@ -63,7 +63,7 @@ class Run:
 @pytest.fixture(scope="module")
 def run(broker, tmp_path_factory):
     values = {"live": True, "budget": 4, "model__learning_rate": 0.02, "snapshots__every": "200ms"}
-    with Stages(broker, tmp_path_factory.mktemp("watched"), snapshots__keep=500, **values) as stages:
+    with Stages(broker, tmp_path_factory.mktemp("monitored"), snapshots__keep=500, **values) as stages:
         found = Run(stages)
         found.start("join")
         found.start("learn")
@@ -201,7 +201,7 @@ def test_the_page_follows_the_run(run, page):
             expect(page.locator("#classes tr", has_text=name)).to_contain_text(recall)
             expect(page.locator("#mix-chart")).to_contain_text(name)
         expect(page.locator("#recent-mistakes")).to_contain_text("is <")
-        expect(page.locator("#set-aside")).to_contain_text("<b>broken</b>")
+        expect(page.locator("#rejections")).to_contain_text("<b>broken</b>")
         assert page.locator("main script, main b, main img:not([src^=data])").count() == 0
         assert page.locator("#recent-images img").first.evaluate("image => image.naturalWidth") == 8
 
