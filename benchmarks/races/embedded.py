@@ -81,7 +81,7 @@ def _write_work(mnist: str, out: Path, path: Path) -> None:
     plan = make_plan(dataset := load_dataset(settings, stop), settings)
     with patch.object(Model, "update", autospec=True, side_effect=Model.update) as update:
         learn(settings, stop, dataset=dataset)
-    output_of = {name: output for output, name in enumerate(update.call_args.args[0].classes)}
+    output_of = {name: output for output, name in enumerate(update.call_args.args[0].classes.names)}
     outputs = np.array([output_of[name] for name in plan.classes])
     row_of = {file[-_PIXELS:]: row for row, file in enumerate(plan.stream.images)}
     batches = [[row_of[pixels] for pixels in call.args[1]] for call in update.call_args_list]
