@@ -21,9 +21,9 @@ setup: .venv/.installed
 demo: setup
 	$(BIN)/lookback run
 
-# This leaves out the end-to-end tests, and the heavy ones that tests/quick.py describes.
+# This leaves out the end-to-end tests, the checks of docs and packaging, and the heavy tests (tests/quick.py).
 quick: bytecode
-	$(PYTEST) -p tests.quick -m "not kafka" --ignore tests/pipeline -r fE
+	$(PYTEST) -p tests.quick -m "not kafka" --ignore tests/pipeline --ignore tests/project -r fE
 
 test: bytecode
 	$(PYTEST)

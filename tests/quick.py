@@ -1,6 +1,6 @@
 """The pytest plug-in behind `make quick`: of each file's heavy tests, only the first one runs.
 
-A test is heavy if it starts another Python, runs the learner's loop or renders a chart. Such a test is skipped at the
+A test is heavy if it starts another Python, runs the learner's loop or draws a chart. Such a test is skipped at the
 moment that it does so. No list or marker needs keeping up, and every file still has its turn.
 """
 
@@ -28,7 +28,7 @@ _HEAVY_CALLS = [
     (subprocess.Popen, "__init__", _starts_python),
     (multiprocessing.process.BaseProcess, "start", _always),
     (Loop, "__init__", _always),
-    (Figure, "savefig", _always),
+    (Figure, "__init__", _always),
 ]
 _first_heavy_test = {}
 """For each file, the one heavy test that may run."""
