@@ -48,7 +48,7 @@ class Run:
         found = [row for row in self.stages.await_rows("predictions", self.images) if row["id"] in truth]
         return sum(row["predicted"] == CLASSES[truth[row["id"]]] for row in found) / count
 
-    def settle(self):
+    def await_empty_pool(self):
         def is_idle():
             last = max(row["model_version"] for row in rows(self.out, "updates") or [{"model_version": 0}])
             learner = self.status()["learner"]
@@ -68,7 +68,7 @@ def run(broker, tmp_path_factory):
         found.start("join")
         found.start("learn")
         found.send(600)
-        found.finish_commit()
+        found.await_empty_pool()
         found.send(600)
         yield found
         stages.print_logs()
@@ -126,12 +126,12 @@ def test_prometheus_scrapes_the_stages_and_accepts_the_rules(run, prometheus, tm
 
 
 def test_a_rollback_restores_the_accuracy_while_the_run_goes_on(run):
-    run.finish_commit()
+    run.await_empty_pool()
     before, good = run.send(150, None), int(run.status()["learner"]["model_version"])
     run.stages.await_(lambda: any(run.out.glob(f"snapshots/*-v{good}.zip")), "the snapshot")
     assert re.search(rf"^ +{good} ", command("snapshots", run.out).stdout, re.MULTILINE)
     run.send(900, shift=1)
-    run.finish_commit()
+    run.await_empty_pool()
     assert run.send(150, None) < 0.5 < 0.95 < before
 
     assert command("rollback", run.out, "--to", good, "--pause").returncode == 0
@@ -190,7 +190,7 @@ def test_the_page_follows_the_run(run, page):
         run.stages.send("images", [("<b>broken</b>", b"junk")])
         run.send(60, shift=1)
         run.send(30, None)
-        run.finish_commit()
+        run.await_empty_pool()
         summary = lookback.open_run(run.out).summary()
         for name in ("images", "labeled", "waiting", "updates", "rejected"):
             expect(page.locator(f"#{name}")).to_have_text(f"{summary[name]:,}")
