@@ -122,7 +122,9 @@ class Loop:
         rows = self.learner.rows.count()
         if self.next_tick == self._saved_tick and not rows:
             return False
-        return self._kind.wants_checkpoint(self._clock.steady() > self._checkpoint_due) or rows > _MOST_ROWS_IN_MEMORY
+        # Predictions should wait neither for a ledger that overflows nor for a save that is under way.
+        is_wanted = self._clock.steady() > self._checkpoint_due or self._store.ledger.fullness > 0.5
+        return (is_wanted and not self._store.is_saving) or rows > _MOST_ROWS_IN_MEMORY
 
     def _checkpoint(self, position: dict[str, Any], wait: bool) -> None:
         state = {

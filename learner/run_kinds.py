@@ -46,9 +46,6 @@ class Replay:
     def after_tick(self, tick: Tick) -> None:
         pass
 
-    def wants_checkpoint(self, is_time: bool) -> bool:
-        return is_time
-
     def stop(self, next_tick: int, finished: bool) -> None:
         if finished:  # An interrupted replay keeps its window of metrics open, so that it goes on to the same rows.
             self.learner.metrics.cut(next_tick)
@@ -101,10 +98,6 @@ class Live:
         for moment in (*(pair.time for pair in tick.labeled), *expired):
             self._joined_until = max(self._joined_until, min(moment - tick.skew, tick.time))
         self._store.ledger.prune_before = self._joined_until - max(_LEDGER_WAITS * self._wait, _SHORTEST_LEDGER)
-
-    def wants_checkpoint(self, is_time: bool) -> bool:
-        """Predictions must wait neither for a save that is under way nor for a ledger that overflows."""
-        return (is_time or self._store.ledger.fullness > 0.5) and not self._store.is_saving
 
     def stop(self, next_tick: int, finished: bool) -> None:
         self.learner.metrics.cut(next_tick)

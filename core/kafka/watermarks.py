@@ -46,13 +46,11 @@ def await_header(
     return header
 
 
-def read_watermark(record: wire.Incoming, run: str | None) -> Watermark | None:
-    """The watermark in a record, or None if the record is data. `run` is the replay's hash, or None in a live run."""
+def read_watermark(record: wire.Incoming, run: str) -> Watermark | None:
+    """The watermark in a replay's record, or None if the record is data. `run` is the replay's hash."""
     found = wire.read_watermark(record)
     if found is None:
         return None
-    if run is None:
-        refuse_watermark(record)
     if found[1] != run:
         raise LookbackError(f"The topic {record.topic} holds the watermarks of another replay; {_NEW_NAME}.")
     return found[0]

@@ -24,17 +24,17 @@ _RETRY_AFTER = 60 * times.SECOND
 
 
 Commit = Callable[[bool], None]
-"""Saves a checkpoint, and is told whether to wait for the disk."""
+"""Saves a checkpoint. The argument says whether to wait for the disk."""
 
 
 class Controller:
-    """A snapshot is written only of a state that a checkpoint holds."""
+    """The controller writes a snapshot only after a checkpoint holds the same state."""
 
     def __init__(
         self, settings: Settings, store: Store, ticks: times.Ticks, clock: Clock, learner: Learner, last_request: str
     ) -> None:
         self.last_request = last_request
-        """Saved with its effects, so that a crash before its file is removed does not repeat them."""
+        """The last request obeyed. It is saved with its effects, so that a crash does not repeat them."""
         self._store, self._folder, self._ticks, self._learner = store, store.folder, ticks, learner
         self._clock = clock
         self._writing: tuple[Future[None], int] | None = None
@@ -43,7 +43,7 @@ class Controller:
         self._saved_version = max((snapshot.version for snapshot in list_snapshots(self._folder)), default=-1)
         self._snapshot_due = self._look_due = -times.FOREVER
         discard_drafts(self._folder / snapshots.FOLDER)
-        (self._folder / mailbox.FOLDER).mkdir(exist_ok=True)  # By us, so that we may remove what others leave there.
+        (self._folder / mailbox.FOLDER).mkdir(exist_ok=True)  # As its owner, we may remove others' requests.
 
     def step(self, commit: Commit) -> None:
         if (now := self._clock.steady()) >= self._look_due:
@@ -69,7 +69,7 @@ class Controller:
                 try:
                     request = mailbox.read(path)
                     if roll_back := self._prepare_rollback(request.snapshot):
-                        self._begin_snapshot(commit)  # So that the rollback can be undone.
+                        self._begin_snapshot(commit)  # This snapshot lets the rollback be undone.
                         self._end_snapshot()
                 except LookbackError as error:
                     logger.info("Refused a request: %s", error)
@@ -112,7 +112,7 @@ class Controller:
         if not self._keep or model.version == self._saved_version or not (model.encoder.is_built and model.classes):
             return
         labels = learner.metrics.so_far()["labels"]
-        if model.version or not labels:  # Else it knows classes, and has learned nothing of them.
+        if model.version or not labels:  # Skip a model that has seen labels but made no update.
             commit(False)
             about = {
                 "time": self._clock.wall(),

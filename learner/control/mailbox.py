@@ -52,7 +52,7 @@ def answer(path: Path, refusal: str | None) -> None:
 
 
 def raise_if_refused(path: Path) -> None:
-    """For a request that has been answered."""
+    """Raise the learner's refusal of an answered request, if it left one."""
     with contextlib.suppress(FileNotFoundError):
         refusal = path.with_suffix(".refused").read_text(encoding="utf-8")
         path.with_suffix(".refused").unlink()

@@ -14,7 +14,7 @@ from lookback.core.errors import LookbackError
 from lookback.core.formats.run_file import FORMAT, require_known_format
 from lookback.core.times import SECOND, parse_time, parse_when
 
-if TYPE_CHECKING:  # It needs torch.
+if TYPE_CHECKING:  # That module imports torch.
     from lookback.learner.storage.packing import Packed
 
 FOLDER = "snapshots"
@@ -28,7 +28,7 @@ class SnapshotError(LookbackError):
 class Snapshot(NamedTuple):
     version: int
     time: int
-    """To the second."""
+    """When the snapshot was taken, rounded down to the second."""
     path: Path
 
     def about(self) -> dict[str, Any]:
@@ -49,7 +49,7 @@ class Snapshot(NamedTuple):
 
 
 def list_snapshots(run: Path) -> list[Snapshot]:
-    """The oldest first."""
+    """The run's snapshots, oldest first."""
     named = ((_NAME.fullmatch(path.name), path) for path in (run / FOLDER).glob("*.zip"))
     return sorted(Snapshot(int(name[2]), parse_time(name[1]), path) for name, path in named if name)
 
@@ -85,7 +85,7 @@ def write_snapshot(run: Path, version: int, about: dict[str, Any], packed: "Pack
 
 
 def least_missed(times: Sequence[int]) -> int:
-    """The place of the one whose loss leaves the smallest gap for its age. The newest and the oldest stay.
+    """The index of the snapshot whose removal leaves the smallest gap for its age. The newest and oldest stay.
 
     >>> least_missed([seconds * SECOND for seconds in (0, 10, 20, 30, 40)])
     1

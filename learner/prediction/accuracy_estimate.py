@@ -27,6 +27,7 @@ _KNOTS = np.arange(-2.5, 4.6, _STEP)
 """The curve's knots, on the scale of asinh(logit(confidence)). That scale keeps very high confidences apart."""
 _FACE_VALUE_LABELS = 2
 """Before labels come, confidence is taken at face value. That counts for this many at each knot."""
+_FACE_VALUE_RIGHT = _FACE_VALUE_LABELS / (1 + np.exp(-np.sinh(_KNOTS)))
 
 
 class Estimator:
@@ -44,10 +45,11 @@ class Estimator:
         """`scores` are log probabilities, of at least two outputs."""
         rows, others = np.arange(len(scores)), np.exp(scores, dtype=np.float64)
         others[rows, answers] = 0
-        logits = np.nan_to_num(scores[rows, answers] - np.log(others.sum(axis=1) + 1e-30))
-        sureness = np.arcsinh(logits).clip(_KNOTS[0], _KNOTS[-1])
+        logits = scores[rows, answers] - np.log(others.sum(axis=1) + 1e-30)
+        logits[np.isnan(logits)] = 0
+        sureness = np.minimum(np.maximum(np.arcsinh(logits), _KNOTS[0]), _KNOTS[-1])
         right, labeled = self.calibration
-        curve = (right + _FACE_VALUE_LABELS / (1 + np.exp(-np.sinh(_KNOTS)))) / (labeled + _FACE_VALUE_LABELS)
+        curve = (right + _FACE_VALUE_RIGHT) / (labeled + _FACE_VALUE_LABELS)
         estimates = np.interp(sureness, _KNOTS, curve)
         blocks = (self._images + rows) // _BLOCK
         self._images += len(rows)

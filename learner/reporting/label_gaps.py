@@ -1,4 +1,4 @@
-"""Tells a usual pause between labels from their drying up."""
+"""Remembers the gaps between labels, to tell a usual pause from labels that have stopped."""
 
 from collections import deque
 from itertools import pairwise
@@ -6,7 +6,7 @@ from itertools import pairwise
 from lookback.core.times import SECOND
 
 _REMEMBERED = 200
-"""The last seconds in which any label came."""
+"""How many of the latest seconds with a label are remembered."""
 _LEAST_LIMIT_S, _TIMES_THE_LONGEST = 10, 3
 
 

@@ -16,7 +16,7 @@ from lookback.core.formats.tables import SCHEMAS
 from lookback.learner.storage import migrations, parts
 from lookback.learner.storage.ledger import Changes, Ledger
 
-if TYPE_CHECKING:  # It needs torch.
+if TYPE_CHECKING:  # That module imports torch.
     from lookback.learner.storage.packing import Packed
 
 CHECKPOINT = "checkpoint.sqlite"
@@ -35,12 +35,12 @@ class Store:
         self.database = database
         for statement in _SCHEMA:
             database.execute(statement)
-        self._check_parts()  # First, so that a folder that is refused stays in its format.
+        self._check_parts()  # Check before migrating, so that a refused folder stays in its format.
         migrations.upgrade_run_file(folder)
         migrations.upgrade_database(database, _create_schema, folder / CHECKPOINT)
         self.ledger = Ledger(database)
         self.on_commit: Callable[[int, dict[str, pa.Table]], None] = lambda number, tables: None
-        """Told of each checkpoint's number and rows, once they are published."""
+        """Called with each checkpoint's number and rows, once they are published."""
         self._number: int = database.execute("SELECT coalesce(max(number), 0) FROM checkpoint").fetchone()[0]
         self._thread = ThreadPoolExecutor(1, "checkpoint")
         self._saving: tuple[Future[None], dict[str, pa.Table]] | None = None
@@ -51,7 +51,7 @@ class Store:
         return row
 
     def commit(self, state: "Packed", tables: dict[str, pa.Table], wait: bool = True) -> None:
-        """Save a checkpoint with its rows. Unless `wait`, another thread may still be at it: see `finish_commit`."""
+        """Save a checkpoint with its rows. Unless `wait`, another thread writes it: see `finish_commit`."""
         self.finish_commit()
         self._number += 1
         work = self._number, state, self.ledger.hand_over(), tables
@@ -60,7 +60,7 @@ class Store:
             self._announce(tables)
         else:
             database = connect(self.folder)
-            database.execute("BEGIN IMMEDIATE")  # Now, so that any later write of this thread waits its turn.
+            database.execute("BEGIN IMMEDIATE")  # Lock now, so that this thread's later writes wait their turn.
             self._saving = self._thread.submit(self._save_and_close, database, *work), tables
 
     @property

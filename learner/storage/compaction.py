@@ -43,7 +43,7 @@ def _compact_table(store: Store, table: str) -> None:
 
 
 def _groups(listed: dict[str, int]) -> list[list[str]]:
-    """Runs of neighbouring parts that together fill at most one."""
+    """Groups of neighbouring parts whose rows fit into one merged part."""
     groups: list[list[str]] = [[]]
     total = 0
     for name, rows in listed.items():

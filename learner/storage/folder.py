@@ -21,7 +21,7 @@ from lookback.learner.control import mailbox
 from lookback.learner.storage import ownership
 from lookback.learner.storage.checkpoint import CHECKPOINT, Store, connect
 
-if TYPE_CHECKING:  # It needs torch.
+if TYPE_CHECKING:  # That module imports torch.
     from lookback.learner.storage.packing import Packed
 
 logger = logging.getLogger(__name__)

@@ -24,9 +24,8 @@ _SCHEMA = (
     "CREATE TABLE IF NOT EXISTS notices (key BLOB PRIMARY KEY, time INTEGER) WITHOUT ROWID",
     "CREATE INDEX IF NOT EXISTS notices_time ON notices (time)",
 )
-_COLUMNS = 16
 _MOST_IN_MEMORY = 20_000
-_IDS_PER_QUERY = 500
+_IDS_PER_QUERY = _ROWS_PER_INSERT = 500
 
 
 class Guess(NamedTuple):
@@ -107,7 +106,11 @@ class Changes(NamedTuple):
     prune_before: int
 
     def write(self, database: sqlite3.Connection) -> None:
-        database.executemany(f"INSERT OR REPLACE INTO images VALUES ({', '.join('?' * _COLUMNS)})", self.images)
+        # Many rows go into one statement, since this thread must take the interpreter's lock after each.
+        for start in range(0, len(self.images), _ROWS_PER_INSERT):
+            rows = self.images[start : start + _ROWS_PER_INSERT]
+            places = ", ".join([f"({', '.join('?' * len(rows[0]))})"] * len(rows))
+            database.execute(f"INSERT OR REPLACE INTO images VALUES {places}", [*itertools.chain.from_iterable(rows)])
         database.executemany("INSERT OR IGNORE INTO notices VALUES (?, ?)", self.rejections.items())
         database.execute("DELETE FROM images WHERE settled < ?", (self.prune_before,))
         database.execute("DELETE FROM notices WHERE time < ?", (self.prune_before,))

@@ -47,9 +47,8 @@ def owning(folder: Path, patience_s: float) -> Iterator[Callable[[], None]]:
                 return
         if time.monotonic() >= deadline:
             raise BusyError(f"Another Lookback process is writing to {folder}. Stop it first, or use another folder.")
-        time.sleep(
-            random.SystemRandom().uniform(0, _HEARTBEAT_S)
-        )  # Two writers that saw each other must not meet again.
+        # Pause at random, so that two writers that saw each other do not meet again.
+        time.sleep(random.SystemRandom().uniform(0, _HEARTBEAT_S))
 
 
 def _try_to_own(folder: Path, stack: contextlib.ExitStack) -> Path | None:

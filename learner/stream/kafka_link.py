@@ -1,11 +1,12 @@
-"""The learner's side of Kafka: reads images, labeled examples and notices, and writes predictions."""
+"""The learner's side of Kafka: reads images, labeled examples and rejections, and writes predictions."""
 
 import contextlib
 import logging
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from functools import partial
 from typing import Any, NamedTuple
 
 from confluent_kafka import KafkaException, TopicPartition
@@ -22,7 +23,7 @@ from lookback.core.kafka.reader import Reader
 from lookback.core.kafka.replay_header import ReplayHeader
 from lookback.core.kafka.sender import Sender
 from lookback.core.kafka.topics import Topics, prepare_topics
-from lookback.core.kafka.watermarks import await_header, not_a_replay, read_watermark
+from lookback.core.kafka.watermarks import await_header, not_a_replay, read_watermark, refuse_watermark
 from lookback.learner.learner import Outcome
 from lookback.learner.reporting.rejections import STAGE
 from lookback.learner.stream.ticks import LiveTicks, ReplayTicks, Tick, has_work
@@ -33,15 +34,19 @@ _POLL_S = 0.1
 _RECORD_OVERHEAD_BYTES = 2000
 _MOST_HELD_BYTES = 48 << 20
 
+_ReadWatermark = Callable[[wire.Incoming], Watermark | None]
+
 
 @contextlib.contextmanager
 def connect(cluster: Cluster, header: ReplayHeader | None) -> Iterator["_ReplayLink | _LiveLink"]:
-    """A link to the run's topics, once they are known to hold this run. Without a manifest the run is live."""
+    """A link to the run's topics, once they are known to hold this run. Without a replay header the run is live."""
     topics = prepare_topics(cluster)
-    if header:
-        await_header(cluster, "learner", topics["images"], header.identity)
     with contextlib.ExitStack() as stack:
-        yield _ReplayLink(cluster, topics, stack, header.hash) if header else _LiveLink(cluster, topics, stack)
+        if header:
+            await_header(cluster, "learner", topics["images"], header.identity)
+            yield _ReplayLink(cluster, topics, stack, partial(read_watermark, run=header.hash))
+        else:
+            yield _LiveLink(cluster, topics, stack, refuse_watermark)
 
 
 class _Held(NamedTuple):
@@ -69,8 +74,11 @@ class _Backlog:
 
 
 class _KafkaLink:
-    def __init__(self, cluster: Cluster, topics: Topics, stack: contextlib.ExitStack, run: str | None = None) -> None:
-        self._cluster, self._topics, self._stack, self._run = cluster, topics, stack, run
+    def __init__(
+        self, cluster: Cluster, topics: Topics, stack: contextlib.ExitStack, read_watermark: _ReadWatermark
+    ) -> None:
+        self._cluster, self._topics, self._stack = cluster, topics, stack
+        self._read_watermark = read_watermark
         self._inputs = [topics["images"], topics["labeled"], topics["rejected"]]
         self._images, self._labeled, self._rejected = (topic.name for topic in self._inputs)
         self._sender = Sender(cluster)
@@ -103,10 +111,10 @@ class _KafkaLink:
                 if record.topic == self._rejected:
                     event = wire.read_rejection(record)
                     if event.stage == STAGE:
-                        continue  # Our own, and in the table already.
+                        continue  # The learner wrote this rejection, and has recorded it already.
                 else:
                     read = wire.read_image if record.topic == self._images else wire.read_labeled
-                    event = read_watermark(record, self._run) or read(record)
+                    event = self._read_watermark(record) or read(record)
             except BadRecordError as error:
                 event = wire.rejection_of(record, "image" if record.topic == self._images else "label", STAGE, error)
                 self._sender.send(self._rejected, wire.write_rejection(event))
@@ -145,7 +153,7 @@ class _KafkaLink:
 
 
 class _ReplayLink(_KafkaLink):
-    """Ticks close by the partitions' marks."""
+    """Ticks close by the partitions' watermarks."""
 
     def open(self, ticks: times.Ticks, next_tick: int, position: dict[str, Any], clock: Clock) -> None:
         self._open_reader(position)
@@ -165,7 +173,7 @@ class _ReplayLink(_KafkaLink):
     def ending(self) -> list[Rejection] | None:
         if not self._ticks.is_over:
             return None
-        # Each stage had its notices acknowledged before it passed the end mark on.
+        # Each stage had its rejections acknowledged before it passed on the final watermark.
         self._last_rejections = self._last_rejections or self._cluster.end_offsets(self._topics["rejected"].partitions)
         if not self._reader.has_reached(self._last_rejections):
             return None
@@ -190,7 +198,7 @@ class _ReplayLink(_KafkaLink):
             )
 
     def _let_go(self, rejections: list[Rejection], closed_until: int) -> None:
-        """Drop what a restart will not need again. A notice waits until its image has been seen."""
+        """Drop what a restart will not need again. A rejection waits until its image has been seen."""
         for backlog in self._backlogs.values():
             while backlog.held:
                 event = backlog.held[0].event
@@ -204,14 +212,14 @@ class _ReplayLink(_KafkaLink):
 class _LiveLink(_KafkaLink):
     """Ticks close by the steady clock.
 
-    The join may be ahead of the learner. So what it sent is held until the images have been read as far as
-    their topic went at some later moment: by then each label's image has been predicted.
+    The join may be ahead of the learner. So the link holds the join's records, and asks where the topic of
+    images ends. Once it has read the images up to there, each held label's image has been predicted.
     """
 
     def open(self, ticks: times.Ticks, next_tick: int, position: dict[str, Any], clock: Clock) -> None:
         self._open_reader(position)
         self._ticks = LiveTicks(ticks, clock, next_tick)
-        self._covered: dict[Partition, int] = {}
+        self._held_until: dict[Partition, int] = {}
         self._image_ends: dict[TopicPartition, Future[Any]] = {}
         self._image_topic: dict[str, Future[Any]] = {}
 
@@ -220,7 +228,7 @@ class _LiveLink(_KafkaLink):
         if not (tick := self._ticks.close()):
             return None
         ready = self._reader.positions.keys() & self._backlogs.keys()
-        limits = {p: self._reader.positions[p] for p in ready if p[0] == self._images} | self._uncover()
+        limits = {p: self._reader.positions[p] for p in ready if p[0] == self._images} | self._release()
         for partition, limit in limits.items():
             backlog = self._backlog(partition)
             while backlog.held and backlog.held[0].offset < limit:
@@ -247,26 +255,26 @@ class _LiveLink(_KafkaLink):
             self._backlog(partition).append(record, event)
 
     def _ask(self) -> None:
-        """If anything is held, ask how far the images go now."""
+        """If any of the join's records are held, ask where the topic of images ends."""
         held = [p for p, backlog in self._backlogs.items() if backlog.held and p[0] != self._images]
         if held and not self._image_ends:
-            self._covered = {partition: self._reader.positions[partition] for partition in held}
+            self._held_until = {partition: self._reader.positions[partition] for partition in held}
             images = [partition for partition in self._reader.positions if partition[0] == self._images]
             self._image_ends = self._cluster.ask_offsets(images, OffsetSpec.latest())
             self._image_topic = self._cluster.ask_topics([self._images])
 
-    def _uncover(self) -> dict[Partition, int]:
-        """How far each of the join's partitions may now be used."""
+    def _release(self) -> dict[Partition, int]:
+        """For each of the join's partitions, the offset up to which its held records may now be used."""
         answers = *self._image_ends.values(), *self._image_topic.values()
         if not self._image_ends or not all(answer.done() for answer in answers):
             return {}
         try:
             topic = topic_infos(self._image_topic).get(self._images)
             if not topic or topic.partition_count > len(self._image_ends):
-                self._covered = {}  # The join may have found a new partition before our reader has.
+                self._held_until = {}  # The join may have found a new partition before our reader has.
             elif not self._reader.has_reached(listed_offsets(self._image_ends)):
                 return {}
         except KafkaException:
-            self._covered = {}
+            self._held_until = {}
         self._image_ends = {}
-        return self._covered
+        return self._held_until

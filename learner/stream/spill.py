@@ -18,8 +18,8 @@ class Spill:
         self._file: IO[bytes] | None = None
 
     def hold(self, data: ImageBytes) -> ImageBytes:
-        self._room -= memory_used(data)
-        if self._room >= 0 or not memory_used(data):
+        self._room -= (size := memory_used(data))
+        if self._room >= 0 or not size:
             return data
         if self._file is None:
             self._file = tempfile.TemporaryFile(prefix="lookback-")  # noqa: SIM115

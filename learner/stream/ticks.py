@@ -1,8 +1,9 @@
 """A tick's input, and the rules that cut a replay and a live stream into ticks."""
 
 import heapq
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 from lookback.core.clock import Clock
 from lookback.core.events import Image, Labeled, Rejection, Watermark
@@ -20,7 +21,7 @@ class Tick:
     images: list[Image] = field(default_factory=list)
     labeled: list[Labeled] = field(default_factory=list)
     rejections: list[Rejection] = field(default_factory=list)
-    """What other stages set aside."""
+    """The inputs that other stages rejected or let expire."""
     learn: bool = True
     """False after a replay's last image: labels are then recorded, not learned."""
     skew: int = 0
@@ -81,17 +82,11 @@ class ReplayTicks:
             self._images_end = watermark.time
 
     def add(self, partition: Hashable, event: Image | Labeled) -> bool:
-        """Hold an event for its tick. False if it lies behind a mark, and so is a repeat."""
-        time = event.time
-        index = self._ticks.at(time)
-        if time < self._reach[partition] or index < self.next_tick:
+        """Hold an event for its tick. False if it lies behind a watermark, and so is a repeat."""
+        if not (held := self._tick_for(partition, event.time)):
             return False
-        if index not in self._open:
-            self._open[index] = _OpenTick()
-            heapq.heappush(self._open_order, index)
-        held = self._open[index]
         if isinstance(event, Image):
-            held.images.add(Image(event.id, time, event.data, event.source))  # Copies differ in origin alone.
+            held.images.add(Image(event.id, event.time, event.data, event.source))  # Copies differ in origin alone.
         else:
             key = (event.id, event.label_time, event.label)
             if (data := held.spill.hold(event.data)) is not event.data:
@@ -99,6 +94,20 @@ class ReplayTicks:
             if event.data or key not in held.labeled:
                 held.labeled[key] = event
         return True
+
+    def add_images(self, partition: Hashable, images: Sequence[Image]) -> None:
+        """As `add`, for images of one tick that have no origin."""
+        if images and (held := self._tick_for(partition, images[0].time)):
+            held.images.update(images)
+
+    def _tick_for(self, partition: Hashable, time: int) -> _OpenTick | None:
+        index = self._ticks.at(time)
+        if time < self._reach[partition] or index < self.next_tick:
+            return None
+        if index not in self._open:
+            self._open[index] = _OpenTick()
+            heapq.heappush(self._open_order, index)
+        return self._open[index]
 
     def close(self, wake: int | None) -> Tick | None:
         """The next tick that has events or is `wake`, if it is complete. Ticks before it are skipped."""
@@ -111,13 +120,13 @@ class ReplayTicks:
         tick = Tick(index, start, learn=start < self._images_end)
         if index in self._open:
             held = self._open.pop(heapq.heappop(self._open_order))
-            tick.images = sorted(held.images, key=lambda image: image[1::-1])
+            tick.images = sorted(held.images, key=attrgetter("time", "id"))
             tick.labeled = list(held.labeled.values())
         self.next_tick = index + 1
         return tick
 
     def is_ahead(self, partition: Hashable) -> bool:
-        """Whether some other partition must move before more of this one is any use."""
+        """Whether this partition is ahead of another, so that reading more of it closes no tick."""
         return self._reach[partition] > min(self._reach.values())
 
     @property

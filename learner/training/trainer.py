@@ -40,7 +40,7 @@ class Trainer:
         )
         self._unlabeled: list[bytes] = []
         self._has_news = False
-        """Whether an image has come since the last tick with an update."""
+        """Whether an image has come since the last tick that made an update."""
         self._used: set[str] = set()
         """The examples that were trained on and stayed in the pool."""
         self._delay = MeanDelay()

@@ -1,4 +1,4 @@
-"""Shows a learner to those who watch it: its beats, and the files that the dashboard reads."""
+"""Publishes the learner's heartbeats, and writes the files that the dashboard reads."""
 
 import contextlib
 import logging
@@ -51,7 +51,7 @@ def keep_views(settings: Settings, store: Store, loop: Loop) -> None:
 
 
 @contextlib.contextmanager
-def beating(
+def publishing_status(
     settings: Settings,
     store: Store,
     loop: Loop,
@@ -59,7 +59,7 @@ def beating(
     kafka: "tuple[Cluster, Callable[[], Mapping[Partition, int]]] | None",
     stop: threading.Event,
 ) -> Iterator[Callable[[], None]]:
-    """Yields a function to call after each step. Meanwhile every stage's last beat is kept in the run folder."""
+    """Yields a function to call after each step. Meanwhile every stage's last heartbeat is kept in the run folder."""
     before, due = loop.totals(), 0.0
 
     def read() -> None:
@@ -104,7 +104,7 @@ def beating(
 
 
 def show_stopped(settings: Settings, store: Store, loop: Loop) -> None:
-    """Bring the last beat of a learner that is not running up to date with its checkpoint."""
+    """Bring the last heartbeat of a learner that is not running up to date with its checkpoint."""
     if status := read_view(store.folder / STATUS_FILE):
         status["beats"][0]["gauges"] = _gauges(settings, loop)
         write_view(store.folder / STATUS_FILE, status)
@@ -120,7 +120,7 @@ def _gauges(settings: Settings, loop: Loop) -> dict[str, float]:
         "model_version": learner.model.version,
         "learning_paused": learner.paused,
         "measured_accuracy": estimator.measured(),
-        "estimated_accuracy": None if error is None else estimator.current(),  # Never one without the other.
+        "estimated_accuracy": None if error is None else estimator.current(),  # Shown only with its error.
         "estimate_error": error,
         "label_silence_seconds": learner.label_gaps.silence_s(loop.now()),
         "label_silence_limit_seconds": settings.seconds(dry_after) if dry_after else learner.label_gaps.limit_s(),

@@ -50,34 +50,29 @@ class EmbeddedLink:
         return list(self._rejections) if self._ticks.is_over else None
 
     def send(self, outcome: Outcome) -> None:
-        """Nobody listens: the tables are the record."""
+        """An embedded run has no topics, so its tables are the only output."""
 
     def position(self) -> dict[str, Any]:
-        """How many notices the learner has had, since its ledger forgets old ones."""
+        """How many rejections the learner has had, so that a resumed run does not hand them over again."""
         return {"notices": max(self._sent_before, self._rejection_count - len(self._rejections))}
 
     def _play(self, first_paced_tick: int) -> Iterator[None]:
-        """Moves the stages on by a little each time that it is asked."""
+        """Each step moves the producer, the injector and the join on by one batch."""
         for batch in self._plan.batches(by_reference=True):
             while batch.tick >= first_paced_tick and (wait_s := self._pace.wait_s(batch.tick)):
                 time.sleep(min(wait_s, _LONGEST_NAP_S))
                 yield
             self._deliver(batch.rejections)
             images = batch.images
-            for image in images:
-                self._ticks.add("images", image)
+            self._ticks.add_images("images", images)
             self._ticks.add_watermark("images", batch.watermark)
             for truth in batch.truth:
                 self._injector.hold(truth)
             released = None
             while released != batch.watermark.reach:
                 labels, released = self._injector.release(batch.watermark.reach)
-                self._pass(
-                    images,
-                    labels,
-                    batch.watermark,
-                    batch.watermark if released == batch.watermark.reach else Watermark(released),
-                )
+                labels_watermark = batch.watermark if released == batch.watermark.reach else Watermark(released)
+                self._pass(images, labels, batch.watermark, labels_watermark)
                 images = []
                 yield
 

@@ -7,7 +7,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from lookback._pipeline.learner_status import beating, keep_views
+from lookback._pipeline.learner_status import keep_views, publishing_status
 from lookback._pipeline.progress import show_progress
 from lookback._pipeline.replay_link import EmbeddedLink
 from lookback._pipeline.replay_scorer import Scorer
@@ -46,8 +46,8 @@ def learn(
 ) -> Path:
     """Run the learner until its replay ends or `stop` is set, and return the run folder.
 
-    Without a broker this is the whole pipeline. Many runs in one process may share `dataset` and `cache`, and
-    any runs a folder of `features`.
+    Without a broker this is the whole pipeline. Many runs in one process may share `dataset` and `cache`.
+    Runs in any process may share a folder of `features`.
     """
     if settings.watches_in_process:
         watched_folder(settings)
@@ -74,7 +74,7 @@ def _learn(
 
     with contextlib.ExitStack() as stack:
         _announce(settings, plan, budget_factor)
-        for warning in plan.warnings if plan and not dataset else ():  # Whoever shares a data set has said them.
+        for warning in plan.warnings if plan and not dataset else ():  # A sweep logs them once.
             logger.warning("%s", warning)
         stored = stored_run(folder, settings, identity)
         model = Model(settings, cache)
@@ -82,7 +82,7 @@ def _learn(
             begin(model, settings)
         link: Link | None = embedded
         kafka = None
-        if settings.broker and not (stored and stored["finished"]):  # First, so that a refused run leaves no folder.
+        if settings.broker and not (stored and stored["finished"]):  # Connect first: a refused run leaves no folder.
             from lookback.core.kafka.cluster import Cluster
             from lookback.learner.stream.kafka_link import connect
 
@@ -105,7 +105,7 @@ def _learn(
                 stack.callback(model.encoder.feature_cache.close)
             total = len(plan.stream) if plan else None
             keep_views(settings, store, loop)
-            reports = [stack.enter_context(beating(settings, store, loop, monitor, kafka, stop))]
+            reports = [stack.enter_context(publishing_status(settings, store, loop, monitor, kafka, stop))]
             reports += [stack.enter_context(show_progress(loop.totals, total))] if progress else []
             loop.run(link, stop, Scorer(plan, settings) if plan else None, reports)
         if loop.finished:

@@ -60,14 +60,14 @@ class WatchedLink:
         """A live run has no end."""
 
     def send(self, outcome: Outcome) -> None:
-        """Nobody listens: the tables are the record."""
+        """An embedded run has no topics, so its tables are the only output."""
 
     def position(self) -> dict[str, Any]:
         return {"embedded": True}
 
 
 def _add(tick: Tick, outputs: list[Output]) -> int:
-    """Returns the bytes added."""
+    """Add the join's outputs to the tick, and return the size of their images."""
     pairs = [output for output in outputs if isinstance(output, Labeled)]
     tick.labeled += pairs
     tick.rejections += [output for output in outputs if isinstance(output, Rejection)]

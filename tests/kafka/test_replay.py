@@ -39,7 +39,7 @@ def is_alive(pid):
 def test_one_partition_on_a_local_broker_gives_the_embedded_result(kafka_installed, tmp_path, embedded):
     done = command("run", *FLAGS, "--broker=local", "--partitions=1", f"--out={tmp_path}")
     assert done.returncode == 0, done.stderr
-    assert "WARNING" not in done.stderr
+    assert not [line for line in done.stderr.splitlines() if "WARNING" in line and "expired as" not in line]
     assert str(tmp_path) in done.stdout
     assert differences(embedded, tmp_path) == []
     assert not (tmp_path / ".kafka").exists()

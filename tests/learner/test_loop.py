@@ -110,7 +110,7 @@ def test_a_label_is_held_until_its_image_has_been_read():
     topics = {name: TopicInfo(name, "id", 1) for name in ("images", "labeled", "rejected")}
     with mock.patch.object(kafka_link, "Sender"), mock.patch.object(kafka_link, "Reader", lambda *_, **__: entered):
         entered = contextlib.nullcontext(reader)
-        link = kafka_link._LiveLink(cluster, topics, contextlib.ExitStack())
+        link = kafka_link._LiveLink(cluster, topics, contextlib.ExitStack(), kafka_link.refuse_watermark)
         link.open(times.Ticks(0, 1), 0, {}, Clock())
 
     def handed_over(topic=None, partition=0, record=None):

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 _MEMORY = 32
-"""In examples of the class itself."""
+"""About how many of a class's own examples its statistics remember."""
 _MEMORY_OF_OTHERS = 256
 _BENEFIT_OF_DOUBT = 0.5
 """A new class starts as though this many of its examples had been recognized."""
@@ -15,7 +15,7 @@ _ENOUGH = 0.2
 _PROOF = 0.4
 """A class that has reached this is never held back: once it is gone from the stream, only mistakes name it."""
 _MOST_HELD_BACK = 12
-"""In logits."""
+"""The largest penalty, in logits."""
 
 
 class ClassGate:
@@ -23,7 +23,7 @@ class ClassGate:
 
     def __init__(self) -> None:
         self.sums = torch.zeros(4, 0)
-        """Faded sums, by class: of its probability on its own examples, of their count, and the same on others."""
+        """Decayed sums for each class: its probability on its own examples, their count, and the same two on others."""
         self.proven = torch.zeros(0, dtype=torch.bool)
 
     def make_room(self, classes: int) -> None:

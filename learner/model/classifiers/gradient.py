@@ -15,7 +15,7 @@ from lookback.learner.model.classifiers.networks import last_layer, seeded
 _MIX_KEPT = 0.9
 """The share of the class mix that carries over from one update to the next."""
 _RAREST = 1e-3
-"""Of an even share. It bounds how far balancing shields a class that is absent."""
+"""No class counts as rarer than this fraction of an even share. It limits the shielding of an absent class."""
 
 
 class Gradient:
@@ -66,7 +66,7 @@ class Gradient:
         return loss.item()
 
     def forget(self, class_index: int) -> None:
-        """A step cannot be undone. Later ones wear the class away."""
+        """A gradient step cannot be undone, so only later steps make the network forget the class."""
 
     def _training_logits(self, inputs: Tensor, classes: int) -> Tensor:
         if not self._has_modes:
@@ -84,7 +84,7 @@ class Gradient:
         columns = self._weights, [gradient.contiguous() for gradient in gradients], self._means, self._squares
         for rate, places in self._places_by_rate.items():
             weights, slopes, means, squares, steps = ([column[p] for p in places] for column in (*columns, self._steps))
-            # The function, since the Adam class imports torch's compiler: 1.5 s and 150 MB.
+            # Call the function, because the Adam class imports torch's compiler: 1.5 s and 150 MB.
             adam(
                 weights, slopes, means, squares, [], steps, fused=True, amsgrad=False,
                 beta1=0.9, beta2=0.999, lr=rate, weight_decay=0, eps=1e-8, maximize=False,

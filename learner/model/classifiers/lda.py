@@ -14,7 +14,7 @@ from lookback.learner.model.classifiers.class_gate import ClassGate
 _MOST_FEATURES = 4096
 _LEAST_SHRINKAGE = 0.01
 _GROWTH_TO_INVERT = 0.1
-"""Inverting the covariance is the costly step, so it waits for this share of new examples. The means never wait."""
+"""The costly inverse of the covariance is renewed once the examples have grown by this share."""
 _UNSEEN = -1e4
 """The logit of a class with no example yet."""
 _STATE = ("_counts", "_means", "_scatter", "_precision", "_center", "_freedom", "_since_inverted", "_bias")
@@ -47,7 +47,7 @@ class Lda:
         return logits
 
     def update(self, inputs: Tensor, class_indices: Tensor, classes: int) -> float | None:
-        """Take in a batch, and return its loss beforehand. If it is not finite, leave it out and return None."""
+        """Learn a batch, and return its loss from before that. A batch that is not finite is left out."""
         features = inputs.flatten(1)
         if not features.square().sum().isfinite():
             return None

@@ -18,7 +18,7 @@ from lookback.core.settings.model import ModelSettings
 
 @contextlib.contextmanager
 def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
-    """Fix torch's draws, and leave the caller's CPU and CUDA generators as they were."""
+    """Seed torch's random numbers, and leave the caller's CPU and CUDA generators as they were."""
     cuda = [device] if device and device.type == "cuda" else []
     with torch.random.fork_rng(devices=cuda):
         torch.default_generator.manual_seed(seed % 2**63)
@@ -79,7 +79,7 @@ def last_layer(network: nn.Module) -> nn.Linear:
 
 
 def embed(network: nn.Module, inputs: Tensor) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-    """What enters the last layer, scaled to unit length, and the logits."""
+    """The last layer's input scaled to unit length, and the logits."""
     entered: list[Tensor] = []
     with torch.no_grad(), last_layer(network).register_forward_pre_hook(lambda _, given: entered.append(given[0])):
         logits = network(inputs)

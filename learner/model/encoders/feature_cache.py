@@ -24,7 +24,7 @@ def _explained(path: Path, error: sqlite3.Error) -> LookbackError:
 
 
 class FeatureCache:
-    """It holds nothing until it is opened."""
+    """The cache holds nothing until `open` is called."""
 
     def __init__(self) -> None:
         self._database: sqlite3.Connection | None = None
@@ -48,7 +48,7 @@ class FeatureCache:
         return row[0] if row else None
 
     def put_all(self, kind: str, features: dict[int, bytes]) -> None:
-        """All or none, since their last digits depend on which images were computed together."""
+        """Store a batch in one transaction, since the features' last digits depend on the batch's other images."""
         if self._database and features:
             now = time.time()
             with self._database as database:

@@ -37,7 +37,7 @@ Decoding = tuple[int, Callable[[], Decoded]]
 
 class Inputs(ABC):
     shape: tuple[int, ...]
-    """Of one input, as a tensor."""
+    """The shape of one input as a tensor."""
 
     @abstractmethod
     def decode(self, data: bytes, digest: int) -> Decoded:
@@ -51,7 +51,7 @@ class Inputs(ABC):
 
 
 class Pixels(Inputs):
-    """Kept as 8-bit values, and read as (channels, height, width) from 0 to 1."""
+    """An input is stored as 8-bit pixels, and read as a tensor of (channels, height, width) from 0 to 1."""
 
     def __init__(self, shape: Shape, cache: PixelCache, bicubic: bool = False) -> None:
         self.shape = (shape.channels, shape.height, shape.width)
@@ -62,7 +62,7 @@ class Pixels(Inputs):
 
     def tensor(self, inputs: Sequence[bytes]) -> Tensor:
         pixels = np.frombuffer(b"".join(inputs), np.uint8).reshape(-1, *self.decoder.shape)
-        return torch.from_numpy(pixels.transpose(0, 3, 1, 2).astype(np.float32, order="C")).div_(255)
+        return torch.from_numpy(np.divide(pixels.transpose(0, 3, 1, 2), 255, dtype=np.float32, order="C"))
 
 
 Preprocess = Callable[[Image.Image], Any]
@@ -104,7 +104,7 @@ class Cache(Protocol):
 
 
 class Features(Inputs):
-    """What a frozen backbone makes of the pixels. It sees no image that the cache still holds."""
+    """A frozen backbone's features. The backbone never runs on an image whose features are in the cache."""
 
     def __init__(self, shape: Shape, backbone: nn.Module, name: str, cache: Cache, device: torch.device) -> None:
         is_pretrained = isinstance(backbone, Pretrained)
@@ -121,7 +121,7 @@ class Features(Inputs):
         return self._decode_anew(data, digest)
 
     def decode_ahead(self, files: Iterable[tuple[bytes, int]]) -> Iterator[Decoding]:
-        """The backbone's threads are idle until it has a batch, so as many decode the next few files."""
+        """Decode the next few files on threads, since the backbone's cores are idle until it has a batch."""
         ahead: deque[Decoding] = deque()
         with ThreadPoolExecutor(min(torch.get_num_threads(), _MOST_DECODERS)) as threads:
             for data, digest in files:
