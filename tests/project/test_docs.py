@@ -75,6 +75,13 @@ def test_every_link_leads_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_source_path_that_is_named_exists(page):
+    folders = "analysis|benchmarks|core|examples|harness|learner|lookback|processors|producers|tests"
+    named = re.findall(rf"`((?:{folders})/[\w/.-]*)`", page.read_text())
+    assert [path for path in named if not (ROOT / path).exists()] == []
+
+
 def test_every_guarantee_names_a_test_that_exists():
     named = set(re.findall(r"`(test_\w+)`", (ROOT / "docs/guarantees.md").read_text()))
     source = "".join(path.read_text() for path in ROOT.glob("tests/**/test_*.py"))
