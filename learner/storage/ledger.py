@@ -67,6 +67,10 @@ class Entry:
         self.reused_until = self.file = None
 
     def end_reuse(self, first_again: Image, wall: int) -> None:
+        """Trust labels again from this copy's date, if that lies between the conflict and now.
+
+        Any other date does not tell when the copy was sent. Only labels dated from now on are then known to follow it.
+        """
         if self.reused is not None and self.reused_until is None:
             self.reused_until = first_again.time if self.reused < first_again.time < wall else wall
             self.file = bytes(first_again.data)

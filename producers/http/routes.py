@@ -96,6 +96,7 @@ class Intake:
     async def _send_image(self, image: Image, may_come_again: bool) -> None:
         """An id belongs to the first image posted under it. A repeat of that image keeps the first post's time."""
         hashed = digest(bytes(image.data))
+        ends_reuse = False
         if not (known := self._index.find(image.id)):
             self._index.add(image.id, hashed, image.time)
         elif known.posted is None or known.lost_to_other_source:
@@ -104,8 +105,7 @@ class Intake:
             self._index.set_reused(image.id, True)
             await self._refuse_reused(image, _reused(image.id))
         elif self._index.is_reused(image.id):
-            image = self._among_labels(image)
-            self._index.set_reused(image.id, False)
+            image, ends_reuse = self._among_labels(image), True
         else:
             image = image._replace(time=known.posted)
         try:
@@ -114,6 +114,8 @@ class Intake:
             if error.status != 503 or not may_come_again:  # After a 503, the broker may have the image.
                 self._index.remove(image.id)
             raise
+        if ends_reuse:  # A retry after a failed send must get a new date too, so the flag stays until here.
+            self._index.set_reused(image.id, False)
 
     async def _refuse_reused(self, image: Image, refusal: RefusedError) -> NoReturn:
         """Send the image before refusing it: the learner must know that this id's labels are now ambiguous."""

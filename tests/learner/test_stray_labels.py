@@ -84,6 +84,18 @@ def test_a_label_from_during_the_reuse_is_ambiguous_though_the_first_image_is_ba
     assert (live.rows("labels", "label"), live.rows("selections", "id")) == ([("cat",)], [("a",)])
 
 
+@pytest.mark.parametrize(("date", "labels"), [(NOW + 2 * SECOND, ["dog"]), (NOW, [])], ids=["when sent", "as before"])
+def test_a_late_learner_trusts_a_prompt_label_only_if_the_first_image_came_again_with_a_new_date(
+    tmp_path, date, labels
+):
+    live = Live(tmp_path)
+    live.image("a"), live.image("a", seed=1), live.step(), live.step()
+    live.image("a", time=date)
+    live.label("a", "dog", time=NOW + 3 * SECOND)
+    live.label("a", "cat")
+    assert [label for (label,) in live.rows("labels", "label")] == [*labels, "cat"]
+
+
 def test_no_date_lets_a_label_correct_the_first_image_of_a_reused_id(tmp_path):
     live = Live(tmp_path)
     live.image("a"), live.label("a", "cat"), live.step(), live.image("a", seed=1)

@@ -1,10 +1,18 @@
+import asyncio
 import contextlib
+from unittest import mock
+
+import pytest
 
 from lookback.core import times
+from lookback.core.events import Image
 from lookback.core.kafka.cluster import TopicInfo
 from lookback.core.kafka.wire import Incoming
+from lookback.producers.http.errors import RefusedError
 from lookback.producers.http.image_index import SCHEMA, ImageIndex
+from lookback.producers.http.routes import Intake
 from lookback.producers.state_files import open_state
+from tests.support import settings_of
 from tests.support.clocks import DAY, FakeClock
 
 PARTITION = ("predictions", 0)
@@ -30,6 +38,24 @@ def test_it_resumes_where_it_was_unless_the_topic_is_another(tmp_path):
         assert (offset, index.find("a").prediction) == (2, FIRST)
     with opened(tmp_path, "another") as (index, offset):
         assert (offset, index.find("a")) == (0, None)
+
+
+def test_an_id_stays_reused_until_kafka_has_its_first_image_again(tmp_path):
+    bridge = mock.AsyncMock()
+    bridge.send.side_effect = [None, None, RefusedError(503, "broker_unavailable", "Kafka is down."), None]
+    with opened(tmp_path) as (index, _):
+        intake = Intake(settings_of(), bridge, index, mock.Mock())
+
+        def post(data):
+            asyncio.run(intake._send_image(Image("a", 0, data), may_come_again=True))
+
+        post(b"first")
+        for data, words in [(b"second", "other bytes"), (b"first", "Kafka is down")]:
+            with pytest.raises(RefusedError, match=words):
+                post(data)
+            assert index.is_reused("a")
+        post(b"first")
+        assert not index.is_reused("a")
 
 
 def test_a_foreign_record_is_no_prediction(tmp_path):
