@@ -88,6 +88,8 @@ class Rejection(NamedTuple):
     detail: str
     time: int | None = None
     origin: str = ""
+    late_label: Label | None = None
+    """In a live run, the label that expired. The learner still takes it if its image is in the archive."""
 
 
 class Watermark(NamedTuple):

@@ -60,7 +60,7 @@ class Live:
     def __init__(
         self, settings: Settings, store: Store, clock: Clock, saved: dict[str, Any], make_learner: MakeLearner
     ) -> None:
-        self._store, self._clock, self._wait = store, clock, settings.duration(settings.wait)
+        self._store, self._clock, self._wait = store, clock, settings.wait_length
         self.ticks = Ticks(saved.get("origin", clock.steady()), settings.tick_length)
         self._resumed_at = self._joined_until = -FOREVER
         if saved:

@@ -90,9 +90,7 @@ class _Recorder:
         if not stretch.images:
             raise LookbackError(f"{names[0]} holds no image from that time. Check --since and --until.")
         # A label may come before its image, by as much as the wait.
-        for came, label in self._read(
-            topics[names[1]], wire.read_label, stretch.first - settings.duration(settings.wait)
-        ):
+        for came, label in self._read(topics[names[1]], wire.read_label, stretch.first - settings.wait_length):
             if any(came in span for span in self._reuses.get(label.id, ())):
                 stretch.left_out += 1
             elif label.id in self._labels:

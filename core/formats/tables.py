@@ -53,14 +53,15 @@ class UpdateRow(NamedTuple):
 
     tick: Annotated[int, "The tick in which it was made"]
     model_version: Annotated[int, "The version that it produced"]
-    loss: Annotated[float, "Mean cross-entropy of the chosen and replayed examples, before the step"]
+    loss: Annotated[float | None, "Mean cross-entropy of the chosen and replayed examples, before the step"]
     pool_size: Annotated[int, "Examples in the pool before choosing"]
-    mean_age_s: Annotated[float, "Mean age of the chosen examples' images, in seconds"]
-    chosen: Annotated[int, "Examples taken from the pool"]
-    replayed: Annotated[int, "Examples drawn from the reservoir"]
+    mean_age_s: Annotated[float | None, "Mean age of the chosen examples' images, in seconds; null if there are none"]
+    chosen: Annotated[int, "Examples taken from the pool, or unlearned ones from the archive; 0 in a rehearsal"]
+    replayed: Annotated[int, "Learned examples drawn again, from the archive or the reservoir"]
     half_life_s: Annotated[
         float | None, "The half-life with which they were chosen, in seconds; null if the strategy has none"
     ]
+    retracted: Annotated[int, "Examples that had been learned under a label that no longer stands"]
 
 
 class MetricsRow(NamedTuple):
@@ -76,13 +77,16 @@ class MetricsRow(NamedTuple):
     budget_used: Annotated[float | None, "Updates over the window's budget; a carried update can lift it above 1"]
     pool_size: Annotated[int, "Examples in the pool after the window's last busy tick"]
     pool_age_s: Annotated[float | None, "Their mean age, in seconds"]
-    evicted: Annotated[int, "Examples that left the pool unused, or came while learning was paused"]
+    evicted: Annotated[int, "Examples that a full pool or a pause left unused. With an archive, they are learned later"]
     repeated: Annotated[int, "Images and labels that had been seen before"]
     refused_updates: Annotated[int, "Updates undone because the loss or weights were not finite"]
     estimated_accuracy: Annotated[float | None, "The mean `estimate` of the images predicted"]
     estimate_error: Annotated[
         float | None, "How far such estimates had been off lately, on average; null before 128 labels"
     ]
+    unlearned: Annotated[int | None, "Standing labels that no update had used at the window's end"]
+    archived: Annotated[int, "Images in the archive then"]
+    let_go: Annotated[int, "Images that the archive dropped to stay within `archive.size`"]
 
 
 class TruthRow(NamedTuple):
@@ -129,13 +133,17 @@ class ExpiredRow(NamedTuple):
 
 
 class ActionRow(NamedTuple):
-    """One row per snapshot, rollback, pause or resumption in a live run."""
+    """One row per snapshot, and per command that changed the run."""
 
     tick: Annotated[int, "The tick in which it was done"]
     time: Annotated[int, _TIME, "When"]
-    action: Annotated[str, "`snapshot`, `rollback`, `pause` or `resume`"]
+    action: Annotated[str, "`snapshot`, `rollback`, `pause`, `resume`, `confirm`, `rename`, `forget` or `promote`"]
     model_version: Annotated[int, "The version that predicted next"]
     snapshot: Annotated[int | None, "The version that was saved or brought back"]
+    subject: Annotated[str | None, "The class that was renamed, the id that was forgotten, or the promoted model"] = (
+        None
+    )
+    new_name: Annotated[str | None, "The class's new name. In rows of earlier ticks it has the old one"] = None
 
 
 class SelectionRow(NamedTuple):

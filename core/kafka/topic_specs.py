@@ -69,7 +69,7 @@ def _storage_config(settings: Settings, topic: Topic) -> dict[str, str]:
         }
     config = {"max.message.bytes": str(settings.kafka.max_message_bytes)} if topic in WITH_IMAGES else {}
     retention = settings.kafka.retention
-    span = settings.duration(retention) if retention else settings.duration(settings.wait) + _SPARE_RETENTION
+    span = settings.duration(retention) if retention else settings.wait_length + _SPARE_RETENTION
     if topic == "changelog":
         return config | {
             "cleanup.policy": "compact",

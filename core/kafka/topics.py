@@ -143,7 +143,7 @@ def _check_configs(settings: Settings, configs: dict[Topic, dict[str, str]]) -> 
             continue
         name = settings.topic(topic)
         policy, retention_ms = config.get("cleanup.policy", "delete"), int(config.get("retention.ms", -1))
-        too_short = "delete" in policy and 0 <= retention_ms <= settings.duration(settings.wait) // 1000
+        too_short = "delete" in policy and 0 <= retention_ms <= settings.wait_length // 1000
         if topic == "changelog" and "delete" in policy:
             raise LookbackError(
                 f"{name} has cleanup.policy={policy}, which would drop images that still wait. Set it to compact."

@@ -25,7 +25,14 @@ class Changed(NamedTuple):
     """The preset whose value changed. None if the default did."""
 
 
-CHANGES: list[Added | Changed] = []
+CHANGES: list[Added | Changed] = [
+    Changed("wait", before="14d", now="auto"),
+    Added("archive.learn_in_replay", before=False, now=True),
+    Added("archive.size", before=20_000_000_000, now=20_000_000_000),
+    Added("archive.passes", before=16, now=16),
+    Changed("archive.size", before=UNSET, now=0, preset="paper"),
+    Changed("archive.size", before=UNSET, now=0, preset="table1"),
+]
 """Only ever append to this, since run folders count its entries. Values are as JSON holds them. See docs/formats.md."""
 
 

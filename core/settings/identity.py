@@ -25,7 +25,16 @@ _ALWAYS_FREE = {
 _REPLAY_ONLY = {"limit", "holdout", "order", "delay", "delay_options", "tasks", "recurring", "wrong_labels"}
 _DURATIONS = ("tick", "wait", "edr.half_life", "output.window", "recurring.every")
 
-LIVE_CHANGES = ("budget", "strategy", "edr.half_life", "wait", "decision")
+LIVE_CHANGES = (
+    "budget",
+    "strategy",
+    "edr.half_life",
+    "wait",
+    "decision",
+    "model.max_classes",
+    "archive.size",
+    "archive.passes",
+)
 """The settings that may change when a live run restarts."""
 
 
@@ -33,6 +42,8 @@ def settings_identity(settings: Settings) -> Identity:
     """The settings that affect results. A duration is spelled one way; a delay's parameters count as written."""
     skipped = _ALWAYS_FREE | (_REPLAY_ONLY if settings.live else set())
     values = flatten(settings.without_secrets() | {"decision": _as_text(settings.decision)})
+    if settings.live:
+        values["wait"] = f"{settings.wait_length // 1000}ms"
     values |= {name: f"{settings.seconds(values[name]):.15g}s" for name in _DURATIONS if values[name] != "auto"}
     values["budget"] = f"{float(settings.updates_per_tick):.15g}"
     for name in ("delay", "strategy"):

@@ -25,6 +25,7 @@ _PAPER: dict[str, Any] = {
     "edr": {"half_life": PAPER_HALF_LIFE, "utility": "loss"},
     "pool": {"size": 4096},
     "reservoir": {"size": 128, "balanced": False},
+    "archive": {"size": 0},
     "model": {"hidden": 64, "outputs": 10, "learning_rate": 0.001, "balanced": False},
     "decision": {"track": False},
 }

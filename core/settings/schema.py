@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
+    ByteSize,
     Field,
     TypeAdapter,
     ValidationError,
@@ -24,7 +25,7 @@ from lookback.core.settings.model import DecisionSettings, ModelSettings
 from lookback.core.settings.monitor import MonitorSettings, SnapshotSettings
 from lookback.core.settings.section import Duration, Section, UserPath
 from lookback.core.settings.serve import ServeSettings
-from lookback.core.times import SECOND, parse_duration, parse_rate
+from lookback.core.times import LONGEST, SECOND, parse_duration, parse_rate
 
 
 def _rate(text: str) -> str:
@@ -38,6 +39,10 @@ def _or_auto(value: Any, check: Callable[[Any], str]) -> str:
 
 PAPER_HALF_LIFE = "69.3147"
 """The half-life, in ticks, that the paper's k = 0.01 gives."""
+
+
+LIVE_WAIT = "90d"
+"""What `wait = "auto"` means in a live run."""
 
 
 class TaskSettings(Section):
@@ -72,11 +77,20 @@ class PoolSettings(Section):
 
 class ReservoirSettings(Section):
     size: int = Field(default=128, ge=0)
-    """Past examples kept for replay."""
+    """Past examples kept for replay in a run that does not learn from an archive. 0 turns replay off in any run."""
     offer: Literal["strategy", "labeled", "trained"] = "strategy"
     """Which examples are offered to the reservoir: all labeled ones, those trained on, or as the strategy prefers."""
     balanced: bool = True
-    """Give every class an equal part of the reservoir, instead of its share of the labels."""
+    """Replay every class equally often, instead of by its share of the labels."""
+
+
+class ArchiveSettings(Section):
+    size: ByteSize = Field(default=ByteSize(20_000_000_000), ge=0, lt=2**62)
+    """The most bytes of labeled images to keep, as in `20GB`. With 0 there is no archive, and a label is used once."""
+    passes: int = Field(default=16, ge=0, le=10_000)
+    """How many archived examples a network may rehearse for each new label, if the budget allows."""
+    learn_in_replay: bool = True
+    """Whether a replay learns from its archive, or only writes it. A live run always learns from it."""
 
 
 class OutputSettings(Section):
@@ -125,8 +139,8 @@ class Settings(Section):
     """Fixes the order, the delays, the first weights and every draw."""
     tick: Duration = "100ms"
     """The span of event time in one tick."""
-    wait: Duration = "14d"
-    """How long an image waits for its label, and a label for its image. A live run counts only time that it runs."""
+    wait: Annotated[Duration, WrapValidator(_or_auto)] = "auto"
+    """How long an image and its label wait for each other. `auto` is 90 days of running time, or a whole replay."""
     live: bool = False
     """Take images and labels from outside as they come, instead of a replay."""
     speed: float | None = Field(default=None, gt=0)
@@ -155,6 +169,7 @@ class Settings(Section):
     edr: EdrSettings = EdrSettings()
     pool: PoolSettings = PoolSettings()
     reservoir: ReservoirSettings = ReservoirSettings()
+    archive: ArchiveSettings = ArchiveSettings()
     model: ModelSettings = ModelSettings()
     decision: DecisionSettings = DecisionSettings()
     output: OutputSettings = OutputSettings()
@@ -185,10 +200,9 @@ class Settings(Section):
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
-        wait = self.duration(self.wait)
         for text in self._durations():  # A count of ticks may be too long only with this tick.
             self.duration(text)
-        if self.kafka.retention and self.duration(self.kafka.retention) <= wait:
+        if self.kafka.retention and self.wait != "auto" and self.duration(self.kafka.retention) <= self.wait_length:
             raise ValueError(f"kafka.retention must be longer than the wait of {self.wait}")
         if self.kafka.start == "latest" and not self.live:
             raise ValueError("a replay reads its topics whole; drop kafka.start or add --live")
@@ -197,6 +211,16 @@ class Settings(Section):
     @property
     def watches_in_process(self) -> bool:
         return self.watch and not self.broker
+
+    @property
+    def learns_from_archive(self) -> bool:
+        return self.archive.size > 0 and (self.live or self.archive.learn_in_replay)
+
+    @property
+    def wait_length(self) -> int:
+        if self.wait == "auto":
+            return self.duration(LIVE_WAIT) if self.live else LONGEST
+        return self.duration(self.wait)
 
     @property
     def tick_length(self) -> int:

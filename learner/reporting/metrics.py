@@ -86,6 +86,9 @@ class Metrics:
                 refused_updates=counts["refused_updates"],
                 estimated_accuracy=counts["estimate"] / counts["estimated"] / 1e6 if counts["estimated"] else None,
                 estimate_error=self._estimate_error(),
+                unlearned=None,
+                archived=0,
+                let_go=0,
             )
             self._rows.of(MetricsRow).append(row)
         self.totals.update(counts)

@@ -93,5 +93,5 @@ class Rejections:
         if rejection.stage != "producer" and self._is_first(rejection.reason):  # A source logs its own.
             text = "Rejected the %s %r as %s (%r). More of this kind are listed only in the table `rejected`."
             logger.warning(text, rejection.kind, rejection.id, rejection.reason, rejection.detail)
-        id_, kind, stage, reason, detail, _, origin = rejection
+        id_, kind, stage, reason, detail, _, origin, _ = rejection
         self._rows.of(RejectedRow).append(RejectedRow(id_, stage, reason, kind, detail, origin or None))

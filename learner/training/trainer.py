@@ -153,7 +153,7 @@ class Trainer:
         ages_s = [max(tick.time - example.time, 0) / SECOND for example in chosen]
         self._metrics.counts["updates"] += 1
         replayed = len(batch) - len(chosen)
-        row = UpdateRow(tick.index, version, loss, pool_size, fmean(ages_s), len(chosen), replayed, half_life_s)
+        row = UpdateRow(tick.index, version, loss, pool_size, fmean(ages_s), len(chosen), replayed, half_life_s, 0)
         self._rows.of(UpdateRow).append(row)
         if self._settings.output.selections:
             self._rows.of(SelectionRow).extend(

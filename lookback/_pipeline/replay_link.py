@@ -27,7 +27,7 @@ class EmbeddedLink:
     def __init__(self, settings: Settings, plan: Plan) -> None:
         self._plan = plan
         self._injector = Injector(Delays(settings, plan.ticks, plan.header.second_task_tick), PendingInMemory())
-        self._join = MemoryJoin(settings.duration(settings.wait), labels_are_final=not plan.stream.history)
+        self._join = MemoryJoin(settings.wait_length, labels_are_final=not plan.stream.history)
         self._pace = Pace(settings.tick_length, settings.speed)
         self._rejections: deque[Rejection] = deque()
 

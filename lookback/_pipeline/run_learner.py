@@ -18,6 +18,7 @@ from lookback.core.kafka.replay_header import REPLAY_ORIGIN
 from lookback.core.monitoring.monitor import Monitor, monitoring
 from lookback.core.settings.identity import run_path, settings_identity
 from lookback.core.settings.schema import Settings
+from lookback.core.times import SECOND
 from lookback.learner.loop import Link, Loop
 from lookback.learner.model.encoders import feature_cache
 from lookback.learner.model.encoders.pixels import PixelCache
@@ -100,7 +101,7 @@ def _learn(
                 logger.info("Resuming %s after %s images", folder, f"{loop.totals()['images']:,}")
             if settings.model.is_frozen:
                 model.encoder.feature_cache.open(
-                    features or folder, settings.seconds(settings.wait) if settings.live else None
+                    features or folder, settings.wait_length / SECOND if settings.live else None
                 )
                 stack.callback(model.encoder.feature_cache.close)
             total = len(plan.stream) if plan else None

@@ -26,7 +26,7 @@ class WatchedLink:
 
     def __init__(self, settings: Settings, database: sqlite3.Connection) -> None:
         self._settings, self._database = settings, database
-        self._join = SqliteJoin(settings.duration(settings.wait), database)
+        self._join = SqliteJoin(settings.wait_length, database)
         self._watcher: Watcher | None = None
 
     def close(self) -> None:

@@ -44,7 +44,7 @@ class Assignment(ABC):
         self, cluster: Cluster, topics: Topics, store: RocksDbStore, sender: Sender, assigned: list[Partition]
     ) -> None:
         self._cluster, self._topics, self._store, self._sender = cluster, topics, store, sender
-        self._wait = cluster.settings.duration(cluster.settings.wait)
+        self._wait = cluster.settings.wait_length
         self._wait_text = settings_identity(cluster.settings)["wait"]
         self._owned = {number for topic, number in assigned if topic == topics["rerouted"].name}
         # The offsets are read first. The changelog, read after them, then has every entry that they cover.

@@ -10,6 +10,7 @@ from lookback.core.kafka.cluster import Cluster, Committed, Partition
 from lookback.core.kafka.sender import Sender
 from lookback.core.kafka.topics import Topics
 from lookback.core.kafka.watermarks import refuse_watermark
+from lookback.core.times import SECOND
 from lookback.processors.join import LiveJoin
 from lookback.processors.kafka.assignment import Assignment
 from lookback.processors.kafka.commit_note import Note
@@ -75,7 +76,7 @@ class LiveProgress(GroupProgress):
 
     def _pause_s(self) -> float:
         settings = self._cluster.settings
-        return min(max(settings.seconds(settings.wait) / 10, _SHORTEST_PAUSE_S), _LONGEST_PAUSE_S)
+        return min(max(settings.wait_length / SECOND / 10, _SHORTEST_PAUSE_S), _LONGEST_PAUSE_S)
 
     def _follow(self, partitions: list[Partition], committed: dict[Partition, Committed]) -> None:
         """Set a goal, which is a time and the inputs' end offsets at that time, and wait until the group reaches it.

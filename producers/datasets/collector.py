@@ -170,7 +170,7 @@ class Collector:
         return times
 
     def _history(self, ids: list[str], times: list[int], labels: dict[str, list[LabelRow]]) -> list[tuple[Change, ...]]:
-        wait, history = self._settings.duration(self._settings.wait), []
+        wait, history = self._settings.wait_length, []
         for id_, time in zip(ids, times, strict=True):
             rows = labels.get(id_, [])
             history.append(changes := as_delays(rows, time))

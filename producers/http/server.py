@@ -42,7 +42,7 @@ def run_server(settings: Settings, stop: threading.Event) -> None:
         open_state(folder / "annotations.sqlite", studio_store.SCHEMA, durable=True) as annotations,
         open_state(folder / "images.sqlite", image_index.SCHEMA, durable=False) as images,
     ):
-        index = image_index.ImageIndex(images, settings.duration(settings.wait), Clock())
+        index = image_index.ImageIndex(images, settings.wait_length, Clock())
         asyncio.run(_serve(settings, listener, index, studio_store.StudioStore(annotations, index), monitor, stop))
 
 

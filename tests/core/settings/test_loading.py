@@ -46,7 +46,7 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
         ({"broker": "localhost"}, "HOST:PORT"),
         ({"name": "a b"}, "letters, digits"),
         ({"batch": 0}, "batch"),
-        ({"kafka__retention": "1d"}, "longer than the wait"),
+        ({"kafka__retention": "1d", "wait": "2d"}, "longer than the wait"),
         ({"kafka__protocol": "SASL_SSL"}, "kafka.username"),
         ({"kafka__username": "ann", "kafka__password": "x"}, "kafka.protocol"),
         ({"kafka__topics__imags": "x"}, "'images'"),
