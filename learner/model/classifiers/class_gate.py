@@ -11,6 +11,7 @@ _MEMORY = 32
 _MEMORY_OF_OTHERS = 256
 _BENEFIT_OF_DOUBT = 0.5
 """A new class starts as though this many of its examples had been recognized."""
+_NEW = (_BENEFIT_OF_DOUBT, _BENEFIT_OF_DOUBT, 0, 1)
 _ENOUGH = 0.2
 _PROOF = 0.4
 """A class that has reached this is never held back: once it is gone from the stream, only mistakes name it."""
@@ -27,9 +28,13 @@ class ClassGate:
         self.proven = torch.zeros(0, dtype=torch.bool)
 
     def make_room(self, classes: int) -> None:
-        new = torch.tensor([[_BENEFIT_OF_DOUBT], [_BENEFIT_OF_DOUBT], [0], [1]])
+        new = torch.tensor(_NEW)[:, None]
         self.sums = torch.cat([self.sums, new.expand(4, classes - self.sums.shape[1])], dim=1)
         self.proven = torch.nn.functional.pad(self.proven, (0, classes - len(self.proven)))
+
+    def restart(self, class_index: int) -> None:
+        """Drop a class's statistics, which describe labels that no longer stand."""
+        self.sums[:, class_index] = torch.tensor(_NEW)
 
     def penalties(self) -> Tensor:
         return -_MOST_HELD_BACK * (1 - self._index() / _ENOUGH).clamp(0, 1) * ~self.proven

@@ -3,6 +3,7 @@
 It is made of sums, so it needs no replay, forgets no class and is balanced by nature. It runs on the CPU.
 """
 
+import math
 from typing import Any
 
 import torch
@@ -13,8 +14,10 @@ from lookback.learner.model.classifiers.class_gate import ClassGate
 
 _MOST_FEATURES = 4096
 _LEAST_SHRINKAGE = 0.01
+_LEAST_SCALE = 1e-20
+"""Below this variance, the inverse would overflow."""
 _GROWTH_TO_INVERT = 0.1
-"""The costly inverse of the covariance is renewed once the examples have grown by this share."""
+"""The costly inverse of the covariance is renewed once this share of the examples has come or gone."""
 _UNSEEN = -1e4
 """The logit of a class with no example yet."""
 _STATE = ("_counts", "_means", "_scatter", "_precision", "_center", "_freedom", "_since_inverted", "_bias")
@@ -29,6 +32,8 @@ class Lda:
                 f"lda takes at most {_MOST_FEATURES:,} features, and would get {features:,}. "
                 "Add a --backbone, or lower model.side."
             )
+        self.is_exact = not half_life
+        """Whether `retract` works. With a half-life, the present weight of an old example is unknown."""
         self._fade = 0.5 ** (1 / half_life) if half_life else 1.0
         self._counts, self._means = torch.zeros(0, dtype=torch.float64), torch.zeros(0, features)
         self._scatter, self._precision = torch.zeros(features, features), torch.zeros(features, features)
@@ -58,19 +63,71 @@ class Lda:
             loss = nn.functional.cross_entropy(logits, class_indices[known]) if known.any() else 0.0
             self._class_gate.observe(logits, class_indices[known])
             changed = self._absorb(features, class_indices)
-            self._since_inverted += len(features)
-            if self._since_inverted >= _GROWTH_TO_INVERT * self._counts.sum():
-                self._invert()
-                changed = self._counts.nonzero().flatten()
-            self._solve(changed)
-            self._layer.bias.copy_(self._bias + self._class_gate.penalties())
+            self._follow(changed, len(features))
         return float(loss)
+
+    @torch.no_grad()
+    def retract(self, inputs: Tensor, class_indices: Tensor) -> None:
+        """Take out examples that were learned under these classes."""
+        features = inputs.flatten(1)
+        is_held = torch.isin(class_indices, self._counts.nonzero()) & features.square().sum(dim=1).isfinite()
+        if not self.is_exact or not is_held.any():
+            return
+        changed = class_indices[is_held].unique()
+        for index in changed.tolist():
+            self._remove(features[is_held & (class_indices == index)], index)
+            self._class_gate.restart(index)
+        if self._counts.max() <= 1:  # Single examples have no scatter, so what remains is rounding error.
+            self._scatter.zero_()
+        self._follow(changed, int(is_held.sum()))
+
+    @torch.no_grad()
+    def merge(self, source: int, target: int) -> None:
+        """Make it as though the source's examples had been learned as the target."""
+        if source == target:
+            return
+        if source < len(self._counts) and (moved := float(self._counts[source])):
+            self._make_room(max(target + 1, len(self._counts)))
+            before, shift = float(self._counts[target]), self._means[source] - self._means[target]
+            share = moved / (before + moved)
+            self._scatter.addr_(shift, shift, alpha=before * share)
+            self._means[target] += share * shift
+            self._counts[target] += moved
+            self._class_gate.restart(target)
+            self._class_gate.proven[target] |= self._class_gate.proven[source]
+            self.clear(source)
+            self._follow(torch.tensor([target]), math.ceil(moved))
+        self.clear(source)
+
+    def clear(self, class_index: int) -> None:
+        """Free a place for a new class. Examples that were not retracted first stay in the shared covariance."""
+        if class_index < len(self._counts):
+            self._since_inverted += bool(self._counts[class_index])
+            self.forget(class_index)
+            self._means[class_index] = 0
+            self._class_gate.restart(class_index)
+            self._class_gate.proven[class_index] = False
+
+    @torch.no_grad()
+    def settle(self) -> None:
+        """Renew the inverse and the layer now, if anything has changed since they were last renewed."""
+        if self._since_inverted:
+            self._follow(torch.zeros(0, dtype=torch.int64), 0, at_once=True)
 
     def forget(self, class_index: int) -> None:
         if class_index < len(self._counts):
             with torch.no_grad():
                 self._counts[class_index] = self._layer.weight[class_index] = 0
                 self._bias[class_index] = self._layer.bias[class_index] = _UNSEEN
+
+    def _follow(self, changed: Tensor, examples: int, at_once: bool = False) -> None:
+        """Bring the layer up to date after this many examples of these classes have come or gone."""
+        self._since_inverted += examples
+        if self._counts.any() and (at_once or self._since_inverted >= _GROWTH_TO_INVERT * self._counts.sum()):
+            self._invert()
+            changed = self._counts.nonzero().flatten()
+        self._solve(changed[self._counts[changed] > 0])
+        self._layer.bias.copy_(self._bias + self._class_gate.penalties())
 
     def _make_room(self, classes: int) -> None:
         if more := classes - len(self._counts):
@@ -93,17 +150,40 @@ class Lda:
         self._means[classes] += share * shift
         return classes  # type: ignore[no-any-return]
 
+    def _remove(self, features: Tensor, index: int) -> None:
+        """Chan's formula in reverse, for examples of one class."""
+        count = float(self._counts[index])
+        gaps = features[: int(count)] - self._means[index]
+        if left := count - len(gaps):
+            total = gaps.sum(dim=0, keepdim=True)
+            self._means[index] -= total[0] / left
+            self._counts[index] = left
+            gaps = torch.cat([gaps, total / math.sqrt(left)])
+        else:
+            self.clear(index)
+        self._scatter.addmm_(gaps.T, gaps, alpha=-1)
+
     def _invert(self) -> None:
         count, seen = float(self._counts.sum()), self._counts > 0
         self._center = self._means[seen].mean(dim=0)
         covariance = self._scatter / count
         # While each class has one example there is no scatter, and the distances between them give the scale.
         scale = float(covariance.diagonal().mean()) or float((self._means[seen] - self._center).square().mean()) or 1.0
-        shrinkage = scale * max(_LEAST_SHRINKAGE, len(covariance) / count / 4)
+        shrinkage = max(scale, _LEAST_SCALE) * max(_LEAST_SHRINKAGE, len(covariance) / count / 4)
         covariance.diagonal().add_(shrinkage)
-        self._precision = torch.cholesky_inverse(torch.linalg.cholesky(covariance)).contiguous()
+        factor, failed = torch.linalg.cholesky_ex(covariance)
+        if failed or scale < 0:
+            self._repair_scatter()
+            self._invert()
+            return
+        self._precision = torch.cholesky_inverse(factor).contiguous()
         self._freedom = len(covariance) - shrinkage * float(self._precision.trace())
         self._since_inverted = 0
+
+    def _repair_scatter(self) -> None:
+        """Drop the negative variances that come from retracting an example that was never learned."""
+        values, vectors = torch.linalg.eigh(self._scatter.double().nan_to_num(0, 0, 0))
+        self._scatter = ((vectors * values.clamp(min=0)) @ vectors.T).float()
 
     def _solve(self, classes: Tensor) -> None:
         means = self._means[classes] - self._center

@@ -77,3 +77,51 @@ def test_a_class_made_of_wrong_labels_is_held_back_until_it_has_real_ones():
     assert (probabilities(lda, points[labels == 2]).argmax(axis=1) == 2).mean() > 0.5
     feed(lda, points[labels == 0][:300], np.where(np.arange(300) % 2, 2, 0))  # Now only mistakes name it.
     assert (probabilities(lda, points[labels == 2]).argmax(axis=1) == 2).mean() > 0.5
+
+
+def retract(lda, points, labels):
+    lda.retract(torch.tensor(points).float(), torch.tensor(labels))
+
+
+def settled(lda, points):
+    lda.settle()
+    return probabilities(lda, points)
+
+
+def test_corrected_labels_leave_no_trace():
+    points, labels = blobs(900)
+    wrong = np.where(labels == 2, 0, np.where(np.arange(900) % 9, labels, 2))  # Only mistakes name class 2.
+    lda, bad = feed(Lda(3, None), points, wrong), wrong != labels
+    retract(lda, points[bad], wrong[bad])
+    feed(lda, points[bad], labels[bad], batch=900)
+    assert settled(lda, points) == pytest.approx(settled(feed(Lda(3, None), points, labels), points), abs=1e-3)
+
+
+@pytest.mark.parametrize(("source", "target"), [(2, 0), (1, 4), (7, 1), (1, 1)])
+def test_a_merge_is_as_though_the_source_had_been_learned_as_the_target(source, target):
+    points, labels = blobs(600)
+    merged, clean = feed(Lda(3, None), points, labels), Lda(3, None)
+    merged.merge(source, target)
+    clean.update(
+        torch.tensor(points).float(), torch.tensor(np.where(labels == source, target, labels)), max(target + 1, 3)
+    )
+    assert settled(merged, points) == pytest.approx(settled(clean, points), abs=1e-3)
+
+
+def test_it_stays_finite_whatever_is_retracted_and_starts_afresh_once_empty():
+    points, labels = blobs(200)
+    lda = feed(Lda(3, None), points, labels)
+    for strangers, classes in (points[:30] * 50, labels[:30]), (points[:3], [0, 1, 9]), (points, labels):
+        retract(lda, strangers, classes)
+        assert np.isfinite(settled(lda, points)).all()
+    again, clean = (feed(model, points[:20], labels[:20]) for model in (lda, Lda(3, None)))
+    assert settled(again, points) == pytest.approx(settled(clean, points), abs=1e-3)
+
+
+def test_with_a_half_life_nothing_is_retracted():
+    points, labels = blobs(200)
+    lda = feed(Lda(3, 50), points, labels)
+    before = settled(lda, points)
+    retract(lda, points[:50], labels[:50])
+    assert not lda.is_exact
+    assert (settled(lda, points) == before).all()
