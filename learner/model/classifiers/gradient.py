@@ -20,6 +20,7 @@ _RAREST = 1e-3
 
 class Gradient:
     replays = True
+    is_exact = False
 
     def __init__(
         self, network: nn.Module, trained: Collection[nn.Module], settings: ModelSettings, seed: int, on: torch.device
@@ -43,8 +44,7 @@ class Gradient:
 
     def update(self, inputs: Tensor, class_indices: Tensor, classes: int) -> float | None:
         """Make one step and return its loss. If anything turns out not finite, undo it and return None."""
-        if classes > (width := self._head.out_features):
-            self._widen(min(max(classes, width + width // 2), self._settings.max_classes))
+        self._make_room(classes)
         with torch.no_grad():
             torch._foreach_copy_(self._backup, self._tensors)
         logits, mix = self._training_logits(inputs, classes), self._mix
@@ -67,6 +67,49 @@ class Gradient:
 
     def forget(self, class_index: int) -> None:
         """A gradient step cannot be undone, so only later steps make the network forget the class."""
+
+    def retract(self, inputs: Tensor, class_indices: Tensor) -> None:
+        """Do nothing, because a gradient step cannot be undone. Later steps on the standing labels outweigh it."""
+
+    def settle(self) -> None:
+        """Do nothing, because an update leaves no work for later."""
+
+    def merge(self, source: int, target: int) -> None:
+        """Make `source` part of `target`, whose output becomes the mean of the two, weighted by the class mix."""
+        if source == target or source >= self._head.out_features:
+            return
+        self._make_room(target + 1)
+        share = 0.5  # Only balanced training keeps a mix.
+        if len(self._mix):
+            if source >= len(self._mix):  # No update has trained the source.
+                return
+            mix = nn.functional.pad(self._mix, (0, max(target + 1 - len(self._mix), 0)))
+            if (together := float(mix[source] + mix[target])) > 0:
+                share = float(mix[source]) / together
+            mix[target] = together
+            self._mix = mix
+        for rows in self._output_rows():
+            rows[target].lerp_(rows[source], share)
+        self.clear(source)
+
+    def clear(self, class_index: int) -> None:
+        """Reset a class's output to the mean of the other classes' outputs, so that it is no image's answer."""
+        if class_index >= self._head.out_features:
+            return
+        others = [index for index in range(len(self._mix) or self._head.out_features) if index != class_index]
+        for rows in self._output_rows():
+            rows[class_index] = rows[others].mean(dim=0) if others else 0
+            if rows.ndim == 1:
+                rows[class_index] -= 1  # The lower bias breaks the tie with a sole other class.
+        for weight, mean, square in zip(self._weights, self._means, self._squares, strict=True):
+            if weight is self._head.weight or weight is self._head.bias:
+                # Adam's count of steps is shared, so a second moment of zero would make the next steps too large.
+                mean[class_index], square[class_index] = 0, square.mean(dim=0)
+        self._mix = self._mix * (torch.arange(len(self._mix)) != class_index)
+
+    def _output_rows(self) -> list[Tensor]:
+        """The weights and the biases of the last layer, which have a row for each output."""
+        return [weight.detach() for weight in self._head.parameters()]
 
     def _training_logits(self, inputs: Tensor, classes: int) -> Tensor:
         if not self._has_modes:
@@ -107,11 +150,12 @@ class Gradient:
         self._tensors = [*self._weights, *self._moments, *self.network.buffers()]
         self._backup = [torch.empty_like(tensor) for tensor in self._tensors]
 
-    def _widen(self, outputs: int) -> None:
-        """Add outputs, keeping all that was learned."""
-        learned = self._tensors
-        self._replace_head(outputs)
-        _fill(self._tensors, learned)
+    def _make_room(self, classes: int) -> None:
+        """Add outputs if there are fewer than `classes`, keeping all that was learned."""
+        if classes > (width := self._head.out_features):
+            learned = self._tensors
+            self._replace_head(max(classes, min(width + width // 2, self._settings.max_classes)))
+            _fill(self._tensors, learned)
 
     def _replace_head(self, outputs: int) -> None:
         head = self._head
