@@ -109,19 +109,24 @@ class _Recorder:
 
     def _image_rows(self, topic: TopicInfo) -> Iterator[tuple[Any, ...]]:
         stretch = self.stretch
-        for came, image in self._read(topic, wire.read_image, self._since, self._until):
-            hashed = digest(bytes(image.data))
+        # Labels are recorded to the topic's end, so a conflict after `until` can still make them ambiguous.
+        for came, image in self._read(topic, wire.read_image, self._since):
             if image.id in self._labels:
-                self._note_again(image.id, came, is_same=hashed == self._digests[image.id])
-                stretch.left_out += 1
-                continue
-            self._labels[image.id], self._came[image.id], self._digests[image.id] = [], came, hashed
-            stretch.images += 1
-            stretch.first, stretch.last = min(stretch.first, came), max(stretch.last, came)
-            yield image.id, came, image.time, image.source, image.data
+                self._note_again(image.id, came, is_same=digest(bytes(image.data)) == self._digests[image.id])
+                stretch.left_out += came <= self._until
+            elif came <= self._until:
+                self._labels[image.id], self._came[image.id] = [], came
+                self._digests[image.id] = digest(bytes(image.data))
+                stretch.images += 1
+                stretch.first, stretch.last = min(stretch.first, came), max(stretch.last, came)
+                yield image.id, came, image.time, image.source, image.data
 
     def _note_again(self, id_: str, came: int, is_same: bool) -> None:
-        """As in the run itself, other bytes make an id's labels ambiguous until its first image comes again."""
+        """Other bytes under an id make the labels that follow ambiguous, until its first image comes again.
+
+        The recorder goes by when records were written. The learner goes by their dates and by the order in which it
+        reads them, so the two can differ over a label that is backdated or close to the conflict.
+        """
         if not is_same:
             self._reuses.setdefault(id_, []).append(range(came, times.FOREVER))
         elif id_ in self._reuses:
@@ -140,9 +145,9 @@ class _Recorder:
             self.stretch.labeled += bool(changes and changes[-1][1].label)
 
     def _read(
-        self, topic: TopicInfo, read: Callable[[wire.Incoming], Event], since: int, until: int = times.FOREVER
+        self, topic: TopicInfo, read: Callable[[wire.Incoming], Event], since: int
     ) -> Iterator[tuple[int, Event]]:
-        """The events that were written to the topic in this span, each with the time at which it was written."""
+        """The events that were written to the topic since then, each with the time at which it was written."""
         cluster, ends = self._cluster, self._cluster.end_offsets(topic.partitions)
         spec = OffsetSpec.for_timestamp(max(since // 1000, 0))
         found = cluster.patiently(lambda: listed_offsets(cluster.ask_offsets(topic.partitions, spec)))
@@ -160,12 +165,13 @@ class _Recorder:
                     if wire.is_watermark(record):
                         raise LookbackError(f"{topic.name} holds a replay. Give the --name of a live run.")
                     came = record.timestamp_ms * 1000
-                    if since <= came <= until and record.offset < ends[record.topic, record.partition]:
+                    if since <= came and record.offset < ends[record.topic, record.partition]:
                         try:
                             yield came, read(record)
                         except BadRecordError:
                             id_ = (record.key or b"").decode(errors="replace")
-                            self.stretch.left_out += read is wire.read_image or id_ in self._labels
+                            is_wanted = came <= self._until if read is wire.read_image else id_ in self._labels
+                            self.stretch.left_out += is_wanted
 
 
 def _write(folder: Path, table: str, rows: Iterator[tuple[Any, ...]]) -> None:

@@ -15,6 +15,7 @@ from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
 
 from harness.audit import Sent, audit, read_topic
 from lookback import open_run
+from lookback.core import times
 from lookback.core.kafka.cluster import Cluster
 from lookback.core.kafka.reader import Reader
 from lookback.producers.injector.stage import run_injector
@@ -243,3 +244,17 @@ def test_a_recording_leaves_out_the_ambiguous_labels_of_a_reused_id(stages_with,
     settings = settings_of(broker=stages.address, name=stages.name, live=True)
     with recording(settings, tmp_path / "recording", None, None, threading.Event()) as (folder, _):
         assert pq.read_table(folder / "labels.parquet")["label"].to_pylist() == ["first", "corrected"]
+
+
+def test_a_recording_notes_a_conflict_that_comes_after_its_last_image(stages_with, tmp_path):
+    stages = stages_with()
+    stages.send("images", [("a", picture(0))])
+    stages.send("labels", [("a", {"label": "first"})])
+    until = times.now()
+    wait_for(lambda: times.now() > until + 1000, "the next millisecond, by which Kafka dates records")
+    stages.send("images", [("a", picture(1)), ("b", picture(2))])
+    stages.send("labels", [("a", {"label": "ambiguous"}), ("b", {"label": "later"})])
+    settings = settings_of(broker=stages.address, name=stages.name, live=True)
+    with recording(settings, tmp_path / "recording", None, until, threading.Event()) as (folder, stretch):
+        assert pq.read_table(folder / "labels.parquet")["label"].to_pylist() == ["first"]
+        assert (stretch.images, stretch.left_out) == (1, 1)
