@@ -52,7 +52,10 @@ class JoinState:
     sent: dict[LabelKey, str] = field(default_factory=dict)
     """The labels that have been passed on, with their origins."""
     tombstone: Seen | None = None
-    """Live: stands in for an image whose wait is over, so that a late label need not wait in its turn."""
+    """In a live run, the record that this id's image has expired.
+
+    A label that finds a tombstone is soon reported as too late. Without one, it would wait in full for its image.
+    """
 
 
 class Horizon(NamedTuple):
@@ -162,7 +165,9 @@ class LiveJoin(Join):
     def on_label(self, state: JoinState, label: Label, since: int) -> list[Output]:
         key = (label.time, label.label)
         first_origin = state.waiting[key].origin if key in state.waiting else state.sent.get(key)
-        if state.tombstone:  # The id may have a new image, so the label waits, but only until the inputs are read.
+        if state.tombstone:
+            # The label is too late, unless a new image with this id lies unread on the other topic.
+            # Backdating `since` by the whole wait makes the label expire once both topics have been read up to now.
             since -= self._wait + 1
         outputs = super().on_label(state, label, since)
         if first_origin not in (None, label.origin):  # With the same origin, Kafka has only delivered it again.

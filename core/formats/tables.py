@@ -113,10 +113,10 @@ class HoldoutRow(NamedTuple):
 
 
 class RejectedRow(NamedTuple):
-    """One row per input set aside."""
+    """One row per rejected input."""
 
     id: Annotated[str | None, "The image's id, if the record had one"]
-    stage: Annotated[str, "The stage that set it aside"]
+    stage: Annotated[str, "The stage that rejected it"]
     reason: Annotated[str, "A fixed word for the cause"]
     kind: Annotated[str, "`image` or `label`"]
     detail: Annotated[str, "The cause in a sentence"]

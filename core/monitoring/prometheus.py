@@ -22,7 +22,7 @@ COUNTERS = {
     "refused_updates": "Updates undone because the loss or weights were not finite",
     "evicted": "Labeled examples that were never trained on",
     "repeated": "Images and labels that had been seen before",
-    "rejected": "Inputs that any stage set aside",
+    "rejected": "Inputs that any stage rejected",
     "expired": "Images that got no label within the wait",
 }
 GAUGES = {

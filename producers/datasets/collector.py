@@ -16,7 +16,7 @@ from lookback.producers import photos
 from lookback.producers.datasets.dataset import UNLABELED, Change, Dataset, Split
 from lookback.producers.datasets.lazy_images import Keeper, Kept, LazyImages
 from lookback.producers.injector.delays import is_recorded
-from lookback.producers.label_formats.files import LabelRow
+from lookback.producers.label_formats.files import LabelFileRow
 from lookback.producers.label_formats.history import as_delays, in_order, match_rows
 from lookback.producers.label_formats.matching import Matcher
 from lookback.producers.label_formats.warnings import MOST_LISTED, DataWarnings
@@ -75,7 +75,7 @@ class Collector:
             return None
         return data
 
-    def finish(self, rows: Sequence[LabelRow]) -> Dataset:
+    def finish(self, rows: Sequence[LabelFileRow]) -> Dataset:
         """Join the labels. Times that the settings do not use are left out, so that they do not tell runs apart."""
         if not self._images:
             raise LookbackError(f"{self._settings.data} has no usable image. {self._first_rejection()}")
@@ -133,7 +133,7 @@ class Collector:
             photos.check(data)
         return data
 
-    def _join(self, rows: Iterable[LabelRow]) -> dict[str, list[LabelRow]]:
+    def _join(self, rows: Iterable[LabelFileRow]) -> dict[str, list[LabelFileRow]]:
         by_id, unmatched = match_rows(rows, self._match)
         for row, error in unmatched:
             self._reject(row.name, "label", error, row.place)
@@ -169,7 +169,9 @@ class Collector:
             )
         return times
 
-    def _history(self, ids: list[str], times: list[int], labels: dict[str, list[LabelRow]]) -> list[tuple[Change, ...]]:
+    def _history(
+        self, ids: list[str], times: list[int], labels: dict[str, list[LabelFileRow]]
+    ) -> list[tuple[Change, ...]]:
         wait, history = self._settings.wait_length, []
         for id_, time in zip(ids, times, strict=True):
             rows = labels.get(id_, [])

@@ -9,7 +9,7 @@ from lookback.core.settings.schema import Settings
 from lookback.producers.datasets.collector import Collector, Found
 from lookback.producers.datasets.dataset import Dataset
 from lookback.producers.injector.delays import is_recorded
-from lookback.producers.label_formats.files import LabelRow, read_labels
+from lookback.producers.label_formats.files import LabelFileRow, read_labels
 from lookback.producers.tables.cells import as_class
 from lookback.producers.tables.dates import read_times
 
@@ -35,7 +35,7 @@ def collect(entries: Iterable[Entry], settings: Settings, collector: Collector, 
         elif found.id in image_times:
             continue  # The id came before with other bytes, so this entry's label does not apply.
         if not settings.labels:
-            rows.append(LabelRow(found.id, as_class(label, found.place), None, found.place))
+            rows.append(LabelFileRow(found.id, as_class(label, found.place), None, found.place))
             label_times.append((found.place, label_time))
     if settings.order == "recorded" or is_recorded(settings):
         option = "--set columns.image_time=NAME" if has_columns else None

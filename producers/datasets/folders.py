@@ -12,7 +12,7 @@ from lookback.core.settings.schema import Settings
 from lookback.producers.datasets.collector import Collector, Found
 from lookback.producers.datasets.dataset import Dataset
 from lookback.producers.injector.delays import is_recorded
-from lookback.producers.label_formats.files import LabelRow, read_labels
+from lookback.producers.label_formats.files import LabelFileRow, read_labels
 from lookback.producers.label_formats.warnings import DataWarnings
 from lookback.producers.photos import is_hidden, is_photo, natural_order, photo_id, taken_at
 from lookback.producers.tables.cells import as_class
@@ -72,7 +72,7 @@ def _walk(folder: Path, relative: PurePath, above: tuple[Path, ...]) -> Iterator
 
 def _class_folders(
     folder: Path, photos: Sequence[PurePath], collector: Collector
-) -> tuple[list[PurePath], list[LabelRow], str | None]:
+) -> tuple[list[PurePath], list[LabelFileRow], str | None]:
     """The photos to use, their labels, and the subfolder of test images if the classes lie one level down."""
     tops = {relative.parts[0].lower(): relative.parts[0] for relative in photos if len(relative.parts) > 1}
     is_split = "train" in tops and tops.keys() <= {"train", *_TEST_FOLDERS}
@@ -86,7 +86,7 @@ def _class_folders(
     for relative in used:
         id_ = photo_id(relative)
         if folders := id_.split("/")[is_split:-1]:
-            rows.append(LabelRow(id_, as_class(folders[0], id_), None, id_))
+            rows.append(LabelFileRow(id_, as_class(folders[0], id_), None, id_))
         else:
             heading = "Photos outside the class folders, which have no label (if those are no classes, add --labels)"
             collector.data_warnings.add(heading, id_)

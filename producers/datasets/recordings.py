@@ -14,7 +14,7 @@ from lookback.core.formats.run_file import require_known_format
 from lookback.core.settings.schema import Settings
 from lookback.producers.datasets.collector import Collector, Found
 from lookback.producers.datasets.dataset import Dataset
-from lookback.producers.label_formats.files import LabelRow
+from lookback.producers.label_formats.files import LabelFileRow
 
 _TIME = pa.timestamp("us", tz="UTC")
 _TIMES = [("time", _TIME), ("event_time", _TIME)]
@@ -36,7 +36,7 @@ def read_recording(folder: Path, settings: Settings, collector: Collector) -> Da
         collector.add(Found(id_, id_, source), image or b"")
         collector.times.setdefault(id_, time)
     return collector.finish(
-        [LabelRow(id_, label, time, id_) for id_, time, label in _rows(folder, "labels", ["label"])]
+        [LabelFileRow(id_, label, time, id_) for id_, time, label in _rows(folder, "labels", ["label"])]
     )
 
 

@@ -29,7 +29,7 @@ from lookback.producers.tables.row_checks import require_no_better_names, requir
 logger = logging.getLogger(__name__)
 
 
-class LabelRow(NamedTuple):
+class LabelFileRow(NamedTuple):
     name: str
     """The image, as the file names it."""
     label: str | None
@@ -41,7 +41,7 @@ class LabelRow(NamedTuple):
     """For `Matcher.match`: Label Studio respells the names of uploads."""
 
 
-def read_labels(path: Path, settings: Settings, data_warnings: DataWarnings) -> list[LabelRow]:
+def read_labels(path: Path, settings: Settings, data_warnings: DataWarnings) -> list[LabelFileRow]:
     """Every row, in the file's order. Raises `LookbackError` for a file that cannot be read safely."""
     wanted = _wanted(settings.columns)
     table = read_table(path, wanted, settings.files.sheet)
@@ -68,7 +68,7 @@ def read_labels(path: Path, settings: Settings, data_warnings: DataWarnings) -> 
         if chosen["label"] not in cells:
             data_warnings.add_missing_label(place, cells, chosen["label"])
         elif name is not None:
-            rows.append(LabelRow(name, label, None, place))
+            rows.append(LabelFileRow(name, label, None, place))
             times.append((place, cells.get(chosen["time"]) if "time" in chosen else None))
     return [row._replace(time=time) for row, time in zip(rows, read_times(times, settings.files), strict=True)]
 
@@ -84,7 +84,7 @@ def _wanted(columns: ColumnSettings) -> dict[str, Column]:
 
 def _from_label_studio(
     path: Path, table: Table, columns: ColumnSettings, data_warnings: DataWarnings
-) -> list[LabelRow] | None:
+) -> list[LabelFileRow] | None:
     """The rows of a Label Studio export, or None if the table is not one."""
     found: Iterable[label_studio.StudioLabel]
     try:
@@ -99,7 +99,7 @@ def _from_label_studio(
         raise LookbackError(str(error) if path.name in str(error) else f"{path.name}: {error}") from None
     logger.info("%s: taking it for an export of Label Studio", path.name)
     return [
-        LabelRow(one.name, one.label, one.time, encodable(f"{path.name}, {one.place}"), from_studio=True)
+        LabelFileRow(one.name, one.label, one.time, encodable(f"{path.name}, {one.place}"), from_studio=True)
         for one in found
     ]
 

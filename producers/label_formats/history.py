@@ -8,21 +8,21 @@ from typing import NamedTuple
 from lookback.core.errors import BadRecordError, LookbackError
 from lookback.core.labels import class_changes
 from lookback.producers.datasets.dataset import Change
-from lookback.producers.label_formats.files import LabelRow
+from lookback.producers.label_formats.files import LabelFileRow
 from lookback.producers.label_formats.matching import folder_above, rival_names
 from lookback.producers.label_formats.warnings import DataWarnings
 
 
 class Unmatched(NamedTuple):
-    row: LabelRow
+    row: LabelFileRow
     error: BadRecordError
 
 
 def match_rows(
-    rows: Iterable[LabelRow], match: Callable[[str, bool], str]
-) -> tuple[dict[str, list[LabelRow]], list[Unmatched]]:
+    rows: Iterable[LabelFileRow], match: Callable[[str, bool], str]
+) -> tuple[dict[str, list[LabelFileRow]], list[Unmatched]]:
     """Each image's rows in the file's order, and the first label of each name that fits no single image."""
-    by_id: dict[str, list[LabelRow]] = defaultdict(list)
+    by_id: dict[str, list[LabelFileRow]] = defaultdict(list)
     failed = []
     for row in rows:
         try:
@@ -41,7 +41,7 @@ def match_rows(
     return by_id, list(unmatched.values())
 
 
-def without_rivals(id: str, rows: list[LabelRow]) -> tuple[list[LabelRow], list[Unmatched]]:
+def without_rivals(id: str, rows: list[LabelFileRow]) -> tuple[list[LabelFileRow], list[Unmatched]]:
     """Split the rows that fit one image: its own, and those that may mean a file of that name in another folder."""
     if len(rows) < 2:
         return rows, []
@@ -57,7 +57,7 @@ def without_rivals(id: str, rows: list[LabelRow]) -> tuple[list[LabelRow], list[
     return exact, [Unmatched(row, error) for row in rows if folder_above(id, row.name)]
 
 
-def in_order(id: str, rows: Sequence[LabelRow], data_warnings: DataWarnings) -> list[LabelRow]:
+def in_order(id: str, rows: Sequence[LabelFileRow], data_warnings: DataWarnings) -> list[LabelFileRow]:
     """One image's rows that change its label, oldest first.
 
     An empty label withdraws the one before it.
@@ -66,14 +66,14 @@ def in_order(id: str, rows: Sequence[LabelRow], data_warnings: DataWarnings) -> 
     return list(class_changes(((time, row.label), row) for time, row in sorted(by_time.items())))
 
 
-def _one_row_per_time(id: str, rows: Sequence[LabelRow], data_warnings: DataWarnings) -> dict[int, LabelRow]:
+def _one_row_per_time(id: str, rows: Sequence[LabelFileRow], data_warnings: DataWarnings) -> dict[int, LabelFileRow]:
     """A file breaks ties by the order of its rows: a row replaces any earlier row with the same time.
 
     If one row has no time, all rows count as having the same time.
     """
     rows = list(dropwhile(lambda row: row.label is None and row.time is None, rows))
     timed = all(row.time is not None for row in rows)
-    by_time: dict[int, LabelRow] = {}
+    by_time: dict[int, LabelFileRow] = {}
     clash = None
     for row in rows:
         moment = (row.time or 0) if timed else 0
@@ -88,7 +88,7 @@ def _one_row_per_time(id: str, rows: Sequence[LabelRow], data_warnings: DataWarn
     return by_time
 
 
-def as_delays(rows: Sequence[LabelRow], image_time: int) -> tuple[Change, ...]:
+def as_delays(rows: Sequence[LabelFileRow], image_time: int) -> tuple[Change, ...]:
     """The rows as delays after their image. Of the rows that are not later than it, the last gets a delay of 0."""
     changes: dict[int, str | None] = {}
     for row in rows:

@@ -7,7 +7,7 @@ from pathlib import Path
 from lookback.core.clock import Clock
 from lookback.core.errors import LookbackError
 from lookback.core.settings.schema import Settings
-from lookback.producers.label_formats.files import LabelRow, read_labels
+from lookback.producers.label_formats.files import LabelFileRow, read_labels
 from lookback.producers.label_formats.warnings import DataWarnings
 from lookback.producers.tables.reader import UnreadableError
 from lookback.producers.watch.scan import Stamp
@@ -29,7 +29,7 @@ class LabelFile:
         self.data_warnings = DataWarnings()
         """Warnings about the rows that were read last."""
 
-    def new_rows(self, now: int) -> list[LabelRow] | None:
+    def new_rows(self, now: int) -> list[LabelFileRow] | None:
         """All of the file's rows. Returns None if the file is unchanged, or cannot be read yet."""
         try:
             rows = self._reread(now, data_warnings := DataWarnings())
@@ -46,7 +46,7 @@ class LabelFile:
             self._last_warning, self.data_warnings = "", data_warnings
         return rows
 
-    def _reread(self, now: int, data_warnings: DataWarnings) -> list[LabelRow] | None:
+    def _reread(self, now: int, data_warnings: DataWarnings) -> list[LabelFileRow] | None:
         stamp = Stamp.of(self._path)
         if self._seen is None or self._seen[0] != stamp.text:
             self._seen = stamp.text, now if self._seen else now - stamp.age(self._clock.wall())
@@ -68,7 +68,7 @@ class LabelFile:
         rows = read_labels(self._path, self._settings, data_warnings)
         return rows if Stamp.of(self._path) == stamp else None
 
-    def _whole_lines(self, data_warnings: DataWarnings) -> list[LabelRow]:
+    def _whole_lines(self, data_warnings: DataWarnings) -> list[LabelFileRow]:
         """Read a copy that ends at the last whole line. A file that a program keeps adding to is never still."""
         data = self._path.read_bytes()
         with tempfile.TemporaryDirectory() as folder:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from lookback.core.clock import Clock
 from lookback.core.errors import BadRecordError
 from lookback.core.events import Label, Rejection
-from lookback.producers.label_formats.files import LabelRow
+from lookback.producers.label_formats.files import LabelFileRow
 from lookback.producers.label_formats.history import in_order, without_rivals
 from lookback.producers.label_formats.warnings import DataWarnings
 from lookback.producers.watch.label_file import LabelFile
@@ -48,9 +48,9 @@ class WatchedLabels:
             database.execute(statement)
         self._sent = {id_: _Sent(*rest) for id_, *rest in database.execute("SELECT * FROM watched_labels")}
         self._rejected: set[tuple[str, str]] = set(database.execute("SELECT * FROM watched_problems"))
-        self._rows: list[LabelRow] = []
-        self._due: dict[str, LabelRow] = {}
-        self._ready: deque[str | tuple[LabelRow, BadRecordError]] = deque()
+        self._rows: list[LabelFileRow] = []
+        self._due: dict[str, LabelFileRow] = {}
+        self._ready: deque[str | tuple[LabelFileRow, BadRecordError]] = deque()
         self._fits: dict[tuple[str, bool], str] = {}
         """What each name fitted when the file was last matched: an id, or the reason why none."""
         self._warnings: list[str] = []
@@ -125,7 +125,7 @@ class WatchedLabels:
         labeled = [id_ for id_ in times if id_ in self._sent and self._sent[id_].name == name]
         return max(labeled or times, key=lambda id_: (times[id_], id_), default=None)
 
-    def _log_changes(self, due_before: dict[str, LabelRow]) -> None:
+    def _log_changes(self, due_before: dict[str, LabelFileRow]) -> None:
         counts: Counter[str] = Counter()
         for id_, row in self._due.items():
             if id_ not in due_before or due_before[id_].label != row.label:
@@ -169,10 +169,10 @@ class WatchedLabels:
         }
         self._ready.extend(self._due)
 
-    def _rows_by_image(self) -> tuple[dict[str, list[LabelRow]], dict[str, LabelRow]]:
+    def _rows_by_image(self) -> tuple[dict[str, list[LabelFileRow]], dict[str, LabelFileRow]]:
         """Each image's rows, and a withdrawal for each image whose label has turned out to be another's."""
-        by_id: defaultdict[str, list[LabelRow]] = defaultdict(list)
-        misplaced: dict[str, LabelRow] = {}
+        by_id: defaultdict[str, list[LabelFileRow]] = defaultdict(list)
+        misplaced: dict[str, LabelFileRow] = {}
         given_to = {(sent.name, sent.label): id_ for id_, sent in self._sent.items() if sent.name != id_}
         self._fits = {}
         for row in self._rows:
@@ -197,7 +197,7 @@ class WatchedLabels:
                 misplaced[earlier] = row._replace(label=None)
         return by_id, misplaced
 
-    def _reject_once(self, row: LabelRow, error: BadRecordError) -> Rejection | None:
+    def _reject_once(self, row: LabelFileRow, error: BadRecordError) -> Rejection | None:
         if (key := (row.name, error.reason)) in self._rejected:
             return None
         self._rejected.add(key)
