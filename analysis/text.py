@@ -56,7 +56,7 @@ def counted(number: int, noun: str) -> str:
 def too_late(labels: int) -> str:
     return (
         f"{counted(labels, 'label')} came after the wait was over, and could not be used. "
-        "To keep such labels, raise it, as in --set wait=90d. That does not bring back an image that has expired."
+        "To keep such labels, raise it, as in --set wait=365d. That does not bring back an image that has expired."
     )
 
 

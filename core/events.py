@@ -22,11 +22,11 @@ REPEATED = "repeated"
 
 NO_LABEL, NO_IMAGE = "no_label", "no_image"
 EXPIRY_REASONS = {
-    NO_LABEL: "No label came within the wait. If labels can take longer, raise it, as in --set wait=90d.",
+    NO_LABEL: "No label came within the wait. If labels can take longer, raise it, as in --set wait=365d.",
     NO_IMAGE: "No image with this id came within the wait. Check the id, and whether its image was rejected.",
     TOO_LATE: (
         "The label came after its image's wait was over, so it was not used. For images that still wait or are yet "
-        "to come, raise the wait, as in --set wait=90d."
+        "to come, raise the wait, as in --set wait=365d."
     ),
 }
 """The reasons of the table `expired`, each with its cause and remedy."""

@@ -30,6 +30,10 @@ from lookback.core.times import FOREVER, SECOND
 Output = Labeled | Rejection
 
 _TOMBSTONE_WAITS, _SHORTEST_TOMBSTONE = 4, 3600 * SECOND
+_LATE_LABEL = (
+    "No image with this id was waiting. The label still counts if the run's archive has its image, as for a "
+    "correction. Otherwise the table `expired` lists it."
+)
 
 
 class Seen(NamedTuple):
@@ -93,13 +97,16 @@ class Join:
             if seen.since < horizon.labels:
                 del state.waiting[key]
                 reason, cause = (TOO_LATE, TOO_LATE) if state.tombstone else (EXPIRED, NO_IMAGE)
-                outputs.append(_rejection(id_, "label", reason, cause, seen))
+                outputs.append(self._expired_label(_rejection(id_, "label", reason, cause, seen), key))
         if state.image and state.image.since < horizon.images:
             standing = standing_label(state.sent)
             if standing is None or standing[1] is None:
                 outputs.append(_rejection(id_, "image", EXPIRED, NO_LABEL, state.image))
             state.image, state.data, state.sent = None, None, {}
         return outputs
+
+    def _expired_label(self, rejection: Rejection, key: LabelKey) -> Rejection:
+        return rejection
 
     def _send_ready(self, id_: str, state: JoinState) -> list[Output]:
         """Send every label that can be sent. This runs on repeats too, as restored state may hold an unsent pair."""
@@ -162,6 +169,17 @@ class LiveJoin(Join):
         before = read_until - self._wait
         return Horizon(before, before, before - max(_TOMBSTONE_WAITS * self._wait, _SHORTEST_TOMBSTONE))
 
+    def on_image(self, state: JoinState, image: Image, since: int) -> list[Output]:
+        """An unlabeled image that is sent again late in its wait begins a new wait.
+
+        A source sends an image again ahead of a late label. The first copy must not expire between the two.
+        """
+        first = state.image
+        is_copy = first is not None and first.origin != image.origin and state.data == image.data
+        if first and is_copy and since - first.since > self._wait // 2:
+            state.image = first._replace(since=since)
+        return super().on_image(state, image, since)
+
     def on_label(self, state: JoinState, label: Label, since: int) -> list[Output]:
         key = (label.time, label.label)
         first_origin = state.waiting[key].origin if key in state.waiting else state.sent.get(key)
@@ -183,6 +201,12 @@ class LiveJoin(Join):
         if state.tombstone and state.tombstone.since < horizon.tombstones:
             state.tombstone = None
         return outputs
+
+    def _expired_label(self, rejection: Rejection, key: LabelKey) -> Rejection:
+        """The label goes with its rejection, because the learner may still have the image."""
+        assert rejection.id is not None
+        label = Label(rejection.id, *key, origin=rejection.origin)
+        return rejection._replace(detail=_LATE_LABEL, late_label=label)
 
 
 def _in_order(labels: dict[LabelKey, Seen]) -> Sequence[tuple[LabelKey, Seen]]:

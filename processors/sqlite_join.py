@@ -37,6 +37,10 @@ class SqliteJoin:
         self._save(event.id, state)
         return outputs
 
+    def holds(self, id_: str) -> bool:
+        """Whether the image still waits, so that a label which is given before the next `expire` joins it."""
+        return self._load(id_).image is not None
+
     def expire(self, now: int) -> list[Output]:
         """Expire some of what has waited too long. Call this often."""
         horizon = self._rule.horizon(now)

@@ -1,7 +1,8 @@
 """An id's join state as a set of entries, each under a key of its own in the changelog.
 
-Nothing fences the late write of a worker that was paused past its session. Entries are only ever added or
-removed whole, so such a write can bring back a true entry, but never overwrite a newer one.
+Nothing fences the late write of a worker that was paused past its session. Entries are added or removed whole,
+and only the start of their wait ever changes. So such a write can bring back a true entry, or an earlier start, but
+never lose a label or an image.
 """
 
 from typing import Any
@@ -58,7 +59,7 @@ def changes(id_: str, before: Entries, after: Entries) -> list[Outgoing]:
     """The changelog records from one set of entries to another. New entries go first, in case of a crash."""
     records = []
     for key, value in after.items():
-        if key not in before:
+        if key not in before or before[key][0] != value[0]:
             records.append(Outgoing(_pack((id_, *key)), _pack(value), _HEADERS[key[0]]))
     for key in before:
         if key not in after:

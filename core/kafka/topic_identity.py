@@ -3,7 +3,8 @@
 import json
 import threading
 
-from lookback.core.kafka.cluster import Cluster
+from lookback.core.errors import LookbackError
+from lookback.core.kafka.cluster import Cluster, TopicInfo
 from lookback.core.kafka.watermarks import await_header
 from lookback.core.settings.defaults import added_settings
 from lookback.core.settings.identity import Identity, settings_identity
@@ -20,8 +21,16 @@ def topic_identity(settings: Settings, group: Group, stop: threading.Event) -> I
         if not any(cluster.end_offsets(images.partitions).values()):
             return {}
         return added_settings() | await_header(cluster, group, images, {"live": False}).identity
-    committed = cluster.committed(settings.group("join"), images.partitions).values()
-    if not (notes := [json.loads(found.note) for found in committed if found.note.startswith("{")]):
+    try:
+        return {"wait": wait} if (wait := noted_wait(cluster, images)) else {}
+    except LookbackError:  # A source may have a login of its own, with no rights to the join's group.
         return {}
+
+
+def noted_wait(cluster: Cluster, images: TopicInfo) -> str | None:
+    """The `wait` that a live run's join has noted with its offsets. None if it has committed none."""
+    committed = cluster.committed(cluster.settings.group("join"), images.partitions).values()
+    if not (notes := [json.loads(found.note) for found in committed if found.note.startswith("{")]):
+        return None
     first_default = settings_identity(settings_from({}, values_in_edition({}, 0)))["wait"]
-    return {"wait": next((note["wait"] for note in notes if "wait" in note), first_default)}  # Format 1 noted none.
+    return str(next((note["wait"] for note in notes if "wait" in note), first_default))  # Format 1 noted none.

@@ -12,6 +12,7 @@ WITH_IMAGES: tuple[Topic, ...] = ("images", *JOIN_WITH_IMAGES)
 _OWN: tuple[Topic, ...] = ("labeled", "predictions", "rejected", "rerouted", "changelog", "status")
 
 _SPARE_RETENTION = 14 * 86_400 * SECOND
+_REPLAY_RETENTION = 28 * 86_400 * SECOND
 _HOUR_MS = 3_600_000
 _MOST_TOMBSTONE_MS = 701 * 24 * _HOUR_MS  # Confluent Cloud refuses a longer delete.retention.ms.
 
@@ -68,8 +69,7 @@ def _storage_config(settings: Settings, topic: Topic) -> dict[str, str]:
             "retention.ms": str(168 * _HOUR_MS),
         }
     config = {"max.message.bytes": str(settings.kafka.max_message_bytes)} if topic in WITH_IMAGES else {}
-    retention = settings.kafka.retention
-    span = settings.duration(retention) if retention else settings.wait_length + _SPARE_RETENTION
+    span = _retention(settings)
     if topic == "changelog":
         return config | {
             "cleanup.policy": "compact",
@@ -78,6 +78,25 @@ def _storage_config(settings: Settings, topic: Topic) -> dict[str, str]:
             "delete.retention.ms": str(min(span // 1000, _MOST_TOMBSTONE_MS)),
         }
     return config | {"cleanup.policy": "delete", "retention.ms": str(span // 1000)}
+
+
+def _retention(settings: Settings) -> int:
+    if settings.kafka.retention:
+        return settings.duration(settings.kafka.retention)
+    if settings.wait == "auto" and not settings.live:  # Such a wait has no end, but the replay itself is soon over.
+        return _REPLAY_RETENTION
+    return settings.wait_length + _SPARE_RETENTION
+
+
+def short_retention(settings: Settings) -> int:
+    """A topic that keeps its records no longer than this gets a warning.
+
+    Waiting images are in the compacted changelog, so retention has only to outlast an outage. The automatic wait is
+    far longer than any outage that a run must plan for.
+    """
+    if settings.wait != "auto":
+        return settings.wait_length
+    return _SPARE_RETENTION if settings.live else 0
 
 
 def describe_needs(settings: Settings) -> str:

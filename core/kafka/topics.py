@@ -15,6 +15,7 @@ from lookback.core.kafka.topic_specs import (
     INPUTS,
     describe_needs,
     needs_of,
+    short_retention,
     topic_config,
 )
 from lookback.core.settings.schema import Settings, Topic
@@ -143,16 +144,15 @@ def _check_configs(settings: Settings, configs: dict[Topic, dict[str, str]]) -> 
             continue
         name = settings.topic(topic)
         policy, retention_ms = config.get("cleanup.policy", "delete"), int(config.get("retention.ms", -1))
-        too_short = "delete" in policy and 0 <= retention_ms <= settings.wait_length // 1000
+        too_short = "delete" in policy and 0 <= retention_ms <= short_retention(settings) // 1000
         if topic == "changelog" and "delete" in policy:
             raise LookbackError(
                 f"{name} has cleanup.policy={policy}, which would drop images that still wait. Set it to compact."
             )
         if too_short and topic not in ("predictions", "status"):
             logger.warning(
-                "%s keeps records for %.3g days, no longer than the wait of %s. A stage that is down for longer "
-                "cannot resume. Raise the topic's retention.ms.",
+                "%s keeps records for only %.3g days. A stage that is down for longer cannot resume. "
+                "Raise the topic's retention.ms.",
                 name,
                 retention_ms / 86_400_000,
-                settings.wait,
             )

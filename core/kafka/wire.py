@@ -10,9 +10,11 @@ import orjson
 
 from lookback.core.errors import BadRecordError
 from lookback.core.events import (
+    EXPIRED,
     MAX_ID_BYTES,
     MAX_IMAGE_BYTES,
     MAX_LABEL_LENGTH,
+    TOO_LATE,
     Image,
     Label,
     Labeled,
@@ -161,6 +163,8 @@ def write_prediction(prediction: Prediction) -> Outgoing:
 
 def write_rejection(rejection: Rejection) -> Outgoing:
     fields = rejection._asdict() | {"time": None if rejection.time is None else format_time(rejection.time)}
+    if late := fields.pop("late_label"):
+        fields["late_label"] = {"label": late.label, "time": format_time(late.time)}
     return Outgoing(rejection.id.encode() if rejection.id else None, orjson.dumps(fields), [_VERSION])
 
 
@@ -171,9 +175,22 @@ def read_rejection(record: Incoming) -> Rejection:
     if not has_texts or fields.get("kind") not in ("image", "label") or not isinstance(fields.get("id"), str | None):
         raise BadRecordError("malformed", "This record on the topic of rejections is not one of Lookback's.")
     time = None if fields.get("time") is None else _time(fields["time"], record)
-    return Rejection(
+    rejection = Rejection(
         fields.get("id"), fields["kind"], fields["stage"], fields["reason"], fields["detail"], time, fields["origin"]
     )
+    return rejection._replace(late_label=_late_label(rejection, fields.get("late_label"), record))
+
+
+def _late_label(rejection: Rejection, given: object, record: Incoming) -> Label | None:
+    """The label that a rejection carries. An odd one is left out, and the rejection still stands."""
+    is_whole = isinstance(given, dict) and "label" in given and given.get("time") is not None
+    if not (is_whole and rejection.id and rejection.kind == "label" and rejection.reason in (EXPIRED, TOO_LATE)):
+        return None
+    assert isinstance(given, dict)
+    try:
+        return Label(rejection.id, _time(given["time"], record), class_name(given["label"]), None, rejection.origin)
+    except BadRecordError:
+        return None
 
 
 def write_rerouted(event: Image | Label) -> Outgoing:

@@ -10,9 +10,11 @@ from lookback.core.errors import LookbackError
 from lookback.core.events import Image, Labeled, Rejection
 from lookback.core.settings.schema import Settings
 from lookback.learner.learner import Outcome
+from lookback.learner.storage.ledger import Ledger
 from lookback.learner.stream.ticks import LiveTicks, Tick, has_work
 from lookback.processors.join import Output
 from lookback.processors.sqlite_join import SqliteJoin
+from lookback.producers.watch.late import LocalRun
 from lookback.producers.watch.watcher import Watcher
 
 _LONGEST_NAP_S = 0.1
@@ -37,7 +39,12 @@ class WatchedLink:
         if "topics" in position:
             raise LookbackError("This run was started on Kafka. Add its --broker, or give this run another --out.")
         self._clock, self._ticks = clock, LiveTicks(ticks, clock, next_tick)
-        self._watcher = self._watcher or Watcher(self._settings, self._database, clock)
+        local = LocalRun(self._join.holds, self._predicted_digest)
+        self._watcher = self._watcher or Watcher(self._settings, self._database, clock, local=local)
+
+    def _predicted_digest(self, id_: str) -> int | None:
+        entry = Ledger(self._database).find([id_]).get(id_)
+        return entry.digest if entry else None
 
     def next(self, wake: int | None) -> Tick | None:
         assert self._watcher
@@ -45,13 +52,15 @@ class WatchedLink:
             time.sleep(min(self._ticks.left_s(), _LONGEST_NAP_S))
             return None
         now, size = tick.time, 0
-        for event in self._watcher.events(min(self._settings.tick_length, times.SECOND)):
+
+        def has_room() -> bool:
+            return size <= _MOST_BYTES_A_TICK
+
+        for event in self._watcher.events(min(self._settings.tick_length, times.SECOND), has_room):
             if isinstance(event, Image):
                 tick.images.append(event)
                 size += len(event.data)
             size += _add(tick, [event] if isinstance(event, Rejection) else self._join.join(event, now))
-            if size > _MOST_BYTES_A_TICK:
-                break
         _add(tick, self._join.expire(now))
         tick.time = self._clock.steady()
         return tick if has_work(tick, wake) else None

@@ -183,7 +183,12 @@ class Collector:
                 )
                 self.data_warnings.add(heading, f"{id_} ({rows[0].place})")
             if changes and changes[-1].delay > wait:
-                heading = f"Labels later than the wait of {self._settings.wait}, which expire (add --set wait=90d, say)"
+                heading = (
+                    "Labels over a hundred years after their image, which expire (check their dates)"
+                    if self._settings.wait == "auto"
+                    else f"Labels later than the wait of {self._settings.wait}, which expire "
+                    "(--set wait=auto keeps them)"
+                )
                 self.data_warnings.add(heading, f"{id_} ({rows[-1].place})")
         return history
 

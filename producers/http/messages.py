@@ -92,7 +92,8 @@ class ImageState(Message):
 class LabelsTaken(Message):
     accepted: int
     unmatched: list[str]
-    """Ids that no known image has. Their labels wait for one with exactly that id."""
+    """Ids that this server does not know, yet or any more. Their labels are passed on. Each counts if an image with
+    exactly that id comes, or is in the run's archive."""
     ambiguous: list[str] = []
     """Ids that two images have had. The learner rejects their labels. Left out if there are none."""
 
@@ -101,7 +102,8 @@ class StudioTaken(Message):
     annotations: int
     deleted: int
     unmatched: list[str]
-    """Names that fit no image yet. Their labels wait for one."""
+    """Names that fit no image that this server knows. Their labels wait for one. A name that is the exact id of an
+    image in the run's archive counts too."""
     unknown: list[str]
     """Deleted annotations that this server never heard of."""
 

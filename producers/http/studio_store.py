@@ -68,7 +68,7 @@ class Changes(NamedTuple):
 
 class Applied(NamedTuple):
     unmatched: list[str]
-    """Names that fit no image yet."""
+    """Names that fit no image in the index. Their labels go out under the name itself."""
     ambiguous: list[str]
     """A message for each name that fits several, and each image that different files fit."""
     unknown: list[str]
@@ -187,7 +187,7 @@ class StudioStore:
         image = former
         if not (matched and name == new.name):  # A match stays, even if another image of that name comes.
             try:
-                image, matched = self._index.match(new.name), True
+                image, matched = self._forgotten_image(new) or self._index.match(new.name), True
             except BadRecordError as error:
                 image, matched = None, False
                 self._unmatched.add(file_key(new.name))
@@ -200,6 +200,12 @@ class StudioStore:
             "REPLACE INTO annotations VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", [*new, file_key(new.name), image, matched]
         )
         return {former, image}
+
+    def _forgotten_image(self, new: Annotation) -> str | None:
+        """The image that the annotation's task fitted, if the index has forgotten it since. Its labels still count."""
+        query = "SELECT image FROM annotations WHERE task = ? AND name = ? AND upload IS ? AND matched"
+        row = self._database.execute(query, [new.task, new.name, new.upload]).fetchone()
+        return row[0] if row and not self._index.find(row[0]) else None
 
     def _update_labels(self, images: set[str | None], now: int) -> list[str]:
         """Label each image by its newest annotation. Returns a message for each image that is denied a label."""

@@ -57,6 +57,8 @@ class WatchedPhotos:
         """For each path: the file's stamp, since when it has had that stamp, and when it is to be read."""
         self._queue: list[tuple[int, str]] = []
         self._matcher: Matcher | None = None
+        self._odd_paths: dict[str, str] | None = None
+        """The path of each photo whose id is spelled otherwise. It is built when first needed."""
         for statement in _SCHEMA:
             database.execute(statement)
         self._changes = FolderChanges(folder)
@@ -89,6 +91,21 @@ class WatchedPhotos:
         row = self._database.execute(query, [id_]).fetchone()
         return Taken(*row) if row else None
 
+    def read_again(self, id_: str, shrink: int | None) -> bytes | None:
+        """The bytes to send for a photo that was taken before. None if its file has gone or changed."""
+        taken = self.taken(id_)
+        try:
+            data = photos.read_file(self._folder / self._path_of(id_), shrink)
+            return self._whole(id_, data, shrink) if taken and digest(data) == taken.digest else None
+        except BadRecordError:
+            return None
+
+    def _path_of(self, id_: str) -> str:
+        if self._odd_paths is None:
+            paths = (os.fsdecode(path) for (path,) in self._database.execute("SELECT path FROM watched_files"))
+            self._odd_paths = {odd: path for path in paths if (odd := photos.photo_id(PurePath(path))) != path}
+        return id_ if os.path.exists(self._folder / id_) else self._odd_paths.get(id_, id_)  # noqa: PTH110 - Path.exists can raise.
+
     def look(self, now: int) -> None:
         for path in self._changes.changed():
             self._queue_if_changed(path, now)
@@ -112,7 +129,7 @@ class WatchedPhotos:
         try:
             if (stamp := Stamp.of(file)).text == seen:
                 try:
-                    result = self._whole(id_, data := photos.read_file(file, self._shrink))
+                    result = self._whole(id_, data := photos.read_file(file, self._shrink), self._shrink)
                 except BadRecordError as error:
                     result = error
                 stamp = Stamp.of(file)
@@ -159,12 +176,14 @@ class WatchedPhotos:
 
     def _remember(self, path: str, stamp: Stamp, problem: str | None) -> None:
         self._database.execute("REPLACE INTO watched_files VALUES (?, ?, ?)", [os.fsencode(path), stamp.text, problem])
+        if self._odd_paths is not None and (id_ := photos.photo_id(PurePath(path))) != path:
+            self._odd_paths[id_] = path
 
-    def _whole(self, id_: str, data: bytes) -> bytes:
+    def _whole(self, id_: str, data: bytes, shrink: int | None) -> bytes:
         """The bytes to send. Raises `BadRecordError`."""
         if len(id_.encode()) > MAX_ID_BYTES:
             raise BadRecordError("bad_id", f"The path has more than {MAX_ID_BYTES:,} bytes. Shorten it.")
-        data = photos.ready_to_send(data, self._shrink)
+        data = photos.ready_to_send(data, shrink)
         if self._limit and len(data) > self._limit.bytes:
             raise BadRecordError("too_large", self._limit.explain(len(data)))
         return data

@@ -2,7 +2,7 @@
 
 import logging
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from lookback.core import times
@@ -13,6 +13,7 @@ from lookback.core.kafka.image_limit import ImageLimit
 from lookback.core.settings.schema import Settings
 from lookback.producers.watch.label_file import LabelFile
 from lookback.producers.watch.labels import WatchedLabels
+from lookback.producers.watch.late import LatePhotos, LocalRun
 from lookback.producers.watch.photos import WatchedPhotos
 
 logger = logging.getLogger(__name__)
@@ -38,13 +39,19 @@ class Watcher:
     """Each event is noted in the database as it is given out. Commit once all of them are safely passed on."""
 
     def __init__(
-        self, settings: Settings, database: sqlite3.Connection, clock: Clock, limit: ImageLimit | None = None
+        self,
+        settings: Settings,
+        database: sqlite3.Connection,
+        clock: Clock,
+        limit: ImageLimit | None = None,
+        local: LocalRun | None = None,
     ) -> None:
         folder, labels = watched_folder(settings), settings.labels
         self._clock = clock
         self._photos = WatchedPhotos(folder, settings, database, clock, limit) if folder else None
         file = LabelFile(labels, settings, clock) if labels else None
         self._labels = WatchedLabels(file, database, self._photos, clock) if file else None
+        self._late = None if self._photos is None else LatePhotos(self._photos, settings, database, clock, local)
         self._logged, self._logged_since = 0, 0
         if self._photos is not None:
             logger.info("Watching %s, where %s photos are new or changed", folder, f"{len(self._photos):,}")
@@ -55,16 +62,24 @@ class Watcher:
         if self._photos is not None:
             self._photos.close()
 
-    def events(self, span: int) -> Iterator[Image | Label | Rejection]:
-        """Look for changes, then yield what is ready for at most `span` microseconds. The caller may stop early."""
-        photos, labels, started = self._photos, self._labels, self._clock.steady()
+    def note_wait(self, wait: int) -> None:
+        """Say which wait the join has, if it was started apart and may have other settings."""
+        if self._late:
+            self._late.note_wait(wait)
+
+    def events(self, span: int, has_room: Callable[[], bool] = lambda: True) -> Iterator[Image | Label | Rejection]:
+        """Look for changes, then yield what is ready, for at most `span` microseconds and while `has_room`.
+
+        The caller must take every event, since a late label is noted as sent before its photo is yielded.
+        """
+        photos, labels, late, started = self._photos, self._labels, self._late, self._clock.steady()
         if photos is not None:
             photos.look(started)
         if labels:
             labels.look(started)
         until = self._clock.steady() + span
         labels_turn = True
-        while (now := self._clock.steady()) < until:
+        while (now := self._clock.steady()) < until and has_room():
             event: Image | Label | Rejection | None
             photo_ready = photos is not None and photos.is_ready(now)
             if labels and labels.is_ready() and (labels_turn or not photo_ready):
@@ -73,10 +88,14 @@ class Watcher:
                 if labels:
                     labels.on_photo(photos.next_id())
                 event, labels_turn = photos.take(now), True
-            else:
+            elif not (late and (event := late.lost_label())):
                 return
             if isinstance(event, Rejection):
                 self._log(event, now)
+            elif late and isinstance(event, Image):
+                late.on_photo(event)
+            elif late and isinstance(event, Label) and (again := late.photo_for(event)):
+                yield again
             if event:
                 yield event
 

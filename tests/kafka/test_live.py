@@ -229,7 +229,7 @@ def test_a_live_run_starts_at_the_latest_and_takes_a_new_budget_but_no_new_model
     assert [(c["setting"], c["from"], c["to"]) for c in changes] == [
         ("budget", "1", "2"),
         ("strategy", "edr", "er"),
-        ("wait", "1209600s", "1728000s"),
+        ("wait", "7776000s", "1728000s"),
     ]
     stages.settings["model.hidden"] = 8
     stages.start("learn")

@@ -60,7 +60,7 @@ def test_history_is_replayed_as_it_happened(replayed):
     assert list(came.values())[5:] == [[(["even", "odd"][n % 2], 2)] for n in range(5, 40)]
     truth = {row["id"]: row["label"] for row in rows(replayed, "truth")}
     assert [truth.get(name) for name in NAMES[:5]] == ["even", None, "even", "odd", None]
-    assert (NAMES[3], "label") in {(row["id"], row["kind"]) for row in rows(replayed, "expired")}
+    assert not rows(replayed, "expired")
     assert rows(replayed, "updates")
 
 
@@ -73,7 +73,8 @@ def test_bad_files_are_rejected_by_name_and_the_stream_goes_on(replayed):
 
 
 def test_bad_files_and_labels_too_early_or_late_are_pointed_out(history):
-    bad, _, late, early = plan_of(**history, **RECORDED).warnings
+    bad, _, late, early = plan_of(**history, **RECORDED, wait="14d").warnings
+    assert plan_of(**history, **RECORDED).warnings == [bad, _, early]
     assert "cut.jpg: The image is damaged" in bad and "cut.png: The image is damaged" in bad
     assert "before their image" in early and NAMES[2] in early
     assert "wait of 14d" in late and NAMES[3] in late

@@ -4,6 +4,8 @@ import contextlib
 import sqlite3
 import subprocess
 
+import pytest
+
 from lookback import open_run
 from lookback._pipeline.watch_link import WatchedLink
 from lookback.core import times
@@ -83,6 +85,33 @@ def test_an_image_waits_on_disk_for_days_and_then_expires(tmp_path):
         ("été 1.png", "too_late")
     ]
     assert database.execute("SELECT count(*) FROM join_cases").fetchone() == (0,)
+
+
+@pytest.mark.parametrize("on_kafka", [False, True])
+def test_a_photo_in_its_folder_takes_its_label_after_the_wait(on_kafka, request, tmp_path):
+    photos, file = tmp_path / "photos", tmp_path / "labels.csv"
+    drop(photos, range(3))
+    with contextlib.ExitStack() as stack:
+        if on_kafka:
+            values = {"watch": True, "data": photos, "labels": file, "files__settle": "200ms", "files__shrink": 8}
+            stages = request.getfixturevalue("stages_with")(**values, wait="1s", partitions=1)
+            stages.start("join", "learn")
+            stages.await_(lambda: "Predicting" in stages.log("learn"), "the learner")
+            out = stages.out
+            stages.start("produce")
+        else:
+            settings = ["wait=1s", "files.settle=200ms", "output.checkpoint=200ms"]
+            flags = ["--watch", "--data", photos, "--labels", file, "--out", out := tmp_path / "run", "--shrink=8"]
+            stack.enter_context(running(*flags, *(f"--set={one}" for one in settings)))
+        wait_for(lambda: len(rows(out, "expired")) == 3, "the photos to expire")
+        (photos / "été 2.png").unlink()
+        save(file, {0: "a", 1: "b", 2: "a"})
+        wait_for(lambda: len(rows(out, "labels")) == 2 and len(rows(out, "expired")) == 4, "the labels")
+        wait_for(lambda: sum(row["chosen"] for row in rows(out, "updates")) == 2, "both to be learned")
+    assert standing(out) == {"été 0.png": "a", "été 1.png": "b"}
+    assert all(row["delay_s"] > 1 for row in rows(out, "labels"))
+    assert [(row["id"], row["reason"]) for row in rows(out, "expired")][3:] == [("été 2.png", "too_late")]
+    assert (len(rows(out, "predictions")), rows(out, "rejected")) == (3, [])
 
 
 def test_a_missing_folder_is_refused_before_any_broker_starts(tmp_path):

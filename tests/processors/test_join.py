@@ -7,6 +7,7 @@ import pytest
 from lookback.core.events import Image, Label, Labeled, Watermark
 from lookback.core.times import FOREVER
 from lookback.processors.join import Horizon, JoinState, LiveJoin, ReplayJoin
+from lookback.processors.state_entries import changes, from_entries, read_change, to_entries
 
 JOIN, LIVE = ReplayJoin(wait=10), LiveJoin(wait=10)
 IMAGE = Image("a", 100, b"pixels", origin="images:0:0")
@@ -96,6 +97,41 @@ def test_after_a_tombstone_a_label_is_too_late_as_soon_as_the_inputs_are_read_un
     assert reasons(LIVE.expire("a", state, LIVE.horizon(500))) == [("label", "too_late")]
     assert LIVE.expire("a", state, LIVE.horizon(10**12)) == []
     assert state == JoinState()
+
+
+@pytest.mark.parametrize("text", ["cat", None])
+@pytest.mark.parametrize("had_image", [False, True])
+def test_only_in_a_live_run_an_expired_label_goes_with_its_rejection(text, had_image):
+    state, late = JoinState(), label(500, text)
+    if had_image:
+        LIVE.on_image(state, IMAGE, since=100)
+        LIVE.expire("a", state, LIVE.horizon(111))
+    LIVE.on_label(state, late, since=500)
+    (rejection,) = LIVE.expire("a", state, LIVE.horizon(511))
+    assert (rejection.reason, rejection.late_label) == ("too_late" if had_image else "expired", late)
+    replay(state := JoinState(), late)
+    assert [one.late_label for one in JOIN.expire("a", state, horizon(511))] == [None]
+
+
+@pytest.mark.parametrize(
+    ("again", "since", "renews"),
+    [
+        (IMAGE._replace(origin="images:0:1"), 112, True),
+        (IMAGE._replace(origin="images:0:1"), 103, False),
+        (IMAGE, 112, False),
+        (IMAGE._replace(origin="images:0:1", data=b"other"), 112, False),
+    ],
+)
+def test_a_copy_that_is_sent_late_in_the_wait_keeps_the_image_for_its_label_even_after_a_restore(again, since, renews):
+    LIVE.on_image(state := JoinState(), IMAGE, since=100)
+    entries = to_entries(state)
+    LIVE.on_image(state, again, since)
+    for record in changes("a", entries, to_entries(state)):
+        _, key, value = read_change(record.key, record.value)
+        entries[key] = value
+    LIVE.expire("a", state := from_entries(entries), LIVE.horizon(112))
+    expected = [Labeled("a", 100, 113, "cat", b"pixels")] if renews else []
+    assert LIVE.on_label(state, label(113, "cat"), since=113) == expected
 
 
 def test_a_replay_goes_by_its_slower_input():

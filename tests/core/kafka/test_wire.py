@@ -8,6 +8,7 @@ from lookback.core.kafka import wire
 from lookback.core.kafka.replay_header import ReplayHeader
 
 ORIGIN = "topic:1:2"
+LATE = Rejection("1", "label", "join", "too_late", "why", 7, "a:0:0")
 
 
 def received(key, value, headers=()):
@@ -28,12 +29,29 @@ def received(key, value, headers=()):
             wire.write_rejection,
             wire.read_rejection,
         ),
+        *[
+            (LATE._replace(late_label=Label("1", 7, text, None, "a:0:0")), wire.write_rejection, wire.read_rejection)
+            for text in ("cat", None)
+        ],
         (Image("1", 7, b"x", "cam", "theirs:5:6"), wire.write_rerouted, wire.read_rerouted),
         (Label("1", 7, "cat", None, "theirs:5:6"), wire.write_rerouted, wire.read_rerouted),
     ],
 )
 def test_an_event_survives_its_topic(event, write, read):
     assert read(received(*write(event))) == event
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        None, "cat", ["1", 7, "cat"], {}, {"label": "cat"}, {"time": "2025-01-01T00:00:00Z"},
+        {"label": "cat", "time": 7}, {"label": ["cat"], "time": "2025-01-01T00:00:00Z"},
+    ],
+)  # fmt: skip
+def test_a_rejection_stands_without_an_odd_late_label(odd):
+    fields = json.loads(wire.write_rejection(LATE).value)
+    assert "late_label" not in fields
+    assert wire.read_rejection(received(b"1", json.dumps(fields | {"late_label": odd}).encode())) == LATE
 
 
 def test_a_watermark_is_not_data_and_the_first_has_the_replays_header():

@@ -98,6 +98,17 @@ def test_a_label_waits_for_its_image():
     assert intake.standing() == {"cam/café (2).png": "cat"}
 
 
+def test_a_new_annotation_corrects_an_image_that_the_index_has_forgotten():
+    intake = Intake(["cam/café (2).png"])
+    intake.take(first := BODIES[2])
+    intake.index.remove("cam/café (2).png")
+    intake.index.add("other/café (2).png", 0, 0)
+    intake.take({"action": "ANNOTATIONS_DELETED", "annotations": [{"id": first["annotation"]["id"]}]})
+    second = json.loads(json.dumps(first["annotation"]).replace('"cat"', '"dog"')) | {"id": 99}
+    assert not intake.take(first | {"annotation": second}).unmatched
+    assert [(one.id, one.label) for one in intake.sent] == [("cam/café (2).png", text) for text in ("cat", None, "dog")]
+
+
 def test_an_id_in_the_task_outranks_the_file_name():
     intake = Intake(["plain.png", "42"])
     intake.take(BODIES[1] | {"task": {"id": 1, "data": {"image": "/data/upload/1/1bc1029d-plain.png", "image_id": 42}}})
