@@ -163,7 +163,8 @@ def write_prediction(prediction: Prediction) -> Outgoing:
 
 def write_rejection(rejection: Rejection) -> Outgoing:
     fields = rejection._asdict() | {"time": None if rejection.time is None else format_time(rejection.time)}
-    if late := fields.pop("late_label"):
+    del fields["late_label"]
+    if late := rejection.late_label:
         fields["late_label"] = {"label": late.label, "time": format_time(late.time)}
     return Outgoing(rejection.id.encode() if rejection.id else None, orjson.dumps(fields), [_VERSION])
 
@@ -183,10 +184,10 @@ def read_rejection(record: Incoming) -> Rejection:
 
 def _late_label(rejection: Rejection, given: object, record: Incoming) -> Label | None:
     """The label that a rejection carries. An odd one is left out, and the rejection still stands."""
-    is_whole = isinstance(given, dict) and "label" in given and given.get("time") is not None
-    if not (is_whole and rejection.id and rejection.kind == "label" and rejection.reason in (EXPIRED, TOO_LATE)):
+    if not (rejection.id and rejection.kind == "label" and rejection.reason in (EXPIRED, TOO_LATE)):
         return None
-    assert isinstance(given, dict)
+    if not isinstance(given, dict) or "label" not in given or given.get("time") is None:
+        return None
     try:
         return Label(rejection.id, _time(given["time"], record), class_name(given["label"]), None, rejection.origin)
     except BadRecordError:

@@ -56,7 +56,13 @@ def test_history_is_replayed_as_it_happened(replayed):
     came = {name: [] for name in NAMES}
     for row in rows(replayed, "labels"):
         came[row["id"]].append((row["label"], row["delay_s"] / 86_400))
-    assert list(came.values())[:5] == [[("typo", 1), ("even", 3)], [("odd", 1), (None, 2)], [("even", 0)], [], []]
+    assert list(came.values())[:5] == [
+        [("typo", 1), ("even", 3)],
+        [("odd", 1), (None, 2)],
+        [("even", 0)],
+        [("odd", 20)],
+        [],
+    ]
     assert list(came.values())[5:] == [[(["even", "odd"][n % 2], 2)] for n in range(5, 40)]
     truth = {row["id"]: row["label"] for row in rows(replayed, "truth")}
     assert [truth.get(name) for name in NAMES[:5]] == ["even", None, "even", "odd", None]
