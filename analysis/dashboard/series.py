@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 from lookback.analysis.dashboard import overview as at
 from lookback.analysis.dashboard.buckets import CLOCK_SKEW_S, MOST_COLUMNS, SHOWN, WIDTHS_S
 from lookback.analysis.dashboard.overview import DELAY_EDGES_S, Overview
+from lookback.analysis.runs import advice
+from lookback.analysis.runs.actions import described
 from lookback.core.accuracy import accuracies
 from lookback.core.events import EXPIRY_REASONS
 from lookback.core.times import SECOND
@@ -43,7 +45,8 @@ def figures(overview: Overview, window_s: float, width_s: int | None, now_s: flo
             "images": counts["predictions"],
             "labeled": int(totals[at.LABELED]),
             "waiting": max(counts["predictions"] - int(totals[at.LABELED]) - overview.reasons["image", "expired"], 0),
-            **{name: counts[name] for name in ("updates", "expired", "rejected", "repeated", "evicted")},
+            **{name: counts[name] for name in ("updates", "expired", "rejected", "repeated", "evicted", "let_go")},
+            **overview.latest,
             "observed_accuracy": accuracies(totals[at.CORRECT], totals[at.LABELED]).item(),
             "online_accuracy": accuracies(totals[at.TRUE], totals[at.TRUTHS]).item(),
         },
@@ -52,13 +55,25 @@ def figures(overview: Overview, window_s: float, width_s: int | None, now_s: flo
         **_by_image(overview, whole, width_s, starts[width_s]),
         "learner": _by_learner(overview, width_s, window_s, now_s),
         "delays": _delays(overview.delays),
-        "reasons": [(*key, count) for key, count in overview.reasons.most_common()],
+        "reasons": [(*key, count) for key, count in overview.reasons.most_common() if count > 0],
         "rejected": overview.rejected[::-1],
         "expired": [
             row | {"detail": EXPIRY_REASONS.get(row.get("reason", ""), _NO_REASON)} for row in overview.expired[::-1]
         ],
-        "actions": [action | {"time": action["time"] / SECOND} for action in overview.actions[::-1]],
+        "actions": [
+            action | {"time": action["time"] / SECOND, "text": described(action)} for action in overview.actions[::-1]
+        ],
     }
+
+
+def findings(overview: Overview, run: dict[str, Any]) -> list[str]:
+    """The warnings that the figures call for. `run` is the content of `run.json`."""
+    whole = overview.by_image.whole
+    scored, labeled, right = (int(whole[row].sum()) for row in (at.ANSWERED, at.LABELED, at.CORRECT))
+    tally = advice.Tally(scored, right, round(scored * (overview.blind.accuracy() or 0)), int(whole[at.ANSWERED].max()))
+    counts = {"labeled": labeled, "evicted": overview.counts["evicted"], **overview.latest}
+    weak = advice.verdict(tally, counts, run["settings"], run.get("assessment"))
+    return [*advice.let_go_remedy(overview.counts["let_go"]), *filter(None, [weak])]
 
 
 def _starts(level: Level, width: int, now_s: float | None) -> range:

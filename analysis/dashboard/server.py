@@ -15,7 +15,8 @@ from aiohttp.typedefs import Handler, Middleware
 
 from lookback.analysis.dashboard.health import folder_health
 from lookback.analysis.dashboard.overview import Overview
-from lookback.analysis.dashboard.series import figures
+from lookback.analysis.dashboard.series import figures, findings
+from lookback.analysis.runs.advice import learns_from_archive
 from lookback.core import times
 from lookback.core.errors import LookbackError
 from lookback.core.formats.run_file import RUN_FILE, read_run_file
@@ -47,16 +48,19 @@ class _Run:
         return {"run": self._folder.name, "version": self._overview_version(), **about, **folder_health(self._folder)}
 
     def figures(self, width_s: int | None) -> dict[str, Any]:
-        settings = read_run_file(self._folder)["settings"]
+        settings = (run := read_run_file(self._folder))["settings"]
         window = times.parse_duration(settings["output"]["window"], tick := times.parse_duration(settings["tick"], 0))
         with self._lock:
             if (version := self._overview_version()) != self._version:
-                # List the parts only on the first request, or if the learner has saved no overview.
-                is_saved_current = self._version and (self._folder / OVERVIEW_FILE).exists()
-                self._overview = (Overview.read if is_saved_current else Overview.up_to_date)(self._folder)
+                saved = Overview.read(self._folder)
+                if not (saved.is_behind and self._version):  # Otherwise the one in memory covers more.
+                    self._overview = saved
+                if saved.is_behind or not self._version:  # Only then are the parts listed.
+                    self._overview.catch_up()
                 self._version = version
             now_s = times.now() / times.SECOND if settings["live"] else None
             found = figures(self._overview, max(window, tick) / times.SECOND, width_s, now_s)
+            found |= {"findings": findings(self._overview, run), "keeps_evicted": learns_from_archive(settings)}
         return found | {"gallery": read_view(self._folder / GALLERY_FILE) or {"images": [], "mistakes": []}}
 
     def _overview_version(self) -> str:

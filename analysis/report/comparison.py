@@ -15,7 +15,10 @@ from lookback.analysis.runs.curves import Curve, mean_lines, shared_tasks
 from lookback.analysis.runs.run import Run
 from lookback.analysis.text import counted, listed, percent, slugs
 
-COMPARED = "blind_accuracy final_accuracy seen_average all_average anytime_average forgetting updates past_task_share"
+COMPARED = (
+    "blind_accuracy final_accuracy model_accuracy seen_average all_average anytime_average forgetting updates "
+    "past_task_share unlearned"
+)
 
 _MOST_NESTED_PAGES = 12
 _AVERAGES_NOTE = (

@@ -10,6 +10,7 @@ from lookback.analysis.report import chart_style, charts
 from lookback.analysis.report.chart_style import Pen
 from lookback.analysis.report.charts import Line
 from lookback.analysis.report.page import Chart, Column, Item, Table
+from lookback.analysis.runs.advice import learns_from_archive
 from lookback.analysis.runs.curves import Curve, column
 from lookback.analysis.runs.database import Database
 from lookback.analysis.text import percent
@@ -24,7 +25,7 @@ SELECT count(*) AS labels, avg((delay_s = 0)::INT) AS at_once, avg(delay_s) AS m
 FROM scored WHERE label IS NOT NULL
 """
 _OUTCOMES = """
-SELECT (SELECT count(*) FROM scored WHERE label IS NULL AND expired) AS expired_images,
+SELECT (SELECT count(*) FROM scored WHERE expired) AS expired_images,
     (SELECT count(*) FROM rejected WHERE kind = 'image') AS rejected_images,
     (SELECT coalesce(sum(chosen), 0) FROM updates) AS trained,
     (SELECT coalesce(arg_max(pool_size, tick), 0) FROM metrics) AS pooled
@@ -91,15 +92,16 @@ def pool(database: Database, tick_s: float, window: int) -> Iterator[Item]:
         measured = f"least({measured}, (SELECT max(tick) FROM predictions))"
 
     def line(name: str, table: str, value: str, color: str) -> Line:
-        x = measured if table == "metrics" else "tick"
+        # A rehearsal or a retraction takes nothing from the pool, so it says nothing about it.
+        x, kept = (measured, learning) if table == "metrics" else ("tick", f"{learning} AND chosen > 0")
         rows = database.rows(
-            f"SELECT avg({x}) AS x, avg({value}) AS y FROM {table} WHERE {learning} GROUP BY tick // {width} ORDER BY x"
+            f"SELECT avg({x}) AS x, avg({value}) AS y FROM {table} WHERE {kept} GROUP BY tick // {width} ORDER BY x"
         )
         return Line(name, (column(rows, "x") - span["first"]) * tick_s, column(rows, "y"), Pen(color))
 
     sizes = [line("Left waiting", "metrics", "pool_size", chart_style.BLUE)]
     ages = [line("Left waiting", "metrics", "pool_age_s", chart_style.BLUE)]
-    if database.counts["updates"]:
+    if database.rows(f"FROM updates WHERE {learning} AND chosen > 0 LIMIT 1"):
         sizes.append(line("Before an update", "updates", "pool_size", chart_style.RED))
         ages.append(line("Chosen examples", "updates", "mean_age_s", chart_style.RED))
     draw = partial(charts.over_time, lines=sizes, y_title="Examples")
@@ -117,7 +119,7 @@ def past_tasks(curve: Curve) -> Iterator[Item]:
             Column("past", "From past tasks", "count"),
             Column("share", "Share", "share"),
         ]
-        yield Table("past-tasks", "Replay from the reservoir is not counted.", columns, curve.past_tasks)
+        yield Table("past-tasks", "Replay and rehearsal are not counted.", columns, curve.past_tasks)
 
 
 def inputs(database: Database, summary: dict[str, Any]) -> Iterator[Item]:
@@ -155,11 +157,18 @@ def _outcomes(database: Database, summary: dict[str, Any]) -> list[tuple[str, st
         ("Labels", "rejected", summary["rejected"] - found["rejected_images"]),
         ("Either", "repeated", summary["repeated"]),
         ("Examples", "trained on", found["trained"]),
-        ("Examples", "evicted from the pool", summary["evicted"]),
-        ("Examples", "still in the pool", found["pooled"]),
-        (
-            "Examples",
-            "labeled too late to learn, or other",
-            max(labeled - found["trained"] - summary["evicted"] - found["pooled"], 0),
-        ),
+        *(("Examples", end, count) for end, count in _untrained(database, summary, found).items()),
     ]
+
+
+def _untrained(database: Database, summary: dict[str, Any], found: dict[str, Any]) -> dict[str, int]:
+    """Where the other examples are. With an archive, an evicted one is trained on later or counts as unlearned."""
+    let_go = {"let go by the full archive": summary["let_go"]}
+    if summary["unlearned"] is not None and learns_from_archive(database.run_file.get("settings", {})):
+        return {"in the archive, not learned yet": summary["unlearned"]} | let_go
+    rest = max(summary["labeled"] - found["trained"] - summary["evicted"] - found["pooled"], 0)
+    return {
+        "evicted from the pool": summary["evicted"],
+        "still in the pool": found["pooled"],
+        "labeled too late to learn, or other": rest,
+    } | (let_go if summary["let_go"] else {})

@@ -101,6 +101,12 @@ MEASURES = {
         Column("task_aware_accuracy", "Task-aware", "share"),
         Column("mean_delay_s", "Mean delay", "seconds"),
         Column("past_task_share", "On past tasks", "share"),
+        Column("model_accuracy", "Final model", "share"),
+        Column("answered_accuracy", "Answered", "share"),
+        Column("unanswered", "Unanswered", "count"),
+        Column("unlearned", "Unlearned", "count"),
+        Column("archived", "Archived", "count"),
+        Column("let_go", "Let go", "count"),
     )
 }
 

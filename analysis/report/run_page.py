@@ -6,8 +6,11 @@ from typing import Any, NamedTuple
 
 from lookback.analysis.report import accuracy_sections, flow_sections
 from lookback.analysis.report.page import MEASURES, Column, Page, Section, Table
+from lookback.analysis.runs.actions import commands, described
+from lookback.analysis.runs.assessment import model_answer
 from lookback.analysis.runs.curves import Curve, read_curve
 from lookback.analysis.runs.database import Database, open_database
+from lookback.analysis.runs.findings import findings
 from lookback.analysis.runs.holdout import read_evaluations
 from lookback.analysis.runs.run import Run
 from lookback.analysis.runs.summary import summarize
@@ -28,10 +31,7 @@ FROM (
     SELECT *, sum(images) OVER (ORDER BY tick DESC) - images AS later FROM metrics WHERE estimated_accuracy IS NOT NULL
 ) WHERE later < 256 HAVING count(estimate_error) > 0
 """
-_LAST_ACTIONS = """
-SELECT action, snapshot, (SELECT count(*) FROM scored WHERE scored.tick < done.tick) AS images
-FROM (FROM actions WHERE action <> 'snapshot' ORDER BY time DESC LIMIT 10) done ORDER BY time DESC
-"""
+_MOST_ACTIONS = 10
 
 
 class RunReport(NamedTuple):
@@ -59,8 +59,8 @@ def report_run(run: Run, title: str) -> RunReport:
         }
         sections = [Section(name, items) for name, found in parts.items() if (items := list(found))]
         warnings = [*_never_learned(database, summary, tick / SECOND), *_warnings(summary, settings)]
-        warnings += _actions(database)
-        answer = [*_answer(summary), *_estimate(database)]
+        warnings += [*findings(database, summary), *_actions(database)]
+        answer = [*model_answer(database.assessment), *_answer(summary), *_estimate(database)]
     page = Page(title, answer, sections, warnings, _headlines(summary))
     return RunReport(page, summary, curve)
 
@@ -92,6 +92,11 @@ def _answer(summary: dict[str, Any]) -> Iterator[str]:
         f"The model predicted {percent(accuracy)} of {images} correctly on arrival. "
         f"Answering with the newest label would have scored {percent(summary['blind_accuracy'])}."
     )
+    if summary["unanswered"] and summary["answered_accuracy"] is not None:
+        yield (
+            f"{counted(summary['unanswered'], 'image')} came before any class was known, and got no answer. "
+            f"Of the answers, {percent(summary['answered_accuracy'])} were right."
+        )
     if summary["final_accuracy"] is not None:
         updates = counted(summary["updates"], "update")
         yield f"After {updates} it scores {percent(summary['final_accuracy'])} on the holdout set."
@@ -109,10 +114,9 @@ def _estimate(database: Database) -> Iterator[str]:
 
 
 def _actions(database: Database) -> Iterator[str]:
-    said = {"pause": "learning was paused", "resume": "learning went on", "rollback": "the model went back to snapshot"}
-    for row in reversed(database.rows(_LAST_ACTIONS)):
-        which = f" {row['snapshot']}" if row["action"] == "rollback" else ""
-        yield f"After {counted(row['images'], 'image')}, {said[row['action']]}{which}."
+    for command in commands(database.actions)[-_MOST_ACTIONS:]:
+        (before,) = database.rows("SELECT count(*) AS images FROM scored WHERE tick < $1", command["tick"])
+        yield f"After {counted(before['images'], 'image')}, {described(command)}."
 
 
 def _never_learned(database: Database, summary: dict[str, Any], tick_s: float) -> Iterator[str]:
@@ -140,8 +144,6 @@ def _warnings(summary: dict[str, Any], settings: dict[str, str]) -> Iterator[str
         yield "This run is not finished, so its figures cover part of the stream. Running it again resumes it."
     if len(summary["per_class"]) == 1:
         yield "Only one class occurs, so accuracy says little."
-    elif (accuracy := stream_accuracy(summary)) is not None and accuracy <= summary["blind_accuracy"]:
-        yield "The model did no better than the blind baseline, which never looks at an image."
     if late := summary["expired_by_reason"].get(TOO_LATE):
         yield too_late(late)
     if summary["rejected"]:
@@ -158,7 +160,9 @@ def _headlines(summary: dict[str, Any]) -> list[tuple[str, str]]:
         ),
         ("Blind baseline", percent(summary["blind_accuracy"])),
         ("Balanced accuracy", percent(summary["balanced_accuracy"])),
-        ("Final holdout", percent(summary["final_accuracy"])),
+        ("Final holdout", percent(summary["final_accuracy"]))
+        if summary["model_accuracy"] is None
+        else ("Final model", percent(summary["model_accuracy"])),
         ("Updates", f"{summary['updates']:,}"),
     ]
 

@@ -1,13 +1,15 @@
 """A run's tables in DuckDB, as they stood at one moment.
 
-Each table has a view. Nearly every measure reads one more view, `scored`, which has one row per image:
+Each table has a view, in which classes have today's names. Nearly every measure reads one more view, `scored`, which
+has one row per image:
 
     position    its index in the stream, from 0
     tick, predicted, blind, model_version            as in `predictions`
     source                                           likewise, but empty if none was given
     truth, task                                      as in `truth`
     label, delay_s                                   from the image's standing label, if it has one
-    expired     whether its wait ended with no label
+    expiries    its rows in `expired`, as an image
+    expired     whether its wait ended with no label, and it still has none
     actual      what it is scored against: the truth in a replay, else the label
 
 `scored` is built from `predictions`. A label or truth row therefore counts only once its prediction has been written.
@@ -18,6 +20,7 @@ import glob
 import os
 import tempfile
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -26,8 +29,10 @@ import duckdb
 import pyarrow as pa
 
 from lookback.analysis.runs.missing_parts import require_no_gap
-from lookback.analysis.runs.parts import Part, find_parts, require_readable
+from lookback.analysis.runs.parts import Part, find_parts, read_parts, require_readable
+from lookback.analysis.runs.renames import Rename, renamed_sql, renames_in
 from lookback.core.errors import LookbackError
+from lookback.core.formats.run_file import read_run_file
 from lookback.core.formats.tables import SCHEMAS
 
 _MEMORY_LIMIT = "1300MB"
@@ -61,28 +66,46 @@ WITH images AS (
     FROM (SELECT hash(id) AS key, label::class_name AS label, delay_s, revision FROM labels)
     LEFT JOIN revised USING (key) WHERE revision = coalesce(highest, 0)
 ), expired_images AS (
-    SELECT DISTINCT hash(id) AS key FROM expired WHERE kind = 'image'
+    SELECT hash(id) AS key, count(*)::INT AS expiries FROM expired WHERE kind = 'image' GROUP BY key
 )
 SELECT position, tick, source, model_version, predicted, blind, truth, task, label, delay_s,
-    expired_images.key IS NOT NULL AS expired
+    coalesce(expiries, 0) AS expiries
 FROM images LEFT JOIN truths USING (key) LEFT JOIN standing USING (key) LEFT JOIN expired_images USING (key);
 RESET disabled_optimizers;
 """
 
 
 class Database:
-    def __init__(self, connection: duckdb.DuckDBPyConnection, parts: dict[str, list[Part]]) -> None:
-        self._connection = connection
+    def __init__(
+        self, connection: duckdb.DuckDBPyConnection, parts: dict[str, list[Part]], run_file: dict[str, Any]
+    ) -> None:
+        self._connection, self._parts, self.run_file = connection, parts, run_file
         self.counts = {table: sum(part.rows for part in found) for table, found in parts.items()}
         """The number of rows in each table."""
         self.has_truth = self.counts["truth"] > 0
+        renames = renames_in(self.actions)
         for table, found in parts.items():
             connection.register(f"empty_{table}", SCHEMAS[table].empty_table())
-            connection.execute(f"CREATE VIEW {table} AS FROM {_scan(table, found)}")
-        connection.execute(f"CREATE VIEW numbered AS {_numbered(parts['predictions'])}")
+            connection.execute(f"CREATE VIEW {table} AS {renamed_sql(table, _scan(table, found), renames)}")
+        connection.execute(f"CREATE VIEW numbered AS {_numbered(parts['predictions'], renames)}")
         connection.execute(_JOINED)
         actual = "truth" if self.has_truth else "label"
-        connection.execute(f"CREATE TEMP VIEW scored AS SELECT *, {actual} AS actual FROM joined")
+        derived = f"{actual} AS actual, expiries > 0 AND label IS NULL AS expired"
+        connection.execute(f"CREATE TEMP VIEW scored AS SELECT *, {derived} FROM joined")
+
+    @cached_property
+    def actions(self) -> list[dict[str, Any]]:
+        """The rows of `actions`, in the order in which they were written. DuckDB would not keep that order."""
+        return list(read_parts(self._parts["actions"], "actions").drop_columns("time").to_pylist())
+
+    @property
+    def assessment(self) -> dict[str, Any] | None:
+        return self.run_file.get("assessment")
+
+    def last_values(self, table: str, *columns: str) -> dict[str, Any]:
+        """These columns of the row that was written last. They are None if the table is empty."""
+        rows = read_parts([part for part in self._parts[table] if part.rows][-1:], table)
+        return {column: rows[column][-1].as_py() if len(rows) else None for column in columns}
 
     def rows(self, query: str, *parameters: object) -> list[dict[str, Any]]:
         result = self._connection.execute(query, parameters)
@@ -115,7 +138,7 @@ def open_database(folder: Path, finished: bool) -> Iterator[Database]:
             for table, found in parts.items()
         }
         try:
-            database = Database(connection, linked)
+            database = Database(connection, linked, read_run_file(folder))
             if not finished:
                 require_no_gap(folder, parts, database.row)
             yield database
@@ -155,7 +178,7 @@ def _scan(table: str, parts: list[Part], options: str = "") -> str:
     return f"{scan})"
 
 
-def _numbered(parts: list[Part]) -> str:
+def _numbered(parts: list[Part], renames: list[Rename]) -> str:
     """The predictions with their positions. Parts hold them in stream order, so no sort is needed."""
     if not parts:
         return "SELECT *, 0 AS position FROM predictions"
@@ -163,7 +186,7 @@ def _numbered(parts: list[Part]) -> str:
     values = ", ".join(f"({_quoted(part.path.name)}, {start})" for part, start in zip(parts, starts, strict=False))
     scan = _scan("predictions", parts, ", filename = true, file_row_number = true")
     return f"""
-        SELECT *, start + file_row_number AS position FROM {scan}
+        SELECT *, start + file_row_number AS position FROM ({renamed_sql("predictions", scan, renames)})
         JOIN (VALUES {values}) starts(part, start) ON part = parse_filename(filename)
     """
 

@@ -27,6 +27,14 @@ def totals(by_source: bool = False) -> str:
     """
 
 
+ANSWERS = f"""
+SELECT count(*) - count(predicted) AS unanswered,
+    {correct_sql("predicted", "actual")} / nullif(count(actual) FILTER (predicted IS NOT NULL), 0) AS answered_accuracy
+FROM scored
+"""
+"""The one measure that leaves missing predictions out, and how many of them there are."""
+
+
 def balanced_accuracy(by_source: bool = False) -> str:
     """The mean recall of the classes that occur."""
     source = "source," if by_source else ""

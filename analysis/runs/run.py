@@ -40,7 +40,7 @@ class Run:
         return bool(read_run_file(self.path).get("finished"))
 
     def table(self, name: str) -> pa.Table:
-        """One of the run folder's tables, whole, in the order it was written."""
+        """One of the run folder's tables, whole, as it was written. A class that was renamed since has its old name."""
         if name not in SCHEMAS:
             raise LookbackError(f"A run has no table {name!r}. Choose from: {', '.join(SCHEMAS)}.")
         return read_parts(find_parts(self.path, name, self.finished), name)

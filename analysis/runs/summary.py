@@ -1,14 +1,17 @@
 """A run's counts and measures, as plain values that JSON can hold."""
 
+from collections import Counter
 from typing import Any
 
 from lookback.analysis.runs import measures
+from lookback.analysis.runs.assessment import model_measures
 from lookback.analysis.runs.database import Database
 from lookback.analysis.runs.holdout import holdout_measures, read_evaluations
+from lookback.core.events import NO_LABEL
 
 _SUMS = """
 SELECT coalesce(sum(repeated), 0) AS repeated, coalesce(sum(evicted), 0) AS evicted,
-    coalesce(sum(refused_updates), 0) AS refused_updates
+    coalesce(sum(refused_updates), 0) AS refused_updates, coalesce(sum(let_go), 0) AS let_go
 FROM metrics
 """
 _REASONS = "SELECT reason, count(*) AS inputs FROM rejected GROUP BY ALL ORDER BY inputs DESC, reason"
@@ -19,27 +22,37 @@ END) AS cause, count(*) AS inputs
 FROM expired GROUP BY cause ORDER BY inputs DESC, cause
 """
 """Expired inputs by cause. Rows of format 1 store no reason, so the query infers it."""
+_LABELED_SINCE = "SELECT coalesce(sum(expiries), 0) AS inputs FROM scored WHERE label IS NOT NULL"
 
 
 def summarize(database: Database, finished: bool) -> dict[str, Any]:
-    totals = database.row(measures.totals())
+    totals, expiries = database.row(measures.totals()), _expiries(database)
     return {
         "finished": finished,
         **{name: totals.pop(name) for name in ("images", "labeled", "waiting")},
-        **{table: database.counts[table] for table in ("updates", "expired", "rejected")},
+        "updates": database.counts["updates"],
+        "expired": sum(expiries.values()),
+        "rejected": database.counts["rejected"],
         **database.row(_SUMS),
+        **database.last_values("metrics", "unlearned", "archived"),
         **totals,
+        **database.row(measures.ANSWERS),
         **database.row(measures.balanced_accuracy()),
         **holdout_measures(read_evaluations(database), finished),
+        **model_measures(database.assessment),
         "rejected_by_reason": {row["reason"]: row["inputs"] for row in database.rows(_REASONS)},
-        "expired_by_reason": _expiries(database),
+        "expired_by_reason": expiries,
         "per_class": {row.pop("label"): row for row in database.rows(measures.per_class())},
         "by_source": _by_source(database),
     }
 
 
 def _expiries(database: Database) -> dict[str, int]:
-    return {row["cause"]: row["inputs"] for row in database.rows(_EXPIRIES)} if database.counts["expired"] else {}
+    """An image that got its label after it had expired no longer counts."""
+    if not database.counts["expired"]:
+        return {}
+    found = Counter({row["cause"]: row["inputs"] for row in database.rows(_EXPIRIES)})
+    return dict((found - Counter({NO_LABEL: database.row(_LABELED_SINCE)["inputs"]})).most_common())
 
 
 def _by_source(database: Database) -> dict[str, dict[str, Any]]:

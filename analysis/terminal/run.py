@@ -3,7 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
+from lookback.analysis.runs.advice import learns_from_archive
+from lookback.analysis.runs.assessment import model_answer
+from lookback.analysis.runs.database import open_database
+from lookback.analysis.runs.findings import findings
 from lookback.analysis.runs.run import Run
+from lookback.analysis.runs.summary import summarize
 from lookback.analysis.text import duration, percent, printable, too_late
 from lookback.core.events import NO_IMAGE, NO_LABEL, TOO_LATE
 
@@ -11,18 +16,31 @@ _MOST_NAMES = 3
 
 
 def describe(run: Run) -> str:
-    summary = run.summary()
+    finished = run.finished
+    with open_database(run.path, finished) as database:
+        summary = summarize(database, finished)
+        answer, found = model_answer(database.assessment), list(findings(database, summary))
+    counts = _counts(summary, learns_from_archive(run.settings))
     blocks = [
+        answer,
         [f"{name:<20}{percent(share):>10}   {note}" for name, share, note in _shares(summary) if share is not None],
-        [f"{name:<20}{count:>10,}   {note}".rstrip() for name, count, note in _counts(summary)],
+        [f"{name:<20}{count:>10,}   {note}".rstrip() for name, count, note in counts],
         list(_weakest(summary)),
-        list(_closing(run, summary)),
+        list(_closing(run, summary, found)),
     ]
     return "\n\n".join("\n".join(lines) for lines in blocks if lines)
 
 
 def _shares(summary: dict[str, Any]) -> Iterator[tuple[str, float | None, str]]:
-    yield "Online accuracy", summary["online_accuracy"], "each image on arrival, against the truth"
+    early = "" if summary["model_accuracy"] is None else ", including the time before it had learned"
+    yield "Online accuracy", summary["online_accuracy"], f"each image on arrival, against the truth{early}"
+    if summary["unanswered"]:
+        against = "the labels" if summary["online_accuracy"] is None else "the truth"
+        yield (
+            "Answered accuracy",
+            summary["answered_accuracy"],
+            f"only the images that got an answer, against {against}",
+        )
     yield "Observed accuracy", summary["observed_accuracy"], "each image on arrival, against the labels that came"
     yield "Blind baseline", summary["blind_accuracy"], "always answering with the newest label"
     yield "Balanced accuracy", summary["balanced_accuracy"], "the mean recall of the classes"
@@ -33,12 +51,12 @@ def _shares(summary: dict[str, Any]) -> Iterator[tuple[str, float | None, str]]:
     yield "Forgetting", summary["forgetting"], "best minus last holdout accuracy of earlier tasks"
 
 
-def _counts(summary: dict[str, Any]) -> Iterator[tuple[str, int, str]]:
+def _counts(summary: dict[str, Any], keeps_evicted: bool) -> Iterator[tuple[str, int, str]]:
     delay = summary["mean_delay_s"]
     yield "Images", summary["images"], ""
     yield "Labeled", summary["labeled"], "" if delay is None else f"after {duration(delay)} on average"
-    if unanswered := sum(row["images"] - row["predicted"] for row in summary["per_class"].values()):
-        yield "Unanswered", unanswered, "came before any class was known, and count as wrong"
+    if summary["unanswered"]:
+        yield "Unanswered", summary["unanswered"], "came before any class was known, and count as wrong"
     yield "Updates", summary["updates"], ""
     reasons = ", ".join(
         f"{printable(str(reason))} {count:,}" for reason, count in summary["rejected_by_reason"].items()
@@ -52,7 +70,12 @@ def _counts(summary: dict[str, Any]) -> Iterator[tuple[str, int, str]]:
         "waiting": "images with no label when the replay ended" if summary["finished"] else "images with no label yet",
         "expired": ", ".join(f"{expired[reason]}: {count:,}" for reason, count in summary["expired_by_reason"].items()),
         "repeated": "inputs seen before, and counted once",
-        "evicted": "examples that left the pool unused",
+        "evicted": "examples that went from the pool to the archive, to be learned later"
+        if keeps_evicted
+        else "examples that left the pool unused",
+        "unlearned": "labels that no update has used",
+        "archived": "labeled images that the run folder keeps",
+        "let_go": "labeled images that the full archive dropped",
         "refused_updates": "undone, as the loss or weights were not finite",
         "rejected": reasons,
     }
@@ -74,11 +97,13 @@ def _weakest(summary: dict[str, Any]) -> Iterator[str]:
             yield f"{title}: {', '.join(named)}"
 
 
-def _closing(run: Run, summary: dict[str, Any]) -> Iterator[str]:
+def _closing(run: Run, summary: dict[str, Any], found: list[str]) -> Iterator[str]:
     if late := summary["expired_by_reason"].get(TOO_LATE):
         yield too_late(late)
-    if summary["finished"] and summary["final_accuracy"] is None and not run.settings.get("holdout"):
+    is_scored = summary["final_accuracy"] is not None or summary["model_accuracy"] is not None
+    if summary["finished"] and not is_scored and not run.settings.get("holdout"):
         yield "No image was set aside. To score the final model too, make a run with --holdout 0.2."
+    yield from found
     yield f"Results are in {printable(str(run.path))}"
     if not summary["finished"]:
         state = "This is a live run" if run.settings.get("live") else "The run is not finished"

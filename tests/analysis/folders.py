@@ -28,12 +28,19 @@ def add_part(folder: Path, table: str, content: Rows) -> Path:
     return path
 
 
-def make_run(folder: Path, finished: bool = True, settings: dict[str, Any] | None = None, **tables: Rows) -> Run:
+def make_run(
+    folder: Path,
+    finished: bool = True,
+    settings: dict[str, Any] | None = None,
+    assessment: dict[str, Any] | None = None,
+    **tables: Rows,
+) -> Run:
     for table in SCHEMAS:
         add_part(folder, table, [])
         if tables.get(table):
             add_part(folder, table, tables[table])
-    write_run_file(folder, {"finished": finished, "settings": Settings(**settings or {}).without_secrets()})
+    about = {"finished": finished, "settings": Settings(**settings or {}).without_secrets()}
+    write_run_file(folder, about | ({"assessment": assessment} if assessment else {}))
     return Run(folder)
 
 

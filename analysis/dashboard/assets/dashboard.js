@@ -4,8 +4,10 @@ import * as charts from "./charts.js";
 import { byId, clock, count, duration, element, fill, percent, rate, say, table } from "./show.js";
 
 const MOST_CLASSES = 30;
+const COUNTS = ["images", "labeled", "waiting", "updates", "expired", "rejected", "repeated"];
 const CALM = ["running", "finished", "starting", "unknown"];
 let shown = null; // The version and width of the figures on the page.
+let findings = []; // The warnings that came with those figures.
 
 async function get(path) {
   const response = await fetch(path, { signal: AbortSignal.timeout(5000) });
@@ -22,7 +24,6 @@ function showStatus(status) {
   const { learner } = status;
   const kind = status.live ? "Live" : status.finished ? "A finished replay" : "A replay";
   say("about", `${kind}, with strategy ${status.strategy} and budget ${status.budget}`);
-  warn(status.warnings);
 
   const error = learner.estimate_error;
   const isRunning = status.stages.some(({ stage, state }) => stage === "learner" && state === "running");
@@ -44,8 +45,10 @@ function showStatus(status) {
 }
 
 function showFigures(figures, error) {
-  const { observed_accuracy: observed, online_accuracy: online, ...counts } = figures.totals;
-  for (const [name, value] of Object.entries(counts)) say(name, count(value));
+  const { observed_accuracy: observed, online_accuracy: online } = figures.totals;
+  for (const name of COUNTS) say(name, count(figures.totals[name]));
+  say("unused", unused(figures));
+  findings = figures.findings;
   say("observed_accuracy", percent(observed));
   say("online-note", online == null ? "against the labels that came" : `${percent(online)} against the truth`);
 
@@ -66,11 +69,15 @@ function showFigures(figures, error) {
   showCards("recent-mistakes", figures.gallery.mistakes, (card) => `is ${card.label}`);
   showRejections(figures);
 
-  const done = { pause: "Learning paused", resume: "Learning resumed" };
   byId("actions-part").hidden = !figures.actions.length;
-  table("actions", [["When", "text"], ["What", "text"]], figures.actions.map(({ time, action, snapshot }) => [
-    clock(time), done[action] ?? `Back to snapshot ${snapshot}`,
+  table("actions", [["When", "text"], ["What", "text long"]], figures.actions.map(({ time, text }) => [
+    clock(time), text[0].toUpperCase() + text.slice(1),
   ]));
+}
+
+function unused({ totals: { unlearned, archived, evicted }, keeps_evicted: keepsEvicted }) {
+  if (!keepsEvicted) return `${count(evicted)} labels never used`;
+  return unlearned == null ? "" : `${count(unlearned)} labels not learned yet; ${count(archived)} archived`;
 }
 
 function showClasses(classes) {
@@ -111,16 +118,19 @@ async function refresh() {
   try {
     const status = await get("status");
     say("run", status.run);
-    document.title = `${status.warnings?.length ? "⚠ " : ""}${status.run} · Lookback`;
+    const warnings = () => [...(status.warnings ?? []), ...findings];
+    document.title = `${warnings().length ? "⚠ " : ""}${status.run} · Lookback`;
     byId("content").hidden = Boolean(status.waiting);
     byId("content").className = "";
     byId("about").hidden = Boolean(status.waiting);
     if (status.waiting) return warn(["Waiting for the run to start."], "calm");
     showStatus(status);
+    warn(warnings());
     const [width, error] = [byId("span").value, status.learner.estimate_error];
-    const wanted = `${status.version} ${width} ${error == null}`;
+    const wanted = `${status.version} ${status.finished} ${width} ${error == null}`;
     if (wanted !== shown) showFigures(await get(`figures?width=${width}`), error);
     shown = wanted;
+    warn(warnings());
   } catch (error) {
     console.error(error);
     byId("content").className = "stale";
