@@ -26,11 +26,11 @@ from lookback.core.events import EXPIRED, TOO_LATE
 from lookback.core.formats.parts import part_numbers, part_paths, read_part
 from lookback.core.formats.view_files import OVERVIEW_FILE, read_view, write_view
 
-IMAGES, ESTIMATED, ESTIMATES, LABELED, CORRECT, TRUTHS, TRUE, ANSWERED = range(8)
+IMAGES, ESTIMATED, ESTIMATES, LABELED, CORRECT, TRUTHS, TRUE = range(7)
 """The rows of `by_image`.
 
 By predicted class: the images, how many of them have an accuracy estimate, and the sum of those estimates.
-By standing label: the labeled images, how many were predicted correctly, and how many got an answer.
+By standing label: the labeled images, and how many were predicted correctly.
 In the first column: the images with a truth, and how many were predicted correctly.
 """
 WINDOWS, POOL, BUDGET = range(3)
@@ -58,7 +58,9 @@ class Overview:
         """The number of the last part that has been added, for each table."""
         self.classes: list[str | None] = [None]
         """The class name of each column of `by_image`."""
-        self.by_image, self.by_learner = Buckets(8), Buckets(3)
+        self.by_image, self.by_learner = Buckets(7), Buckets(3)
+        self.answered = np.zeros(1, np.int64)
+        """For each column: the images with that standing label that got an answer."""
         self.blind = BlindSample()
         self.renames: list[Rename] = []
         self.delays = np.zeros(len(DELAY_EDGES_S) + 1, np.int64)
@@ -88,6 +90,7 @@ class Overview:
         overview.by_image.load(saved.pop("by_image"))
         overview.by_learner.load(saved.pop("by_learner"))
         overview.delays, overview.counts = np.array(saved.pop("delays")), Counter(saved.pop("counts"))
+        overview.answered = np.array(saved.pop("answered"))
         overview.reasons = Counter({(kind, reason): count for kind, reason, count in saved.pop("reasons")})
         overview.blind, overview.renames = BlindSample(**saved.pop("blind")), [Rename(*r) for r in saved.pop("renames")]
         vars(overview).update(saved)
@@ -179,7 +182,9 @@ class Overview:
         for name, sign in (("label", 1), ("replaces", -1)):
             given = (columns := self._columns(rows[name])) != _NO_CLASS
             sums: Sums = {LABELED: sign, CORRECT: sign * are_correct(predicted, columns, _NO_CLASS)[given]}
-            self.by_image.add(times[given], columns[given], {**sums, ANSWERED: sign * (predicted != _NO_CLASS)[given]})
+            self.by_image.add(times[given], columns[given], sums)
+            answered = np.bincount(columns[given & (predicted != _NO_CLASS)], minlength=len(self.classes))
+            self.answered = np.pad(self.answered, (0, len(answered) - len(self.answered))) + sign * answered
         self.blind.add_labels(rows, self._columns)
         self._take_back_expiries(rows, times)
         delays_s = _values(rows["delay_s"])[_values(rows["revision"]) == 0]

@@ -68,9 +68,9 @@ def figures(overview: Overview, window_s: float, width_s: int | None, now_s: flo
 
 def findings(overview: Overview, run: dict[str, Any]) -> list[str]:
     """The warnings that the figures call for. `run` is the content of `run.json`."""
-    whole = overview.by_image.whole
-    scored, labeled, right = (int(whole[row].sum()) for row in (at.ANSWERED, at.LABELED, at.CORRECT))
-    tally = advice.Tally(scored, right, round(scored * (overview.blind.accuracy() or 0)), int(whole[at.ANSWERED].max()))
+    labeled, right = (int(overview.by_image.whole[row].sum()) for row in (at.LABELED, at.CORRECT))
+    scored, commonest = int(overview.answered.sum()), int(overview.answered.max())
+    tally = advice.Tally(scored, right, round(scored * (overview.blind.accuracy() or 0)), commonest)
     counts = {"labeled": labeled, "evicted": overview.counts["evicted"], **overview.latest}
     weak = advice.verdict(tally, counts, run["settings"], run.get("assessment"))
     return [*advice.let_go_remedy(overview.counts["let_go"]), *filter(None, [weak])]

@@ -97,6 +97,7 @@ def test_chains_swaps_and_merges_give_the_same_figures_everywhere(tmp_path, is_l
         shown = figures(one, 1, None, None)
         assert {row["name"]: row["recall"] for row in shown["classes"]} == pytest.approx(recalls(answers, standing))
         assert is_live or shown["totals"]["online_accuracy"] == pytest.approx(share(answers, truths))
+        assert sorted(filter(None, one.answered)) == sorted(Counter(standing.values()).values())
         assert one.blind.accuracy() == pytest.approx(share(truths, standing))
 
 
