@@ -26,7 +26,7 @@ def probabilities(lda, points):
 
 @pytest.mark.parametrize("by_class", [False, True])
 def test_it_is_batch_lda_with_equal_priors_in_any_order(by_class, monkeypatch):
-    monkeypatch.setattr("lookback.learner.model.classifiers.lda._GROWTH_TO_INVERT", 0)
+    monkeypatch.setattr("lookback.learner.model.classifiers.discriminant._GROWTH_TO_INVERT", 0)
     points, labels = blobs(3000)
     kept = np.flatnonzero((labels != 0) | (np.arange(3000) < 1000))
     kept = kept[np.argsort(labels[kept])] if by_class else kept
