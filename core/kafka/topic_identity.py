@@ -21,6 +21,11 @@ def topic_identity(settings: Settings, group: Group, stop: threading.Event) -> I
         if not any(cluster.end_offsets(images.partitions).values()):
             return {}
         return added_settings() | await_header(cluster, group, images, {"live": False}).identity
+    return live_identity(cluster, images)
+
+
+def live_identity(cluster: Cluster, images: TopicInfo) -> Identity:
+    """The `wait` of a live run's join, if it has begun and this stage may ask."""
     try:
         return {"wait": wait} if (wait := noted_wait(cluster, images)) else {}
     except LookbackError:  # A source may have a login of its own, with no rights to the join's group.

@@ -81,6 +81,9 @@ class ImageIndex:
         self._topic_ids: dict[str, str] = {}
         self._waiting: dict[str, set[asyncio.Event]] = {}
 
+    def keep_for(self, span: int) -> None:
+        self._keep = span
+
     def find(self, id_: str) -> KnownImage | None:
         query = "SELECT digest, posted, prediction, reason, detail FROM images WHERE id = ?"
         return KnownImage(*found) if (found := self._database.execute(query, [id_]).fetchone()) else None

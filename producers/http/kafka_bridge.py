@@ -11,6 +11,7 @@ from confluent_kafka import KafkaError, KafkaException, Message, Producer
 from lookback.core.kafka.cluster import Cluster
 from lookback.core.kafka.image_limit import ImageLimit
 from lookback.core.kafka.reader import Reader
+from lookback.core.kafka.topic_identity import live_identity
 from lookback.core.kafka.topic_specs import describe_needs
 from lookback.core.kafka.topics import Topics, prepare_topics
 from lookback.core.kafka.wire import Outgoing
@@ -88,13 +89,22 @@ class KafkaBridge:
             studio.resume(topics["labels"].id)
             self._connected.set()
             logger.info("Connected to Kafka at %s", self._settings.broker)
-            helpers = asyncio.gather(asyncio.to_thread(self._poll_deliveries), asyncio.to_thread(self._probe, cluster))
+            helpers = asyncio.gather(
+                asyncio.to_thread(self._poll_deliveries),
+                asyncio.to_thread(self._probe, cluster),
+                asyncio.to_thread(self._follow_wait, cluster, topics, index),
+            )
             try:
                 while not self._stop.is_set() and not helpers.done():
                     index.take(await asyncio.to_thread(reader.poll, 0.2), topics["predictions"].name)
             finally:
                 self._stop.set()
                 await helpers
+
+    def _follow_wait(self, cluster: Cluster, topics: Topics, index: ImageIndex) -> None:
+        """The server starts before the broker answers, so only now can it find out that the run has another wait."""
+        if self._settings.wait == "auto" and (wait := live_identity(cluster, topics["images"]).get("wait")):
+            index.keep_for(self._settings.duration(wait))
 
     def _connect(self) -> tuple[Cluster, Topics]:
         never_giving_up = self._settings.kafka.model_copy(update={"connect_timeout": "36500d"})

@@ -209,7 +209,8 @@ class Intake:
                 raise RefusedError(400, "malformed", str(error)) from None
             applied = self._studio.apply(changes, times.now())
         if applied.unmatched:
-            logger.warning("No image is known yet for %s. The labels wait.", _first_few(applied.unmatched, ", "))
+            text = "No image is known here for %s. Each label waits for one, or corrects an old image with that id."
+            logger.warning(text, _first_few(applied.unmatched, ", "))
         if applied.unknown:
             logger.warning("Deleted annotations that never came here: %s", _first_few(applied.unknown, ", "))
         return changes, applied, problems

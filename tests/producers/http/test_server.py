@@ -2,6 +2,7 @@
 
 import io
 import json
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from pathlib import Path
@@ -16,8 +17,11 @@ from lookback import Client, ServerError
 from lookback._launch.local_broker import Broker, free_port
 from lookback.core.events import Prediction
 from lookback.core.kafka import wire
+from lookback.core.kafka.cluster import Cluster
+from lookback.core.kafka.topic_identity import noted_wait
+from lookback.core.kafka.topics import prepare_topics
 from tests.producers.http.support import IDS, STANDING, WEBHOOKS, Served, recent_webhooks
-from tests.support import encoded, picture, rows
+from tests.support import encoded, picture, rows, settings_of
 
 
 @pytest.fixture(scope="module")
@@ -84,7 +88,12 @@ def test_the_label_of_a_refused_image_does_not_correct_the_first(served, client)
 
 def test_an_id_that_only_the_learner_remembers_does_not_stay_pending(broker, tmp_path):
     with Served(broker, tmp_path, wait="1s", partitions=1) as served:
-        served.start("serve", "join", "learn")
+        served.start("join", "learn")
+        cluster = Cluster(settings_of(**served.settings), threading.Event())
+        images = prepare_topics(cluster)["images"]
+        served.await_(lambda: noted_wait(cluster, images), "the join to note its wait")
+        del served.settings["wait"]  # The server must take it from the join.
+        served.start("serve")
         served.await_health()
         for id_ in ("same", "other"):
             assert served.call(f"/images?id={id_}&wait=60", picture(1))[0] == 200
@@ -96,6 +105,16 @@ def test_an_id_that_only_the_learner_remembers_does_not_stay_pending(broker, tmp
         for id_, seed, words in (("same", 1, "no longer kept"), ("other", 2, "other bytes")):
             status, answer = served.call(f"/images?id={id_}&wait=60", picture(seed))
             assert (status, words in answer["error"]) == (409, True)
+
+        def late_labels():
+            notices = (json.loads(record.value()) for record in read_topic(served.address, served.topic("rejected")))
+            return [one["late_label"]["label"] for one in notices if "late_label" in one]
+
+        assert served.call("/labels", {"id": "unknown", "label": None}) == (
+            200,
+            {"accepted": 1, "unmatched": ["unknown"]},
+        )
+        served.await_(lambda: late_labels() == ["owl", None], "both labels to travel with their rejections")
 
 
 def test_of_images_posted_at_once_under_one_id_only_one_is_taken(served):
