@@ -104,7 +104,7 @@ class Kernel(Discriminant):
         between = self._counts @ (self._means - self._center).square().sum(dim=1)
         variance = max(float(scatter.trace() + between) / count, _LEAST_VARIANCE)
         shrinkage = self._factorize(scatter, variance * (_SHRINKAGE + _SHRINKAGE_AN_EXAMPLE * count))
-        signs = torch.from_numpy(np.random.default_rng(0).choice(np.float32([-1, 1]), (len(scatter), _PROBES)))
+        signs = torch.from_numpy(np.random.default_rng(0).choice([-1, 1], (len(scatter), _PROBES))).float()
         trace = torch.linalg.solve_triangular(self._factor, signs, upper=False).double().square().sum() / _PROBES
         self._freedom = max(len(scatter) - shrinkage * float(trace), 0)
         repeats = max(count - int(self._counts.count_nonzero()), 1)
