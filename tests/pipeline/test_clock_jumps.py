@@ -30,7 +30,7 @@ def assert_nothing_was_lost(out, images):
 def test_a_watched_run_goes_on_through_jumps_and_a_restart_under_a_wrong_clock(tmp_path):
     photos, file, clock = tmp_path / "photos", tmp_path / "labels.csv", HostClock(tmp_path)
     drop(photos, range(2))
-    with Stages(None, tmp_path, watch=True, data=photos, labels=file, files__settle="100ms") as stages:
+    with Stages(None, tmp_path, watch=True, data=photos, labels=file, files__settle="100ms", wait="14d") as stages:
         del stages.settings["broker"]
         stages.start("run", program=clock.program)
         stages.await_rows("predictions", 2)
