@@ -27,6 +27,8 @@ class Gradient:
     ) -> None:
         """The layers in `trained` learn slowly, and keep their batch statistics."""
         self.network = network.to(on).eval()
+        self._student = self.network
+        """The network that takes the steps. A subclass may predict with another."""
         self._trained, self._settings, self._seed, self._device = trained, settings, seed, on
         self._head = last_layer(network)
         self._has_modes = settings.is_own or settings.finetune
@@ -35,11 +37,12 @@ class Gradient:
         self._gather()
 
     def logits(self, inputs: Tensor, classes: int) -> Tensor:
-        return self._forward(inputs, len(self._mix) or classes)  # The mix lacks the classes new since the last update.
+        # The mix lacks the classes that are new since the last update.
+        return self._forward(self.network, inputs, len(self._mix) or classes)
 
-    def _forward(self, inputs: Tensor, classes: int) -> Tensor:
+    def _forward(self, network: nn.Module, inputs: Tensor, classes: int) -> Tensor:
         """As in the paper, spare outputs compete too, except under balanced training, which would not lower them."""
-        logits: Tensor = self.network(inputs.to(self._device)).cpu()
+        logits: Tensor = network(inputs.to(self._device)).cpu()
         return logits[:, : max(classes, 1)] if self._settings.balanced else logits
 
     def update(self, inputs: Tensor, class_indices: Tensor, classes: int) -> float | None:
@@ -53,12 +56,13 @@ class Gradient:
                 minlength=classes
             )
             logits = logits + (mix / mix.sum()).clamp(min=_RAREST / classes).log()
-        loss = nn.functional.cross_entropy(logits, class_indices)
+        loss = self._loss(logits, class_indices, mix)
         gradients = torch.autograd.grad(loss, self._weights, materialize_grads=True)
         with torch.no_grad():
-            self._step(gradients)
+            self._step(gradients, len(inputs))
             # Finite weights can still overflow the outputs, so try them too.
-            checks = [loss, self._forward(inputs[:2], classes).sum(), *(weight.sum() for weight in self._weights)]
+            outputs = self._forward(self.network, inputs[:2], classes)
+            checks = [loss, outputs.sum(), *(weight.sum() for weight in self._weights)]
             if not math.isfinite(sum(check.item() for check in checks)):
                 torch._foreach_copy_(self._tensors, self._backup)
                 return None
@@ -109,33 +113,43 @@ class Gradient:
 
     def _output_rows(self) -> list[Tensor]:
         """The weights and the biases of the last layer, which have a row for each output."""
-        return [weight.detach() for weight in self._head.parameters()]
+        return [weight.detach() for head in self._heads() for weight in head.parameters()]
+
+    def _heads(self) -> list[nn.Linear]:
+        return [self._head] if self.network is self._student else [self._head, last_layer(self.network)]
 
     def _training_logits(self, inputs: Tensor, classes: int) -> Tensor:
         if not self._has_modes:
-            return self._forward(inputs, classes)
+            return self._forward(self._student, inputs, classes)
         self.network.train()
         for layer in self.network.modules():
             if isinstance(layer, _BatchNorm) and (layer in self._trained or len(inputs) == 1):
                 layer.eval()
         with seeded(self._seed + self._updates, self._device):  # For dropout.
-            logits = self._forward(inputs, classes)
+            logits = self._forward(self._student, inputs, classes)
         self.network.eval()
         return logits
 
-    def _step(self, gradients: tuple[Tensor, ...]) -> None:
+    def _loss(self, logits: Tensor, class_indices: Tensor, mix: Tensor) -> Tensor:
+        return nn.functional.cross_entropy(logits, class_indices)
+
+    def _step(self, gradients: tuple[Tensor, ...], examples: int) -> None:
+        self._adam(gradients)
+
+    def _adam(self, gradients: tuple[Tensor, ...], rate_factor: float = 1, weight_decay: float = 0) -> None:
         columns = self._weights, [gradient.contiguous() for gradient in gradients], self._means, self._squares
         for rate, places in self._places_by_rate.items():
             weights, slopes, means, squares, steps = ([column[p] for p in places] for column in (*columns, self._steps))
             # Call the function, because the Adam class imports torch's compiler: 1.5 s and 150 MB.
             adam(
                 weights, slopes, means, squares, [], steps, fused=True, amsgrad=False,
-                beta1=0.9, beta2=0.999, lr=rate, weight_decay=0, eps=1e-8, maximize=False,
+                beta1=0.9, beta2=0.999, lr=rate * rate_factor, eps=1e-8, maximize=False,
+                weight_decay=weight_decay, decoupled_weight_decay=weight_decay > 0,
             )  # fmt: skip
 
     def _gather(self) -> None:
         """List all that a step changes, with Adam's moments at zero."""
-        self._weights: list[Tensor] = [weight for weight in self.network.parameters() if weight.requires_grad]
+        self._weights: list[Tensor] = [weight for weight in self._student.parameters() if weight.requires_grad]
         for weight in self._weights:
             weight.data = weight.data.contiguous()  # The fused step needs one layout in all that it is given.
         slow = {weight for layer in self._trained for weight in layer.parameters(recurse=False)}
@@ -147,8 +161,12 @@ class Gradient:
         self._squares = [torch.zeros_like(weight) for weight in self._weights]
         self._steps = [torch.zeros((), device=self._device) for _ in self._weights]
         self._moments = [*self._means, *self._squares, *self._steps]
-        self._tensors = [*self._weights, *self._moments, *self.network.buffers()]
+        self._tensors = [*self._weights, *self._moments, *self._other_state()]
         self._backup = [torch.empty_like(tensor) for tensor in self._tensors]
+
+    def _other_state(self) -> list[Tensor]:
+        """What a step changes besides the weights and their moments."""
+        return list(self._student.buffers())
 
     def _make_room(self, classes: int) -> None:
         """Add outputs if there are fewer than `classes`, keeping all that was learned."""
@@ -158,12 +176,12 @@ class Gradient:
             _fill(self._tensors, learned)
 
     def _replace_head(self, outputs: int) -> None:
-        head = self._head
-        with seeded(self._seed):
-            new = nn.Linear(head.in_features, outputs, bias=head.bias is not None).to(self._device)
-        for name, weight in new.named_parameters():
-            setattr(head, name, weight.requires_grad_(getattr(head, name).requires_grad))
-        head.out_features = outputs
+        for head in self._heads():
+            with seeded(self._seed):
+                new = nn.Linear(head.in_features, outputs, bias=head.bias is not None).to(self._device)
+            for name, weight in new.named_parameters():
+                setattr(head, name, weight.requires_grad_(getattr(head, name).requires_grad))
+            head.out_features = outputs
         self._gather()
 
     def state_dict(self) -> dict[str, Any]:
