@@ -59,7 +59,7 @@ def _advice(classifier: str, backbone: str | None, unlearned_share: float, has_a
     presets = []
     if backbone in (None, RANDOM):
         presets.append("--preset photos for photos")
-    if (backbone, classifier) != (RANDOM, "lda"):
+    if (backbone, classifier) != (RANDOM, "kernel"):
         presets.append("--preset pixels for small images such as digits")
     yield f"Try {', or '.join(presets)}."
     if has_archive:

@@ -8,7 +8,7 @@ from lookback.core.events import Labeled
 from lookback.core.image_bytes import ImageBytes
 from lookback.core.labels import is_superseded
 from lookback.core.times import format_time
-from lookback.learner.storage.ledger import Entry, Guess
+from lookback.learner.storage.ledger import FORGOTTEN, Entry, Guess
 
 
 class Effect(Enum):
@@ -33,10 +33,12 @@ class Rejected(NamedTuple):
 
 _UNKNOWN = Rejected("unknown_image", "The learner has no record of this label's image.")
 _IMAGE_REJECTED = Rejected("image_rejected", "This label's image was rejected.")
+_FORGOTTEN = Rejected("forgotten", "This label's image was erased with `lookback forget`.")
 _AMBIGUOUS = Rejected(
     "ambiguous",
     "Two images have had this id, and the label may be meant for the second, which was rejected. Send that image and "
-    "its label under a new id. To label the first, send the first image again before its label.",
+    "its label under a new id. To label the first, send the first image again with no time of its own, and then "
+    "its label.",
 )
 _TIED = Rejected(
     "superseded", "Two labels have the same time, so the smaller text stands. Give a correction a later time."
@@ -54,6 +56,8 @@ def effect_of(entry: Entry | None, time: int, label: str | None) -> Effect | Rej
         return _UNKNOWN
     if entry.has_seen(time, label):
         return Effect.REDELIVERED
+    if entry.slot == FORGOTTEN:
+        return _FORGOTTEN
     if entry.scores is None:
         return _IMAGE_REJECTED
     if entry.is_ambiguous_at(time):
@@ -82,7 +86,7 @@ class LabelChange(NamedTuple):
     predicted: str | None
     guess: Guess | None
     class_index: int | None
-    """None for a withdrawal. During a pause, a new class has an index past those of the model."""
+    """None for a withdrawal. During a pause, a new class has the index `NO_PLACE`."""
     loss: float
     margin: float
     """Both are NaN for a withdrawal."""
@@ -91,3 +95,6 @@ class LabelChange(NamedTuple):
     """The digest of the bytes that were predicted."""
     image_time: int
     """The image's time on the scale of the ticks."""
+    slot: int | None
+    """The image's place in the archive, if it is there."""
+    is_new_class: bool

@@ -13,6 +13,7 @@ from lookback.core.clock import Clock
 from lookback.core.events import Image, Rejection
 from lookback.core.kafka.replay_header import REPLAY_ORIGIN
 from lookback.core.settings.schema import Settings
+from lookback.learner.control.controller import Controller, Moment
 from lookback.learner.learner import Learner, Outcome
 from lookback.learner.model.model import Model
 from lookback.learner.prediction.predictions import Predictions
@@ -60,7 +61,7 @@ class Loop:
         saved = upgrade_checkpoint(unpack(*packed)) if packed else {}
 
         def make_learner(ticks: times.Ticks, time_of: Callable[[Image, Tick], int]) -> Learner:
-            return Learner(settings, ticks, store.ledger, model, time_of)
+            return Learner(settings, ticks, store.ledger, store.archive, model, time_of)
 
         self._kind = (
             Live(settings, store, clock, saved, make_learner)
@@ -68,21 +69,34 @@ class Loop:
             else Replay(times.Ticks(saved.get("origin", origin), settings.tick_length), make_learner)
         )
         self.learner = self._kind.learner
-        if saved:
-            self.learner.load_state_dict(saved["learner"])
         self._position: dict[str, Any] = saved.get("position", {})
         self.next_tick: int = saved.get("next_tick", 0)
         self.finished: bool = saved.get("finished", False)
         self._saved_tick, self._checkpoint_due = self.next_tick, -times.FOREVER
+        if saved:
+            self.learner.load_state_dict(saved["learner"], self.now())
+        last_request = saved.get("last_request", "")
+        self._controller = Controller(settings, store, clock, self.learner, self._moment, last_request)
 
     def now(self) -> int:
         """The time that the run has reached, on the scale of its ticks."""
         return self._kind.now(self.next_tick)
 
     def obey(self) -> None:
-        """Carry out the waiting requests of a live run that is not running."""
-        assert isinstance(self._kind, Live)
-        self._kind.controller.obey(lambda wait: self._checkpoint(self._position, wait))
+        """Carry out the waiting requests of a run that is not running."""
+
+        def commit(wait: bool) -> None:
+            if any(self.learner.metrics.counts.values()):  # No tick will come to close the window.
+                self.next_tick += 1
+                self.learner.metrics.cut(self.next_tick)
+            self._checkpoint(self._position, wait)
+            if self.finished:
+                self._store.mark_finished()
+
+        self._controller.obey(commit)
+
+    def _moment(self) -> Moment:
+        return Moment(self.next_tick, self.now())
 
     def totals(self) -> Counter[str]:
         return self.learner.metrics.so_far()
@@ -100,7 +114,9 @@ class Loop:
 
         commit(True)
         while not (self.finished or stop.is_set()):
-            if tick := link.next(kind.before_tick(commit)):
+            if kind.takes_requests:
+                self._controller.step(commit)
+            if tick := link.next(kind.before_tick()):
                 link.send(predicted := learner.predict(tick))
                 link.send(learner.learn(tick))
                 if observer:
@@ -116,6 +132,7 @@ class Loop:
             for report in reports:
                 report()
         kind.stop(self.next_tick, self.finished)
+        self._controller.finish()
         commit(True)
 
     def _is_checkpoint_due(self) -> bool:
@@ -123,7 +140,7 @@ class Loop:
         if self.next_tick == self._saved_tick and not rows:
             return False
         # Predictions should wait neither for a ledger that overflows nor for a save that is under way.
-        is_wanted = self._clock.steady() > self._checkpoint_due or self._store.ledger.fullness > 0.5
+        is_wanted = self._clock.steady() > self._checkpoint_due or self._store.fullness > 0.5
         return (is_wanted and not self._store.is_saving) or rows > _MOST_ROWS_IN_MEMORY
 
     def _checkpoint(self, position: dict[str, Any], wait: bool) -> None:
@@ -133,6 +150,7 @@ class Loop:
             "finished": self.finished,
             "position": position,
             "learner": self.learner.state_dict(),
+            "last_request": self._controller.last_request,
             **self._kind.state_dict(),
         }
         self._store.commit(pack(state), self.learner.rows.drain(), wait or self._shares_database)

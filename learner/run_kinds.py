@@ -8,7 +8,6 @@ from lookback.core.clock import Clock, log_jump_since
 from lookback.core.events import EXPIRED, Image
 from lookback.core.settings.schema import Settings
 from lookback.core.times import FOREVER, SECOND, Ticks, format_time
-from lookback.learner.control.controller import Commit, Controller
 from lookback.learner.learner import Learner
 from lookback.learner.storage.checkpoint import Store
 from lookback.learner.stream.ticks import Tick
@@ -18,6 +17,8 @@ logger = logging.getLogger(__name__)
 _LEDGER_WAITS, _SHORTEST_LEDGER = 2, 3600 * SECOND
 _USUAL_SKEW = 3600 * SECOND
 _MOST_SOURCES_LOGGED = 20
+_REST = 2 * SECOND
+"""How long a live model goes without an update before it finishes the work that it has put off."""
 
 MakeLearner = Callable[[Ticks, Callable[[Image, Tick], int]], Learner]
 
@@ -27,6 +28,8 @@ class Replay:
 
     Its ledger is never pruned, since its results must not depend on when the checkpoints fall.
     """
+
+    takes_requests = False
 
     def __init__(self, ticks: Ticks, make_learner: MakeLearner) -> None:
         self.ticks, self.learner = ticks, make_learner(ticks, self.time_of)
@@ -39,7 +42,7 @@ class Replay:
         """The time that the run has reached, on that scale."""
         return self.ticks.start(next_tick)
 
-    def before_tick(self, commit: Commit) -> int | None:
+    def before_tick(self) -> int | None:
         """Returns the next tick that is needed even if no event comes."""
         return self.learner.wake_tick()
 
@@ -57,6 +60,8 @@ class Replay:
 class Live:
     """A live run follows the steady clock, takes requests, and prunes its ledger. Its methods are as in `Replay`."""
 
+    takes_requests = True
+
     def __init__(
         self, settings: Settings, store: Store, clock: Clock, saved: dict[str, Any], make_learner: MakeLearner
     ) -> None:
@@ -70,7 +75,8 @@ class Live:
             log_jump_since(wall, self._wait, clock)
         self._sources_logged: set[str | None] = set()
         self.learner = make_learner(self.ticks, self.time_of)
-        self.controller = Controller(settings, store, self.ticks, clock, self.learner, saved.get("last_request", ""))
+        self._keeps_every_id = settings.watch  # A photo in a watched folder takes its label at any time.
+        self._version, self._rests_at = -1, FOREVER
 
     def time_of(self, image: Image, tick: Tick) -> int:
         """A date is believed if it is at most `wait` old. Any other image counts as new, so that it is still learned.
@@ -85,8 +91,8 @@ class Live:
     def now(self, next_tick: int) -> int:
         return self._clock.steady()
 
-    def before_tick(self, commit: Commit) -> int | None:
-        self.controller.step(commit)
+    def before_tick(self) -> int | None:
+        self._settle_at_rest()
         wake, metrics = self.learner.wake_tick(), self.learner.metrics
         if any(metrics.counts.values()):  # Close the window of metrics on time, so that a lull hides no counts.
             return min(wake or metrics.window_end, metrics.window_end)
@@ -94,6 +100,8 @@ class Live:
 
     def after_tick(self, tick: Tick) -> None:
         """Prune the ledger by the join's progress and not by the clock, so that an outage drops no correction."""
+        if self._keeps_every_id:
+            return
         expired = (one.time + self._wait for one in tick.rejections if one.reason == EXPIRED and one.time)
         for moment in (*(pair.time for pair in tick.labeled), *expired):
             self._joined_until = max(self._joined_until, min(moment - tick.skew, tick.time))
@@ -101,10 +109,17 @@ class Live:
 
     def stop(self, next_tick: int, finished: bool) -> None:
         self.learner.metrics.cut(next_tick)
-        self.controller.finish()
 
     def state_dict(self) -> dict[str, Any]:
-        return {"clock": (self._clock.steady(), self._clock.wall()), "last_request": self.controller.last_request}
+        return {"clock": (self._clock.steady(), self._clock.wall())}
+
+    def _settle_at_rest(self) -> None:
+        model, now = self.learner.model, self._clock.steady()
+        if model.version != self._version:
+            self._version, self._rests_at = model.version, now + _REST
+        elif now >= self._rests_at:
+            self._rests_at = FOREVER
+            model.settle()
 
     def _warn_of_date(self, image: Image, tick: Tick) -> None:
         if image.source not in self._sources_logged and len(self._sources_logged) < _MOST_SOURCES_LOGGED:

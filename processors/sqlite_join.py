@@ -65,3 +65,9 @@ class SqliteJoin:
             self._database.execute("REPLACE INTO join_cases VALUES (?, ?, ?)", row)
         else:
             self._database.execute("DELETE FROM join_cases WHERE id = ?", [id_])
+
+
+def forget_waiting(database: sqlite3.Connection, ids: list[str]) -> None:
+    """Drop what the join holds of these images, if it keeps its state in this database."""
+    if database.execute("SELECT 1 FROM sqlite_schema WHERE name = 'join_cases'").fetchone():
+        database.executemany("DELETE FROM join_cases WHERE id = ?", zip(ids))

@@ -32,6 +32,9 @@ CHANGES: list[Added | Changed] = [
     Added("archive.passes", before=16, now=16),
     Changed("archive.size", before=UNSET, now=0, preset="paper"),
     Changed("archive.size", before=UNSET, now=0, preset="table1"),
+    Changed("model.classifier", before="lda", now="kernel", preset="pixels"),
+    Changed("model.classifier", before="lda", now="kernel", preset="photos"),
+    Changed("model.temperature", before=5, now=UNSET, preset="photos"),
 ]
 """Only ever append to this, since run folders count its entries. Values are as JSON holds them. See docs/formats.md."""
 

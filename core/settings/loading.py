@@ -32,8 +32,8 @@ _PAPER: dict[str, Any] = {
 PRESETS: dict[str, dict[str, Any]] = {
     "paper": _PAPER,
     "table1": {**_PAPER, "delay": "queue:p=0.4,d=100", "pool": {"keep": False}, "carry_over": False},
-    "pixels": {"model": {"backbone": "random", "classifier": "lda"}},
-    "photos": {"model": {"backbone": "facebook/dinov2-small", "side": 98, "classifier": "lda", "temperature": 5}},
+    "pixels": {"model": {"backbone": "random", "classifier": "kernel"}},
+    "photos": {"model": {"backbone": "facebook/dinov2-small", "side": 98, "classifier": "kernel"}},
 }
 _PREFIX = "LOOKBACK_"
 _NO_VALUE = "<no value>"
@@ -103,9 +103,11 @@ def unused_settings(settings: Settings) -> list[str]:
     """The settings that were changed for `lookback run`, but mean nothing to a run of this kind."""
     names = ["delay", "order", "limit", "holdout", "speed", "wrong_labels"] if settings.live else []
     names += [] if settings.broker else ["partitions"]
+    if settings.learns_from_archive:  # A size of 0 still turns replay off.
+        names += ["reservoir.offer", "reservoir.size"] if settings.reservoir.size else ["reservoir.offer"]
     given = {"preset": settings.preset}
     plain = [settings_from(given, values_in_edition(given, edition)) for edition in range(latest_edition() + 1)]
-    return [name for name in names if all(getattr(settings, name) != getattr(other, name) for other in plain)]
+    return [name for name in names if all(value_of(settings, name) != value_of(other, name) for other in plain)]
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -12,7 +12,7 @@ RANDOM = "random"
 
 class ModelSettings(Section):
     classifier: str = "mlp"
-    """What learns: `mlp` (the paper's network), `cnn`, `linear`, `lda`, or your own as `file.py:name`."""
+    """What learns: `mlp` (the paper's), `cnn`, `linear`, `lda`, `kernel`, or your own as `file.py:name`."""
     backbone: str | None = Field(default=None, min_length=1)
     """What turns pixels into the classifier's features: `random`, or a pretrained network's name or folder."""
     finetune: bool = False
@@ -30,7 +30,7 @@ class ModelSettings(Section):
     finetune_rate: float = Field(default=0.00001, ge=0)
     """Adam's step size in a pretrained backbone, and below the last layer of your own trained network."""
     lda_half_life: float | None = Field(default=None, ge=1)
-    """In `lda`, an example's weight halves after this many more examples of its class. Default: weights stay."""
+    """In `lda` and `kernel`, an example's weight halves after this many more examples of its class. Default: weights stay."""
     temperature: float = Field(default=1, ge=0.01, le=100)
     """Logits are divided by this when predicting. Above 1, a model is less sure, and the class prior counts more."""
     side: int | None = Field(default=None, ge=1, le=512)
@@ -60,6 +60,22 @@ class ModelSettings(Section):
         return self.is_pretrained and not self.finetune
 
     @property
+    def has_sums(self) -> bool:
+        """Whether the classifier is made of sums, and not trained by gradient steps."""
+        return self.classifier in ("lda", "kernel")
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the model can unlearn an example exactly."""
+        return self.has_sums and not self.lda_half_life
+
+    def describe(self) -> str:
+        backbone = (
+            f" on {'fine-tuned' if self.finetune else 'frozen'} {self.backbone} features" if self.backbone else ""
+        )
+        return self.classifier + backbone
+
+    @property
     def is_small(self) -> bool:
         """Whether the model is fastest on one thread of the CPU."""
         return not (self.is_own or self.is_pretrained or self.classifier == "cnn")
@@ -68,11 +84,12 @@ class ModelSettings(Section):
     def _check_together(self) -> Self:
         own = self.weights or self.classes or self.preprocess
         problems = {
-            "classifier must be mlp, cnn, linear, lda or file.py:name": not self.is_own
-            and self.classifier not in ("mlp", "cnn", "linear", "lda"),
+            "classifier must be mlp, cnn, linear, lda, kernel or file.py:name": not self.is_own
+            and self.classifier not in ("mlp", "cnn", "linear", "lda", "kernel"),
             "cnn reads pixels, so drop the backbone": self.classifier == "cnn" and self.backbone,
             "finetune needs a pretrained backbone": self.finetune and not self.is_pretrained,
-            "lda cannot fine-tune a backbone; choose the classifier linear": self.finetune and self.classifier == "lda",
+            f"{self.classifier} cannot fine-tune a backbone; choose the classifier linear": self.finetune
+            and self.has_sums,
             "weights, classes and preprocess need your own classifier, as file.py:name": own and not self.is_own,
             "weights needs model.classes, the class of each output": self.weights and not self.classes,
             "classes names a class twice": len(set(self.classes)) < len(self.classes),

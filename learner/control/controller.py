@@ -1,9 +1,11 @@
-"""Takes a live run's snapshots, and carries out requests to roll back, pause and resume."""
+"""Takes a live run's snapshots, and carries out the requests that commands leave."""
 
 import logging
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
+from pathlib import Path
+from typing import NamedTuple
 
 from lookback.core import times
 from lookback.core.atomic_write import discard_drafts
@@ -11,12 +13,13 @@ from lookback.core.clock import Clock
 from lookback.core.errors import LookbackError
 from lookback.core.formats.tables import ActionRow
 from lookback.core.settings.schema import Settings
-from lookback.learner.control import mailbox, snapshots
+from lookback.learner.control import edits, erasure, mailbox, snapshots, swaps
+from lookback.learner.control.edits import Action, Edit
+from lookback.learner.control.mailbox import Request
 from lookback.learner.control.snapshots import SnapshotError, list_snapshots, write_snapshot
 from lookback.learner.learner import Learner
 from lookback.learner.storage.checkpoint import Store
-from lookback.learner.storage.migrations import upgrade_snapshot
-from lookback.learner.storage.packing import pack, unpack
+from lookback.learner.storage.packing import pack
 
 logger = logging.getLogger(__name__)
 
@@ -27,23 +30,37 @@ Commit = Callable[[bool], None]
 """Saves a checkpoint. The argument says whether to wait for the disk."""
 
 
+class Moment(NamedTuple):
+    """How far the run has come: its next tick, and the time on the scale of the ticks."""
+
+    tick: int
+    time: int
+
+
 class Controller:
     """The controller writes a snapshot only after a checkpoint holds the same state."""
 
     def __init__(
-        self, settings: Settings, store: Store, ticks: times.Ticks, clock: Clock, learner: Learner, last_request: str
+        self,
+        settings: Settings,
+        store: Store,
+        clock: Clock,
+        learner: Learner,
+        moment: Callable[[], Moment],
+        last_request: str,
     ) -> None:
         self.last_request = last_request
         """The last request obeyed. It is saved with its effects, so that a crash does not repeat them."""
-        self._store, self._folder, self._ticks, self._learner = store, store.folder, ticks, learner
-        self._clock = clock
+        self._store, self._folder, self._learner = store, store.folder, learner
+        self._clock, self._moment = clock, moment
         self._writing: tuple[Future[None], int] | None = None
         """The snapshot on its way to the disk, and its version."""
         self._every, self._keep = settings.duration(settings.snapshots.every), settings.snapshots.keep
         self._saved_version = max((snapshot.version for snapshot in list_snapshots(self._folder)), default=-1)
         self._snapshot_due = self._look_due = -times.FOREVER
         discard_drafts(self._folder / snapshots.FOLDER)
-        (self._folder / mailbox.FOLDER).mkdir(exist_ok=True)  # As its owner, we may remove others' requests.
+        if settings.live:
+            (self._folder / mailbox.FOLDER).mkdir(exist_ok=True)  # As its owner, we may remove others' requests.
 
     def step(self, commit: Commit) -> None:
         if (now := self._clock.steady()) >= self._look_due:
@@ -64,73 +81,96 @@ class Controller:
 
     def obey(self, commit: Commit) -> None:
         for path in mailbox.pending(self._folder):
-            if path.name != self.last_request:
-                self.finish()
-                try:
-                    request = mailbox.read(path)
-                    if roll_back := self._prepare_rollback(request.snapshot):
-                        self._begin_snapshot(commit)  # This snapshot lets the rollback be undone.
-                        self._end_snapshot()
-                except LookbackError as error:
-                    logger.info("Refused a request: %s", error)
-                    mailbox.answer(path, str(error))
-                    continue
-                if roll_back:
-                    roll_back()
-                self._set_paused(request.paused)
-                self.last_request = path.name
-                commit(True)
-            mailbox.answer(path, None)
+            self.finish()
+            mailbox.answer(path, self._carry_out(path, commit))
 
-    def _prepare_rollback(self, version: int | None) -> Callable[[], None] | None:
-        if version is None:
-            return None
-        snapshot = next((found for found in list_snapshots(self._folder) if found.version == version), None)
-        if snapshot is None:
-            raise LookbackError(f"Snapshot {version} is no longer kept. `lookback snapshots` lists the others.")
-        about, state, model = snapshot.about(), upgrade_snapshot(unpack(*snapshot.packed())), self._learner.model
-        taken = about.get("steady_time", about["time"])
-        if state["model"]["classes"] != model.classes.names[: len(state["model"]["classes"])]:
-            raise LookbackError(f"{snapshot.path} has other classes than this run. Choose another snapshot.")
+    def _carry_out(self, path: Path, commit: Commit) -> str | None:
+        """Returns the reason for a refusal. A crash leaves the request either undone or done, and never half done.
 
-        def roll_back() -> None:
-            self._learner.roll_back(state, taken)
-            self._record("rollback", version)
-            logger.info("Rolled back to snapshot %d. It predicts as version %d", version, model.version)
+        1. Commit, so that the database is whole, and check the request. Nothing has changed yet.
+        2. Apply it, and commit that with the request's name.
+        3. Clean up outside the database. After a crash, only this step is repeated.
+        """
+        is_new = path.name != self.last_request
+        if is_new:
+            commit(True)
+        try:
+            request = mailbox.read(path)
+            steps = self._prepare(request, commit) if is_new else []
+        except LookbackError as error:
+            logger.info("Refused a request: %s", error)
+            return str(error)
+        if is_new:
+            for step in steps:
+                for action in step():
+                    self._record(action)
+            self._set_paused(request.paused)
+            self._learner.note_archive()
+            self.last_request = path.name
+            commit(True)
+        if request.promote:
+            (path.parent / request.promote).unlink(missing_ok=True)
+        try:
+            if request.forget:
+                erasure.scrub_folder(self._store)
+        except LookbackError as error:
+            return str(error)
+        return None
 
-        return roll_back
+    def _prepare(self, request: Request, commit: Commit) -> list[Edit]:
+        learner, now, steps = self._learner, self._moment().time, []
+        if request.snapshot is not None:
+            steps.append(swaps.prepare_rollback(learner, self._folder, request.snapshot, request.keep_labels))
+        if request.promote:
+            steps.append(swaps.prepare_promotion(learner, self._folder / mailbox.FOLDER / request.promote))
+        if steps:  # This snapshot is the way back.
+            self._begin_snapshot(commit, is_replaced=bool(request.promote))
+            self._end_snapshot()
+            commit(True)
+        if request.confirm:
+            steps.append(edits.prepare_confirmation(learner, request.confirm, now))
+        if request.renames:
+            steps.append(edits.prepare_renames(learner, request.renames))
+        if request.forget:
+            steps.append(erasure.prepare_erasure(learner, self._store, request.forget))
+        return steps
 
     def _set_paused(self, paused: bool | None) -> None:
         if paused is not None and paused != self._learner.paused:
             self._learner.paused = paused
-            self._record("pause" if paused else "resume", None)
+            self._record(Action("pause" if paused else "resume"))
             logger.info("Learning is paused, and predictions go on" if paused else "Learning goes on")
 
-    def _begin_snapshot(self, commit: Commit) -> None:
-        learner, now = self._learner, self._clock.steady()
-        model = learner.model
-        if not self._keep or model.version == self._saved_version or not (model.encoder.is_built and model.classes):
+    def _begin_snapshot(self, commit: Commit, is_replaced: bool = False) -> None:
+        learner, model = self._learner, self._learner.model
+        if not (model.encoder.is_built and model.classes):
+            return
+        if not is_replaced and (not self._keep or model.version == self._saved_version):
             return
         labels = learner.metrics.so_far()["labels"]
-        if model.version or not labels:  # Skip a model that has seen labels but made no update.
+        if model.version or not labels or is_replaced:  # Skip a model that has seen labels but made no update.
             commit(False)
             about = {
                 "time": self._clock.wall(),
-                "steady_time": now,
+                "steady_time": self._moment().time,
                 "labels": labels,
                 "measured_accuracy": learner.estimator.measured(),
             }
-            write = partial(write_snapshot, self._folder, model.version, about, pack(learner.snapshot()), self._keep)
+            state = pack(learner.snapshot())
+            write = partial(write_snapshot, self._folder, model.version, about, state, self._keep, is_replaced)
             self._writing = self._store.after_commit(write), model.version
-            self._snapshot_due = now + self._every
+            self._snapshot_due = self._clock.steady() + self._every
 
     def _end_snapshot(self) -> None:
         if self._writing:
             (written, version), self._writing = self._writing, None
             written.result()
-            self._record("snapshot", version)
+            self._record(Action("snapshot", version))
             self._saved_version = version
 
-    def _record(self, action: str, snapshot: int | None) -> None:
-        tick, wall = self._ticks.at(self._clock.steady()), self._clock.wall()
-        self._learner.rows.of(ActionRow).append(ActionRow(tick, wall, action, self._learner.model.version, snapshot))
+    def _record(self, action: Action) -> None:
+        tick, version = self._moment().tick, self._learner.model.version
+        row = ActionRow(
+            tick, self._clock.wall(), action.name, version, action.snapshot, action.subject, action.new_name
+        )
+        self._learner.rows.of(ActionRow).append(row)

@@ -2,36 +2,79 @@
 
 import contextlib
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 from lookback.core import times
 from lookback.core.atomic_write import replacing
 from lookback.core.errors import LookbackError
 
 FOLDER = ".requests"
+MODEL_SUFFIX = ".model"
+
+
+class Confirmation(BaseModel):
+    """The undone labels that may be learned. With neither ids nor classes, all may."""
+
+    ids: list[str] = []
+    classes: list[str] = []
 
 
 class Request(BaseModel):
-    format: Literal[1] = 1
+    """A request for what format 1 could not do has format 2, so that a learner of format 1 refuses it."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    format: Literal[1, 2] = 1
     snapshot: int | None = None
     """The version to roll back to."""
+    keep_labels: bool = False
+    """Whether that rollback leaves the later labels to be learned again."""
     paused: bool | None = None
+    confirm: Confirmation | None = None
+    renames: list[tuple[str, str]] = []
+    forget: list[str] = []
+    promote: str | None = None
+    """The name of a rebuilt model's file, beside the request."""
+
+
+def new_name(run: Path, suffix: str) -> Path:
+    return run / FOLDER / f"{times.now()}-{uuid.uuid4().hex[:8]}{suffix}"
 
 
 def leave(run: Path, request: Request) -> Path:
-    path = run / FOLDER / f"{times.now()}-{uuid.uuid4().hex[:8]}.json"
-    try:
+    path = new_name(run, ".json")
+    if request.keep_labels or request.confirm or request.renames or request.forget or request.promote:
+        request = request.model_copy(update={"format": 2})
+    with _writing(path.parent):
         path.parent.mkdir(exist_ok=True)
         with replacing(path) as file:
             file.write(request.model_dump_json().encode())
-    except OSError as error:
-        raise LookbackError(
-            f"Cannot write to {path.parent}: {error.strerror}. Run this as the folder's owner."
-        ) from None
     return path
+
+
+@contextlib.contextmanager
+def _writing(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise LookbackError(f"Cannot write to {folder}: {error.strerror}. Run this as the folder's owner.") from None
+
+
+@contextlib.contextmanager
+def attachment(path: Path) -> Iterator[None]:
+    """Make room for a file that a request will name, and remove the file unless a request still waits."""
+    with _writing(path.parent):
+        path.parent.mkdir(exist_ok=True)
+        path.touch()
+    try:
+        yield
+    finally:
+        if not pending(path.parents[1]):
+            path.unlink(missing_ok=True)
 
 
 def pending(run: Path) -> list[Path]:

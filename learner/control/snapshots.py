@@ -1,10 +1,11 @@
 """A live run's earlier models, each a zip file in its folder."""
 
+import contextlib
 import json
 import re
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -18,7 +19,9 @@ if TYPE_CHECKING:  # That module imports torch.
     from lookback.learner.storage.packing import Packed
 
 FOLDER = "snapshots"
-_NAME = re.compile(r"(\d{4}(?:0[1-9]|1[0-2])[0-3]\dT\d{6}Z)-v(\d+)\.zip")
+_NAME = re.compile(r"(\d{4}(?:0[1-9]|1[0-2])[0-3]\dT\d{6}Z)-v(\d+)(-replaced)?\.zip")
+_MOST_REPLACED = 3
+"""How many models that a promotion replaced are kept, whatever `snapshots.keep` says."""
 
 
 class SnapshotError(LookbackError):
@@ -36,6 +39,15 @@ class Snapshot(NamedTuple):
         about: dict[str, Any] = json.loads(self._read("about.json"))
         require_known_format(about["format"], self.path)
         return about
+
+    @property
+    def was_replaced(self) -> bool:
+        return self.path.stem.endswith("-replaced")
+
+    def rewrite(self, packed: "Packed") -> None:
+        about = self.about()
+        with _saving(self.path):
+            _write(self.path, about, packed)
 
     def packed(self) -> tuple[str, bytes]:
         return self._read("state.json").decode(), self._read("arrays.npz")
@@ -66,18 +78,37 @@ def choose_snapshot(snapshots: Sequence[Snapshot], to: str, now: int) -> Snapsho
     return fitting[-1] if fitting else None
 
 
-def write_snapshot(run: Path, version: int, about: dict[str, Any], packed: "Packed", keep: int) -> None:
-    path = run / FOLDER / f"{datetime.fromtimestamp(about['time'] // SECOND, UTC):%Y%m%dT%H%M%SZ}-v{version}.zip"
-    try:
+def write_snapshot(
+    run: Path, version: int, about: dict[str, Any], packed: "Packed", keep: int, is_replaced: bool = False
+) -> None:
+    """`is_replaced` says that a promotion is about to replace this model."""
+    taken = datetime.fromtimestamp(about["time"] // SECOND, UTC)
+    path = run / FOLDER / f"{taken:%Y%m%dT%H%M%SZ}-v{version}{'-replaced' * is_replaced}.zip"
+    with _saving(path):
         path.parent.mkdir(exist_ok=True)
-        with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
-            # A bare `ZipInfo` has a fixed date. A name would get today's, and a zip file allows none before 1980.
-            archive.writestr(zipfile.ZipInfo("about.json"), json.dumps({"format": FORMAT} | about))
-            archive.writestr(zipfile.ZipInfo("state.json"), packed.text)
-            archive.writestr(zipfile.ZipInfo("arrays.npz"), packed.archive())
-        held = list_snapshots(run)
+        _write(path, about, packed)
+        for same in list_snapshots(run):
+            if same.version == version and same.path != path:
+                same.path.unlink()
+        every = list_snapshots(run)
+        pinned = [snapshot for snapshot in every if snapshot.was_replaced][-_MOST_REPLACED:]
+        held = [snapshot for snapshot in every if snapshot not in pinned]
         while len(held) > keep:
             held.pop(least_missed([snapshot.time for snapshot in held])).path.unlink()
+
+
+def _write(path: Path, about: dict[str, Any], packed: "Packed") -> None:
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        # A bare `ZipInfo` has a fixed date. A name would get today's, and a zip file allows none before 1980.
+        archive.writestr(zipfile.ZipInfo("about.json"), json.dumps(about | {"format": FORMAT}))
+        archive.writestr(zipfile.ZipInfo("state.json"), packed.text)
+        archive.writestr(zipfile.ZipInfo("arrays.npz"), packed.archive())
+
+
+@contextlib.contextmanager
+def _saving(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise SnapshotError(
             f"Cannot save a snapshot in {path.parent}: {error.strerror}. Check its permissions and the free space."

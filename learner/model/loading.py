@@ -1,23 +1,22 @@
 """Reads the model in a run folder, which may still be running. It writes nothing there."""
 
-import contextlib
 import json
 import logging
 import os
 import shlex
-import sqlite3
 from pathlib import Path
 from typing import Any
 
 from lookback.core.errors import LookbackError
-from lookback.core.formats.run_file import read_run_file, require_known_format
+from lookback.core.formats.run_file import read_run_file
 from lookback.core.settings.loading import load_settings
-from lookback.core.settings.model import RANDOM
+from lookback.core.settings.model import RANDOM, ModelSettings
 from lookback.core.settings.schema import Settings
-from lookback.learner.model.model import Model
+from lookback.learner.model.model import Model, model_settings
 from lookback.learner.storage.checkpoint import CHECKPOINT
 from lookback.learner.storage.migrations import upgrade_checkpoint
 from lookback.learner.storage.packing import unpack
+from lookback.learner.storage.reading import read_only, saved_outline, saved_row
 
 logger = logging.getLogger(__name__)
 
@@ -26,41 +25,59 @@ _ARCHITECTURE = ("classifier", "backbone", "finetune", "hidden", "outputs", "sid
 
 def saved_state(folder: Path) -> dict[str, Any]:
     """The model's state at the last checkpoint. Empty if there is none yet."""
-    path = folder / CHECKPOINT
-    if not path.exists():
+    if not (folder / CHECKPOINT).exists():
         return {}
-    # Without a log there is no writer, and then SQLite needs no right to make one.
-    mode = "mode=ro" if path.with_name(f"{CHECKPOINT}-wal").exists() else "immutable=1"
-    try:
-        with contextlib.closing(sqlite3.connect(f"{path.absolute().as_uri()}?{mode}", uri=True)) as database:
-            require_known_format(version := database.execute("PRAGMA user_version").fetchone()[0], path)
-            row = database.execute("SELECT state, arrays FROM checkpoint").fetchone() if version else None
-    except sqlite3.Error as error:
-        raise LookbackError(f"Cannot read {path}: {error}. If it is damaged, restore it from a copy.") from None
+    with read_only(folder) as database:
+        row = saved_row(database)
     return dict(upgrade_checkpoint(unpack(*row))["learner"]["model"]) if row else {}
 
 
-def stored_settings(folder: Path) -> dict[str, Any]:
-    """The run's settings, with the files that they name found from the directory in which it ran, if they are there."""
+def saved_kind(folder: Path) -> dict[str, Any] | None:
+    """The settings of a promoted model. None while the run has the kind of model that it began with."""
+    kind: dict[str, Any] | None = saved_outline(folder).get("model", {}).get("kind")
+    return kind
+
+
+def present_settings(folder: Path, settings: Settings) -> ModelSettings:
+    return model_settings(settings, saved_kind(folder))
+
+
+def run_settings(folder: Path, device: str) -> Settings:
+    """The run's settings but for Kafka's, with its files found from the directory in which it ran."""
     run = read_run_file(folder)
-    settings: dict[str, Any] = run["settings"]
-    model = settings["model"]
-    for section, name in ((settings, "strategy"), (model, "classifier"), (model, "preprocess"), (model, "backbone")):
-        file, is_code, rest = (section[name] or "").partition(".py:")
-        path = Path(run["directory"], f"{file}.py" if is_code else file)
-        if (is_code or (name == "backbone" and file not in ("", RANDOM))) and os.access(path, os.R_OK):
-            section[name] = f"{path}:{rest}" if is_code else str(path)
-    return settings
+    settings, directory = run["settings"], Path(run["directory"])
+    found = {
+        "strategy": _found(settings["strategy"], directory),
+        "model": with_found_files(settings["model"], directory),
+    }
+    return load_settings(
+        {k: v for k, v in settings.items() if k != "kafka"} | found | {"device": device}, variables=False
+    )
+
+
+def with_found_files(model: dict[str, Any], directory: Path) -> dict[str, Any]:
+    """A model's settings, with each file that they name as a whole path if it is in `directory`."""
+    found = {name: _found(model[name], directory) for name in ("classifier", "preprocess")}
+    for name in ("backbone", "weights"):
+        if model[name] not in (None, RANDOM) and os.access(path := directory / model[name], os.R_OK):
+            found[name] = str(path)
+    return model | found
+
+
+def _found(spec: str | None, directory: Path) -> str | None:
+    file, is_code, rest = (spec or "").partition(".py:")
+    return f"{path}:{rest}" if is_code and os.access(path := directory / f"{file}.py", os.R_OK) else spec
 
 
 def open_model(folder: Path, device: str) -> tuple[Model, Settings]:
-    stored = stored_settings(folder)
-    kept = {name: stored[name] for name in ("model", "decision", "seed", "pool", "reservoir")}
-    settings = load_settings(kept | {"device": device}, variables=False)
-    state = _trained_state(folder)
-    model = Model(settings)
+    """The run's present model, and settings that describe it."""
+    settings, state = run_settings(folder, device), _trained_state(folder)
+    model = Model(settings, kind=state["kind"])
     model.load_state_dict(state)
-    return model, settings
+    if settings.learns_from_archive:
+        model.settle()
+    decision = model.classes.under_new_names(settings.decision)
+    return model, settings.model_copy(update={"model": model.settings, "decision": decision})
 
 
 def begin(model: Model, settings: Settings) -> None:
@@ -68,14 +85,15 @@ def begin(model: Model, settings: Settings) -> None:
     if (folder := settings.model.start) is None:
         model.load_weights()
         return
-    theirs = read_run_file(folder)["settings"]["model"]
+    theirs = saved_kind(folder) or read_run_file(folder)["settings"]["model"]
     differing = [name for name in (*_ARCHITECTURE, "temperature") if theirs[name] != getattr(settings.model, name)]
     if differing == ["temperature"]:
         logger.warning("%s has a model.temperature of %g, so its probabilities differ", folder, theirs["temperature"])
     elif differing:
         flags = " ".join(f"--set {shlex.quote(f'model.{name}={_typed(theirs[name])}')}" for name in differing)
         raise LookbackError(f"The model in {folder} is of another kind. To start from it, add: {flags}")
-    model.load_state_dict(_trained_state(folder) | {"version": 0})
+    model.load_state_dict(_trained_state(folder) | {"version": 0, "kind": None})
+    model.classes.inherit(keep_renames=settings.live)  # A replay is scored against its data's own names.
 
 
 def _typed(value: object) -> str:
@@ -84,6 +102,6 @@ def _typed(value: object) -> str:
 
 def _trained_state(folder: Path) -> dict[str, Any]:
     state = saved_state(folder)
-    if not state.get("classes"):
+    if not state.get("classes") or not (state["inherited"] or any(count for _, count in state["labels"])):
         raise LookbackError(f"{folder} has saved no model that knows a class. Let that run take in some labels first.")
     return state

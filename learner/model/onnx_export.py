@@ -27,12 +27,12 @@ class _Whole(nn.Module):
             model.encoder.frozen,
             model.classifier.network,
         )  # As children, so that they are exported.
-        self._model = model
+        self._model, self._places = model, [index for index, name in enumerate(model.classes.answers) if name]
 
     def forward(self, images: Tensor) -> Tensor:
         if self._model.encoder.pixel_shape:
             images = images.permute(0, 3, 1, 2).float() / 255
-        return self._model.scores(self.frozen(images))[:, : len(self._model.classes)].exp()
+        return self._model.scores(self.frozen(images))[:, self._places].exp()
 
 
 def export_onnx(model: Model, settings: Settings, path: Path) -> float:
@@ -104,7 +104,7 @@ def _metadata(model: Model, settings: Settings) -> dict[str, object]:
         preprocessing = {"function": settings.model.preprocess, "shape": model.encoder.input_shape}
     return {
         "format": _FORMAT,
-        "classes": model.classes.names,
+        "classes": list(filter(None, model.classes.answers)),
         "preprocessing": preprocessing,
         "model_version": model.version,
         "threshold": settings.decision.threshold,

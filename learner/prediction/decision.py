@@ -11,8 +11,8 @@ _TOP = 5
 _OUTRIGHT = 1e4  # More than any difference of log probabilities.
 
 
-def decide(scores: NDArray[np.float32], classes: Sequence[str], settings: DecisionSettings) -> NDArray[np.intp]:
-    """The answer for each row of log probabilities, as an index into `classes`.
+def decide(scores: NDArray[np.float32], classes: Sequence[str | None], settings: DecisionSettings) -> NDArray[np.intp]:
+    """The answer for each row of log probabilities, as an index into `classes`, and never that of a None.
 
     It is the class with the highest probability times cost. But a class with a threshold wins if it reaches
     that, and loses if it does not. Of several that reach theirs, the one furthest above it wins.
@@ -23,25 +23,28 @@ def decide(scores: NDArray[np.float32], classes: Sequence[str], settings: Decisi
     """
     merits = scores[:, : len(classes)]
     if settings.cost or settings.threshold:
-        merits = merits + np.log([settings.cost.get(name, 1) for name in classes])
-        for name in settings.threshold.keys() & classes:
+        merits = merits + np.log([settings.cost.get(name or "", 1) for name in classes])
+        for name in settings.threshold.keys() & filter(None, classes):
             above = scores[:, classes.index(name)] - np.log(settings.threshold[name])
             merits[:, classes.index(name)] = above + np.where(above >= 0, _OUTRIGHT, -_OUTRIGHT)
+    if None in classes:
+        merits = np.where([name is None for name in classes], -np.inf, merits)
     answers: NDArray[np.intp] = merits.argmax(axis=1)
     return answers
 
 
 def top_classes(
-    scores: NDArray[np.float32], classes: Sequence[str], settings: DecisionSettings
+    scores: NDArray[np.float32], classes: Sequence[str | None], settings: DecisionSettings
 ) -> list[list[tuple[str, float]]]:
     """For each row the answer, then the likeliest other classes, with their probabilities."""
-    if not classes:
+    if not any(classes):
         return [[] for _ in scores]
     ranks = -scores[:, : len(classes)]
+    ranks[:, [name is None for name in classes]] = np.inf
     ranks[np.arange(len(scores)), decide(scores, classes, settings)] = -np.inf
     best = np.argsort(ranks, axis=1, kind="stable")[:, :_TOP]
     chances = np.exp(np.take_along_axis(scores, best, axis=1))
     return [
-        [(classes[output], chance) for output, chance in zip(outputs, row, strict=True)]
+        [(name, chance) for output, chance in zip(outputs, row, strict=True) if (name := classes[output])]
         for outputs, row in zip(best.tolist(), chances.tolist(), strict=True)
     ]

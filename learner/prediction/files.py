@@ -35,5 +35,5 @@ def predict_files(
                 yield Unreadable(name, f"{error.strerror}. Check the path.")
         if names:
             scores = model.log_probabilities(model.encoder.encode(decoded))
-            for name, top in zip(names, top_classes(scores, model.classes.names, decision), strict=True):
+            for name, top in zip(names, top_classes(scores, model.classes.answers, decision), strict=True):
                 yield Prediction(name, times.now(), top, model.version)

@@ -24,7 +24,8 @@ class Predictions(NamedTuple):
     confidences: Sequence[float | None]
     estimates: Sequence[float | None]
     """The items of these three are None before any class is known."""
-    classes: Sequence[str]
+    classes: Sequence[str | None]
+    """None at each place that is not answered."""
     model_version: int
     decision: DecisionSettings
 

@@ -17,6 +17,7 @@ from lookback.learner.model.model import Model
 from lookback.learner.prediction.accuracy_estimate import Estimator
 from lookback.learner.prediction.class_prior import ClassPrior
 from lookback.learner.prediction.decision import decide
+from lookback.learner.prediction.input_fit import InputFit
 from lookback.learner.prediction.predictions import Predictions
 from lookback.learner.reporting.rejections import Rejections
 from lookback.learner.storage.ledger import Entry, Ledger
@@ -37,6 +38,7 @@ class Predictor:
         """`time_of` gives an image's time on the scale of the ticks."""
         self._model, self._decision, self._ledger, self._rejections = model, decision, ledger, rejections
         self._estimator, self._time_of = estimator, time_of
+        self._fit = InputFit(model)
         self.class_prior = ClassPrior()
 
     def predict(self, tick: Tick) -> Predictions | None:
@@ -52,6 +54,7 @@ class Predictor:
             features += spill.hold_all(inputs)
         predictions = self._answer(images, features, np.concatenate(scores), entries) if images else None
         self._ledger.put(entries)
+        self._fit.check(images, tick.index)
         return predictions
 
     def _admit(self, tick: Tick, entries: dict[str, Entry], images: list[Image]) -> Iterator[Decoded]:
@@ -63,7 +66,9 @@ class Predictor:
                 entries[image.id] = first
                 self._take_again(tick, image, first, digest)
                 continue
-            entry = known[image.id] = entries[image.id] = Entry(digest, time=self._time_of(image, tick))
+            entry = known[image.id] = entries[image.id] = Entry(
+                digest, time=self._time_of(image, tick), source=image.source
+            )
             try:
                 decoded = decode()
             except BadRecordError as error:
@@ -87,7 +92,8 @@ class Predictor:
         self, images: list[Image], features: list[ImageBytes], scores: NDArray[np.float32], entries: dict[str, Entry]
     ) -> Predictions:
         """Decide each answer, and keep it in the image's entry until its label comes."""
-        classes, version = self._model.classes.names.copy(), self._model.version
+        classes, version = self._model.classes.answers, self._model.version
+        decision = self._model.classes.under_new_names(self._decision)
         known = scores[:, : len(classes)]
         if self._decision.track and version:  # Leave a pretrained model's predictions unchanged until its first update.
             known[:] = self.class_prior.adjust(known, images)
@@ -96,11 +102,11 @@ class Predictor:
             entry.scores = packed[start : start + width]
         answers: list[Any] = [None] * len(images)
         confidences = estimates = answers
-        if classes:
-            best = decide(known, classes, self._decision)
+        if any(classes):
+            best = decide(known, classes, decision)
             indices, guesses = best.tolist(), self._estimator.guess(scores, best)
             for entry, index, guess in zip(own, indices, guesses, strict=True):
-                entry.predicted, entry.guess = index, guess
+                entry.answer, entry.guess = classes[index], guess
             answers, estimates = [classes[index] for index in indices], [guess.estimate for guess in guesses]
             confidences = np.exp(known[np.arange(len(best)), best]).tolist()
-        return Predictions(images, features, known, answers, confidences, estimates, classes, version, self._decision)
+        return Predictions(images, features, known, answers, confidences, estimates, classes, version, decision)

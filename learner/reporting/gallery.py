@@ -78,6 +78,16 @@ class Gallery:
                 card = {"id": pair.id, "time": pair.image_time, "predicted": change.predicted, "label": pair.label}
                 self.mistakes.add(card, change.file)
 
+    def remove(self, id_: str) -> None:
+        self.images.remove(id_)
+        self.mistakes.remove(id_)
+
+    def rename(self, old: str, new: str) -> None:
+        for row in (self.images, self.mistakes):
+            for card in row.cards:
+                card.update({key: new for key in ("predicted", "label") if card.get(key) == old})
+        self.mistakes.cards = [card for card in self.mistakes.cards if card["predicted"] != card["label"]]
+
     def load(self, folder: Path) -> None:
         if stored := read_view(folder / GALLERY_FILE):
             self.images.cards, self.mistakes.cards = stored["images"], stored["mistakes"]

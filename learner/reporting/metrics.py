@@ -19,12 +19,13 @@ class Metrics:
         self.counts: Counter[str] = Counter()
         """The counts of the open window. `delay` is a sum of microseconds, and `estimate` one of millionths."""
         self.totals: Counter[str] = Counter()
-        """The sums of all closed windows. `rejected`, `expired`, `labeled` and `after_the_end` have no window."""
+        """The sums of all closed windows, and the counts that have no window, such as `rejected` and `labeled`."""
         self._rows, self._ticks, self._estimate_error = rows, ticks, estimate_error
         self._width = max(1, round(window / ticks.length))
         self._first_tick = self._skew = 0
         self._pool: tuple[int, float | None] = (0, None)
         self._budget = 0.0
+        self._archive: tuple[int | None, int] = (None, 0)
 
     def so_far(self) -> Counter[str]:
         return self.totals + self.counts
@@ -50,12 +51,19 @@ class Metrics:
             self.counts["correct"] += sum([is_correct(change.predicted, change.pair.label) for change in firsts])
             self.counts["delay"] += sum([change.pair.delay for change in firsts])
         self.totals["labeled"] += sum([(c.pair.label is not None) - (c.replaces is not None) for c in changes])
+        self.totals["revised"] += sum([change.revision > 0 for change in changes])
         if not tick.learn:
             self.totals["after_the_end"] += sum(not change.revision for change in changes)
 
     def end(self, pool: Pool, now: int, budget_per_tick: float) -> None:
         age_s = max(now - float(pool.times.mean()), 0) / SECOND if pool else None
         self._pool, self._budget = (len(pool), age_s), budget_per_tick * self._width
+
+    def note_archive(self, unlearned: int | None, archived: int) -> None:
+        """A change in the archive gives its window a row, even if nothing else happened in it."""
+        if (archived or self._archive[1]) and (unlearned, archived) != self._archive:
+            self.counts["archive_changes"] += 1
+        self._archive = unlearned, archived
 
     @property
     def window_end(self) -> int:
@@ -86,9 +94,9 @@ class Metrics:
                 refused_updates=counts["refused_updates"],
                 estimated_accuracy=counts["estimate"] / counts["estimated"] / 1e6 if counts["estimated"] else None,
                 estimate_error=self._estimate_error(),
-                unlearned=None,
-                archived=0,
-                let_go=0,
+                unlearned=self._archive[0],
+                archived=self._archive[1],
+                let_go=counts["let_go"],
             )
             self._rows.of(MetricsRow).append(row)
         self.totals.update(counts)
@@ -100,9 +108,10 @@ class Metrics:
             "totals": dict(self.totals),
             "window": [self._first_tick, self._pool, self._budget],
             "skew": self._skew,
+            "archive": self._archive,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.counts, self.totals = Counter(state["counts"]), Counter(state["totals"])
         self._first_tick, self._pool, self._budget = state["window"]
-        self._skew = state["skew"]
+        self._skew, self._archive = state["skew"], tuple(state["archive"])

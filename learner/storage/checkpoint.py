@@ -13,6 +13,8 @@ from lookback.core.errors import DamagedRunError, LookbackError
 from lookback.core.formats.parts import part_name, part_names, table_of
 from lookback.core.formats.run_file import read_run_file, write_run_file
 from lookback.core.formats.tables import SCHEMAS
+from lookback.learner.archive import records
+from lookback.learner.archive.archive import Archive
 from lookback.learner.storage import migrations, parts
 from lookback.learner.storage.ledger import Changes, Ledger
 
@@ -38,9 +40,11 @@ class Store:
         self._check_parts()  # Check before migrating, so that a refused folder stays in its format.
         migrations.upgrade_run_file(folder)
         migrations.upgrade_database(database, _create_schema, folder / CHECKPOINT)
-        self.ledger = Ledger(database)
+        self.ledger, self.archive = Ledger(database), Archive(database)
         self.on_commit: Callable[[int, dict[str, pa.Table]], None] = lambda number, tables: None
         """Called with each checkpoint's number and rows, once they are published."""
+        self.on_forget: Callable[[list[str]], None] = lambda ids: None
+        """Called with the ids that are being erased, for stages that keep images in this database."""
         self._number: int = database.execute("SELECT coalesce(max(number), 0) FROM checkpoint").fetchone()[0]
         self._thread = ThreadPoolExecutor(1, "checkpoint")
         self._saving: tuple[Future[None], dict[str, pa.Table]] | None = None
@@ -54,7 +58,7 @@ class Store:
         """Save a checkpoint with its rows. Unless `wait`, another thread writes it: see `finish_commit`."""
         self.finish_commit()
         self._number += 1
-        work = self._number, state, self.ledger.hand_over(), tables
+        work = self._number, state, (self.ledger.hand_over(), self.archive.hand_over()), tables
         if wait or self.database.in_transaction:  # What is in that transaction belongs to this checkpoint.
             self._save(self.database, *work)
             self._announce(tables)
@@ -62,6 +66,11 @@ class Store:
             database = connect(self.folder)
             database.execute("BEGIN IMMEDIATE")  # Lock now, so that this thread's later writes wait their turn.
             self._saving = self._thread.submit(self._save_and_close, database, *work), tables
+
+    @property
+    def fullness(self) -> float:
+        """The changes that wait for a checkpoint, as a share of those that may stay in memory."""
+        return max(self.ledger.fullness, self.archive.fullness)
 
     @property
     def is_saving(self) -> bool:
@@ -89,19 +98,25 @@ class Store:
         self._thread.shutdown()
 
     def _save(
-        self, database: sqlite3.Connection, number: int, state: "Packed", changes: Changes, tables: dict[str, pa.Table]
+        self,
+        database: sqlite3.Connection,
+        number: int,
+        state: "Packed",
+        changes: tuple[Changes, records.Changes],
+        tables: dict[str, pa.Table],
     ) -> None:
         """A crash between any two steps loses and doubles nothing.
 
         1. Stage the parts. After a crash they are discarded, and their rows are made again.
-        2. Commit the state, the ledger and the parts' names, in one transaction.
+        2. Commit the state, the ledger, the archive and the parts' names, in one transaction.
         3. Publish the parts. After a crash `recover` finishes this.
         """
         named = {part_name(name, number): table for name, table in tables.items()}
         for name, table in named.items():
             parts.stage(self.folder, name, table)
 
-        changes.write(database)
+        for part in changes:
+            part.write(database)
         row = number, state.text, state.archive()
         database.execute("INSERT OR REPLACE INTO checkpoint VALUES (1, ?, ?, ?)", row)
         _commit_parts(database, {name: len(table) for name, table in named.items()})
@@ -113,7 +128,8 @@ class Store:
             self._save(database, *work)
 
     def _announce(self, tables: dict[str, pa.Table]) -> None:
-        self.ledger.let_go()
+        self.ledger.release()
+        self.archive.release()
         self.on_commit(self._number, tables)
 
     def listed_parts(self) -> dict[str, int]:
@@ -166,6 +182,7 @@ def _create_schema(database: sqlite3.Connection) -> None:
     for statement in _SCHEMA:
         database.execute(statement)
     Ledger(database)
+    Archive(database)
 
 
 def _commit_parts(database: sqlite3.Connection, rows: dict[str, int]) -> None:

@@ -16,10 +16,12 @@ from lookback.core import times
 from lookback.core.errors import DamagedRunError, LookbackError
 from lookback.core.formats.run_file import RUN_FILE, read_run_file, require_known_format, write_run_file
 from lookback.core.settings.identity import LIVE_CHANGES, Identity, require_same
+from lookback.core.settings.model import ModelSettings
 from lookback.core.settings.schema import Settings
 from lookback.learner.control import mailbox
 from lookback.learner.storage import ownership
 from lookback.learner.storage.checkpoint import CHECKPOINT, Store, connect
+from lookback.learner.storage.reading import saved_outline
 
 if TYPE_CHECKING:  # That module imports torch.
     from lookback.learner.storage.packing import Packed
@@ -90,6 +92,17 @@ def claim_run(folder: Path, settings: Settings, identity: Identity, data: dict[s
             run |= {"identity": identity, "settings": settings.without_secrets(), "directory": str(Path.cwd())}
             write_run_file(folder, run | {"versions": versions})
         yield store
+
+
+def as_begun(settings: Settings, folder: Path) -> Settings:
+    """A command may name the model that was promoted, in place of the one that the run began with."""
+    if not (folder / RUN_FILE).exists() or not (kind := saved_outline(folder).get("model", {}).get("kind")):
+        return settings
+    of_the_run = {"start": settings.model.start, "max_classes": settings.model.max_classes}
+    if ModelSettings(**kind | of_the_run) != settings.model:
+        return settings
+    begun = ModelSettings(**read_run_file(folder)["settings"]["model"] | {"max_classes": settings.model.max_classes})
+    return settings.model_copy(update={"model": begun})
 
 
 def stored_run(folder: Path, settings: Settings, identity: Identity) -> dict[str, Any] | None:

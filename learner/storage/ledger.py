@@ -19,13 +19,16 @@ _SCHEMA = (
         id TEXT UNIQUE NOT NULL, digest INTEGER, predicted INTEGER, scores BLOB,
         label TEXT, label_time INTEGER, revisions INTEGER, earlier BLOB, settled INTEGER,
         sureness REAL, estimate REAL, stretch INTEGER, time INTEGER, reused INTEGER,
-        reused_until INTEGER, file BLOB)""",
+        reused_until INTEGER, file BLOB, answer TEXT, source TEXT, slot INTEGER)""",
     "CREATE INDEX IF NOT EXISTS images_settled ON images (settled) WHERE settled IS NOT NULL",
     "CREATE TABLE IF NOT EXISTS notices (key BLOB PRIMARY KEY, time INTEGER) WITHOUT ROWID",
     "CREATE INDEX IF NOT EXISTS notices_time ON notices (time)",
 )
 _MOST_IN_MEMORY = 20_000
 _IDS_PER_QUERY = _ROWS_PER_INSERT = 500
+
+FORGOTTEN = -1
+"""The slot of an image that was erased."""
 
 
 class Guess(NamedTuple):
@@ -42,7 +45,7 @@ class Entry:
 
     digest: int
     predicted: int | None = None
-    """The index of the class that was answered."""
+    """Format 1 kept the answer here, as an index. See `answer`."""
     scores: bytes | None = None
     """The prediction's log probabilities, as float32. None if the image was rejected."""
     label: str | None = None
@@ -61,6 +64,11 @@ class Entry:
     """The dates at which other bytes came under this id, and at which the first image then came again."""
     file: bytes | None = None
     """That first image, kept for its next label. The join may have spent its own copy on an ambiguous one."""
+    answer: str | None = None
+    """The class that was answered."""
+    source: str | None = None
+    slot: int | None = None
+    """The image's place in the archive, or `FORGOTTEN`. An entry that has either is never pruned."""
 
     def begin_reuse(self, second: Image, wall: int) -> None:
         self.reused = min(second.time, wall) if self.reused is None else self.reused
@@ -172,23 +180,29 @@ class Ledger:
         self._unwritten_rejections[key] = now
         return True
 
+    def rename(self, old: str, new: str) -> None:
+        """This needs a ledger with no unwritten change."""
+        for column in ("label", "answer"):
+            self._database.execute(f"UPDATE images SET {column} = ? WHERE {column} = ?", (new, old))
+
     def write(self) -> None:
         """Move all changes into the open transaction. SQLite makes this wait for any commit that is under way."""
         self._take_changes().write(self._database)
 
     def hand_over(self) -> Changes:
-        """Take all changes for a checkpoint. `find` still sees them until `let_go` says that the database has them."""
+        """Take all changes for a checkpoint. `find` still sees them until `release` says that the database has them."""
         self._handed, self._handed_rejections = self._unwritten, self._unwritten_rejections
         return self._take_changes()
 
-    def let_go(self) -> None:
+    def release(self) -> None:
         self._handed, self._handed_rejections = {}, {}
 
     def _take_changes(self) -> Changes:
         no_guess = None, None, None
         images: list[tuple[object, ...]] = [
-            (id_, e.digest, e.predicted, e.scores, e.label, e.label_time, e.revisions, e.earlier, e.settled,
-             *(e.guess or no_guess), e.time, e.reused, e.reused_until, e.file)
+            (id_, e.digest, e.predicted, e.scores, e.label, e.label_time, e.revisions, e.earlier,
+             e.settled if e.slot is None else FOREVER, *(e.guess or no_guess), e.time, e.reused, e.reused_until,
+             e.file, e.answer, e.source, e.slot)
             for id_, e in self._unwritten.items()
         ]  # fmt: skip
         changes = Changes(images, self._unwritten_rejections, self.prune_before)

@@ -23,13 +23,35 @@ State = dict[str, Any]
 Step = Callable[[State], object]
 """Changes an unpacked state in place. It must leave a state that is already up to date as it is."""
 
+
+def _move_label_counts(state: State) -> None:
+    """Format 1 counted labels outside the model, and gave each class that came with the model one more."""
+    learner = state["learner"]
+    if (standing := learner.pop("standing", None)) is not None and (model := learner["model"]):
+        counts = dict(standing)
+        extra = sum(counts.values()) - learner["metrics"]["totals"].get("labeled", 0)
+        # A replay did not count its last labels, so a class that is missing from the counts stays active too.
+        inherited = {name for at, name in enumerate(model["classes"]) if at < extra or name not in counts}
+        labels = [(name, count - (name in inherited)) for name, count in counts.items()]
+        model |= {"inherited": sorted(inherited), "labels": labels}
+
+
+def _add_class_history(model: State) -> None:
+    if model:
+        model |= {"kind": None, "inherited": None, "labels": [], "renames": []} | model
+
+
 CHECKPOINT_STEPS: list[Step] = [
     lambda state: state["learner"]["metrics"].setdefault("skew", 0),
+    _move_label_counts,
+    lambda state: state["learner"]["metrics"].setdefault("archive", (None, 0)),
+    lambda state: state["learner"].setdefault("keeper", None),
+    lambda state: state["learner"]["trainer"].setdefault("curriculum", None),
 ]
 """Each gets the whole state of a checkpoint."""
-SNAPSHOT_STEPS: list[Step] = []
+SNAPSHOT_STEPS: list[Step] = [lambda state: state.setdefault("erased", [])]
 """Each gets the whole state of a snapshot."""
-MODEL_STEPS: list[Step] = []
+MODEL_STEPS: list[Step] = [_add_class_history]
 """Each gets the model's state, from a checkpoint or a snapshot, after the steps above."""
 
 
@@ -86,7 +108,16 @@ def _note_earlier_conflicts(database: sqlite3.Connection, folder: Path) -> None:
             database.executemany("UPDATE images SET reused = 0 WHERE id = ?", zip(ids))
 
 
-_FILL_NEW_COLUMN = {("images", "reused"): _note_earlier_conflicts}
+def _name_earlier_answers(database: sqlite3.Connection, folder: Path) -> None:
+    """Format 1 kept an answer as its index, which may now pass to another class."""
+    classes = "SELECT json_extract(state, '$.learner.model.classes') FROM checkpoint"
+    if (row := database.execute(classes).fetchone()) and row[0]:
+        database.execute(
+            "UPDATE images SET answer = json_extract(?, '$[' || predicted || ']') WHERE predicted IS NOT NULL", row
+        )
+
+
+_FILL_NEW_COLUMN = {("images", "reused"): _note_earlier_conflicts, ("images", "answer"): _name_earlier_answers}
 """For a table and a column, what gives old rows their values, in the transaction that adds the column."""
 
 

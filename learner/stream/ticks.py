@@ -26,6 +26,8 @@ class Tick:
     """False after a replay's last image: labels are then recorded, not learned."""
     skew: int = 0
     """How far the wall clock, which dates events, is ahead of `time`."""
+    is_last: bool = False
+    """Whether this is the tick of a replay's last image."""
 
     @property
     def wall(self) -> int:
@@ -117,7 +119,9 @@ class ReplayTicks:
         if not candidates or self._ticks.start((index := min(candidates)) + 1) > min(self._reach.values()):
             return None
         start = self._ticks.start(index)
-        tick = Tick(index, start, learn=start < self._images_end)
+        tick = Tick(
+            index, start, learn=start < self._images_end, is_last=start + self._ticks.length == self._images_end
+        )
         if index in self._open:
             held = self._open.pop(heapq.heappop(self._open_order))
             tick.images = sorted(held.images, key=attrgetter("time", "id"))

@@ -16,6 +16,8 @@ class Example(NamedTuple):
     loss: float
     margin: float
     """The probability that the prediction gave this class, less that of the best other."""
+    slot: int | None = None
+    """The image's place in the archive, if there is one."""
 
 
 def pack_examples(examples: Sequence[Example]) -> dict[str, Any]:
@@ -53,7 +55,7 @@ class Pool:
     def add(self, examples: Sequence[Example]) -> None:
         if not examples:
             return
-        ids, _, class_indices, times, losses, margins = zip(*examples, strict=True)
+        ids, _, class_indices, times, losses, margins, _ = zip(*examples, strict=True)
         serials = range(self._next_serial, self._next_serial + len(examples))
         self._next_serial = serials.stop
         self._examples.update(zip(serials, examples, strict=True))
@@ -78,6 +80,9 @@ class Pool:
         if id_ not in self._serial_of:
             return None
         return self.take([int(np.searchsorted(self._serials, self._serial_of[id_]))])[0]
+
+    def take_all(self) -> list[Example]:
+        return self.take(np.arange(len(self)))
 
     def state_dict(self) -> dict[str, Any]:
         return pack_examples(list(self._examples.values()))

@@ -22,7 +22,7 @@ from lookback.core.monitoring.monitor import RESTARTED
 from lookback.core.settings.identity import Identity, run_path, settings_identity
 from lookback.core.settings.loading import as_variables
 from lookback.core.settings.schema import Settings
-from lookback.learner.storage.folder import stored_run
+from lookback.learner.storage.folder import as_begun, stored_run
 from lookback.learner.strategies.built_in import make_strategy
 from lookback.producers.datasets.load import load_dataset
 from lookback.producers.injector.delays import Delays
@@ -40,6 +40,7 @@ _PORT_ORDER = ("learn", "join", "inject", "produce", "serve")
 def supervise(settings: Settings, stop: threading.Event, also: tuple[str, ...] = ()) -> int:
     """Run the stages until the learner ends or `stop` is set. Returns the exit status."""
     folder = run_path(settings)
+    settings = as_begun(settings, folder)
     identity = _check_settings(settings, stop)
     stored = stored_run(folder, settings, identity)
     if stored and stored["finished"]:

@@ -1,4 +1,4 @@
-"""Has a pause, a resume or a rollback carried out, whether or not the run's learner is running."""
+"""Has a request carried out, whether or not the run's learner is running."""
 
 import contextlib
 import time
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from lookback.core.clock import Clock
 from lookback.core.errors import LookbackError
-from lookback.core.settings.loading import load_settings
+from lookback.core.formats.run_file import read_run_file, write_run_file
 from lookback.learner.control import mailbox
 from lookback.learner.control.mailbox import Request
 from lookback.learner.storage.ownership import BusyError
@@ -37,21 +37,32 @@ def carry_out(run: Path, request: Request) -> None:
     mailbox.raise_if_refused(path)
 
 
+def require_changeable(run: Path) -> None:
+    stored = read_run_file(run)
+    if not (stored["settings"]["live"] or stored["finished"]):
+        raise LookbackError(
+            f"{run} is a replay, whose results depend on its data and settings alone. Let it finish first."
+        )
+
+
 def _obey_here(run: Path) -> None:
-    from lookback._pipeline.learner_status import keep_views, show_stopped
+    from lookback._pipeline.learner_status import show_stopped
+    from lookback._pipeline.run_learner import attach, make_model
     from lookback.learner.loop import Loop
-    from lookback.learner.model.loading import saved_state, stored_settings
-    from lookback.learner.model.model import Model
+    from lookback.learner.model.loading import run_settings, saved_state
     from lookback.learner.storage.folder import open_store
 
-    settings = load_settings(
-        {k: v for k, v in stored_settings(run).items() if k != "kafka"} | {"device": "cpu"}, variables=False
-    )
+    settings = run_settings(run, "cpu")
     if (settings.model.start or settings.model.weights) and not saved_state(run):
         raise LookbackError(f"{run} has not saved its model yet. Start the run, and ask again.")
-    model = Model(settings)
-    with open_store(run) as store:
+    model = make_model(settings, run)
+    with open_store(run) as store, contextlib.closing(model.feature_cache):
         loop = Loop(settings, store, model, Clock())
-        keep_views(settings, store, loop)
+        attach(settings, store, loop)
+        before = model.encoder.is_built and model.classifier
         loop.obey()
+        if (
+            loop.finished and before and before is not model.classifier
+        ):  # The assessment was of a model that has been replaced.
+            write_run_file(run, read_run_file(run) | {"assessment": None})
         show_stopped(settings, store, loop)

@@ -57,14 +57,15 @@ class Scorer:
             return []
         scores = np.concatenate([part for part, _ in parts])
         labels = plan.holdout.labels[np.concatenate([rows for _, rows in parts])]
-        indices = {name: index for index, name in enumerate(plan.classes)}  # A trained model may know others too.
-        class_of_output = np.array([indices.get(name, -1) for name in model.classes.names], np.int64)
+        # A trained model may know other classes too.
+        indices: dict[str | None, int] = {name: index for index, name in enumerate(plan.classes)}
+        class_of_output = np.array([indices.get(name, -1) for name in model.classes.answers], np.int64)
         task_of_output = np.array([plan.task_of_class.get(label, -1) for label in class_of_output.tolist()], np.int64)
 
         def correct(label: int, outputs: NDArray[np.intp]) -> int:
             if not len(outputs):
                 return 0
-            names = [model.classes.names[output] for output in outputs.tolist()]
+            names = [model.classes.answers[output] for output in outputs.tolist()]
             best = outputs[decide(scores[labels == label][:, outputs], names, self._decision)]
             return int((class_of_output[best] == label).sum())
 

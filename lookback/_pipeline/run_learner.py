@@ -4,6 +4,7 @@ import contextlib
 import logging
 import threading
 from collections import Counter
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,18 +15,23 @@ from lookback._pipeline.replay_scorer import Scorer
 from lookback._pipeline.watch_link import WatchedLink
 from lookback.core.clock import Clock
 from lookback.core.errors import LookbackError
+from lookback.core.formats.run_file import read_run_file, write_run_file
 from lookback.core.kafka.replay_header import REPLAY_ORIGIN
 from lookback.core.monitoring.monitor import Monitor, monitoring
 from lookback.core.settings.identity import run_path, settings_identity
 from lookback.core.settings.schema import Settings
 from lookback.core.times import SECOND
+from lookback.learner.archive import revisions
 from lookback.learner.loop import Link, Loop
 from lookback.learner.model.encoders import feature_cache
 from lookback.learner.model.encoders.pixels import PixelCache
-from lookback.learner.model.loading import begin, saved_state
+from lookback.learner.model.loading import begin, present_settings, saved_kind, saved_state
 from lookback.learner.model.model import Model
-from lookback.learner.storage.folder import claim_run, stored_run
+from lookback.learner.rebuilding.scoring import assess
+from lookback.learner.storage.checkpoint import Store
+from lookback.learner.storage.folder import as_begun, claim_run, stored_run
 from lookback.learner.strategies.built_in import make_strategy
+from lookback.processors.sqlite_join import forget_waiting
 from lookback.producers.datasets.dataset import Dataset
 from lookback.producers.datasets.load import load_dataset
 from lookback.producers.replay.plan import Plan, make_plan
@@ -68,17 +74,19 @@ def _learn(
     features: Path | None,
 ) -> Path:
     folder = run_path(settings)
+    settings = as_begun(settings, folder)
     budget_factor = make_strategy(settings).budget_factor
     plan = None if settings.live else make_plan(dataset or load_dataset(settings, stop), settings)
     embedded = EmbeddedLink(settings, plan) if plan and not settings.broker else None
     identity = plan.header.identity if plan else settings_identity(settings)
 
     with contextlib.ExitStack() as stack:
-        _announce(settings, plan, budget_factor)
+        _announce(settings.model_copy(update={"model": present_settings(folder, settings)}), plan, budget_factor)
         for warning in plan.warnings if plan and not dataset else ():  # A sweep logs them once.
             logger.warning("%s", warning)
         stored = stored_run(folder, settings, identity)
-        model = Model(settings, cache)
+        model = make_model(settings, folder, cache, features)
+        stack.callback(model.feature_cache.close)
         if (settings.model.start or settings.model.weights) and not (stored and saved_state(folder)):
             begin(model, settings)
         link: Link | None = embedded
@@ -99,23 +107,37 @@ def _learn(
         else:
             if loop.next_tick:
                 logger.info("Resuming %s after %s images", folder, f"{loop.totals()['images']:,}")
-            if settings.model.is_frozen:
-                model.encoder.feature_cache.open(
-                    features or folder, settings.wait_length / SECOND if settings.live else None
-                )
-                stack.callback(model.encoder.feature_cache.close)
             total = len(plan.stream) if plan else None
-            keep_views(settings, store, loop)
+            attach(settings, store, loop)
             reports = [stack.enter_context(publishing_status(settings, store, loop, monitor, kafka, stop))]
             reports += [stack.enter_context(show_progress(loop.totals, total))] if progress else []
             loop.run(link, stop, Scorer(plan, settings) if plan else None, reports)
         if loop.finished:
+            if dataset:  # A sweep keeps its runs' tables, and not a copy of the images for each.
+                revisions.empty(store.archive)
+            elif plan and not plan.holdout and "assessment" not in read_run_file(folder):
+                assessment = assess(model, store.archive, store.ledger, settings)
+                write_run_file(folder, read_run_file(folder) | {"assessment": assessment})
             store.mark_finished()
-            model.encoder.feature_cache.close()
+            model.feature_cache.close()
             (folder / feature_cache.FILE).unlink(missing_ok=True)
             if settings.updates_per_tick:
                 _report_unlearned(settings, loop.totals())
     return folder
+
+
+def make_model(
+    settings: Settings, folder: Path, cache: PixelCache | None = None, features: Path | None = None
+) -> Model:
+    """An untrained model, of the kind that the run in `folder` has."""
+    keep_s = settings.wait_length / SECOND if settings.live else None
+    return Model(settings, cache, feature_cache.FeatureCache(features or folder, keep_s), saved_kind(folder))
+
+
+def attach(settings: Settings, store: Store, loop: Loop) -> None:
+    """Connect the learner to what else keeps images in its folder."""
+    keep_views(settings, store, loop)
+    store.on_forget = partial(forget_waiting, store.database)
 
 
 def _report_unlearned(settings: Settings, totals: Counter[str]) -> None:
@@ -146,8 +168,8 @@ def _describe_model(settings: Settings) -> str:
         f"one hidden layer of {model.hidden} units" if model.classifier == "mlp" else model.classifier: True,
         f"on {'fine-tuned' if model.finetune else 'frozen'} {model.backbone} features": model.backbone,
         f"from {model.start or model.weights}": model.start or model.weights,
-        f"Adam at {model.learning_rate:g}": model.classifier != "lda",
-        "class-balanced": model.balanced and model.classifier != "lda",
+        f"Adam at {model.learning_rate:g}": not model.has_sums,
+        "class-balanced": model.balanced and not model.has_sums,
         "tracking the class mix": settings.decision.track,
     }
     return ", ".join(text for text, applies in parts.items() if applies)

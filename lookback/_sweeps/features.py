@@ -11,6 +11,7 @@ import torch
 from lookback._sweeps.jobs import DATASETS_HELD, Job
 from lookback.core.errors import BadRecordError, LookbackError
 from lookback.core.events import digest
+from lookback.learner.model.encoders.feature_cache import FeatureCache
 from lookback.learner.model.model import Model
 from lookback.producers.datasets.dataset import Split
 from lookback.producers.datasets.load import DatasetCache
@@ -30,10 +31,10 @@ def extract_features(jobs: Sequence[Job], folder: Path, stop: threading.Event) -
     for group in groups.values():
         settings = group[0].settings
         with contextlib.suppress(LookbackError):  # This group's runs will report the error. Other groups go on.
-            model, dataset = Model(settings.model_copy(update={"threads": None})), datasets.load(settings, stop)
+            model = Model(settings.model_copy(update={"threads": None}), features=FeatureCache(folder))
+            dataset = datasets.load(settings, stop)
             logger.info("Computing the features of %s with %s", settings.data, settings.model.backbone)
-            model.encoder.feature_cache.open(folder)
-            with contextlib.closing(model.encoder.feature_cache):
+            with contextlib.closing(model.feature_cache):
                 done: set[tuple[bool, str]] = set()
                 for job in group:
                     plan = make_plan(dataset, job.settings)

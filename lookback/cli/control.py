@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from lookback._pipeline.control import carry_out
+from lookback._pipeline.control import carry_out, require_changeable
 from lookback.core import times
 from lookback.core.errors import LookbackError
 from lookback.core.formats.run_file import read_run_file
@@ -31,6 +31,9 @@ def rollback(
         typer.Option(metavar="SNAPSHOT|WHEN", help="Its number, or the last one by a time or a while ago, as in 2h."),
     ] = None,
     pause: Annotated[bool, typer.Option("--pause", help="Also pause learning.")] = False,
+    keep_labels: Annotated[
+        bool, typer.Option("--keep-labels", help="The labels since then are right, so learn them again.")
+    ] = False,
 ) -> None:
     """Bring back an earlier model. Predictions go on, and the tables keep every row."""
     held = _snapshots(run)
@@ -38,15 +41,15 @@ def rollback(
         raise LookbackError(f"Say which snapshot to go back to, as in --to {held[0].version}.\n{_listing(run, held)}")
     if not (chosen := choose_snapshot(held, to, times.now())):
         raise LookbackError(f"No snapshot fits --to {to}. Choose one of these.\n{_listing(run, held)}")
-    carry_out(run, Request(snapshot=chosen.version, paused=pause or None))
+    carry_out(run, Request(snapshot=chosen.version, paused=pause or None, keep_labels=keep_labels))
     from lookback.analysis.terminal.snapshots import describe_rollback
 
-    typer.echo(describe_rollback(run, chosen))
+    typer.echo(describe_rollback(run, chosen, keep_labels))
 
 
 @commands.command()
 def pause(run: _Run) -> None:
-    """Stop learning. Predictions go on, and new labels that come meanwhile are scored but never learned."""
+    """Stop learning. Predictions go on, and labels that come meanwhile are learned after `resume`."""
     _require_live(run)
     carry_out(run, Request(paused=True))
     typer.echo("Learning is paused, and predictions go on. `lookback resume` ends that.")
@@ -68,7 +71,7 @@ def _require_live(run: Path) -> None:
 
 
 def _snapshots(run: Path) -> list[Snapshot]:
-    _require_live(run)
+    require_changeable(run)
     if not (held := list_snapshots(run)):
         raise LookbackError(f"{run} has no snapshot. One is taken after the first update, unless snapshots.keep is 0.")
     return held

@@ -130,7 +130,7 @@ def with_settings(stage: Stage) -> Callable[..., None]:
         given = {name: value for name, value in locals().items() if value is not None}
         flags = {name: value for name, value in given.items() if name in Settings.model_fields}
         flags |= {key: given[name] for name, key in _SETTING_OF_FLAG.items() if name in given}
-        values = given_settings(dict(map(_assignment, assignments or ())) | flags, config)
+        values = given_settings(dict(map(assignment, assignments or ())) | flags, config)
         logs = settings_from({name: values[name] for name in ("log_level", "log_format") if name in values})
         set_up_logging(logs.log_level, stage.__name__, logs.log_format == "json")
         stop = stop_on_signals()
@@ -152,7 +152,7 @@ def _identity_on_topics(group: Group, stop: threading.Event, settings: Settings)
     return topic_identity(settings, group, stop)
 
 
-def _assignment(text: str) -> tuple[str, Any]:
+def assignment(text: str) -> tuple[str, Any]:
     key, equals, value = (part.strip() for part in text.partition("="))
     if not equals:
         raise LookbackError(f"--set takes KEY=VALUE, as in --set pool.size=512, not {text!r}.")

@@ -56,16 +56,37 @@ def export(
     out: Annotated[
         Path | None, typer.Option(metavar="FILE.onnx", help="The file to write. Default: model.onnx in the run folder.")
     ] = None,
+    examples: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write the labeled images here instead, as a data set.")
+    ] = None,
 ) -> None:
-    """Write a run's model as ONNX, with its class names and preprocessing."""
+    """Write a run's model as ONNX, with its class names and preprocessing. Or write its labeled images."""
+    if examples:
+        _export_examples(run, examples)
+        if not out:
+            return
     from lookback.learner.model.loading import open_model
     from lookback.learner.model.onnx_export import export_onnx
 
     model, settings = open_model(run, "cpu")
     difference = export_onnx(model, settings, out := out or run / "model.onnx")
     typer.echo(
-        f"Model version {model.version}, with {len(model.classes):,} classes, is in {out}. "
+        f"Model version {model.version}, with {len(model.classes.active()):,} classes, is in {out}. "
         f"In onnxruntime its probabilities differ from PyTorch's by at most {difference:.1g}."
     )
     if settings.decision.threshold or settings.decision.cost:
         typer.echo("It gives probabilities. The thresholds and costs are in its metadata, for you to apply.")
+
+
+def _export_examples(run: Path, out: Path) -> None:
+    from lookback.learner.archive.export import export_examples
+    from lookback.learner.storage.reading import open_archive, saved_outline
+
+    with open_archive(run) as archive:
+        standing = sum(count for _, count in saved_outline(run)["model"].get("labels", ()))
+        done = export_examples(archive, out)
+    typer.echo(f"{done.images:,} images of {done.classes:,} classes are in {out}.")
+    if done.undone:
+        typer.echo(f"{done.undone:,} are left out, as a rollback undid their labels. `lookback confirm` ends that.")
+    if (missing := standing - done.images - done.undone) > 0:
+        typer.echo(f"{missing:,} are left out, as the archive does not have their files.")

@@ -9,6 +9,7 @@ from lookback.core.events import Image, Labeled, Rejection
 from lookback.core.formats.tables import ROW_TYPES, SCHEMAS
 from lookback.core.image_bytes import memory_used
 from lookback.core.times import Ticks
+from lookback.learner.archive.archive import Archive
 from lookback.learner.learner import Learner
 from lookback.learner.model.model import Model
 from lookback.learner.storage.ledger import Ledger
@@ -26,10 +27,12 @@ def saved(state):
 
 
 class Bench:
-    def __init__(self, **values):
-        self.settings, self.ledger, self.index = settings_of(**values), Ledger(sqlite3.connect(":memory:")), 0
+    def __init__(self, database=None, **values):
+        self.values, self.settings, self.index = values, settings_of(**values), 0
+        self.database = database = database or sqlite3.connect(":memory:")
+        self.ledger, self.archive = Ledger(database), Archive(database)
         self.learner = Learner(
-            self.settings, Ticks(0, TICK), self.ledger, Model(self.settings), lambda image, _: image.time
+            self.settings, Ticks(0, TICK), self.ledger, self.archive, Model(self.settings), lambda image, _: image.time
         )
 
     def tick(self, images=(), labeled=(), rejections=(), learn=True):
@@ -37,8 +40,24 @@ class Bench:
         made = self.learner.predict(tick).predictions
         self.learner.learn(tick)
         self.ledger.write()  # So that each tick reads its entries back from the database.
+        self.archive.write()
         self.index += 1
         return list(made.events()) if made else []
+
+    def restarted(self, **changes):
+        self.database.commit()
+        self.database.backup(copy := sqlite3.connect(":memory:"))
+        other = Bench(copy, **self.values | changes)
+        other.learner.load_state_dict(saved(self.learner.state_dict()), self.index * TICK)
+        other.index = self.index
+        return other
+
+    def rest(self):
+        for _ in range(10_000):
+            if self.learner.wake_tick() is None:
+                return
+            self.tick()
+        raise AssertionError("The learner never comes to rest.")
 
     def table(self, name, *columns):
         places = [SCHEMAS[name].names.index(column) for column in columns]
@@ -100,7 +119,7 @@ def test_a_bad_image_and_its_label_are_rejected_and_the_rest_goes_on():
 
 
 def test_a_correction_and_a_withdrawal_reach_the_pool_and_the_reservoir():
-    bench = Bench(budget=0)
+    bench = Bench(budget=0, archive__size=0)
     bench.tick([image(0), image(1)], [pair(0, "cat"), pair(1, "cat")])
     bench.tick(labeled=[pair(0, "dog", 2, first=False), pair(1, None, 2, first=False)])
     assert bench.held("pool") == bench.held("reservoir") == {"0": "dog"}
@@ -113,7 +132,7 @@ def test_a_correction_and_a_withdrawal_reach_the_pool_and_the_reservoir():
 
 
 def test_a_correction_in_the_same_tick_is_the_one_learned():
-    bench = Bench(budget=0)
+    bench = Bench(budget=0, archive__size=0)
     bench.tick([image(0)], [pair(0, "dog", 2, first=False), pair(0, "cat", 1)])
     assert bench.held("pool") == bench.held("reservoir") == {"0": "dog"}
 
@@ -162,12 +181,11 @@ def test_a_rejection_counts_once_however_often_it_comes():
 
 
 def test_classes_beyond_the_first_outputs_survive_a_restart_up_to_the_limit():
-    bench, restored = Bench(model__max_classes=30), Bench(model__max_classes=30)
+    bench = Bench(model__max_classes=30)
     for n in range(31):
         bench.tick([image(n)], [pair(n, f"class {n}")])
     assert bench.table("rejected", "id", "reason") == [("30", "too_many_classes")]
-    restored.learner.load_state_dict(saved(bench.learner.state_dict()))
-    restored.index = bench.index
+    restored = bench.restarted()
     for n in (40, 41):
         assert bench.tick([image(n)], [pair(n, "class 29")]) == restored.tick([image(n)], [pair(n, "class 29")])
     assert len(restored.learner.model.classes.names) == 30
@@ -185,14 +203,13 @@ def test_a_class_that_is_sent_only_during_a_pause_is_scored_and_takes_no_output(
 
 
 def test_a_thousand_classes_come_at_any_time_and_survive_a_restart():
-    bench, restored = Bench(), Bench()
+    bench = Bench()
     for start in range(0, 1001, 143):
         numbers = range(start, start + 143)
         bench.tick(map(image, numbers), [pair(n, f"class {n}") for n in numbers])
     assert bench.table("rejected", "reason") == [("too_many_classes",)]
     assert all(math.isfinite(loss) for (loss,) in bench.table("labels", "loss"))
-    restored.learner.load_state_dict(saved(bench.learner.state_dict()))
-    restored.index = bench.index
+    restored = bench.restarted()
     assert len(set(restored.learner.model.classes.names)) == 1000
     for n in (2000, 2001):
         assert bench.tick([image(n)], [pair(n, "class 7")]) == restored.tick([image(n)], [pair(n, "class 7")])
@@ -219,10 +236,9 @@ def test_a_burst_two_days_late_is_all_scored_and_the_pool_keeps_the_most_useful(
     ],
 )
 def test_the_half_life_follows_the_delays_unless_it_is_set(values, at_once, late):
-    bench, restored = Bench(**values), Bench(**values)
+    bench = Bench(**values)
     bench.tick(map(image, range(3)), [pair(0, "cat")])
-    restored.learner.load_state_dict(saved(bench.learner.state_dict()))
-    restored.ledger.put(bench.ledger.find("012"))
+    restored = bench.restarted()
     restored.index = 2 * 86_400 * 10
     restored.tick(labeled=[pair(1, "dog", restored.index * TICK)])
     assert bench.table("updates", "half_life_s") == [(pytest.approx(at_once),)]
@@ -232,16 +248,16 @@ def test_the_half_life_follows_the_delays_unless_it_is_set(values, at_once, late
 def test_an_update_that_is_not_finite_is_refused_and_the_last_good_model_stays():
     bench = Bench(model__learning_rate=1e30)
     bench.tick([image(0), image(1)])
-    before = saved(bench.learner.model.state_dict() | {"classes": []})
+    before = saved(bench.learner.model.classifier.state_dict())
     bench.tick(labeled=[pair(0, "cat"), pair(1, "dog")])
-    after = saved(bench.learner.model.state_dict() | {"classes": []})
+    after = saved(bench.learner.model.classifier.state_dict())
     assert repr(after) == repr(before)
     assert (bench.count("refused_updates"), bench.table("updates")) == (1, [])
     assert math.isfinite(bench.tick([image(2)])[0].top[0][1])
 
 
 def test_pruning_forgets_settled_images_and_keeps_those_that_wait():
-    bench = Bench()
+    bench = Bench(archive__size=0)
     bench.tick([image(0), image(1), image(2)], [pair(0, "cat")])
     bench.tick(labeled=[pair(1, "cat")])
     bench.ledger.prune_before = TICK
@@ -266,7 +282,7 @@ def test_each_prediction_carries_its_features_however_crowded_its_tick(monkeypat
 
 
 def test_an_image_whose_label_was_rejected_is_pruned_too():
-    bench = Bench(model__max_classes=1)
+    bench = Bench(model__max_classes=1, archive__size=0)
     bench.tick([image(0), image(1)], [pair(0, "cat"), pair(1, "dog")])
     bench.ledger.prune_before = TICK
     bench.ledger.write()
@@ -274,7 +290,7 @@ def test_an_image_whose_label_was_rejected_is_pruned_too():
 
 
 def test_a_pruned_id_that_comes_again_replaces_its_example_in_the_pool():
-    bench = Bench(budget=0)
+    bench = Bench(budget=0, archive__size=0)
     bench.tick([image(0)], [pair(0, "cat")])
     bench.ledger.prune_before = TICK
     bench.ledger.write()

@@ -46,7 +46,7 @@ class Script(LiveLink):
 
 def run(folder, *steps):
     """Returns the ids that the ledger then holds."""
-    settings, link = settings_of(out=folder, live=True, broker="local", wait="1h"), Script(steps)
+    settings, link = settings_of(out=folder, live=True, broker="local", wait="1h", archive__size=0), Script(steps)
     with claim_run(folder, settings, settings_identity(settings), None) as store:
         Loop(settings, store, Model(settings), Clock()).run(link, link.stop, None)
         return set(store.ledger.find("abc"))

@@ -13,6 +13,7 @@ from lookback.analysis.terminal.run import describe
 from lookback.core.events import EXPIRED, TOO_LATE, Image, Labeled, Rejection
 from lookback.core.formats.tables import ROW_TYPES, SCHEMAS
 from lookback.core.times import SECOND
+from lookback.learner.archive.archive import Archive
 from lookback.learner.loop import Loop
 from lookback.learner.model.model import Model
 from lookback.learner.storage.ledger import Ledger
@@ -28,7 +29,8 @@ class Live:
 
     def __init__(self, folder, **values):
         settings = settings_of(live=True, broker="local", **values)
-        store = SimpleNamespace(folder=folder, ledger=Ledger(sqlite3.connect(":memory:")), load=lambda: None)
+        database = sqlite3.connect(":memory:")
+        store = SimpleNamespace(folder=folder, ledger=Ledger(database), archive=Archive(database), load=lambda: None)
         self.learner = Loop(settings, store, Model(settings), FakeClock(NOW)).learner
         self.index, self.labeled = 0, set()
 

@@ -9,12 +9,15 @@ from torch import Tensor, nn
 from lookback.core.settings.model import ModelSettings
 from lookback.learner.model.classifiers import networks
 from lookback.learner.model.classifiers.gradient import Gradient
+from lookback.learner.model.classifiers.kernel import Kernel
 from lookback.learner.model.classifiers.lda import Lda
 
 
 class Classifier(Protocol):
     replays: bool
-    """Whether an update also takes examples from the reservoir."""
+    """Whether an update also takes examples that were learned before."""
+    is_exact: bool
+    """Whether the classifier is made of sums, from which `retract` takes an example exactly."""
 
     @property
     def network(self) -> nn.Module: ...
@@ -26,6 +29,18 @@ class Classifier(Protocol):
 
     def forget(self, class_index: int) -> None:
         """Unlearn a class that has no label left, if that can be done."""
+
+    def retract(self, inputs: Tensor, class_indices: Tensor) -> None:
+        """Unlearn examples that were learned under these classes, if that can be done."""
+
+    def merge(self, source: int, target: int) -> None:
+        """Make one class part of another."""
+
+    def clear(self, class_index: int) -> None:
+        """Reset a place for a new class."""
+
+    def settle(self) -> None:
+        """Finish any work that was put off to make updates cheaper."""
 
     def state_dict(self) -> dict[str, Any]: ...
 
@@ -42,8 +57,8 @@ def make_classifier(
 ) -> Classifier:
     """`shape` is that of one input, `own` the user's network, and `body` a backbone that is trained too."""
     with networks.seeded(seed):
-        if settings.classifier == "lda":
-            return Lda(math.prod(shape), settings.lda_half_life)
+        if settings.has_sums:
+            return (Lda if settings.classifier == "lda" else Kernel)(math.prod(shape), settings.lda_half_life)
         if body:
             shape = tuple(body(torch.zeros(1, *shape)).shape[1:])
         network = own or networks.built_in_network(settings, shape)

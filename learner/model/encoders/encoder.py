@@ -31,11 +31,12 @@ class Encoder:
         backbone: Pretrained | None,
         device: torch.device,
         pixel_cache: PixelCache,
+        feature_cache: FeatureCache,
         on_built: Callable[["Encoder"], None],
     ) -> None:
         """`on_built` is called once the shape of an input is known, which may be before this returns."""
         self._settings, self._backbone, self._device = settings, backbone, device
-        self._pixel_cache, self._on_built = pixel_cache, on_built
+        self._pixel_cache, self._feature_cache, self._on_built = pixel_cache, feature_cache, on_built
         self.is_built = False
         self.pixel_shape: Shape | None = None
         """The size to which images are scaled. None with the user's own preprocessing."""
@@ -43,7 +44,6 @@ class Encoder:
         """The network from those pixels to an input."""
         self.fingerprint = backbone.fingerprint() if backbone and not settings.finetune else ""
         """Identifies a frozen backbone's weights."""
-        self.feature_cache = FeatureCache()
         self.images_at_once = _MOST_AT_ONCE
         """How many inputs of a burst may be in memory at one time."""
         if backbone:
@@ -60,6 +60,20 @@ class Encoder:
     @property
     def input_bytes(self) -> int:
         return math.prod(self._inputs.shape) * (1 if isinstance(self._inputs, Pixels) else 4)
+
+    @property
+    def recipe(self) -> tuple[object, ...]:
+        """Two encoders with equal recipes give equal inputs."""
+        settings = self._settings
+        return self.pixel_shape, settings.backbone, self.fingerprint, settings.finetune, settings.preprocess
+
+    def is_worth_keeping(self, file_bytes: int) -> bool:
+        """Whether to store an input beside its file. That of a small file is quickly made again, by a small model."""
+        return self._settings.is_frozen or 2 * self.input_bytes <= file_bytes
+
+    def as_file(self, input_: bytes) -> bytes | None:
+        """An image file that gives this input. None unless inputs are pixels."""
+        return self._inputs.decoder.raw_header + input_ if isinstance(self._inputs, Pixels) else None
 
     def build(self, pixel_shape: Shape | None) -> None:
         self.pixel_shape, self._inputs = pixel_shape, self._make_inputs(pixel_shape)
@@ -101,6 +115,6 @@ class Encoder:
             return Features(shape, self.frozen, RANDOM, self._pixel_cache, torch.device("cpu"))
         if self._backbone and not self._settings.finetune:
             self.frozen = self._backbone
-            return Features(shape, self.frozen, self.fingerprint, self.feature_cache, self._device)
+            return Features(shape, self.frozen, self.fingerprint, self._feature_cache, self._device)
         # Pretrained networks were trained on images that were scaled bicubically.
         return Pixels(shape, self._pixel_cache, bicubic=bool(self._backbone))

@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 from lookback.core.errors import LookbackError
+from lookback.learner.storage.scrubbing import scrub
 
 FILE = "features.sqlite"
 
@@ -24,18 +25,26 @@ def _explained(path: Path, error: sqlite3.Error) -> LookbackError:
 
 
 class FeatureCache:
-    """The cache holds nothing until `open` is called."""
+    """Without a folder, the cache holds nothing. Its file is made at the first use."""
 
-    def __init__(self) -> None:
+    def __init__(self, folder: Path | None = None, keep_s: float | None = None) -> None:
+        self._folder, self._keep_s = folder, keep_s
         self._database: sqlite3.Connection | None = None
-        self._keep_s: float | None = None
 
-    def open(self, folder: Path, keep_s: float | None = None) -> None:
-        self._database, self._keep_s = sqlite3.connect(folder / FILE, timeout=60), keep_s
-        try:
-            self._database.executescript(_SCHEMA)
-        except sqlite3.DatabaseError as error:
-            raise _explained(folder / FILE, error) from None
+    def _open(self) -> sqlite3.Connection | None:
+        if self._folder and not self._database:
+            self._database = sqlite3.connect(self._folder / FILE, timeout=60)
+            try:
+                self._database.executescript(_SCHEMA)
+            except sqlite3.DatabaseError as error:
+                raise _explained(self._folder / FILE, error) from None
+        return self._database
+
+    def erase(self, digests: list[int]) -> None:
+        if self._folder and (self._folder / FILE).exists() and (database := self._open()):
+            database.executemany("DELETE FROM features WHERE digest = ?", zip(digests))
+            database.commit()
+            scrub(database)
 
     def close(self) -> None:
         if self._database:
@@ -44,14 +53,14 @@ class FeatureCache:
 
     def get(self, kind: str, digest: int) -> bytes | None:
         query = "SELECT data FROM features WHERE digest = ? AND kind = ?"
-        row = self._database.execute(query, (digest, kind)).fetchone() if self._database else None
+        row = database.execute(query, (digest, kind)).fetchone() if (database := self._open()) else None
         return row[0] if row else None
 
     def put_all(self, kind: str, features: dict[int, bytes]) -> None:
         """Store a batch in one transaction, since the features' last digits depend on the batch's other images."""
-        if self._database and features:
+        if features and (database := self._open()):
             now = time.time()
-            with self._database as database:
+            with database:
                 rows = [(kind, digest, now, data) for digest, data in features.items()]
                 database.executemany("INSERT OR IGNORE INTO features VALUES (?, ?, ?, ?)", rows)
                 if self._keep_s:

@@ -9,7 +9,7 @@ from PIL import Image
 
 from lookback.core.image_files import as_shown, opened
 
-_LARGEST_DEFAULT_SIDE = 32
+LARGEST_DEFAULT_SIDE = 32
 _CACHE_BYTES = 64 << 20
 
 
@@ -43,13 +43,13 @@ class Decoder:
         self.shape = shape
         self._cache, self._kind = cache, (shape, bicubic)
         self._filter = Image.Resampling.BICUBIC if bicubic else Image.Resampling.BILINEAR
-        self._raw_header = b"P%d\n%d %d\n255\n" % (5 if shape.channels == 1 else 6, shape.width, shape.height)
-        self._raw_length = len(self._raw_header) + shape.height * shape.width * shape.channels
+        self.raw_header = b"P%d\n%d %d\n255\n" % (5 if shape.channels == 1 else 6, shape.width, shape.height)
+        self._raw_length = len(self.raw_header) + shape.height * shape.width * shape.channels
 
     def pixels(self, data: bytes, digest: int) -> bytes:
         """Rows of 8-bit pixels, channels last. Raises `BadRecordError`."""
-        if len(data) == self._raw_length and data.startswith(self._raw_header):
-            return data[len(self._raw_header) :]  # A PGM or PPM of our shape is its pixels already.
+        if len(data) == self._raw_length and data.startswith(self.raw_header):
+            return data[len(self.raw_header) :]  # A PGM or PPM of our shape is its pixels already.
         pixels = self._cache.get(self._kind, digest)
         if pixels is None:
             self._cache.put_all(self._kind, {digest: (pixels := self.uncached(data))})
@@ -66,11 +66,11 @@ class Decoder:
 
 def choose_shape(first: bytes, side: int | None, color: bool | None) -> Shape:
     """The model's input: as the settings say, and where they do not, as the first image suggests."""
-    image = open_image(first, (2 * _LARGEST_DEFAULT_SIDE, 2 * _LARGEST_DEFAULT_SIDE))
+    image = open_image(first, (2 * LARGEST_DEFAULT_SIDE, 2 * LARGEST_DEFAULT_SIDE))
     channels = 3 if (image.mode != "L" if color is None else color) else 1
-    if side is None and max(image.size) <= _LARGEST_DEFAULT_SIDE:
+    if side is None and max(image.size) <= LARGEST_DEFAULT_SIDE:
         return Shape(image.height, image.width, channels)
-    return Shape(side or _LARGEST_DEFAULT_SIDE, side or _LARGEST_DEFAULT_SIDE, channels)
+    return Shape(side or LARGEST_DEFAULT_SIDE, side or LARGEST_DEFAULT_SIDE, channels)
 
 
 def open_image(data: bytes, at_least: tuple[int, int] | None) -> Image.Image:

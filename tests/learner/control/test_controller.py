@@ -127,7 +127,7 @@ def test_a_rollback_can_be_undone(tmp_path):
     assert "accuracy is estimated at" in page.read_text()
 
 
-def test_a_pause_outlasts_a_restart_and_its_labels_are_scored_but_never_learned(tmp_path):
+def test_a_pause_outlasts_a_restart_and_its_labels_are_learned_afterwards(tmp_path):
     feed(tmp_path, 30, right)
     lookback("pause", tmp_path)
     before = open_run(tmp_path).summary()
@@ -135,8 +135,8 @@ def test_a_pause_outlasts_a_restart_and_its_labels_are_scored_but_never_learned(
     after = open_run(tmp_path).summary()
     assert [after[name] - before[name] for name in ("updates", "labeled", "evicted")] == [0, 60 * 24, 60 * 24]
     lookback("resume", tmp_path)
-    assert feed(tmp_path, 30, None) > 0.95
-    assert open_run(tmp_path).summary()["updates"] > after["updates"]
+    assert (before["unlearned"] + 60 * 24, feed(tmp_path, 130, None) < 0.6) == (after["unlearned"], True)
+    assert open_run(tmp_path).summary()["unlearned"] == 0
     assert actions(tmp_path) == ["pause", "resume"]
 
 

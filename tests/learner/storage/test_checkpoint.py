@@ -21,6 +21,12 @@ class Crash(Exception):
     pass
 
 
+@pytest.fixture(autouse=True)
+def a_checkpoint_at_every_tick(monkeypatch):
+    """Otherwise a slow disk would make the loop skip some, and the calls that these tests count would not come."""
+    monkeypatch.setattr(Store, "is_saving", False)
+
+
 @pytest.fixture(scope="module")
 def values(tmp_path_factory):
     write_idx(data := tmp_path_factory.mktemp("data"), train=240, test=30)

@@ -1,6 +1,7 @@
 """Checks that every built-in strategy shares, each one's rule by hand, and what a strategy changes in a run."""
 
 import math
+import sqlite3
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,6 +16,7 @@ from lookback.core.formats.tables import SelectionRow, UpdateRow
 from lookback.core.settings.loading import load_settings
 from lookback.core.settings.schema import Settings
 from lookback.core.times import SECOND, Ticks
+from lookback.learner.archive.archive import Archive
 from lookback.learner.model.model import Model
 from lookback.learner.reporting.metrics import Metrics
 from lookback.learner.storage.rows import Rows
@@ -83,7 +85,7 @@ class TestEveryStrategy:
         getattr(strategy_of(name), method)(candidates(held, pool=pool), 8)
         assert pool.at(range(50)) == held
         columns = (pool.class_indices, pool.times, pool.losses, pool.margins)
-        assert list(zip(*columns, strict=True)) == [example[2:] for example in held]
+        assert list(zip(*columns, strict=True)) == [example[2:6] for example in held]
 
 
 @pytest.mark.parametrize(
@@ -160,9 +162,9 @@ def one_tick(name: str, **more: Any) -> tuple[Rows, set[str]]:
 
     Returns the rows written and the ids in the reservoir.
     """
-    settings, rows = settings_of(name, batch=2, **more), Rows()
+    settings, rows = settings_of(name, batch=2, archive={"size": 0}, **more), Rows()
     metrics = Metrics(rows, Ticks(NOW, settings.tick_length), SECOND, lambda: None)
-    trainer = Trainer(settings, tiny_model(), rows, metrics)
+    trainer = Trainer(settings, tiny_model(), Archive(sqlite3.connect(":memory:")), rows, metrics)
     trainer.add(examples(ages_s=[0, 1, 2, 3, 4, 5], losses=[6, 5, 4, 3, 2, 1]), Tick(0, NOW))
     trainer.train(Tick(0, NOW))
     return rows, {example.id for example in unpack_examples(trainer.state_dict()["reservoir"])}

@@ -1,0 +1,66 @@
+"""Reads the checkpoint of a run that may be running. It writes nothing in the run folder."""
+
+import contextlib
+import json
+import sqlite3
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from lookback.core.errors import LookbackError
+from lookback.core.formats.run_file import read_run_file, require_known_format
+from lookback.learner.archive.archive import Archive
+from lookback.learner.storage.checkpoint import CHECKPOINT
+from lookback.learner.storage.migrations import upgrade_checkpoint
+
+
+@contextlib.contextmanager
+def read_only(folder: Path) -> Iterator[sqlite3.Connection]:
+    """Keep each transaction short: while one is open, the learner's log can only grow."""
+    path = folder / CHECKPOINT
+    # Without a log there is no writer, and then SQLite needs no right to make one.
+    mode = "mode=ro" if path.with_name(f"{CHECKPOINT}-wal").exists() else "immutable=1"
+    try:
+        uri = f"{path.absolute().as_uri()}?{mode}"
+        with contextlib.closing(sqlite3.connect(uri, uri=True, timeout=60)) as database:
+            require_known_format(database.execute("PRAGMA user_version").fetchone()[0], path)
+            yield database
+    except sqlite3.Error as error:
+        raise LookbackError(f"Cannot read {path}: {error}. If it is damaged, restore it from a copy.") from None
+
+
+def saved_row(database: sqlite3.Connection, columns: str = "state, arrays") -> tuple[Any, ...] | None:
+    if not database.execute("PRAGMA user_version").fetchone()[0]:
+        return None
+    row: tuple[Any, ...] | None = database.execute(f"SELECT {columns} FROM checkpoint").fetchone()
+    return row
+
+
+def saved_outline(folder: Path) -> dict[str, Any]:
+    """The learner's state at the last checkpoint, without its arrays. Empty if there is none yet."""
+    if not (folder / CHECKPOINT).exists():
+        return {}
+    with read_only(folder) as database:
+        row = saved_row(database, "state")
+    return dict(upgrade_checkpoint(json.loads(row[0]))["learner"]) if row else {}
+
+
+def count_undone(folder: Path) -> int:
+    """How many labels and withdrawals stay out of training."""
+    if not saved_outline(folder).get("keeper"):
+        return 0
+    with read_only(folder) as database:
+        return int(database.execute("SELECT count(*) FROM examples WHERE is_undone").fetchone()[0])
+
+
+@contextlib.contextmanager
+def open_archive(folder: Path) -> Iterator[Archive]:
+    """The run's archive, not yet loaded."""
+    run = read_run_file(folder)
+    if not run["settings"]["archive"]["size"]:
+        raise LookbackError(f"{folder} keeps no archive, as its archive.size is 0. Make a run with a higher one.")
+    if not (state := saved_outline(folder)).get("keeper"):
+        remedy = "Run it again with another --out." if run["finished"] else "Let it run until it has had labels."
+        raise LookbackError(f"{folder} has no archive{', as it is from an earlier version' * bool(state)}. {remedy}")
+    with read_only(folder) as database:
+        yield Archive(database)
