@@ -91,7 +91,7 @@ class LabelChange(NamedTuple):
     margin: float
     """Both are NaN for a withdrawal."""
     file: ImageBytes
-    digest: int
+    digest: int | None
     """The digest of the bytes that were predicted."""
     image_time: int
     """The image's time on the scale of the ticks."""

@@ -35,6 +35,9 @@ CHANGES: list[Added | Changed] = [
     Changed("model.classifier", before="lda", now="kernel", preset="pixels"),
     Changed("model.classifier", before="lda", now="kernel", preset="photos"),
     Changed("model.temperature", before=5, now=UNSET, preset="photos"),
+    Changed("model.classifier", before="mlp", now="convnet"),
+    Changed("model.classifier", before=UNSET, now="mlp", preset="paper"),
+    Changed("model.classifier", before=UNSET, now="mlp", preset="table1"),
 ]
 """Only ever append to this, since run folders count its entries. Values are as JSON holds them. See docs/formats.md."""
 

@@ -26,7 +26,7 @@ _PAPER: dict[str, Any] = {
     "pool": {"size": 4096},
     "reservoir": {"size": 128, "balanced": False},
     "archive": {"size": 0},
-    "model": {"hidden": 64, "outputs": 10, "learning_rate": 0.001, "balanced": False},
+    "model": {"classifier": "mlp", "hidden": 64, "outputs": 10, "learning_rate": 0.001, "balanced": False},
     "decision": {"track": False},
 }
 PRESETS: dict[str, dict[str, Any]] = {

@@ -1,6 +1,6 @@
 """The settings of the model, and of how its scores become a prediction."""
 
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
@@ -11,8 +11,8 @@ RANDOM = "random"
 
 
 class ModelSettings(Section):
-    classifier: str = "mlp"
-    """What learns: `mlp` (the paper's), `cnn`, `linear`, `lda`, `kernel`, or your own as `file.py:name`."""
+    classifier: str = "convnet"
+    """What learns: `convnet`, `kernel`, `lda`, `mlp`, `cnn`, `linear` or `file.py:name`. With a backbone: `mlp`."""
     backbone: str | None = Field(default=None, min_length=1)
     """What turns pixels into the classifier's features: `random`, or a pretrained network's name or folder."""
     finetune: bool = False
@@ -30,7 +30,7 @@ class ModelSettings(Section):
     finetune_rate: float = Field(default=0.00001, ge=0)
     """Adam's step size in a pretrained backbone, and below the last layer of your own trained network."""
     lda_half_life: float | None = Field(default=None, ge=1)
-    """In `lda` and `kernel`, an example's weight halves after this many more examples of its class. Default: weights stay."""
+    """In `lda` and `kernel`, an example's weight halves after this many more of its class. Default: weights stay."""
     temperature: float = Field(default=1, ge=0.01, le=100)
     """Logits are divided by this when predicting. Above 1, a model is less sure, and the class prior counts more."""
     side: int | None = Field(default=None, ge=1, le=512)
@@ -80,13 +80,19 @@ class ModelSettings(Section):
         """Whether the model is fastest on one thread of the CPU."""
         return not (self.is_own or self.is_pretrained or self.classifier == "cnn")
 
+    @model_validator(mode="before")
+    @classmethod
+    def _features_need_no_convolutions(cls, given: Any) -> Any:
+        return {"classifier": "mlp"} | given if isinstance(given, dict) and given.get("backbone") else given
+
     @model_validator(mode="after")
     def _check_together(self) -> Self:
         own = self.weights or self.classes or self.preprocess
         problems = {
-            "classifier must be mlp, cnn, linear, lda, kernel or file.py:name": not self.is_own
-            and self.classifier not in ("mlp", "cnn", "linear", "lda", "kernel"),
-            "cnn reads pixels, so drop the backbone": self.classifier == "cnn" and self.backbone,
+            "classifier must be convnet, mlp, cnn, linear, lda, kernel or file.py:name": not self.is_own
+            and self.classifier not in ("convnet", "mlp", "cnn", "linear", "lda", "kernel"),
+            f"{self.classifier} reads pixels, so drop the backbone": self.classifier in ("cnn", "convnet")
+            and self.backbone,
             "finetune needs a pretrained backbone": self.finetune and not self.is_pretrained,
             f"{self.classifier} cannot fine-tune a backbone; choose the classifier linear": self.finetune
             and self.has_sums,

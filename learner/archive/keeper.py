@@ -45,10 +45,10 @@ class Keeper:
             record.loss = loss
             self._archive.relabel(record, entry.label, now)
         # Other bytes than were predicted come only with a conflict, which is already reported.
-        elif file and digest(data := bytes(file)) == entry.digest:
+        elif file and (hashed := digest(data := bytes(file))) == entry.digest:
             age_from = pair.image_time if entry.time is None else entry.time
             entry.slot = self._take_slot()
-            record = Record(entry.slot, pair.id, pair.image_time, entry.source, entry.digest, 0, age_from, loss)
+            record = Record(entry.slot, pair.id, pair.image_time, entry.source, hashed, 0, age_from, loss)
             record.label, record.changed = entry.label, now
             self._archive.add(record, data)
         elif entry.revisions > 1:
@@ -97,7 +97,7 @@ class Keeper:
             record.label, record.changed = name, now
             if entry := entries.get(example.id):
                 entry.slot, record.changed = slot, entry.settled or now
-                record.digest = record.digest if file else entry.digest
+                record.digest = record.digest if file else entry.digest or 0
             if example.id in learned:
                 record.learned, record.version = name, model.version
             self._archive.add(record, file)

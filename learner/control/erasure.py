@@ -33,7 +33,7 @@ def prepare_erasure(learner: Learner, store: Store, ids: list[str]) -> Edit:
         )
     for snapshot in list_snapshots(store.folder):
         _clean(snapshot, learner, set(ids), records)
-    learner.model.feature_cache.erase([entry.digest for entry in entries.values()])
+    learner.model.feature_cache.erase([entry.digest for entry in entries.values() if entry.digest])
 
     def erase() -> list[Action]:
         model = learner.model

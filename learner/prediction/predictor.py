@@ -80,7 +80,8 @@ class Predictor:
 
     def _take_again(self, tick: Tick, image: Image, first: Entry, digest: int) -> None:
         """An id means its first image. Other bytes under it make labels ambiguous until that image comes again."""
-        if digest == first.digest:
+        if first.digest in (digest, None):
+            first.digest = digest
             first.end_reuse(image, tick.wall)
             self._rejections.repeat(image, first, tick.time)
         else:

@@ -43,7 +43,8 @@ class Guess(NamedTuple):
 class Entry:
     """The fields are the table's columns, in order, with `guess` for three of them."""
 
-    digest: int
+    digest: int | None
+    """None for an entry that was made again from the tables, until its image comes again."""
     predicted: int | None = None
     """Format 1 kept the answer here, as an index. See `answer`."""
     scores: bytes | None = None

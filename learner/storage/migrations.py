@@ -6,7 +6,9 @@ So after a crash the steps simply run again, and a folder from any commit betwee
 
 import contextlib
 import logging
+import math
 import sqlite3
+from array import array
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -117,7 +119,31 @@ def _name_earlier_answers(database: sqlite3.Connection, folder: Path) -> None:
         )
 
 
-_FILL_NEW_COLUMN = {("images", "reused"): _note_earlier_conflicts, ("images", "answer"): _name_earlier_answers}
+def _recall_watched_photos(database: sqlite3.Connection, folder: Path) -> None:
+    """Format 1 pruned old ids, but a watched photo may now come again with its label, and must not count twice.
+
+    What was pruned is made again from the tables. They hold neither the digest nor the scores.
+    """
+    if not (folder / RUN_FILE).exists() or not read_run_file(folder)["settings"]["watch"]:
+        return
+    recall = "INSERT OR IGNORE INTO images (id, answer, source, scores, revisions) VALUES (?, ?, ?, ?, 0)"
+    relabel = "UPDATE images SET label = ?, label_time = ?, revisions = ? + 1 WHERE id = ? AND digest IS NULL"
+    even_odds = array("f", [math.log(0.5)] * 2).tobytes()
+    for name in sorted(part_names(folder), key=lambda name: (table_of(name) == "labels", name)):
+        if table_of(name) == "predictions":
+            rows = read_part(folder / name, "predictions").to_pylist()
+            database.executemany(recall, [(row["id"], row["predicted"], row["source"], even_odds) for row in rows])
+        elif table_of(name) == "labels":
+            part = read_part(folder / name, "labels")
+            columns = part["label"], part["time"].cast("int64"), part["revision"], part["id"]
+            database.executemany(relabel, zip(*(column.to_pylist() for column in columns), strict=True))
+
+
+_FILL_NEW_COLUMN = {
+    ("images", "reused"): _note_earlier_conflicts,
+    ("images", "answer"): _name_earlier_answers,
+    ("images", "slot"): _recall_watched_photos,
+}
 """For a table and a column, what gives old rows their values, in the transaction that adds the column."""
 
 

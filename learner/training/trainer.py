@@ -92,9 +92,9 @@ class Trainer:
         self.add(list(new.values()), tick)
 
     def _example(self, change: LabelChange, class_index: int) -> dict[str, Example]:
-        if digest(file := bytes(change.file)) != change.digest:
+        if (hashed := digest(file := bytes(change.file))) != change.digest:
             return {}  # Other bytes than were predicted come only with a conflict, which is already reported.
-        id_, input_ = change.pair.id, self._model.encoder.encode_file(file, change.digest)
+        id_, input_ = change.pair.id, self._model.encoder.encode_file(file, hashed)
         return {id_: Example(id_, input_, class_index, change.image_time, change.loss, change.margin, change.slot)}
 
     def _keep_inputs(self, examples: Sequence[Example]) -> None:

@@ -99,7 +99,7 @@ def with_settings(stage: Stage) -> Callable[..., None]:
         batch: Annotated[int | None, _option("Learning", "N", "Images per tick and per update. Default: 32.")] = None,
         seed: Annotated[int | None, _option("Learning", "N", "Fixes all randomness. Default: 0.")] = None,
         classifier: Annotated[
-            str | None, _option("Model", "NAME", "mlp (default), cnn, linear, lda, or file.py:name.")
+            str | None, _option("Model", "NAME", "convnet (default), kernel, lda, mlp, cnn, linear, or file.py:name.")
         ] = None,
         backbone: Annotated[
             str | None, _option("Model", "NAME|DIR", "random, or a pretrained network from timm or Hugging Face.")
@@ -136,7 +136,8 @@ def with_settings(stage: Stage) -> Callable[..., None]:
         stop = stop_on_signals()
         with contextlib.suppress(StoppedError):
             ask_topics = partial(_identity_on_topics, _CONSUMER_GROUPS.get(stage.__name__, "learner"), stop)
-            stage(resumed_settings(values, recorded_edition(config), ask_topics), stop)
+            asks = stage.__name__ != "serve"  # The server must listen while the broker is down.
+            stage(resumed_settings(values, recorded_edition(config), ask_topics if asks else None), stop)
         if stop.is_set() and SUPERVISED in os.environ:
             raise typer.Exit(STOPPED_EARLY)
 

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import shutil
+import sqlite3
 from pathlib import Path
 
 import pytest
@@ -104,6 +105,26 @@ def test_a_watched_folder_goes_on():
     assert [row["id"] for row in new["predictions"]] == [f"{IMAGES}.png"]
     assert sorted(row["id"] for row in new["labels"]) == [id_ for id_, _ in labels(range(LABELED, IMAGES + 1))]
     assert not new["rejected"]
+
+
+def test_a_watched_photo_that_the_ledger_had_dropped_takes_its_label_and_is_not_predicted_again():
+    before = tables("watched")
+    with contextlib.closing(sqlite3.connect("watched/checkpoint.sqlite")) as database, database:
+        database.execute("DELETE FROM images")
+        database.execute("DELETE FROM join_cases")
+    stored_data.watch([], labels(range(IMAGES)), IMAGES)
+    new = added(before, "watched")
+    answers = {row["id"]: row["predicted"] for row in before["predictions"]}
+    assert (new["predictions"], new["rejected"]) == ([], [])
+    assert {row["id"]: row["predicted"] for row in new["labels"]} == {
+        id_: answers[id_] for id_, _ in labels(range(LABELED, IMAGES))
+    }
+
+
+def test_a_resumed_run_starts_its_archive_from_what_it_holds():
+    stored_data.watch([], labels(range(IMAGES)), IMAGES)
+    summary = lookback.open_run("watched").summary()
+    assert summary["archived"] == summary["labeled"] == IMAGES
 
 
 def test_a_live_run_goes_on_from_its_topics_and_rolls_back_to_its_snapshot(broker, program):

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from lookback.core.settings.model import ModelSettings
 from lookback.learner.model.classifiers import networks
+from lookback.learner.model.classifiers.convnet import ConvNet
 from lookback.learner.model.classifiers.gradient import Gradient
 from lookback.learner.model.classifiers.kernel import Kernel
 from lookback.learner.model.classifiers.lda import Lda
@@ -59,6 +60,8 @@ def make_classifier(
     with networks.seeded(seed):
         if settings.has_sums:
             return (Lda if settings.classifier == "lda" else Kernel)(math.prod(shape), settings.lda_half_life)
+        if settings.classifier == "convnet":
+            return ConvNet(shape, settings, seed, device)
         if body:
             shape = tuple(body(torch.zeros(1, *shape)).shape[1:])
         network = own or networks.built_in_network(settings, shape)
