@@ -29,7 +29,7 @@ CHANGES: list[Added | Changed] = [
     Changed("wait", before="14d", now="auto"),
     Added("archive.learn_in_replay", before=False, now=True),
     Added("archive.size", before=20_000_000_000, now=20_000_000_000),
-    Added("archive.passes", before=16, now=16),
+    Added("archive.passes", before=12, now=12),
     Changed("archive.size", before=UNSET, now=0, preset="paper"),
     Changed("archive.size", before=UNSET, now=0, preset="table1"),
     Changed("model.classifier", before="lda", now="kernel", preset="pixels"),

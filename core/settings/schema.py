@@ -87,7 +87,7 @@ class ReservoirSettings(Section):
 class ArchiveSettings(Section):
     size: ByteSize = Field(default=ByteSize(20_000_000_000), ge=0, lt=2**62)
     """The most bytes of labeled images to keep, as in `20GB`. With 0 there is no archive, and a label is used once."""
-    passes: int = Field(default=16, ge=0, le=10_000)
+    passes: int = Field(default=12, ge=0, le=10_000)
     """How many archived examples a network may rehearse for each new label, if the budget allows."""
     learn_in_replay: bool = True
     """Whether a replay learns from its archive, or only writes it. A live run always learns from it."""
