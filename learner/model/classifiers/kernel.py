@@ -19,6 +19,7 @@ _LEAST_RANDOM, _MOST_RANDOM_A_FEATURE = 512, 8
 _RANDOM_ENERGY = 0.25
 """The squared length of the random features, where that of the given ones is 1."""
 _LEVEL_WEIGHT = 0.1
+"""The weight of an input's mean and log size, which scaling it to unit length would otherwise lose."""
 _SHRINKAGE, _SHRINKAGE_AN_EXAMPLE = 0.2, 4e-6
 """What is added to the scatter's diagonal, as a share of the examples' total variance."""
 _LEAST_VARIANCE = 1e-4
@@ -28,10 +29,12 @@ _LEAST_SPARE = 0.2
 _SHARPNESS = 0.4
 """Classes are not Gaussian, so the textbook's logits are too sure. This factor roughly calibrates them."""
 _MOST_FORGIVEN, _FORGIVEN_A_PROOF = 0.9, 3
-_DISTINCT = 1.5
-"""A class is held back only while its squared Mahalanobis distance from the rest is surely below this."""
-_MOST_HELD_BACK = 12
-"""The largest penalty, in logits."""
+"""The largest share of a mean's noise that is forgiven, and how much is for each unit of distance beyond that noise."""
+_DISTINCT, _DISTINCT_SHARE = 8, 1 / 6
+"""A class is held back only while its squared Mahalanobis distance from the rest is surely below both this distance
+and this share of the usual class's."""
+_HELD_BACK = 1.5
+"""The largest penalty, as a multiple of the usual class's squared distance from the overall mean."""
 
 
 class Lift(nn.Module):
@@ -54,7 +57,7 @@ class Lift(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         given = inputs.flatten(1)
-        level, size = given.mean(dim=1, keepdim=True), (given.square().mean(dim=1, keepdim=True) + 1e-12).sqrt()
+        level, size = given.mean(dim=1, keepdim=True), given.square().mean(dim=1, keepdim=True).sqrt().clamp(min=1e-6)
         # The floor keeps the rounding errors of a flat input from being magnified.
         unit = (given - level) / ((given - level).square().sum(dim=1, keepdim=True).sqrt() + size / 100)
         lost = torch.cat([level / size, size.log()], dim=1) * _LEVEL_WEIGHT
@@ -129,28 +132,32 @@ class Kernel(Discriminant):
         weights, means, counts = self._layer.weight[seen].double(), self._means[seen], self._counts[seen]
         shares, unit = counts / counts.sum(), self._spare * _SHARPNESS
         distances = ((weights - shares @ weights) * (means - shares @ means)).sum(dim=1) / unit
-        forgiven, held_back = _credit(distances, counts, self._freedom, self._spare)
-        bias = forgiven * unit / 2 - held_back - (weights * (means + self._center)).sum(dim=1) / 2
-        self._layer.bias[seen] = bias.float()
+        credit = _credit(distances, counts, self._freedom, self._spare) * unit
+        self._layer.bias[seen] = (credit - (weights * (means + self._center)).sum(dim=1)).float() / 2
 
 
-def _credit(distances: Tensor, counts: Tensor, freedom: float, spare: float) -> tuple[Tensor, Tensor]:
-    """For each class: how much of its squared distance from the overall mean is forgiven, and a penalty in logits.
+def _credit(distances: Tensor, counts: Tensor, freedom: float, spare: float) -> Tensor:
+    """How much of each class's squared distance from the overall mean is forgiven. A negative credit holds it back.
 
     Noise moves a mean of few examples away from every image, which would hide new and rare classes. But a class whose
     only labels are mistakes lies amid the others, and would get every doubtful image if its noise were forgiven. So
     noise is forgiven only as far as a class is further out than noise explains. Once a class has so many examples
-    that it surely lies amid the others, it gets a penalty instead.
+    that it surely lies amid the others, its noise no longer hides it, so it gets a penalty instead.
     """
     shares = counts / counts.sum()
     noise = freedom / spare / counts * (1 - shares)
     # The noise varies with the directions that the examples happen to take, and with how unusual they are.
     doubt = noise * (2 / max(freedom, 1) + 0.1 / counts).sqrt()
     signal = distances - noise
-    forgiven = (_FORGIVEN_A_PROOF * (signal - doubt / 2)).clamp(min=0).minimum(_MOST_FORGIVEN * noise)
+    forgiven = (_FORGIVEN_A_PROOF * (signal - doubt * 0.75)).clamp(min=0).minimum(_MOST_FORGIVEN * noise)
     to_rest = (1 - shares).clamp(min=1e-6) ** -2  # A common class pulls the overall mean toward its own.
-    # Where all classes overlap, none is held back for overlapping.
-    enough = min(_DISTINCT, float(shares @ (signal * to_rest)) / 4)
-    if enough <= 0.01:
-        return forgiven, torch.zeros_like(forgiven)
-    return forgiven, _MOST_HELD_BACK * (1 - (signal + 2 * doubt) * to_rest / enough).clamp(0, 1)
+    enough = (_usual(signal * to_rest, shares) * _DISTINCT_SHARE).clamp(1e-6, _DISTINCT)
+    overlap = (1 - (signal + 2 * doubt) * to_rest / enough).clamp(0, 1)
+    penalty: Tensor = overlap * _HELD_BACK * _usual(signal, shares).clamp(min=0)
+    return forgiven - penalty
+
+
+def _usual(values: Tensor, shares: Tensor) -> Tensor:
+    """The median over examples of their class's value. A mean would follow one class that is unlike all others."""
+    ordered, order = values.sort()
+    return ordered[shares[order].cumsum(dim=0) >= 0.499][0]

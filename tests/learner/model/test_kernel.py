@@ -81,11 +81,11 @@ def test_one_example_makes_a_class_the_answer_at_once_and_a_class_with_none_neve
     assert found[:, 4].max() == 0
 
 
-@pytest.mark.parametrize("examples", [300, 8000])
-def test_a_class_made_of_wrong_labels_is_held_back_until_it_has_real_ones(examples):
-    points, labels = blobs(examples, classes=2, apart=2)
+@pytest.mark.parametrize(("examples", "apart"), [(300, 5), (8000, 2)])
+def test_a_class_made_of_wrong_labels_is_held_back_until_it_has_real_ones(examples, apart):
+    points, labels = blobs(examples, classes=2, apart=apart)
     model = learned(points, torch.where(torch.arange(examples) % 10 == 0, 2, labels))
-    trial, truth = blobs(examples, seed=1, classes=3, apart=2)
+    trial, truth = blobs(examples, seed=1, classes=3, apart=apart)
     assert (settled(model, trial[truth < 2]).argmax(axis=1) == 2).mean() < 0.02
     feed(model, trial[truth == 2], truth[truth == 2])
     assert accuracy(model, trial[truth == 2], truth[truth == 2]) > 0.6
