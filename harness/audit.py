@@ -1,6 +1,6 @@
 """An auditor that shares no code with the pipeline.
 
-It knows what was sent. From the topics and the Parquet files alone, it counts what is missing, doubled or wrong.
+It knows what was sent. From the topics and the run folder's files alone, it counts what is missing, doubled or wrong.
 """
 
 import io
@@ -13,6 +13,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow.parquet as pq
 from confluent_kafka import Consumer, TopicPartition
+
+ARCHIVE = ("examples", "example_files", "example_inputs", "earlier_lessons")
 
 
 class Sent(NamedTuple):
@@ -36,9 +38,18 @@ def read_topic(address, topic):
     return records
 
 
-def audit(sent, address, name, folder):
-    """Counts of each kind of fault; empty if there is none. Only a label on record as expired may be missing."""
-    found = Counter()
+def query(folder, sql):
+    """Rows of the run's database, as of its last checkpoint."""
+    with closing(sqlite3.connect(folder / "checkpoint.sqlite", timeout=60)) as database:
+        return database.execute(sql).fetchall()
+
+
+def audit(sent, address, name, folder, renamed=None, forgotten=()):
+    """Counts of each kind of fault; empty if there is none. Only a label on record as expired may be missing.
+
+    `renamed` gives the new name of each class that has one. `forgotten` holds the ids that were erased once labeled.
+    """
+    found, renamed = Counter(), renamed or {}
 
     def count(what, wrong):
         found[what] += len(wrong)
@@ -54,7 +65,9 @@ def audit(sent, address, name, folder):
         count(f"missing from the table {table}", expected - seen.keys())
         count(f"unexpected in the table {table}", seen.keys() - expected)
         count(f"doubled in the table {table}", [id_ for id_, times in seen.items() if times > 1])
-    count("mislabeled in the table labels", [id_ for id_, label in labels if id_ in sent and sent[id_].label != label])
+    today = {id_: Sent(data, renamed.get(label, label)) for id_, (data, label) in sent.items()}
+    wrong = [id_ for id_, label in labels if id_ in sent and label not in (sent[id_].label, today[id_].label)]
+    count("mislabeled in the table labels", wrong)
     count("doubled in the table expired", [row for row, times in Counter(expired).items() if times > 1])
     count("rejected", column("rejected", "id"))
 
@@ -68,11 +81,38 @@ def audit(sent, address, name, folder):
         if id_ not in sent or sent[id_].label != label or (record.value() and record.value() != sent[id_].data):
             found["mislabeled in the topic labeled"] += 1
     count("missing from the topic labeled", due - with_bytes)
-    return +found
+    return found + audit_archive({id_: today[id_] for id_ in due.difference(forgotten)}, folder)
+
+
+def audit_archive(labeled, folder):
+    """As `audit`, for the archive alone. It must hold the images in `labeled` and no others, unless it is turned off.
+
+    A run that began in format 1 started its archive from the few examples that it held, as pixels and not as files.
+    So in such a run an image may be missing, or have other bytes.
+    """
+    run = json.loads((folder / "run.json").read_text())
+    expected = labeled if run["settings"]["archive"]["size"] else {}
+    held = query(folder, "SELECT id, label, data FROM examples LEFT JOIN example_files USING (slot)")
+    seen, known = Counter(id_ for id_, _, _ in held), [row for row in held if row[0] in expected]
+    strays = "SELECT slot FROM example_files UNION SELECT slot FROM example_inputs EXCEPT SELECT slot FROM examples"
+    faults = {
+        "unexpected in the archive": [*seen.keys() - expected.keys(), *query(folder, strays)],
+        "doubled in the archive": [id_ for id_, times in seen.items() if times > 1],
+        "mislabeled in the archive": [id_ for id_, label, _ in known if label != expected[id_].label],
+    }
+    if run.get("defaults"):
+        faults["missing from the archive"] = expected.keys() - seen.keys()
+        faults["with other bytes in the archive"] = [id_ for id_, _, data in known if data != expected[id_].data]
+    return +Counter({what: len(wrong) for what, wrong in faults.items()})
+
+
+def unlearned(folder):
+    """The ids in the archive that the model has not learned under the label that stands."""
+    return {id_ for (id_,) in query(folder, "SELECT id FROM examples WHERE learned IS NOT label")}
 
 
 def differences(one, other):
-    """The names of the tables, and `weights`, in which two run folders differ."""
+    """The names of the Parquet tables, of the archive's tables, and `weights`, in which two run folders differ."""
     tables = sorted(path.name for path in one.iterdir() if path.is_dir() and not path.name.startswith("."))
     assert "predictions" in tables
 
@@ -81,12 +121,14 @@ def differences(one, other):
         return Counter(listed) if table in ("rejected", "expired") else listed  # These two have no order.
 
     differing = [table for table in tables if content(one, table) != content(other, table)]
+    for table in ARCHIVE:
+        if query(one, every_row := f"SELECT * FROM {table} ORDER BY 1, 2") != query(other, every_row):
+            differing.append(table)
     return differing + ([] if weights(one) == weights(other) else ["weights"])
 
 
 def weights(folder):
-    with closing(sqlite3.connect(folder / "checkpoint.sqlite")) as database:
-        state, arrays = database.execute("SELECT state, arrays FROM checkpoint").fetchone()
+    ((state, arrays),) = query(folder, "SELECT state, arrays FROM checkpoint")
     archive = np.load(io.BytesIO(arrays))
     named = json.loads(state)["learner"]["model"]["classifier"]["weights"]
     assert named

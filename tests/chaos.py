@@ -9,23 +9,52 @@ import json
 import random
 import shutil
 import signal
+import subprocess
 import sys
 import tempfile
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from confluent_kafka import Producer
 
-from harness.audit import Sent, audit, differences, poll_folder, read_topic
-from harness.stages import Stages, running, three_brokers
+from harness.audit import Sent, audit, differences, poll_folder, query, read_topic, unlearned
+from harness.stages import LOOKBACK, Stages, clean_environment, running, three_brokers
+from lookback import open_run
+from lookback._launch.children import spawn
 from lookback._launch.local_broker import Broker, free_port
-from tests.support import picture, rows, run_embedded, write_idx
+from tests.support import picture, rows, run_embedded, wait_for, write_idx
 
 SESSION_S = 4
 PAUSE_S = (0.2, 2.0)
 KAFKA = {"kafka.session_timeout": f"{SESSION_S}s", "kafka.connect_timeout": "5m"}
+
+# A learner that gets SIGKILL in its next request, if the file that it is given names a moment. At `applied` the change
+# is made but not committed. At `committed` it is in the database, and nothing outside that has followed.
+MORTAL = """
+import os, pathlib, signal, sys
+from lookback.cli import app
+from lookback.learner.control.controller import Controller
+from lookback.learner.storage import parts
+
+fate, last_step = pathlib.Path(sys.argv.pop(1)), Controller._set_paused
+
+def die(*_):
+    os.kill(os.getpid(), signal.SIGKILL)
+
+def meet_fate(*arguments):
+    last_step(*arguments)
+    if fate.exists():
+        moment = fate.read_text()
+        fate.unlink()
+        if moment == "applied":
+            die()
+        parts.publish = die
+
+Controller._set_paused = meet_fate
+app.main()
+"""
 
 
 def say(text):
@@ -153,11 +182,15 @@ class Client(threading.Thread):
 
 
 @contextmanager
-def live_stream(stages):
-    """A live run under load. On leaving, the stream ends, the run catches up, and the auditor looks."""
-    client = Client(stages)
+def live_stream(stages, per_s=100, learner=LOOKBACK, **changes):
+    """A live run under load. On leaving, the stream ends, the run catches up, and the auditor looks.
+
+    `changes` tell the auditor what will have been renamed or forgotten by then.
+    """
+    client = Client(stages, per_s)
     with stages, polled(stages.out):
-        stages.start("learn", "join", "inject")
+        stages.start("learn", program=learner)
+        stages.start("join", "inject")
         stages.await_log("inject", "Delaying labels")
         client.start()
         try:
@@ -169,15 +202,23 @@ def live_stream(stages):
         assert not any(client.errors)
         try:
             stages.await_rows("labels", len(client.sent))
+            stages.await_(lambda: not unlearned(stages.out), "every label to be learned")
             stages.stop(*stages.processes)
         finally:
-            findings = audit(client.sent, stages.address, stages.name, stages.out)
+            findings = audit(client.sent, stages.address, stages.name, stages.out, **changes)
             say(f"{len(client.sent):,} images audited: {dict(findings) or 'nothing missing, doubled or mislabeled'}")
         assert not findings
+        assert open_run(stages.out).summary()["unlearned"] == 0
+
+
+def archive_work(folder):
+    """How many updates caught up with labels that the pool had evicted, and how many only rehearsed."""
+    updates = rows(folder, "updates")
+    return sum(row["chosen"] > row["pool_size"] for row in updates), sum(not row["chosen"] for row in updates)
 
 
 def replay(folder, seed, kills):
-    """A replay under faults must end with the rows and weights of an undisturbed one."""
+    """A replay under faults must end with the rows, archive and weights of an undisturbed one."""
     ticks = 300 + 14 * kills
     pixels, labels = write_idx(folder / "data", train=16 * ticks, test=120)
     sent = {
@@ -185,8 +226,9 @@ def replay(folder, seed, kills):
         for row, (image, label) in enumerate(zip(pixels, labels, strict=True))
     }
     # The wait is short enough for some labels to come too late, and the pool small enough to overflow.
+    # Every fourth tick has a second update, which catches up from the archive or else rehearses.
     same = {"data": folder / "data", "order": "tasks", "batch": 16, "delay": "lognormal:median=3s,sigma=1"}
-    same |= {"wait": "15s", "budget": 0.5, "pool.size": 256, "output.selections": True, "seed": seed}
+    same |= {"wait": "15s", "budget": 1.25, "pool.size": 2, "output.selections": True, "seed": seed}
     run_embedded(folder / "undisturbed", **same)
 
     with (
@@ -199,6 +241,7 @@ def replay(folder, seed, kills):
         faults = Faults(stages, broker, seed)
         faults.strike(kills)
         say(f"{faults.kills} kills dealt, with {len(rows(stages.out, 'predictions')):,} images predicted so far")
+        say("by then {:,} updates had caught up from the archive, and {:,} rehearsed".format(*archive_work(stages.out)))
         stages.kill("produce")
         del stages.settings["speed"]
         stages.start("produce")
@@ -213,6 +256,7 @@ def replay(folder, seed, kills):
     assert not findings
     assert not differing
     assert rows(stages.out, "expired")
+    assert all(archive_work(stages.out))
 
 
 def live(folder, seed, kills):
@@ -228,6 +272,113 @@ def live(folder, seed, kills):
             stages.start("join")
 
 
+class Changes:
+    """Runs commands on a live run whose learner is killed as it carries them out."""
+
+    def __init__(self, stages):
+        self.stages, self._fate = stages, stages.folder / "fate"
+        self.learner = [sys.executable, "-c", MORTAL, self._fate]
+
+    def make(self, command, *words, deaths=(), command_dies=False):
+        """The learner dies at each moment in `deaths`, and is started again as it was the first time.
+
+        A command that outlives the learner carries its request out itself. So for a second death, it must die too.
+        """
+        stages, line = self.stages, [*LOOKBACK, command, self.stages.out, *map(str, words)]
+        if deaths:
+            self._fate.write_text(deaths[0])
+        with (stages.folder / "command.log").open("wb") as log:
+            process = spawn(line, stdout=log, stderr=subprocess.STDOUT, env=clean_environment())
+
+        def has_ended_by_itself():
+            return process.poll() not in (None, -signal.SIGKILL)
+
+        try:
+            for moment, following in zip(deaths, [*deaths[1:], None], strict=False):
+                wait_for(lambda: stages.processes["learn"].poll() or has_ended_by_itself(), "the request", 300)
+                assert stages.processes["learn"].poll() == -signal.SIGKILL, stages.log("command")
+                say(f"{command}: the learner was killed with the change {moment}")
+                if command_dies:
+                    process.kill()
+                    process.wait()
+                if following:
+                    self._fate.write_text(following)
+                stages.start("learn", program=self.learner)
+            assert command_dies or process.wait(300) == 0, stages.log("command")
+        finally:
+            process.kill()
+            process.wait()
+        stages.await_(lambda: not any(stages.out.glob(".requests/*")), "the request to be done")
+
+    def done(self, action):
+        """The one row of this action."""
+        (row,) = (row for row in rows(self.stages.out, "actions") if row["action"] == action)
+        return row
+
+    def await_the_waiting(self, action):
+        """Wait until the model that this action brought has learned images that an earlier one had predicted."""
+        out, row = self.stages.out, self.done(action)
+        before = {one["id"] for one in rows(out, "predictions") if one["model_version"] < row["model_version"]}
+        waiting = before - {one["id"] for one in rows(out, "labels") if one["tick"] < row["tick"]}
+        assert waiting
+
+        def are_learned():
+            return waiting <= {id_ for (id_,) in query(out, "SELECT id FROM examples WHERE learned = label")}
+
+        self.stages.await_(are_learned, "the waiting images to be learned")
+        say(f"{action}: the {len(waiting)} images that were waiting have been learned")
+
+    def model(self):
+        """The settings of the run's model if it is a promoted one, else None."""
+        ((state,),) = query(self.stages.out, "SELECT state FROM checkpoint")
+        return json.loads(state)["learner"]["model"]["kind"]
+
+    def go_back(self):
+        self.make("rollback", "--to", self.done("promote")["snapshot"], "--keep-labels")
+        assert self.model() is None
+        self.await_the_waiting("rollback")
+
+    def check_the_sums(self):
+        """A model that is made of sums must hold each archived image once, whatever has been repeated or lost."""
+        from lookback.learner.model.loading import open_model
+
+        model, _ = open_model(self.stages.out, "cpu")
+        counts = dict(zip(model.classes.names, model.classifier._counts.tolist(), strict=False))
+        assert counts == dict(query(self.stages.out, "SELECT label, count(*) FROM examples GROUP BY label"))
+
+
+def promotion(folder, seed, kills):
+    """A live run changes from `pixels` to `photos`, renames a class, erases an image and goes back, all under kills."""
+    with running(Broker(folder / "broker", free_port())) as (broker,):
+        values = {"preset": "pixels", "delay": "uniform:low=0s,high=3s", "seed": seed}
+        stages = Stages(broker.address, folder, live=True, **values, **KAFKA)
+        changes, forgotten = Changes(stages), []
+        with live_stream(stages, 10, changes.learner, renamed={"0": "zero"}, forgotten=forgotten):
+            labeled = [row["id"] for row in stages.await_rows("labels", 60)]
+            both = {"deaths": ("applied", "committed"), "command_dies": True}
+            changes.make("rebuild", "--preset=photos", "--promote", **both)
+            assert changes.model()["backbone"] == "facebook/dinov2-small"
+            changes.await_the_waiting("promote")
+            changes.make("classes", "--rename=0=zero", deaths=["applied"])
+            forgotten += random.Random(seed).sample(labeled, 1)
+            file = picture(int(forgotten[0]), int(forgotten[0]) % 6)
+            assert holders(stages.out, file)
+            changes.make("forget", *forgotten, **both)
+            assert not holders(stages.out, file)
+            changes.go_back()
+        assert all(map(changes.done, ("promote", "rename", "forget", "rollback")))
+        changes.check_the_sums()
+
+
+def holders(folder, data):
+    """The names of the files in a run folder that hold these bytes."""
+    found = []
+    for path in folder.rglob("*"):
+        with suppress(FileNotFoundError, IsADirectoryError):  # The run may be moving its files.
+            found += [path.name] * (data in path.read_bytes())
+    return found
+
+
 def cluster(folder, seed, kills):
     """Of three brokers one is killed for good. No stage may even notice enough to die."""
     with running(*three_brokers(folder)) as brokers:
@@ -241,7 +392,7 @@ def cluster(folder, seed, kills):
 
 
 def main():
-    scenarios = {scenario.__name__: scenario for scenario in (replay, live, cluster)}
+    scenarios = {scenario.__name__: scenario for scenario in (replay, live, promotion, cluster)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scenario", nargs="*", help=f"any of {', '.join(scenarios)}; default: all")
     parser.add_argument("--seed", type=int, default=1)

@@ -112,7 +112,7 @@ class Controller:
             (path.parent / request.promote).unlink(missing_ok=True)
         try:
             if request.forget:
-                erasure.scrub_folder(self._store)
+                erasure.scrub_folder(self._learner, self._store, request.forget)
         except LookbackError as error:
             return str(error)
         return None

@@ -1,9 +1,11 @@
 """Erases images from all that a run folder holds of them but its tables."""
 
+import contextlib
 import logging
 from collections.abc import Sequence
 
 from lookback.core.errors import LookbackError
+from lookback.core.formats.view_files import GALLERY_FILE
 from lookback.learner.archive import revisions
 from lookback.learner.archive.inputs import encode_files, read_inputs
 from lookback.learner.archive.records import Record
@@ -46,7 +48,9 @@ def prepare_erasure(learner: Learner, store: Store, ids: list[str]) -> Edit:
         for label in labels.values():
             model.classes.relabel(label, None)
         for entry in entries.values():
-            entry.slot, entry.file, entry.label = FORGOTTEN, None, None
+            if entry.label_time is not None:  # The ledger remembers the label, so that its redelivery is no rejection.
+                entry.set_label(entry.label_time, None)
+            entry.slot, entry.file = FORGOTTEN, None
             entry.scores = entry.scores and bytes(len(entry.scores))
         learner.ledger.put(entries)
         erased = set(ids)
@@ -63,8 +67,14 @@ def prepare_erasure(learner: Learner, store: Store, ids: list[str]) -> Edit:
     return erase
 
 
-def scrub_folder(store: Store) -> None:
-    """Call this once the erasure is committed."""
+def scrub_folder(learner: Learner, store: Store, ids: list[str]) -> None:
+    """Call this once the erasure is committed. A crash or a full disk may have left the thumbnails as they were."""
+    for id_ in ids:
+        learner.gallery.remove(id_)
+    if (gallery := store.folder / GALLERY_FILE).exists():
+        gallery.unlink()
+        with contextlib.suppress(OSError):
+            learner.gallery.write(store.folder)
     for rebuilt in (store.folder / mailbox.FOLDER).glob(f"*{mailbox.MODEL_SUFFIX}"):
         rebuilt.unlink(missing_ok=True)
     scrub(store.database)

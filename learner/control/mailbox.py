@@ -1,6 +1,8 @@
 """How a command reaches the learner: it leaves a file in the run folder, and the learner removes it when done."""
 
 import contextlib
+import errno
+import os
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -61,7 +63,9 @@ def _writing(folder: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise LookbackError(f"Cannot write to {folder}: {error.strerror}. Run this as the folder's owner.") from None
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        remedy = "Nothing has changed. Free some space and ask again" if is_full else "Run this as the folder's owner"
+        raise LookbackError(f"Cannot write to {folder}: {error.strerror}. {remedy}.") from None
 
 
 @contextlib.contextmanager
@@ -89,8 +93,16 @@ def read(path: Path) -> Request:
 
 
 def answer(path: Path, refusal: str | None) -> None:
-    if refusal:
-        path.with_suffix(".refused").write_text(refusal, encoding="utf-8")
+    refused = path.with_suffix(".refused")
+    try:
+        if refusal:
+            refused.write_text(refusal, encoding="utf-8")
+        else:
+            refused.unlink(missing_ok=True)  # An attempt that a crash cut short may have been refused.
+    except OSError:  # An empty file takes no space, and still tells the command that its request has failed.
+        with contextlib.suppress(FileNotFoundError):
+            os.truncate(path, 0)
+            path.replace(refused)
     path.unlink(missing_ok=True)
 
 
@@ -99,4 +111,6 @@ def raise_if_refused(path: Path) -> None:
     with contextlib.suppress(FileNotFoundError):
         refusal = path.with_suffix(".refused").read_text(encoding="utf-8")
         path.with_suffix(".refused").unlink()
-        raise LookbackError(refusal)
+        raise LookbackError(
+            refusal or f"The request failed, as the disk that holds {path.parents[1]} is full. Free some space and ask again."
+        )

@@ -83,7 +83,7 @@ def test_a_crash_after_any_step_of_the_safe_order_loses_nothing(stages):
 
 def test_the_audit_fails_when_the_safe_order_is_broken(stages):
     findings = crash_then_recover(stages, "changelog")
-    assert findings.keys() == {"missing from the topic labeled", "missing from the table labels"}
+    assert findings.keys() == {f"missing from the {part}" for part in ("topic labeled", "table labels", "archive")}
 
 
 def test_the_first_records_on_a_new_topic_are_not_lost(broker):
