@@ -25,11 +25,11 @@ POOL, BATCH = 4096, 32
 MOST_EXTRA_MB = 150
 """Half of what the pixels of 100,000 images take."""
 START = datetime(2025, 1, 1, tzinfo=UTC)
-LATE = timedelta(days=2)
+LATE, TICK = timedelta(days=2), timedelta(seconds=10)
 
 
 def write_manifest(path: Path, count: int, together: bool) -> None:
-    """Ten noisy patterns within one hour. A last image keeps the replay learning until its pool is empty."""
+    """Ten noisy patterns within one hour. A last image keeps the replay going for long enough to learn every label."""
     rng, total = np.random.default_rng(0), EARLY + count + 1
     patterns, files = rng.integers(0, 64, (10, 32, 32, 3)), []
     for n in range(total):
@@ -40,7 +40,7 @@ def write_manifest(path: Path, count: int, together: bool) -> None:
     columns = {
         "id": [str(n) for n in range(total)],
         "image": files,
-        "time": [*times, START + LATE + timedelta(hours=2)],
+        "time": [*times, START + LATE + timedelta(hours=2) + TICK * (count // BATCH)],
         "label": [*(str(n % 10) for n in range(total - 1)), None],
         "label_time": [*times[:EARLY], *((START if together else time) + LATE for time in times[EARLY:]), None],
     }
@@ -50,27 +50,32 @@ def write_manifest(path: Path, count: int, together: bool) -> None:
 def replay(manifest: Path, out: Path, broker: str | None) -> float:
     """The peak memory of the largest process, in MB."""
     flags = ["--data", manifest, "--out", out, "--order=recorded", "--delay=recorded", f"--batch={BATCH}"]
-    flags += ["--set=tick=10s", f"--set=pool.size={POOL}", "--set=output.selections=true", "--set=log_level=warning"]
+    flags += [f"--set=tick={TICK.seconds}s", f"--set=pool.size={POOL}", "--classifier=linear", "--set=archive.passes=0"]
+    flags += ["--set=output.selections=true", "--set=log_level=warning"]
     flags += ["--broker", broker] if broker else []
     return measure.run(*measure.LOOKBACK, "run", *flags).mb
 
 
 def fared_well(out: Path, count: int) -> bool:
-    """Whether each late label was scored and accounted for, and those with the highest weights were learned."""
+    """Whether each late label was scored and learned once, and those with the highest weights came first."""
     labels = pq.read_table(out / "labels", columns=["id", "tick", "loss", "delay_s"]).drop_null()
     ids, ticks, losses, delays_s = (column.to_numpy() for column in labels.columns)
     late = ticks == ticks.max()
-    learned = np.isin(ids[late].astype(int), np.array(pq.read_table(out / "selections")["id"], int))
-    evicted = lookback.open_run(out).summary()["evicted"]
-    half_life_s = pq.read_table(out / "updates")["half_life_s"][-1].as_py()
+    late_ids, summary = ids[late].astype(int), lookback.open_run(out).summary()
+    learned = np.array(pq.read_table(out / "selections")["id"], int)
+    learned, from_the_pool = learned[np.isin(learned, late_ids)], count - summary["evicted"]
+    updates = pq.read_table(out / "updates", filters=[("tick", ">=", ticks.max())])
+    half_life_s = updates["half_life_s"][0].as_py()
     weights = losses[late] * 2 ** (-delays_s[late] / half_life_s)
-    best_kept = learned[np.argsort(-weights)[:POOL]].mean()
+    best_first = np.isin(late_ids[np.argsort(-weights)[:POOL]], learned[:from_the_pool]).mean()
     print(
-        f"{late.sum():,} of {count:,} labels scored in one tick: {learned.sum():,} learned, {evicted:,} evicted. "
-        f"Of the {POOL:,} with the highest weights, {best_kept:.1%} were learned. "
+        f"{late.sum():,} of {count:,} labels scored in one tick. {len(learned):,} learned in {len(updates):,} updates, "
+        f"the first {from_the_pool:,} from the pool; {summary['unlearned']:,} unlearned. "
+        f"Of the {POOL:,} with the highest weights, {best_first:.1%} were among those first. "
         f"Half-life {half_life_s / 86_400:.2f} days"
     )
-    return bool(late.sum() == count == learned.sum() + evicted and best_kept >= 0.99)
+    is_whole = late.sum() == count == len(learned) == len(set(learned)) and summary["unlearned"] == 0
+    return bool(is_whole and best_first >= 0.99)
 
 
 def main() -> int:

@@ -91,7 +91,7 @@ class Controller:
         2. Apply it, and commit that with the request's name.
         3. Clean up outside the database. After a crash, only this step is repeated.
         """
-        is_new = path.name != self.last_request
+        is_new, request = path.name != self.last_request, Request()
         if is_new:
             commit(True)
         try:
@@ -99,6 +99,7 @@ class Controller:
             steps = self._prepare(request, commit) if is_new else []
         except LookbackError as error:
             logger.info("Refused a request: %s", error)
+            mailbox.discard_attachment(path, request)
             return str(error)
         if is_new:
             for step in steps:
@@ -108,8 +109,7 @@ class Controller:
             self._learner.note_archive()
             self.last_request = path.name
             commit(True)
-        if request.promote:
-            (path.parent / request.promote).unlink(missing_ok=True)
+        mailbox.discard_attachment(path, request)
         try:
             if request.forget:
                 erasure.scrub_folder(self._learner, self._store, request.forget)

@@ -81,6 +81,11 @@ def attachment(path: Path) -> Iterator[None]:
             path.unlink(missing_ok=True)
 
 
+def discard_attachment(path: Path, request: Request) -> None:
+    if request.promote:
+        (path.parent / request.promote).unlink(missing_ok=True)
+
+
 def pending(run: Path) -> list[Path]:
     return sorted((run / FOLDER).glob("*.json"))
 

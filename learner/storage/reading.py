@@ -26,7 +26,10 @@ def read_only(folder: Path) -> Iterator[sqlite3.Connection]:
             require_known_format(database.execute("PRAGMA user_version").fetchone()[0], path)
             yield database
     except sqlite3.Error as error:
-        raise LookbackError(f"Cannot read {path}: {error}. If it is damaged, restore it from a copy.") from None
+        remedy = "If it is damaged, restore it from a copy."
+        if getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_FULL):
+            remedy = "Reading needs a little space too. If the disk is full, free some and run again."
+        raise LookbackError(f"Cannot read {path}: {error}. {remedy}") from None
 
 
 def saved_row(database: sqlite3.Connection, columns: str = "state, arrays") -> tuple[Any, ...] | None:

@@ -1,5 +1,6 @@
 """Removes what was deleted from a SQLite database from its files too."""
 
+import contextlib
 import sqlite3
 
 from lookback.core.errors import LookbackError
@@ -16,6 +17,9 @@ def scrub(database: sqlite3.Connection) -> None:
         database.execute(f"PRAGMA busy_timeout = {_READERS_WAIT_MS}")
         is_blocked = database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
     except sqlite3.OperationalError as error:
+        with contextlib.suppress(sqlite3.OperationalError):  # The half-written copy in the log has filled the disk.
+            database.execute("PRAGMA busy_timeout = 0")
+            database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
         raise LookbackError(
             f"Rewriting a database failed: {error}. {remedy}, with free space for two more copies of it."
         ) from None
