@@ -113,7 +113,7 @@ def unlearned(folder):
 
 def differences(one, other):
     """The names of the Parquet tables, of the archive's tables, and `weights`, in which two run folders differ."""
-    tables = sorted(path.name for path in one.iterdir() if path.is_dir() and not path.name.startswith("."))
+    tables = sorted({path.parent.name for folder in (one, other) for path in folder.glob("[!.]*/*.parquet")})
     assert "predictions" in tables
 
     def content(folder, table):

@@ -117,5 +117,6 @@ def raise_if_refused(path: Path) -> None:
         refusal = path.with_suffix(".refused").read_text(encoding="utf-8")
         path.with_suffix(".refused").unlink()
         raise LookbackError(
-            refusal or f"The request failed, as the disk that holds {path.parents[1]} is full. Free some space and ask again."
+            refusal
+            or f"The request failed, as the disk that holds {path.parents[1]} is full. Free some space and ask again."
         )

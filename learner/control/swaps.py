@@ -37,7 +37,7 @@ def prepare_rollback(learner: Learner, folder: Path, version: int, keep_labels: 
             revisions.replace_inputs(learner.archive, [])
         revisions.roll_back(learner.archive, version, FOREVER if keep_labels else taken, learner.model.version)
         # An erasure that failed after it had cleaned this snapshot has left images that the snapshot no longer holds.
-        for record in learner.archive.records(state["erased"]).values():
+        for record in learner.archive.records(state.get("erased", ())).values():
             learner.archive.note_learned(record, None, learner.model.version)
         learner.predictor.class_prior.load_state_dict(state["tracker"])
         learner.estimator.calibration = state["calibration"]

@@ -28,7 +28,10 @@ def test_a_correction_after_the_wait_reaches_the_labels_and_the_archive(stages_w
     stages.send("images", [("never labeled", picture(2))])
     stages.await_rows("expired", 1)  # The earlier image's wait is then over too.
     stages.send("labels", [("1", {"label": "dog"})])
-    assert [(row["label"], row["replaces"]) for row in stages.await_rows("labels", 2)] == [("cat", None), ("dog", "cat")]
+    assert [(row["label"], row["replaces"]) for row in stages.await_rows("labels", 2)] == [
+        ("cat", None),
+        ("dog", "cat"),
+    ]
     archived = "SELECT id, label, learned, data FROM examples JOIN example_files USING (slot)"
     stages.await_(lambda: query(stages.out, archived) == [("1", "dog", "dog", picture(1))], "it to be learned")
     assert [row["id"] for row in rows(stages.out, "expired")] == ["never labeled"]
