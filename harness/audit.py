@@ -121,7 +121,8 @@ def differences(one, other):
         return Counter(listed) if table in ("rejected", "expired") else listed  # These two have no order.
 
     differing = [table for table in tables if content(one, table) != content(other, table)]
-    for table in ARCHIVE:
+    in_a_sweep = any((folder.parent.parent / "sweep.json").exists() for folder in (one, other))
+    for table in () if in_a_sweep else ARCHIVE:  # A sweep drops the archives of its runs.
         if query(one, every_row := f"SELECT * FROM {table} ORDER BY 1, 2") != query(other, every_row):
             differing.append(table)
     return differing + ([] if weights(one) == weights(other) else ["weights"])
