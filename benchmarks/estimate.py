@@ -46,6 +46,7 @@ def main() -> None:
     )
     for data, order in STREAMS:
         settings = {"data": folders.get(data, data), "order": order, "delay": "fixed:100", "tasks": {"evaluations": 1}}
+        settings |= {"model": {"classifier": "mlp"}, "archive": {"size": 0}}
         runs = [
             lookback.run(**settings, seed=seed, out=options.out / f"{data}-{order}-{seed}")
             for seed in range(FIRST_SEED, FIRST_SEED + options.seeds)

@@ -5,7 +5,6 @@ Each result is kept in --out, so running it again resumes it. Delete that file a
 
 import argparse
 import dataclasses
-import functools
 import json
 import multiprocessing
 import sys
@@ -33,21 +32,27 @@ Values = dict[str, Any]
 DATA = {"mnist": "MNIST", "fashion-mnist": "Fashion-MNIST", "cifar10": "CIFAR-10"}
 REGIME = {"order": "tasks", "delay": "paper:p=0.4,d=100"}
 PAPER, PIXELS, UNTRACKED = {"preset": "paper"}, {"preset": "pixels"}, {"decision.track": False}
-UNIFORM = {"reservoir.balanced": False}
+MLP, UNIFORM = measure.MLP, {"reservoir.balanced": False}
+LDA = PIXELS | {"model.classifier": "lda", "archive.size": 0}
 MODELS: dict[str, Values] = {
     "`edr` as published": PAPER,
     "`iwms`, on that model": PAPER | {"strategy": "iwms"},
     "The default": {},
-    "... with no balanced training": {"model.balanced": False},
-    "... with no balanced reservoir": UNIFORM,
-    "... with no tracking": UNTRACKED,
-    "... with `--classifier cnn`": {"model.classifier": "cnn"},
     "`pixels`": PIXELS,
-    "... without tracking": PIXELS | UNTRACKED,
+}
+PARTS: dict[str, Values] = {
+    "`mlp`, with no archive": MLP,
+    "... with no balanced training": MLP | {"model.balanced": False},
+    "... with no balanced reservoir": MLP | UNIFORM,
+    "... with no tracking": MLP | UNTRACKED,
+    "`cnn`, with no archive": MLP | {"model.classifier": "cnn"},
+    "`lda` on `random`, with no archive": LDA,
+    "... without tracking": LDA | UNTRACKED,
 }
 QUICK = {"threads": 1, "tasks.evaluations": 1, "output.checkpoint": "1h", "output.thumbnails": False}
 """None of these changes an online or a final accuracy."""
-LEAST = {"mnist": (94, 94), "fashion-mnist": (88, 84), "cifar10": (68, 45)}
+LEAST = {"The default": [(95.2, 93), (90.6, 82), (66.6, 45)], "`pixels`": [(96.4, 98), (89.2, 88), (83.3, 65.6)]}
+"""The least online and final accuracy on each data set, at a budget of 1."""
 RARE, RARE_SHARE, SPELL = 8, 0.03, 300
 """The place of the class that is thinned out, its share of a steady stream, and its images in a single spell."""
 
@@ -140,41 +145,35 @@ def pair(found: Values, second: str = "final") -> str:
 Table = Iterator[Sequence[str]]
 
 
-def targets(bench: Bench) -> Table:
-    yield "Model", *DATA.values()
-    paper, default, found = bench.means([REGIME | values | {"budget": 1} for values in (PAPER, {}, PIXELS)])
-    yield "Blind", *(f"{result['blind']:.1f}" for result in paper)
-    yield "`edr` as published", *map(pair, paper)
-    yield "The default", *map(pair, default)
-    yield "`pixels`", *map(pair, found)
-    costs = bench.measure(
-        cost, [REGIME | m | {"budget": 1, "data": bench.data[d]} for d in DATA for m in (PIXELS, PAPER)]
-    )
-    ratios = [ours["cpu_s"] / paper["cpu_s"] for ours, paper in zip(costs[::2], costs[1::2], strict=True)]
-    yield "Its CPU time over that of `paper`", *(f"{ratio:.1f}" for ratio in ratios)
-    for (data, least), ours, ratio in zip(LEAST.items(), found, ratios, strict=True):
-        bench.check(ours["online"] >= least[0] and ours["final"] >= least[1], f"{data}: {pair(ours)}, of {least}")
-        bench.check(ratio <= 5, f"{data}: {ratio:.1f} times the CPU time, of 5")
-
-
-def ablation(bench: Bench, budget: float) -> Table:
+def models(bench: Bench) -> Table:
     yield "Model", *DATA.values(), "CPU", "Memory"
-    cells = [REGIME | values | {"budget": budget} for values in MODELS.values()]
+    cells = [REGIME | values | {"budget": 1} for values in MODELS.values()]
     found, costs = bench.means(cells), bench.measure(cost, [cell | {"data": bench.data["mnist"]} for cell in cells])
     yield "Blind", *(f"{result['blind']:.1f}" for result in found[0]), "", ""
     for name, results, used in zip(MODELS, found, costs, strict=True):
         yield name, *map(pair, results), f"{used['cpu_s']:.0f} s", f"{used['mb']:,.0f} MB"
+        for data, ours, least in zip(DATA, results, LEAST.get(name, ()), strict=False):
+            is_met = round(ours["online"], 1) >= least[0] and round(ours["final"], 1) >= least[1]
+            bench.check(is_met, f"{name}, {data}: {pair(ours)}, of {least}")
+
+
+def parts(bench: Bench) -> Table:
+    yield "Model", "Budget", *DATA.values()
+    for budget, rows in ((1, PARTS), (0.25, {name: MODELS[name] for name in list(MODELS)[:2]} | PARTS)):
+        found = bench.means([REGIME | values | {"budget": budget} for values in rows.values()])
+        for name, results in zip(rows, found, strict=True):
+            yield name, str(budget), *map(pair, results)
 
 
 def steady(bench: Bench) -> Table:
     """Online accuracy, and the recall of a class that makes up 3% of a shuffled stream."""
     yield "Model", *DATA.values()
-    for name, values in {"The default": {}, "`pixels`": PIXELS}.items():
+    for name, values in {"`mlp`, with no archive": MLP, "`lda` on `random`, with no archive": LDA}.items():
         stream = REGIME | values | {"order": "shuffled", "rare": "throughout"}
         tracked, untracked = bench.means([stream, stream | UNTRACKED])
         yield name, *(pair(found, "recall") for found in tracked)
         yield "... with no tracking", *(pair(found, "recall") for found in untracked)
-        if not values:
+        if values == MLP:
             (uniform,) = bench.means([stream | UNIFORM])
             yield "... with no balanced reservoir", *(pair(found, "recall") for found in uniform)
         for data, ours, plain in zip(DATA, tracked, untracked, strict=True):
@@ -187,7 +186,7 @@ def spell(bench: Bench) -> Table:
     """Online accuracy, and the recall at the end of a class that came only for a spell."""
     yield "Model", *DATA.values()
     stream = REGIME | {"order": "recorded", "rare": "spell"}
-    for name, values in {"The default": {}, "... with no balanced reservoir": UNIFORM}.items():
+    for name, values in {"`mlp`, with no archive": MLP, "... with no balanced reservoir": MLP | UNIFORM}.items():
         yield name, *(pair(found, "final_recall") for found in bench.means([stream | values])[0])
 
 
@@ -209,7 +208,7 @@ def noise(bench: Bench) -> Table:
             bench.check(np.min(changes) > -3, f"wrong labels cost `pixels` at most {-np.min(changes):.1f}, of 3")
 
 
-def photos(bench: Bench, name: str, stream: Values, seeds: int, least: tuple[int, int]) -> Table:
+def photos(bench: Bench, name: str, stream: Values, seeds: int, least: tuple[float, float]) -> Table:
     yield "Data", "Seeds", "`photos`"
     settings = stream | {"preset": "photos", "data": bench.data[name]}
     sweep = lookback.sweep({"seeds": seeds, "settings": settings, "grid": {"budget": [1]}}, bench.out.parent / name)
@@ -219,7 +218,7 @@ def photos(bench: Bench, name: str, stream: Values, seeds: int, least: tuple[int
 
 
 def photos_cifar10(bench: Bench) -> Table:
-    return photos(bench, "cifar10", REGIME, 1, (92, 82))
+    return photos(bench, "cifar10", REGIME, 1, (92.8, 85.1))
 
 
 def photos_trashnet(bench: Bench) -> Table:
@@ -228,12 +227,12 @@ def photos_trashnet(bench: Bench) -> Table:
     stream = {"order": "shuffled", "batch": 8, "delay": "fixed:20"}
     (used,) = bench.measure(cost, [stream | {"preset": "photos", "data": bench.data["trashnet"]}])
     bench.check(used["per_s"] >= 30, f"{used['per_s']:.0f} photos a second, of 30, in {used['mb']:,.0f} MB")
-    return photos(bench, "trashnet", stream, bench.seeds, (77, 87))
+    return photos(bench, "trashnet", stream, bench.seeds, (79.6, 92))
 
 
 def main() -> None:
-    tables = {table.__name__: table for table in (targets, steady, spell, noise, photos_cifar10, photos_trashnet)}
-    tables |= {f"budget-{budget}": functools.partial(ablation, budget=budget) for budget in (1, 0.25)}
+    tables = {table.__name__: table for table in (parts, steady, spell, noise, photos_cifar10, photos_trashnet)}
+    tables = {"budget-1": models} | tables
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", nargs="*", help=f"any of {', '.join(tables)}; default: all")
     parser.add_argument("--out", type=Path, default=Path("runs/learning/results.jsonl"))

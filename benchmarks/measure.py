@@ -13,6 +13,9 @@ from typing import Any, NamedTuple, TypeVar
 T = TypeVar("T")
 
 LOOKBACK = (sys.executable, "-P", "-m", "lookback")
+QUIET = "--set=log_level=error"
+MLP = {"model.classifier": "mlp", "archive.size": 0}
+"""The paper's network, with no archive. It is so cheap that a measure of the pipeline is not one of the model."""
 
 
 class Used(NamedTuple):

@@ -73,7 +73,10 @@ def _replay(count: int, values: dict[str, Any], out: Path) -> Cost:
     dataset = Dataset(list(map(str, range(kinds))), Split.numbered("made-up", files, labels), None)
 
     def seconds(name: str, **changes: Any) -> float:
-        settings, started = load_settings(values | changes | {"out": out / name}, variables=False), time.perf_counter()
+        settings, started = (
+            load_settings(measure.MLP | values | changes | {"out": out / name}, variables=False),
+            time.perf_counter(),
+        )
         learn(settings, threading.Event(), dataset=dataset)
         return time.perf_counter() - started
 

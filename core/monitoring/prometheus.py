@@ -20,7 +20,7 @@ COUNTERS = {
     "correct": "First labels that their prediction matched",
     "updates": "Updates made",
     "refused_updates": "Updates undone because the loss or weights were not finite",
-    "evicted": "Labeled examples that were never trained on",
+    "evicted": "Labeled examples that left the pool unused. With an archive, they are learned later",
     "repeated": "Images and labels that had been seen before",
     "rejected": "Inputs that any stage rejected",
     "expired": "Images that got no label within the wait",
