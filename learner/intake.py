@@ -85,6 +85,8 @@ class Intake:
             loss, margin = score_label(entry.scores, index)
             file, entry.file = entry.file or file, None
         replaces, revision = entry.label, entry.revisions
+        if effect is Effect.FIRST and entry.settled is not None and entry.earlier is None:
+            self._metrics.totals["revived"] += 1  # The image had been counted as expired.
         is_new_class = pair.label is not None and not model.classes.is_active(pair.label)
         emptied = model.classes.relabel(replaces, pair.label)
         if emptied is not None and tick.learn and not (self._retracts and model.classifier.is_exact):

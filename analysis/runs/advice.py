@@ -64,8 +64,8 @@ def unlearned_remedy(
     remedies = []
     if last.get("pause", -1) > last.get("resume", -1):
         remedies.append("Learning is paused, until `lookback resume`.")
-    elif unlearned <= after_the_end:
-        remedies.append("A replay stops learning at its last image, and labels came after that.")
+    elif unlearned <= 2 * after_the_end:
+        remedies.append("A replay stops learning at its last image, and most of them came after that.")
     else:
         remedies.append("A higher --budget learns more of them.")
     if is_undone:

@@ -33,6 +33,11 @@ def _learning(gauges: dict[str, float], is_running: bool) -> Iterator[str]:
     last = f"; no label for {duration(round(silence_s))}" if is_running and silence_s and silence_s >= 2 else ""
     lines.append(("Waiting", _number(gauges["waiting_images"]), f"unlabeled images{last}"))
     lines.append(("Pool", _number(gauges["pool_examples"]), "labeled examples that wait for an update"))
+    if archived := gauges.get("archived_images"):
+        unlearned = _number(gauges.get("unlearned_labels", 0))
+        lines.append(
+            ("Archive", _number(archived), f"images, of which {unlearned} have a label that is not learned yet")
+        )
     lines.append(("Model version", _number(gauges["model_version"]), ""))
     for name, value, note in lines:
         yield f"{name:<20}{value:>12}   {note}".rstrip()

@@ -30,6 +30,8 @@ GAUGES = {
     "lag_records": "Records on its topics that the stage has not dealt with",
     "waiting_images": "Images with no label yet",
     "pool_examples": "Labeled examples that wait for an update",
+    "unlearned_labels": "Standing labels that no update has used",
+    "archived_images": "Images in the archive",
     "model_version": "The version that predicts",
     "learning_paused": "1 while learning is paused, else 0",
     "measured_accuracy": "Accuracy on the newest images that have labels",

@@ -115,8 +115,10 @@ def _gauges(settings: Settings, loop: Loop) -> dict[str, float]:
     estimator, total = learner.estimator, learner.metrics.so_far()
     error = estimator.error()
     gauges = {
-        "waiting_images": max(total["images"] - total["labeled"] - total["expired"], 0),
+        "waiting_images": max(total["images"] - total["labeled"] - total["expired"] + total["revived"], 0),
         "pool_examples": learner.pool_size,
+        "unlearned_labels": learner.unlearned(),
+        "archived_images": len(learner.archive),
         "model_version": learner.model.version,
         "learning_paused": learner.paused,
         "measured_accuracy": estimator.measured(),
