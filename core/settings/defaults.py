@@ -33,6 +33,7 @@ CHANGES: list[Added | Changed] = [
     Changed("archive.size", before=UNSET, now=0, preset="paper"),
     Changed("archive.size", before=UNSET, now=0, preset="table1"),
     Changed("model.classifier", before="lda", now="kernel", preset="pixels"),
+    Changed("model.temperature", before=UNSET, now=0.9, preset="pixels"),
     Changed("model.classifier", before="lda", now="kernel", preset="photos"),
     Changed("model.temperature", before=5, now=UNSET, preset="photos"),
     Changed("model.classifier", before="mlp", now="convnet"),

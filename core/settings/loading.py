@@ -32,7 +32,7 @@ _PAPER: dict[str, Any] = {
 PRESETS: dict[str, dict[str, Any]] = {
     "paper": _PAPER,
     "table1": {**_PAPER, "delay": "queue:p=0.4,d=100", "pool": {"keep": False}, "carry_over": False},
-    "pixels": {"model": {"backbone": "random", "classifier": "kernel"}},
+    "pixels": {"model": {"backbone": "random", "classifier": "kernel", "temperature": 0.9}},
     "photos": {"model": {"backbone": "facebook/dinov2-small", "side": 98, "classifier": "kernel"}},
 }
 _PREFIX = "LOOKBACK_"
