@@ -36,7 +36,7 @@ CHANGES: list[Added | Changed] = [
     Changed("model.temperature", before=UNSET, now=0.9, preset="pixels"),
     Changed("model.classifier", before="lda", now="kernel", preset="photos"),
     Changed("model.temperature", before=5, now=UNSET, preset="photos"),
-    Changed("model.classifier", before="mlp", now="convnet"),
+    Changed("model.classifier", before="mlp", now="auto"),
     Changed("model.classifier", before=UNSET, now="mlp", preset="paper"),
     Changed("model.classifier", before=UNSET, now="mlp", preset="table1"),
 ]

@@ -45,6 +45,7 @@ def settings_identity(settings: Settings) -> Identity:
     if settings.live:
         values["wait"] = f"{settings.wait_length // 1000}ms"
     values |= {name: f"{settings.seconds(values[name]):.15g}s" for name in _DURATIONS if values[name] != "auto"}
+    values["model.classifier"] = settings.model.chosen_classifier
     values["budget"] = f"{float(settings.updates_per_tick):.15g}"
     for name in ("delay", "strategy"):
         spec = parse_spec(values[name], getattr(settings, f"{name}_options"))

@@ -1,6 +1,6 @@
 """The settings of the model, and of how its scores become a prediction."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
@@ -11,8 +11,8 @@ RANDOM = "random"
 
 
 class ModelSettings(Section):
-    classifier: str = "convnet"
-    """What learns: `convnet`, `kernel`, `lda`, `mlp`, `cnn`, `linear` or `file.py:name`. With a backbone: `mlp`."""
+    classifier: str = "auto"
+    """`convnet`, `kernel`, `lda`, `mlp`, `cnn`, `linear` or `file.py:name`. `auto`: `convnet`, or on features `mlp`."""
     backbone: str | None = Field(default=None, min_length=1)
     """What turns pixels into the classifier's features: `random`, or a pretrained network's name or folder."""
     finetune: bool = False
@@ -47,6 +47,12 @@ class ModelSettings(Section):
     """`file.py:name` of a function from a Pillow image to a tensor, for your own classifier."""
 
     @property
+    def chosen_classifier(self) -> str:
+        if self.classifier == "auto":
+            return "mlp" if self.backbone else "convnet"
+        return self.classifier
+
+    @property
     def is_own(self) -> bool:
         return ":" in self.classifier
 
@@ -73,24 +79,19 @@ class ModelSettings(Section):
         backbone = (
             f" on {'fine-tuned' if self.finetune else 'frozen'} {self.backbone} features" if self.backbone else ""
         )
-        return self.classifier + backbone
+        return self.chosen_classifier + backbone
 
     @property
     def is_small(self) -> bool:
         """Whether the model is fastest on one thread of the CPU."""
         return not (self.is_own or self.is_pretrained or self.classifier == "cnn")
 
-    @model_validator(mode="before")
-    @classmethod
-    def _features_need_no_convolutions(cls, given: Any) -> Any:
-        return {"classifier": "mlp"} | given if isinstance(given, dict) and given.get("backbone") else given
-
     @model_validator(mode="after")
     def _check_together(self) -> Self:
         own = self.weights or self.classes or self.preprocess
         problems = {
             "classifier must be convnet, mlp, cnn, linear, lda, kernel or file.py:name": not self.is_own
-            and self.classifier not in ("convnet", "mlp", "cnn", "linear", "lda", "kernel"),
+            and self.classifier not in ("auto", "convnet", "mlp", "cnn", "linear", "lda", "kernel"),
             f"{self.classifier} reads pixels, so drop the backbone": self.classifier in ("cnn", "convnet")
             and self.backbone,
             "finetune needs a pretrained backbone": self.finetune and not self.is_pretrained,

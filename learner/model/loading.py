@@ -85,8 +85,9 @@ def begin(model: Model, settings: Settings) -> None:
     if (folder := settings.model.start) is None:
         model.load_weights()
         return
-    theirs = saved_kind(folder) or read_run_file(folder)["settings"]["model"]
-    differing = [name for name in (*_ARCHITECTURE, "temperature") if theirs[name] != getattr(settings.model, name)]
+    stored = ModelSettings(**saved_kind(folder) or read_run_file(folder)["settings"]["model"])
+    theirs, ours = (one.model_dump() | {"classifier": one.chosen_classifier} for one in (stored, settings.model))
+    differing = [name for name in (*_ARCHITECTURE, "temperature") if theirs[name] != ours[name]]
     if differing == ["temperature"]:
         logger.warning("%s has a model.temperature of %g, so its probabilities differ", folder, theirs["temperature"])
     elif differing:

@@ -163,9 +163,9 @@ def _describe_data(plan: Plan | None) -> dict[str, Any] | None:
 
 
 def _describe_model(settings: Settings) -> str:
-    model = settings.model
+    model, name = settings.model, settings.model.chosen_classifier
     parts = {
-        f"one hidden layer of {model.hidden} units" if model.classifier == "mlp" else model.classifier: True,
+        f"one hidden layer of {model.hidden} units" if name == "mlp" else name: True,
         f"on {'fine-tuned' if model.finetune else 'frozen'} {model.backbone} features": model.backbone,
         f"from {model.start or model.weights}": model.start or model.weights,
         f"Adam at {model.learning_rate:g}": not model.has_sums,

@@ -64,7 +64,7 @@ def test_only_the_learner_imports_torch():
 def test_a_run_says_what_it_does_and_where_its_results_are(tmp_path):
     done = command("run", "--limit", 100, "--budget", "5/s", cwd=tmp_path)
     (out,) = (tmp_path / "runs").iterdir()
-    assert all(words in done.stderr.splitlines()[0] for words in ("Strategy edr", "64 units", "budget: 0.5"))
+    assert all(words in done.stderr.splitlines()[0] for words in ("Strategy edr", "model: convnet", "budget: 0.5"))
     assert f"runs/{out.name}" in done.stdout.splitlines()[-1]
     assert "\x1b" not in done.stdout + done.stderr
     assert json.loads(command("summary", out, "--json").stdout)["images"] == 100

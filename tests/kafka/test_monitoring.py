@@ -62,7 +62,8 @@ class Run:
 
 @pytest.fixture(scope="module")
 def run(broker, tmp_path_factory):
-    values = {"live": True, "budget": 4, "model__learning_rate": 0.02, "snapshots__every": "200ms"}
+    values = {"live": True, "budget": 4, "model__classifier": "mlp", "model__learning_rate": 0.02}
+    values |= {"archive__passes": 0, "snapshots__every": "200ms"}
     with Stages(broker, tmp_path_factory.mktemp("monitored"), snapshots__keep=500, **values) as stages:
         found = Run(stages)
         found.start("join")
@@ -138,6 +139,7 @@ def test_a_rollback_restores_the_accuracy_while_the_run_goes_on(run):
     run.send(300, shift=1)
     assert run.send(150, None) > 0.95
     run.stages.await_(lambda: "Learning is paused" in command("status", run.out).stdout, "the warning")
+    assert command("rollback", run.out, "--to", good).returncode == 0  # This undoes the labels of the pause too.
     assert command("resume", run.out).returncode == 0
     assert run.send(150) > 0.95
     summary = lookback.open_run(run.out).summary()
@@ -145,6 +147,7 @@ def test_a_rollback_restores_the_accuracy_while_the_run_goes_on(run):
     assert [row["action"] for row in rows(run.out, "actions") if row["action"] != "snapshot"] == [
         "rollback",
         "pause",
+        "rollback",
         "resume",
     ]
 

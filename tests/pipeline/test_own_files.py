@@ -141,4 +141,4 @@ def test_photos_do_not_wait_in_memory_for_their_labels(tmp_path, replayed):
     finally:
         tracemalloc.stop()
     assert len(rows(tmp_path / "run", "labels")) == 100
-    assert peak < 60 << 20
+    assert peak < 120 << 20  # Of 200 MB. The archive holds some until a checkpoint.

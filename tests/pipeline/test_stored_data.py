@@ -20,6 +20,7 @@ from lookback.core.formats.tables import SCHEMAS
 from lookback.core.settings.loading import flatten, given_settings
 from lookback.core.settings.resuming import resumed_settings
 from lookback.core.settings.schema import Settings
+from lookback.learner.storage.reading import saved_outline
 from tests.producers.http.support import IDS, STANDING
 from tests.support import LOOKBACK, TABLES, command, later_version, rows, run_embedded, stored_data
 from tests.support.stored_data import FIXTURES, IMAGES, LABELED, images, labels
@@ -122,9 +123,12 @@ def test_a_watched_photo_that_the_ledger_had_dropped_takes_its_label_and_is_not_
 
 
 def test_a_resumed_run_starts_its_archive_from_what_it_holds():
+    trainer = saved_outline(Path("watched"))["trainer"]
+    held = len({id_ for where in ("pool", "reservoir") for id_, *_ in trainer[where]["rest"]})
+    assert held
     stored_data.watch([], labels(range(IMAGES)), IMAGES)
     summary = lookback.open_run("watched").summary()
-    assert summary["archived"] == summary["labeled"] == IMAGES
+    assert summary["archived"] == held + IMAGES - LABELED
 
 
 def test_a_live_run_goes_on_from_its_topics_and_rolls_back_to_its_snapshot(broker, program):

@@ -60,7 +60,7 @@ def make_classifier(
     with networks.seeded(seed):
         if settings.has_sums:
             return (Lda if settings.classifier == "lda" else Kernel)(math.prod(shape), settings.lda_half_life)
-        if settings.classifier == "convnet":
+        if settings.chosen_classifier == "convnet":
             return ConvNet(shape, settings, seed, device)
         if body:
             shape = tuple(body(torch.zeros(1, *shape)).shape[1:])

@@ -48,7 +48,7 @@ class ConvNet(Gradient):
     def __init__(self, shape: tuple[int, ...], settings: ModelSettings, seed: int, on: torch.device) -> None:
         """`shape` is an image's channels, height and width. The first weights come from torch's random numbers."""
         student = _network(shape, settings.outputs)
-        self._average = copy.deepcopy(student).requires_grad_(False).to(on).eval()
+        self._average = copy.deepcopy(student).to(on).eval()  # A strategy may ask for its gradients.
         super().__init__(student, (), settings, seed, on)
         self.network = self._average
         self._norms = [layer for layer in student if isinstance(layer, nn.BatchNorm2d)]

@@ -32,7 +32,7 @@ def test_a_stage_is_healthy_only_while_it_makes_steps():
 
 
 def test_json_logs_include_the_error_that_ends_a_command(tmp_path):
-    done = command("produce", "--log-format=json", "--broker=127.0.0.1:1", f"--data={tmp_path}/a\nb")
+    done = command("run", "--log-format=json", f"--data={tmp_path}/a\nb")
     (line,) = map(json.loads, done.stderr.splitlines())
-    assert (done.returncode, line["level"], line["stage"]) == (2, "error", "produce")
+    assert (done.returncode, line["level"], line["stage"]) == (2, "error", "run")
     assert "a\nb" in line["message"]

@@ -189,7 +189,7 @@ def test_a_run_starts_from_the_model_of_another(run_of, stream, kinds, kind, tmp
 
 
 def test_starting_from_another_kind_of_model_is_refused_with_the_flags_to_add(run_of, stream, tmp_path):
-    with pytest.raises(LookbackError, match=r"--set model\.classifier=lda --set model\.backbone=random"):
+    with pytest.raises(LookbackError, match=r"--set model\.classifier=kernel --set model\.backbone=random"):
         run_embedded(tmp_path / "run", **stream, model__start=run_of("pixels"))
     assert not (tmp_path / "run").exists()
 
