@@ -96,7 +96,7 @@ class Stages:
         for stage in stages:
             self.processes[stage].send_signal(signal.SIGTERM)
         for stage in stages:
-            assert self.wait(stage) == 0, self.log(stage)
+            assert (status := self.wait(stage)) == 0, f"{stage} ended with {status}:\n{self.log(stage)}"
 
     def wait(self, stage, timeout_s=150):
         return self.processes[stage].wait(timeout_s)

@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import atexit
 import contextlib
 import gc
 import logging
@@ -146,14 +147,28 @@ app.add_typer(sweep.commands)
 
 def main() -> None:
     prepare_process()
+    status = 1
+
+    @atexit.register
+    def leave_before_python_is_torn_down() -> None:
+        """A Kafka client's threads may still call into Python then, which can crash a stage that has ended well."""
+        if "confluent_kafka" in sys.modules:
+            for stream in (sys.stdout, sys.stderr):
+                with contextlib.suppress(OSError, ValueError):
+                    stream.flush()
+            os._exit(status)
+
     try:
         app(prog_name="lookback")
+    except SystemExit as end:
+        status = end.code if isinstance(end.code, int) else int(end.code is not None)
+        raise
     except LookbackError as error:
         if logs_json():
             logger.error("%s", error)
         else:
             print(f"Error: {error}", file=sys.stderr)
-        sys.exit(2)
+        sys.exit(status := 2)
     finally:
         # Freezing saves the second that the collector spends on torch's objects at exit.
         # Triton, which Transformers and ONNX load, would report its frozen objects as leaks.
