@@ -82,7 +82,10 @@ def test_a_command_that_fills_the_disk_says_so_and_works_once_there_is_room(run,
 
 
 def test_a_refusal_that_cannot_be_written_still_reaches_the_command(run):
-    with mock.patch.object(Path, "write_text", side_effect=FULL), pytest.raises(LookbackError, match="is full"):
+    with (
+        mock.patch.object(Path, "write_text", side_effect=FULL),
+        pytest.raises(LookbackError, match="failed, as the disk"),
+    ):
         run("forget", "nobody")
     assert not list((run.folder / mailbox.FOLDER).iterdir())
 
