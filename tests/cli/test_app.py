@@ -87,7 +87,7 @@ def test_a_terminal_gets_a_progress_bar(tmp_path):
 
 def test_an_embedded_run_resumes_after_each_signal(tmp_path):
     out = tmp_path / "run"
-    line = [*LOOKBACK, "run", "--limit=3000", "--speed=1", f"--out={out}", "--set=output.checkpoint=200ms"]
+    line = [*LOOKBACK, "run", "--limit=1600", "--speed=0.5", f"--out={out}", "--set=output.checkpoint=200ms"]
     for number, status in ((signal.SIGKILL, -signal.SIGKILL), (signal.SIGINT, 0), (signal.SIGTERM, 0)):
         before = len(rows(out, "predictions"))
         with subprocess.Popen(line, env=clean_environment(), stdout=subprocess.PIPE, text=True) as process:
@@ -95,8 +95,8 @@ def test_an_embedded_run_resumes_after_each_signal(tmp_path):
             process.send_signal(number)
             assert process.wait(60) == status
             assert status or "resume" in process.stdout.read()
-    assert len(rows(out, "predictions")) < 3000
-    assert differences(run_embedded(tmp_path / "undisturbed", limit=3000), run_embedded(out, limit=3000)) == []
+    assert len(rows(out, "predictions")) < 1600
+    assert differences(run_embedded(tmp_path / "undisturbed", limit=1600), run_embedded(out, limit=1600)) == []
 
 
 def test_a_run_warns_of_unused_settings_and_of_learning_nothing(tmp_path):

@@ -64,6 +64,7 @@ def trouble_grid(folder: Path, kinds: list[str], limit: int) -> Path:
         [settings]
         limit = {limit}
         batch = 8
+        model.classifier = "linear"
         delay = "none"
         strategy = "{folder}/trouble.py:Trouble"
         [grid]

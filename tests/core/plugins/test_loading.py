@@ -24,7 +24,7 @@ from tests.learner.strategies.test_strategies import candidates, mixed
 EXAMPLES = Path(__file__).parents[3] / "examples"
 GRADIENT_NORM = f"{EXAMPLES}/gradient_norm.py:GradientNorm"
 SLOW_CLASS = f"{EXAMPLES}/slow_class.py:SlowClass"
-SMALL: dict[str, Any] = {"limit": 960, "delay": "none", "budget": 0.5}
+SMALL: dict[str, Any] = {"model": {"classifier": "mlp"}, "limit": 960, "delay": "none", "budget": 0.5}
 
 
 def predictions(run: lookback.Run) -> list[dict[str, Any]]:
