@@ -146,12 +146,11 @@ Table = Iterator[Sequence[str]]
 
 
 def models(bench: Bench) -> Table:
-    yield "Model", *DATA.values(), "CPU", "Memory"
-    cells = [REGIME | values | {"budget": 1} for values in MODELS.values()]
-    found, costs = bench.means(cells), bench.measure(cost, [cell | {"data": bench.data["mnist"]} for cell in cells])
-    yield "Blind", *(f"{result['blind']:.1f}" for result in found[0]), "", ""
-    for name, results, used in zip(MODELS, found, costs, strict=True):
-        yield name, *map(pair, results), f"{used['cpu_s']:.0f} s", f"{used['mb']:,.0f} MB"
+    yield "Model", *DATA.values()
+    found = bench.means([REGIME | values | {"budget": 1} for values in MODELS.values()])
+    yield "Blind", *(f"{result['blind']:.1f}" for result in found[0])
+    for name, results in zip(MODELS, found, strict=True):
+        yield name, *map(pair, results)
         for data, ours, least in zip(DATA, results, LEAST.get(name, ()), strict=False):
             is_met = round(ours["online"], 1) >= least[0] and round(ours["final"], 1) >= least[1]
             bench.check(is_met, f"{name}, {data}: {pair(ours)}, of {least}")

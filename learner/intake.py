@@ -50,6 +50,8 @@ class Intake:
         for given in pairs:
             pair = given._replace(label=classes.resolve(given.label)) if classes.renames and given.label else given
             entry, file = entries.get(pair.id), files.get(pair.id, ABSENT)
+            if pair is not given and entry and entry.has_seen(given.label_time, given.label):
+                continue  # It came before its class was renamed, and is only delivered again.
             effect = effect_of(entry, pair.label_time, pair.label)
             try:
                 if isinstance(effect, Rejected):
@@ -65,7 +67,8 @@ class Intake:
                 if entry:
                     entry.remember(pair.label_time, pair.label)
                     entry.settled = tick.time
-                    if entry.slot is None and entry.scores and file:  # The join sends the file only this once.
+                    # The join sends the file only this once.
+                    if entry.slot is None and entry.label is None and entry.scores and file:
                         self._keeper.keep(pair, entry, file, None, tick.time)
                 self._rejections.reject(pair, error)
         self._ledger.put(entries)
@@ -93,7 +96,7 @@ class Intake:
             model.classifier.forget(emptied)
         entry.set_label(pair.label_time, pair.label)
         entry.revisions, entry.settled = revision + 1, tick.time
-        self._keeper.keep(pair, entry, file, None if pair.label is None else loss, tick.time)
+        self._keeper.keep(pair, entry, file, None if pair.label is None else loss, tick.time, replaces)
         image_time = pair.image_time if entry.time is None else entry.time  # Format 1 kept no time.
         return LabelChange(
             effect, pair, revision, replaces, entry.answer, entry.guess, index, loss, margin,

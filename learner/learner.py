@@ -8,6 +8,7 @@ from lookback.core.settings.schema import Settings
 from lookback.core.times import Ticks
 from lookback.learner.archive.archive import Archive
 from lookback.learner.archive.keeper import Keeper
+from lookback.learner.control.snapshots import Snapshot
 from lookback.learner.intake import Intake
 from lookback.learner.labels import Effect, LabelChange
 from lookback.learner.model.model import Model
@@ -86,7 +87,8 @@ class Learner:
         if tick.learn and not self.paused:
             self.trainer.train(tick)
         if let_go := self.keeper.make_room(tick.time):
-            self.metrics.counts["let_go"] += let_go
+            self.metrics.counts["let_go"] += len(let_go)
+            self.trainer.let_go(let_go)
         self.metrics.end(self.trainer.pool, tick.time, float(self.trainer.budget.per_tick))
         self.note_archive()
         return Outcome(None, self.rejections.to_announce())
@@ -145,7 +147,7 @@ class Learner:
             "paused": self.paused,
         }
 
-    def load_state_dict(self, state: dict[str, Any], now: int) -> None:
+    def load_state_dict(self, state: dict[str, Any], now: int, snapshots: Sequence[Snapshot] = ()) -> None:
         self.model.load_state_dict(state["model"])
         self.trainer.load_state_dict(state["trainer"])
         self.predictor.class_prior.load_state_dict(state["tracker"])
@@ -156,11 +158,11 @@ class Learner:
         if state["keeper"]:
             self.keeper.load_state_dict(state["keeper"])
         elif self.keeper.is_on:
-            self._start_archive(now)
+            self._start_archive(now, snapshots)
 
-    def _start_archive(self, now: int) -> None:
+    def _start_archive(self, now: int, snapshots: Sequence[Snapshot]) -> None:
         """Give a run that had no archive one, from the examples that it holds."""
-        slots = self.keeper.seed(*self.trainer.held(), self.model, now)
+        slots = self.keeper.seed(*self.trainer.held(), self.model, now, snapshots)
         self.trainer.change_held(lambda example: example._replace(slot=slots[example.id]))
         if self.trainer.curriculum:
             self.trainer.reservoir.examples = []

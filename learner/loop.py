@@ -14,6 +14,7 @@ from lookback.core.events import Image, Rejection
 from lookback.core.kafka.replay_header import REPLAY_ORIGIN
 from lookback.core.settings.schema import Settings
 from lookback.learner.control.controller import Controller, Moment
+from lookback.learner.control.snapshots import list_snapshots
 from lookback.learner.learner import Learner, Outcome
 from lookback.learner.model.model import Model
 from lookback.learner.prediction.predictions import Predictions
@@ -74,7 +75,7 @@ class Loop:
         self.finished: bool = saved.get("finished", False)
         self._saved_tick, self._checkpoint_due = self.next_tick, -times.FOREVER
         if saved:
-            self.learner.load_state_dict(saved["learner"], self.now())
+            self.learner.load_state_dict(saved["learner"], self.now(), list_snapshots(store.folder))
         last_request = saved.get("last_request", "")
         self._controller = Controller(settings, store, clock, self.learner, self._moment, last_request)
 

@@ -7,7 +7,7 @@ Changes wait in memory until then. A checkpoint writes only those.
 import sqlite3
 from collections.abc import Iterable, Sequence
 
-from lookback.learner.archive.records import FILES, INPUTS, ROW_BYTES, SCHEMA, Changes, Record, as_row, select
+from lookback.learner.archive.records import FAILED, FILES, INPUTS, ROW_BYTES, SCHEMA, Changes, Record, as_row, select
 from lookback.learner.archive.shelves import Shelves
 
 _MOST_ROWS_IN_MEMORY, _MOST_BYTES_IN_MEMORY = 40_000, 64 << 20
@@ -25,7 +25,7 @@ class Archive:
     def load(self) -> None:
         """Index what the database holds. Call this first, and again after any change that was made in SQL."""
         self.shelves, self.bytes = Shelves(), 0
-        for *facts, size in self.database.execute("SELECT slot, label, learned, is_undone, size FROM examples"):
+        for *facts, size in self.database.execute("SELECT slot, label, learned, hold, size FROM examples"):
             self.shelves.add(*facts)
             self.bytes += size
 
@@ -48,13 +48,13 @@ class Archive:
 
     def relabel(self, record: Record, label: str | None, now: int) -> None:
         self._unshelve(record)
-        record.label, record.changed, record.is_undone = label, now, False
+        record.label, record.changed, record.hold = label, now, 0
         self._put(record)
 
     def set_aside(self, record: Record) -> None:
-        """Keep a label out of training until it is corrected or confirmed."""
+        """Keep an image that the model fails on out of training, until its label or the model changes."""
         self._unshelve(record)
-        record.is_undone = True
+        record.hold = FAILED
         self._put(record)
 
     def note_learned(self, record: Record, name: str | None, version: int) -> None:
@@ -115,10 +115,10 @@ class Archive:
         self._unwritten.bytes += len(data)
 
     def _unshelve(self, record: Record) -> None:
-        self.shelves.remove(record.slot, record.label, record.learned, record.is_undone)
+        self.shelves.remove(record.slot, record.label, record.learned, record.hold)
 
     def _put(self, record: Record) -> None:
-        self.shelves.add(record.slot, record.label, record.learned, record.is_undone)
+        self.shelves.add(record.slot, record.label, record.learned, record.hold)
         self._unwritten.rows[record.slot] = as_row(record)
         if self.fullness > 1:
             self.write()

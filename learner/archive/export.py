@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from lookback.core.errors import LookbackError
 from lookback.learner.archive.archive import Archive
 from lookback.learner.archive.records import FILES
-from lookback.learner.archive.shelves import State
+from lookback.learner.archive.shelves import STANDING, State
 
 _GROUP_ROWS, _GROUP_BYTES, _SHARD_BYTES = 1000, 32 << 20, 500 << 20
 
@@ -29,11 +29,7 @@ def export_examples(archive: Archive, out: Path) -> Exported:
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise LookbackError(f"{out} is not empty. Give --examples a new or empty folder.")
     archive.load()
-    label_of = {
-        slot: name
-        for name, slots in archive.shelves.by_class(State.LEARNED, State.DUE, State.STALE).items()
-        for slot in slots.tolist()
-    }
+    label_of = {slot: name for name, slots in archive.shelves.by_class(*STANDING).items() for slot in slots.tolist()}
     names = sorted(set(label_of.values()))
     draft = out.absolute().with_name(f".{out.absolute().name}.draft")
     try:

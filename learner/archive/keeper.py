@@ -11,8 +11,10 @@ from lookback.core.errors import LookbackError
 from lookback.core.events import Labeled, digest
 from lookback.core.image_bytes import ImageBytes
 from lookback.core.settings.schema import Settings
+from lookback.core.times import SECOND
 from lookback.learner.archive.archive import Archive
 from lookback.learner.archive.records import Record
+from lookback.learner.control.snapshots import Snapshot
 from lookback.learner.model.model import Model
 from lookback.learner.storage.ledger import Entry, Ledger
 from lookback.learner.training.pool import Example
@@ -26,7 +28,7 @@ class Keeper:
         self._rng = np.random.default_rng([settings.seed, *b"archive"])
         self._next_slot = self._lost = 0
         self.edits = 0
-        """How many renames and erasures there have been. A rebuilt model that missed one is not promoted."""
+        """How many renames, erasures and swaps of the model there have been. A rebuild must miss none."""
         self._said: set[str] = set()
 
     @property
@@ -37,37 +39,40 @@ class Keeper:
     def unlearned(self) -> int:
         return self._archive.shelves.unlearned + self._lost
 
-    def keep(self, pair: Labeled, entry: Entry, file: ImageBytes, loss: float | None, now: int) -> None:
+    def keep(
+        self, pair: Labeled, entry: Entry, file: ImageBytes, loss: float | None, now: int, replaces: str | None = None
+    ) -> None:
         """Archive the label that stands in `entry`, with the image's file if that is not there yet."""
         if not self.is_on:
             return
         if record := entry.slot is not None and self._archive.records([entry.slot]).get(entry.slot):
             record.loss = loss
             self._archive.relabel(record, entry.label, now)
+            return
         # Other bytes than were predicted come only with a conflict, which is already reported.
-        elif file and (hashed := digest(data := bytes(file))) == entry.digest:
+        if file and (hashed := digest(data := bytes(file))) == entry.digest:
             age_from = pair.image_time if entry.time is None else entry.time
             entry.slot = self._take_slot()
             record = Record(entry.slot, pair.id, pair.image_time, entry.source, hashed, 0, age_from, loss)
             record.label, record.changed = entry.label, now
             self._archive.add(record, data)
-        elif entry.revisions > 1:
+        if replaces is not None or (entry.slot is None and entry.label is not None and entry.revisions > 1):
             self._warn(
                 "missing",
-                f"The label of {pair.id!r} has changed, but its image is not in the archive. The model cannot learn "
-                "the change, and keeps what it learned from the old label. `lookback rebuild` makes one that does not.",
+                f"The label of {pair.id!r} has changed, but its image is not in the archive. So the model keeps what "
+                "it learned from the old label. `lookback rebuild` makes one that does not.",
             )
 
     def confirm(self, entry: Entry, now: int) -> None:
         """A label that comes again is meant, so it may be learned even if a rollback undid it."""
         for record in self._archive.records([entry.slot]).values():
-            if record.is_undone:
+            if record.hold:
                 self._archive.relabel(record, record.label, now)
 
-    def make_room(self, now: int) -> int:
-        """Drop images until the archive is within its limit. Returns how many."""
-        archive, count = self._archive, 0
-        while archive.bytes > self._limit and (slot := archive.shelves.least_missed(self._rng)) is not None:
+    def make_room(self, now: int) -> list[str]:
+        """Drop images until the archive is within its limit. Returns their ids."""
+        archive, dropped = self._archive, []
+        while archive.bytes > self._limit and (slot := archive.shelves.next_to_drop(self._rng)) is not None:
             record = archive.records([slot])[slot]
             archive.remove(record)
             self._lost += record.label not in (None, record.learned)
@@ -75,17 +80,19 @@ class Keeper:
             for entry in entries.values():
                 entry.slot, entry.settled = None, now
             self._ledger.put(entries)
-            count += 1
-        if count:
+            dropped.append(record.id)
+        if dropped:
             self._warn(
                 "full",
                 f"The archive has reached its limit of {_size(self._limit)}, so older images of the largest classes "
                 "are dropped from it. They can no longer be rehearsed, corrected or exported. To keep them all, "
                 "raise archive.size, or make photos smaller with --shrink.",
             )
-        return count
+        return dropped
 
-    def seed(self, examples: Sequence[Example], learned: set[str], model: Model, now: int) -> dict[str, int]:
+    def seed(
+        self, examples: Sequence[Example], learned: set[str], model: Model, now: int, snapshots: Sequence[Snapshot]
+    ) -> dict[str, int]:
         """Start the archive from the examples that an older run holds. Returns each one's slot."""
         entries, slots = self._ledger.find([example.id for example in examples]), {}
         for example in examples:
@@ -99,7 +106,9 @@ class Keeper:
                 entry.slot, record.changed = slot, entry.settled or now
                 record.digest = record.digest if file else entry.digest or 0
             if example.id in learned:
-                record.learned, record.version = name, model.version
+                # A rollback must know which snapshots have learned it: those that were taken after its label came.
+                later = [snapshot.version for snapshot in snapshots if snapshot.time + SECOND > record.changed]
+                record.learned, record.version = name, max(min([*later, model.version]), 1)
             self._archive.add(record, file)
             if not file:
                 self._archive.add_input(record, example.input)

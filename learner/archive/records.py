@@ -9,14 +9,17 @@ from typing import Any
 SCHEMA = (
     """CREATE TABLE IF NOT EXISTS examples (
         slot INTEGER PRIMARY KEY, id TEXT NOT NULL, time INTEGER, source TEXT, digest INTEGER, size INTEGER,
-        age_from INTEGER, loss REAL, label TEXT, changed INTEGER, is_undone INTEGER, learned TEXT, version INTEGER)""",
+        age_from INTEGER, loss REAL, label TEXT, changed INTEGER, hold INTEGER, learned TEXT, version INTEGER)""",
     "CREATE TABLE IF NOT EXISTS example_files (slot INTEGER PRIMARY KEY, data BLOB)",
     "CREATE TABLE IF NOT EXISTS example_inputs (slot INTEGER PRIMARY KEY, data BLOB)",
     """CREATE TABLE IF NOT EXISTS earlier_lessons (
         slot INTEGER, version INTEGER, learned TEXT, PRIMARY KEY (slot, version)) WITHOUT ROWID""",
+    "CREATE TABLE IF NOT EXISTS spare_inputs (slot INTEGER PRIMARY KEY, recipe TEXT, data BLOB)",
 )
 FILES, INPUTS = "example_files", "example_inputs"
-TABLES = ("examples", FILES, INPUTS, "earlier_lessons")
+TABLES = ("examples", FILES, INPUTS, "earlier_lessons", "spare_inputs")
+UNDONE, FAILED = 1, 2
+"""A rollback has undone the label. Or the present model could not learn the image, though another may."""
 ROW_BYTES = 200
 """About what a record takes on disk, besides its file and its input."""
 _AT_ONCE = 500
@@ -42,8 +45,8 @@ class Record:
     """The label that stands. None after a withdrawal."""
     changed: int = 0
     """When that label came or was confirmed, on the scale of the ticks."""
-    is_undone: bool = False
-    """Whether the label stays out of training, as after a rollback."""
+    hold: int = 0
+    """Why the label stays out of training, if it does: `UNDONE` or `FAILED`."""
     learned: str | None = None
     """The class as which the model has learned the image."""
     version: int = 0

@@ -1,11 +1,11 @@
-"""Changes to the whole archive at once, in SQL. Each needs an archive with no unwritten change, and loads it anew."""
+"""Changes to the whole archive at once, in SQL. Each needs an archive with no unwritten change."""
 
 import json
 import sqlite3
 from collections.abc import Iterable
 
 from lookback.learner.archive.archive import Archive
-from lookback.learner.archive.records import FILES, INPUTS, ROW_BYTES, TABLES, Record
+from lookback.learner.archive.records import FAILED, FILES, INPUTS, ROW_BYTES, TABLES, UNDONE, Record
 
 _KEEP_LESSONS = "INSERT OR REPLACE INTO earlier_lessons SELECT slot, version, learned FROM examples WHERE version > :to"
 _LEARNED_THEN = """(
@@ -13,9 +13,10 @@ _LEARNED_THEN = """(
     ORDER BY lesson.version DESC LIMIT 1)"""
 
 
-def rename(archive: Archive, old: str, new: str) -> None:
-    for table, column in (("examples", "label"), ("examples", "learned"), ("earlier_lessons", "learned")):
-        archive.database.execute(f"UPDATE {table} SET {column} = ? WHERE {column} = ?", (new, old))
+def rename(archive: Archive, renames: list[tuple[str, str]]) -> None:
+    for old, new in renames:
+        for table, column in (("examples", "label"), ("examples", "learned"), ("earlier_lessons", "learned")):
+            archive.database.execute(f"UPDATE {table} SET {column} = ? WHERE {column} = ?", (new, old))
     archive.load()
 
 
@@ -27,7 +28,8 @@ def roll_back(archive: Archive, to: int, taken: int, version: int) -> None:
         f"UPDATE examples SET version = :version, learned = {_LEARNED_THEN} WHERE version > :to", values
     )
     archive.database.execute(
-        "UPDATE examples SET is_undone = learned IS NOT label WHERE is_undone OR changed > :taken", values
+        f"UPDATE examples SET hold = iif(learned IS label, 0, {UNDONE}) WHERE hold = {UNDONE} OR changed > :taken",
+        values,
     )
     archive.load()
 
@@ -43,7 +45,7 @@ def learned_at(archive: Archive, record: Record, version: int) -> str | None:
 
 def confirm(archive: Archive, now: int, ids: list[str], classes: list[str]) -> int:
     """Let undone labels be learned: those of these images and classes, or all if none is named. Returns how many."""
-    update = "UPDATE examples SET is_undone = 0, changed = ? WHERE is_undone"
+    update = "UPDATE examples SET hold = 0, changed = ? WHERE hold"
     count = 0 if ids or classes else archive.database.execute(update, [now]).rowcount
     for column, names in (("id", ids), ("label", classes)):
         if names:
@@ -78,11 +80,20 @@ def adopt_lessons(archive: Archive, theirs: sqlite3.Connection, version: int) ->
     archive.load()
 
 
-def replace_inputs(archive: Archive, inputs: Iterable[tuple[int, bytes]]) -> None:
-    """Drop the inputs of an encoder that is no longer used. Those that are not given are computed when needed."""
+def change_encoder(archive: Archive, old: str, new: str, inputs: Iterable[tuple[int, bytes]]) -> None:
+    """Give the images that the last model failed on to the next. `old` and `new` are the two encoders' recipes.
+
+    If those differ, `inputs` replace the stored ones, and the others are computed when needed. An input that has no
+    file is put by, in case its encoder comes back. Follow this with `roll_back` or `adopt_lessons`.
+    """
     database = archive.database
+    database.execute(f"UPDATE examples SET hold = 0 WHERE hold = {FAILED}")
+    if old == new:
+        return
+    alone = f"SELECT slot, ?, data FROM {INPUTS} WHERE slot NOT IN (SELECT slot FROM {FILES})"
+    database.execute(f"INSERT OR IGNORE INTO spare_inputs {alone}", [old])
     database.execute(f"DELETE FROM {INPUTS}")
     database.executemany(f"INSERT INTO {INPUTS} SELECT slot, ?2 FROM examples WHERE slot = ?1", inputs)
+    database.execute(f"INSERT OR IGNORE INTO {INPUTS} SELECT slot, data FROM spare_inputs WHERE recipe = ?", [new])
     sizes = [f"coalesce((SELECT length(data) FROM {table} WHERE slot = examples.slot), 0)" for table in (FILES, INPUTS)]
     database.execute(f"UPDATE examples SET size = {ROW_BYTES} + {' + '.join(sizes)}")
-    archive.load()

@@ -12,6 +12,8 @@ from itertools import accumulate
 import numpy as np
 from numpy.typing import NDArray
 
+from lookback.learner.archive.records import UNDONE
+
 
 class State(IntEnum):
     LEARNED = 0
@@ -21,17 +23,22 @@ class State(IntEnum):
     """The model has learned the image under a label that no longer stands."""
     UNDONE = 3
     WITHDRAWN = 4
+    FAILED = 5
 
 
-def state_of(label: str | None, learned: str | None, is_undone: bool) -> State:
+STANDING = State.LEARNED, State.DUE, State.STALE, State.FAILED
+"""The states of the labels that a new model may learn."""
+
+
+def state_of(label: str | None, learned: str | None, hold: int) -> State:
     """
-    >>> [state_of(*facts, False).name for facts in (("cat", None), ("cat", "cat"), (None, "cat"), (None, None))]
+    >>> [state_of(*facts, 0).name for facts in (("cat", None), ("cat", "cat"), (None, "cat"), (None, None))]
     ['DUE', 'LEARNED', 'STALE', 'WITHDRAWN']
     """
     if label == learned:
         return State.WITHDRAWN if label is None else State.LEARNED
-    if is_undone:
-        return State.UNDONE
+    if hold:
+        return State.UNDONE if hold == UNDONE else State.FAILED
     return State.DUE if learned is None else State.STALE
 
 
@@ -50,8 +57,8 @@ class Shelves:
     def is_taught(self, name: str) -> bool:
         return self.taught[name] > 0
 
-    def add(self, slot: int, label: str | None, learned: str | None, is_undone: bool) -> None:
-        shelves = self._shelves[state := state_of(label, learned, is_undone)]
+    def add(self, slot: int, label: str | None, learned: str | None, hold: int) -> None:
+        shelves = self._shelves[state := state_of(label, learned, hold)]
         if (shelf := shelves.get(label or "")) is None:
             shelf = shelves[label or ""] = array("q")
         insort(shelf, slot)
@@ -59,8 +66,8 @@ class Shelves:
         self.taught[learned] += 1
         self.unlearned += label is not None and label != learned
 
-    def remove(self, slot: int, label: str | None, learned: str | None, is_undone: bool) -> None:
-        shelves = self._shelves[state := state_of(label, learned, is_undone)]
+    def remove(self, slot: int, label: str | None, learned: str | None, hold: int) -> None:
+        shelves = self._shelves[state := state_of(label, learned, hold)]
         shelf = shelves[label or ""]
         del shelf[bisect_left(shelf, slot)]
         if not shelf:
@@ -99,14 +106,14 @@ class Shelves:
         places = rng.integers(sizes[owners]).tolist()
         return [(shelves[names[at]][place], names[at]) for at, place in zip(owners.tolist(), places, strict=True)]
 
-    def least_missed(self, rng: np.random.Generator) -> int | None:
+    def next_to_drop(self, rng: np.random.Generator) -> int | None:
         """The slot to drop from a full archive: one of the older half of the largest class.
 
         Images with no label go before those, and a class's learned images go before its others.
         """
         if unlabeled := self._shelves[State.WITHDRAWN].get(""):
             return unlabeled[0]
-        states = State.LEARNED, State.UNDONE, State.DUE
+        states = State.LEARNED, State.UNDONE, State.FAILED, State.DUE
         sizes: Counter[str] = Counter()
         for state in states:
             sizes.update({name: len(shelf) for name, shelf in self._shelves[state].items()})

@@ -41,11 +41,11 @@ def prepare_renames(learner: Learner, renames: list[tuple[str, str]]) -> Edit:
             model.rename(old, new)
             names = [new if name == old else name for name in names]
             learner.ledger.rename(old, new)
-            revisions.rename(learner.archive, old, new)
             learner.gallery.rename(old, new)
             if (newest := learner.tables.newest_label)[1] == old:
                 learner.tables.newest_label = newest[0], new
             logger.info("The class %r is now %r", old, new)
+        revisions.rename(learner.archive, renames)
         learner.trainer.change_held(
             lambda held: held._replace(class_index=model.classes.index(names[held.class_index]))
         )

@@ -35,7 +35,6 @@ def prepare_erasure(learner: Learner, store: Store, ids: list[str]) -> Edit:
         )
     for snapshot in list_snapshots(store.folder):
         _clean(snapshot, learner, set(ids), records)
-    learner.model.feature_cache.erase([entry.digest for entry in entries.values() if entry.digest])
 
     def erase() -> list[Action]:
         model = learner.model
@@ -46,7 +45,11 @@ def prepare_erasure(learner: Learner, store: Store, ids: list[str]) -> Edit:
             learner.archive.remove(record)
         labels = {record.id: record.label for record in records} | {id_: e.label for id_, e in entries.items()}
         for label in labels.values():
-            model.classes.relabel(label, None)
+            emptied = model.classes.relabel(label, None)
+            if label and emptied is not None and not learner.archive.shelves.is_taught(label):
+                model.classifier.clear(
+                    emptied
+                )  # The archive may have lacked the image, and then nothing was unlearned.
         for entry in entries.values():
             if entry.label_time is not None:  # The ledger remembers the label, so that its redelivery is no rejection.
                 entry.set_label(entry.label_time, None)
@@ -77,6 +80,7 @@ def scrub_folder(learner: Learner, store: Store, ids: list[str]) -> None:
             learner.gallery.write(store.folder)
     for rebuilt in (store.folder / mailbox.FOLDER).glob(f"*{mailbox.MODEL_SUFFIX}"):
         rebuilt.unlink(missing_ok=True)
+    learner.model.feature_cache.erase([entry.digest for entry in learner.ledger.find(ids).values() if entry.digest])
     scrub(store.database)
 
 

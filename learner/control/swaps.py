@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import sqlite3
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -33,8 +34,7 @@ def prepare_rollback(learner: Learner, folder: Path, version: int, keep_labels: 
     def roll_back() -> list[Action]:
         if not learner.keeper.is_on:
             _drop_examples_since(learner, state, taken)
-        if _swap(learner, earlier):
-            revisions.replace_inputs(learner.archive, [])
+        _swap(learner, earlier, [])
         revisions.roll_back(learner.archive, version, FOREVER if keep_labels else taken, learner.model.version)
         # An erasure that failed after it had cleaned this snapshot has left images that the snapshot no longer holds.
         for record in learner.archive.records(state.get("erased", ())).values():
@@ -50,20 +50,21 @@ def prepare_rollback(learner: Learner, folder: Path, version: int, keep_labels: 
 def prepare_promotion(learner: Learner, path: Path) -> Edit:
     """`path` is the file that a rebuild wrote: an archive of inputs, and the state of the model that learned them."""
     try:
-        with _opened(path) as theirs:
-            state = upgrade_snapshot(unpack(*theirs.execute("SELECT state, arrays FROM rebuilt").fetchone()))
+        # The file stays open, since an interrupted command deletes it.
+        theirs = sqlite3.connect(f"{path.absolute().as_uri()}?immutable=1", uri=True)
+        state = upgrade_snapshot(unpack(*theirs.execute("SELECT state, arrays FROM rebuilt").fetchone()))
     except sqlite3.Error as error:
         raise LookbackError(f"Cannot read the rebuilt model {path}: {error}. Rebuild it again.") from None
     if state["edits"] != learner.keeper.edits:
-        raise LookbackError("A class was renamed or an image forgotten during the rebuild. Rebuild the model again.")
+        raise LookbackError(
+            "The run had a rename, an erasure, a rollback or a promotion meanwhile. Rebuild the model again."
+        )
     rebuilt = learner.model.restored(state["model"])
 
     def promote() -> list[Action]:
         replaced = learner.model.version
-        with _opened(path) as theirs:
-            if _swap(learner, rebuilt):
-                inputs = theirs.execute(f"SELECT slot, data FROM {INPUTS}")
-                revisions.replace_inputs(learner.archive, inputs)
+        with contextlib.closing(theirs):
+            _swap(learner, rebuilt, theirs.execute(f"SELECT slot, data FROM {INPUTS}"))
             revisions.adopt_lessons(learner.archive, theirs, learner.model.version)
         learner.predictor.class_prior = ClassPrior()
         learner.estimator.calibration = Estimator().calibration
@@ -73,8 +74,8 @@ def prepare_promotion(learner: Learner, path: Path) -> Edit:
     return promote
 
 
-def _swap(learner: Learner, other: Model) -> bool:
-    """Returns whether the encoder has changed. What the pool held is learned from the archive instead."""
+def _swap(learner: Learner, other: Model, inputs: Iterable[tuple[int, bytes]]) -> None:
+    """`inputs` were made by the other's encoder. What the pool held is learned from the archive instead."""
     model, trainer = learner.model, learner.trainer
     recipe, names = model.encoder.recipe, list(model.classes.names)
     model.give_way_to(other)
@@ -87,9 +88,10 @@ def _swap(learner: Learner, other: Model) -> bool:
                 model.classifier.forget(index)
     if trainer.curriculum:
         trainer.curriculum.credit = 0
-    if has_changed := recipe != model.encoder.recipe:
+    if recipe != model.encoder.recipe:
         trainer.forget_recent_images()
-    return has_changed
+    revisions.change_encoder(learner.archive, recipe, model.encoder.recipe, inputs)
+    learner.keeper.edits += 1
 
 
 def _drop_examples_since(learner: Learner, snapshot: dict[str, Any], taken: int) -> None:
@@ -101,7 +103,3 @@ def _drop_examples_since(learner: Learner, snapshot: dict[str, Any], taken: int)
     held = trainer.held_ids()
     changed = {id_ for id_, entry in learner.ledger.find(held).items() if (entry.settled or 0) > taken}
     trainer.drop(changed | held.difference(snapshot["held"]))  # The ledger forgets old ids.
-
-
-def _opened(path: Path) -> contextlib.closing[sqlite3.Connection]:
-    return contextlib.closing(sqlite3.connect(f"{path.absolute().as_uri()}?immutable=1", uri=True))

@@ -14,7 +14,7 @@ from lookback.core.settings.schema import Settings
 from lookback.learner.archive import revisions
 from lookback.learner.archive.archive import Archive
 from lookback.learner.archive.inputs import encode_files, read_inputs
-from lookback.learner.archive.records import FILES, INPUTS
+from lookback.learner.archive.records import FILES, INPUTS, UNDONE
 from lookback.learner.model.model import Model
 from lookback.learner.storage.packing import pack
 from lookback.learner.training.curriculum import Curriculum
@@ -35,6 +35,10 @@ class Candidate:
         classes = self.model.classes
         if not classes:  # The same places as now, since waiting images have their scores by place.
             classes.load_state_dict(present.classes.state_dict() | {"inherited": []})
+        else:
+            for old, new in present.classes.renames:
+                if old in classes.inherited:
+                    self.model.rename(old, new)
         classes.set_labels(present.classes.labels)
         classes.renames = list(present.classes.renames)
         self.archive = Archive(sqlite3.connect(""))  # SQLite keeps this database in a file that a kill removes.
@@ -55,7 +59,7 @@ class Candidate:
             for slot, input_ in inputs.items():
                 record = records[slot]
                 self._costly += [slot] if encoder.is_worth_keeping(record.size) else []
-                record.learned, record.version, record.is_undone = None, 0, slot in held_out
+                record.learned, record.version, record.hold = None, 0, UNDONE if slot in held_out else 0
                 self.archive.add(record, None)
                 self.archive.add_input(record, input_)
             self._log(f"Read {start + len(records):,} of {len(slots):,} images")

@@ -15,11 +15,11 @@ from lookback.core.errors import LookbackError
 from lookback.core.settings.model import ModelSettings
 from lookback.core.settings.schema import Settings
 from lookback.learner.archive.records import Record
+from lookback.learner.archive.shelves import STANDING
 from lookback.learner.model.model import Model
 from lookback.learner.rebuilding.candidate import Candidate
 from lookback.learner.rebuilding.scoring import (
     MOST_SCORED,
-    STANDING,
     Answers,
     answer,
     answer_unseen,

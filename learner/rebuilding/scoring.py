@@ -10,14 +10,12 @@ from lookback.core.settings.schema import Settings
 from lookback.learner.archive.archive import Archive
 from lookback.learner.archive.inputs import read_inputs
 from lookback.learner.archive.records import Record
-from lookback.learner.archive.shelves import State
+from lookback.learner.archive.shelves import STANDING
 from lookback.learner.model.model import Model
 from lookback.learner.prediction.decision import decide
 from lookback.learner.storage.ledger import Ledger
 from lookback.learner.training.curriculum import unlearn
 
-STANDING = State.LEARNED, State.DUE, State.STALE
-"""The states of the labels that a model may learn."""
 MOST_SCORED = 2000
 _FOLDS = 5
 _IMAGES_AT_ONCE = 256
@@ -29,6 +27,8 @@ Answers = dict[int, str | None]
 def answer(model: Model, archive: Archive, slots: Sequence[int], settings: Settings) -> Answers:
     answers: Answers = {}
     classes, decision = model.classes.answers, model.classes.under_new_names(settings.decision)
+    if not any(classes):
+        return dict.fromkeys(slots)
     for start in range(0, len(slots), _IMAGES_AT_ONCE):
         if inputs := read_inputs(archive, model.encoder, slots[start : start + _IMAGES_AT_ONCE], keep=False):
             best = decide(model.log_probabilities(list(inputs.values())), classes, decision)

@@ -65,7 +65,7 @@ def upgrade_checkpoint(state: State) -> State:
 
 
 def upgrade_snapshot(state: State) -> State:
-    """Change only the copy in memory. A snapshot's file is never rewritten."""
+    """Change only the copy in memory."""
     _apply(SNAPSHOT_STEPS, state)
     _apply(MODEL_STEPS, state["model"])
     return state

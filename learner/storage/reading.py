@@ -53,7 +53,7 @@ def count_undone(folder: Path) -> int:
     if not saved_outline(folder).get("keeper"):
         return 0
     with read_only(folder) as database:
-        return int(database.execute("SELECT count(*) FROM examples WHERE is_undone").fetchone()[0])
+        return int(database.execute("SELECT count(*) FROM examples WHERE hold").fetchone()[0])
 
 
 @contextlib.contextmanager

@@ -68,7 +68,7 @@ class Curriculum:
         records = archive.records(example.slot for example in chosen)
         new = {slot: record for slot, record in records.items() if record.learned != record.label}
         if model.classifier.is_exact:  # A strategy may choose an example again, and sums must hold it only once.
-            chosen = [example for example in chosen if example.slot in new or example.slot not in records]
+            chosen = [example for example in chosen if example.slot in new or example.slot is None]
         self._earn(len(new) + retracted)
         lesson = [(example.input, example.class_index) for example in chosen] + self._replay(len(chosen))
         loss = model.update(*zip(*lesson, strict=True)) if lesson else None

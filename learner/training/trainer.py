@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lookback.core.errors import LookbackError
+from lookback.core.errors import BadRecordError, LookbackError
 from lookback.core.events import digest
 from lookback.core.formats.tables import SelectionRow, UpdateRow
 from lookback.core.image_bytes import ImageBytes
@@ -94,7 +94,10 @@ class Trainer:
     def _example(self, change: LabelChange, class_index: int) -> dict[str, Example]:
         if (hashed := digest(file := bytes(change.file))) != change.digest:
             return {}  # Other bytes than were predicted come only with a conflict, which is already reported.
-        id_, input_ = change.pair.id, self._model.encoder.encode_file(file, hashed)
+        try:
+            id_, input_ = change.pair.id, self._model.encoder.encode_file(file, hashed)
+        except BadRecordError:  # A model that was promoted since the prediction may fail on it. The curriculum says so.
+            return {}
         return {id_: Example(id_, input_, class_index, change.image_time, change.loss, change.margin, change.slot)}
 
     def _keep_inputs(self, examples: Sequence[Example]) -> None:
@@ -141,6 +144,12 @@ class Trainer:
         self.pool.add(list(filter(None, map(change, self.pool.take_all()))))
         self.reservoir.examples = list(filter(None, map(change, self.reservoir.examples)))
         self._used = {id_ for id_ in self._used if id_ in self.pool}
+
+    def let_go(self, ids: Sequence[str]) -> None:
+        """The archive has dropped these images, so nothing could note that they were learned."""
+        for id_ in ids if self.curriculum else ():
+            self.pool.take_id(id_)
+            self._used.discard(id_)
 
     def count_unused(self) -> int:
         return len(self.pool) - len(self._used)
@@ -237,7 +246,8 @@ class Trainer:
         if not self._refusing:
             logger.warning(
                 "The update in tick %d gave a loss or weights that are not finite. It was undone, and model "
-                "version %d stays. If this goes on, start a run with a lower model.learning_rate.",
+                "version %d stays. If this goes on, start a run, or `lookback rebuild` this one, with a lower "
+                "model.learning_rate.",
                 tick.index,
                 self._model.version,
             )

@@ -107,6 +107,8 @@ def forget(
         "The tables keep the ids, answers and labels, but no pixels.": True,
         "A network's weights keep what they learned, in the model and its snapshots. `lookback rebuild --promote` "
         "makes a model that never saw these images.": _is_network(run),
+        "If the archive lacked one of them, the model keeps what it learned from it. `lookback rebuild --promote` "
+        "makes one that does not.": _lacks_labels(run),
         "Kafka keeps the images in the topics images, labeled and the join's changelog until their retention ends, "
         "and a join worker keeps one that still waits for its label.": settings["broker"],
         f"The files in {settings['data']} are yours to delete.": settings["watch"] or not settings["live"],
@@ -114,6 +116,14 @@ def forget(
     }
     typer.echo(f"Erased {len(unique):,} from the archive, the checkpoint, the snapshots and the thumbnails.")
     typer.echo("\n".join(["Out of reach:", *(f"- {text}" for text, applies in beyond.items() if applies)]))
+
+
+def _lacks_labels(run: Path) -> bool:
+    from lookback.learner.storage.reading import saved_outline
+
+    state = saved_outline(run)
+    labels = sum(count for _, count in state["model"]["labels"])
+    return not state["keeper"] or labels > state["metrics"]["archive"][1] or "let_go" in state["metrics"]["totals"]
 
 
 def _is_network(run: Path) -> bool:

@@ -66,12 +66,13 @@ def rebuild(
         return
     with mailbox.attachment(file):
         rebuilding.rebuild(run, settings, wanted, show, file)
+        before = list_snapshots(run)
         carry_out(run, mailbox.Request(promote=file.name))
-    replaced = [snapshot for snapshot in list_snapshots(run) if snapshot.was_replaced][-1]
-    back = f"lookback rollback {shlex.quote(str(run))} --to {replaced.version} --keep-labels"
-    typer.echo(
-        f"The new model has learned those images too, and is now the run's model.\nTo go back: {back}", err=as_json
-    )
+    typer.echo("The new model has learned those images too, and is now the run's model.", err=as_json)
+    for replaced in list_snapshots(run):
+        if replaced.was_replaced and replaced not in before:
+            back = f"lookback rollback {shlex.quote(str(run))} --to {replaced.version} --keep-labels"
+            typer.echo(f"To go back: {back}", err=as_json)
 
 
 _OF_THE_RUN = ("model.start", "model.max_classes")

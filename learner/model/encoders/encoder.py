@@ -62,14 +62,15 @@ class Encoder:
         return math.prod(self._inputs.shape) * (1 if isinstance(self._inputs, Pixels) else 4)
 
     @property
-    def recipe(self) -> tuple[object, ...]:
+    def recipe(self) -> str:
         """Two encoders with equal recipes give equal inputs."""
         settings = self._settings
-        return self.pixel_shape, settings.backbone, self.fingerprint, settings.finetune, settings.preprocess
+        backbone = self.fingerprint or settings.backbone  # A backbone's folder may be named by another path.
+        return repr((self.pixel_shape, backbone, settings.finetune, settings.preprocess))
 
-    def is_worth_keeping(self, file_bytes: int) -> bool:
+    def is_worth_keeping(self, image_bytes: int) -> bool:
         """Whether to store an input beside its file. That of a small file is quickly made again, by a small model."""
-        return self._settings.is_frozen or 2 * self.input_bytes <= file_bytes
+        return self._settings.is_frozen or 2 * self.input_bytes <= image_bytes
 
     def as_file(self, input_: bytes) -> bytes | None:
         """An image file that gives this input. None unless inputs are pixels."""

@@ -18,7 +18,7 @@ from lookback.learner.control.snapshots import list_snapshots
 from lookback.learner.model.loading import open_model
 from lookback.learner.storage.checkpoint import Store
 from tests.learner.control.live import LiveRun, lookback
-from tests.support import picture, rows, run_embedded, write_idx
+from tests.support import encoded, picture, rows, run_embedded, write_idx
 
 NAMES = ("cat", "dog", "eel")
 LDA = {"model__classifier": "lda"}
@@ -190,8 +190,8 @@ def test_a_crash_at_any_commit_of_a_promotion_loses_nothing(tmp_path, commit):
             raise SystemExit
         original(*args)
 
-    with mock.patch("lookback.cli.rebuild.carry_out", mailbox.leave), pytest.raises(IndexError):
-        run("rebuild", "--classifier", "kernel", "--promote")  # The request is left, and no snapshot is there yet.
+    with mock.patch("lookback.cli.rebuild.carry_out", mailbox.leave):
+        run("rebuild", "--classifier", "kernel", "--promote")  # The request is only left.
     with mock.patch.object(Store, "commit", crashing), pytest.raises(SystemExit):
         run.feed()
     run.feed(photos(range(30, 60)), named(range(30, 60)))
@@ -223,3 +223,29 @@ def test_a_finished_replay_says_how_good_its_model_is_and_can_be_changed(tmp_pat
         summary["online_accuracy"],
     )
     assert list(LiveRun(folder).answers([picture(0)])) == ["zero"]
+
+
+def test_labels_that_a_diverging_network_failed_on_are_rebuilt_exported_and_learned(tmp_path):
+    run = taught(tmp_path / "run", count=30, model__classifier="mlp", model__learning_rate=1e30)
+    assert "30 images" in run("export", "--examples", tmp_path / "out")
+    run("rebuild", "--classifier", "lda", "--promote")
+    assert (accuracy(run), open_run(run.feed().folder).summary()["unlearned"]) == (1, 0)
+
+
+def test_a_run_that_was_paused_before_its_first_label_can_be_rebuilt(tmp_path):
+    run = LiveRun(tmp_path, **LDA).feed(photos(range(30)))
+    run("pause")
+    assert "To go back" not in run.feed(labels=named(range(30)))("rebuild", "--promote")
+    assert accuracy(run) == 1
+
+
+def test_a_waiting_image_that_the_promoted_preprocessing_fails_on_does_not_stop_the_run(tmp_path, caplog):
+    (code := tmp_path / "picky.py").write_text(
+        "import numpy, torch\n"
+        "def net(): return torch.nn.Sequential(torch.nn.Linear(64, 3))\n"
+        "def prepare(image): return numpy.ravel(image.convert('L').resize((8, 8))) * (1 / (image.width - 1))\n"
+    )
+    run = taught(tmp_path / "run", count=6, **LDA).feed({"thin": encoded(np.zeros((8, 1), np.uint8))})
+    run("rebuild", "--classifier", f"{code}:net", "--set", f"model.preprocess={code}:prepare", "--promote")
+    assert open_run(run.feed(labels={"thin": "cat"}).folder).summary()["unlearned"] == 1
+    assert "no image of 'thin'" in caplog.text
