@@ -27,6 +27,10 @@ _LEAST_DRAWS, _MOST_PASSES = 40_000, 200
 _LOG_S = 5
 
 
+class DivergedError(LookbackError):
+    pass
+
+
 class Candidate:
     def __init__(self, settings: Settings, present: Model, kind: dict[str, Any] | None) -> None:
         self._settings, self._present = settings, present
@@ -106,7 +110,7 @@ class Candidate:
     def _train(self) -> None:
         while self._curriculum.has_work():
             if self._curriculum.update([], may_fill=True).is_refused:
-                raise LookbackError(
+                raise DivergedError(
                     "The new model's loss is not finite. Add --set model.learning_rate with a lower one."
                 )
             self._log(f"Made {self.model.version:,} updates")

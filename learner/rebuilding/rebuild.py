@@ -17,7 +17,7 @@ from lookback.core.settings.schema import Settings
 from lookback.learner.archive.records import Record
 from lookback.learner.archive.shelves import STANDING
 from lookback.learner.model.model import Model
-from lookback.learner.rebuilding.candidate import Candidate
+from lookback.learner.rebuilding.candidate import Candidate, DivergedError
 from lookback.learner.rebuilding.scoring import (
     MOST_SCORED,
     Answers,
@@ -93,7 +93,9 @@ def rebuild(
             elif 2 * len(on_arrival) >= len(held):
                 method, theirs = "on arrival", on_arrival
             else:
-                method, theirs = "retrained", _answers(trained(present.kind), held, settings)
+                method, theirs = "retrained", dict.fromkeys(ours)
+                with contextlib.suppress(DivergedError):  # A model that cannot be trained gets nothing right.
+                    theirs = _answers(trained(present.kind), held, settings)
             lost = sorted(present.classes.inherited - by_class.keys() - new.model.classes.inherited)
             names, labels = (present.settings.describe(), wanted.describe()), present.classes.labels.total()
             found = Comparison(*names, labels, len(new.archive), method, lost)

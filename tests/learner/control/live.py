@@ -2,6 +2,7 @@
 
 import itertools
 import threading
+from unittest import mock
 
 import numpy as np
 from typer.testing import CliRunner
@@ -20,7 +21,8 @@ from tests.support import LiveLink, settings_of
 
 
 def lookback(*words):
-    return CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False).stdout
+    with mock.patch("lookback.cli.rebuild.set_up_logging"):  # It would take the log from every later test.
+        return CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False).stdout
 
 
 class _Script(LiveLink):
