@@ -37,7 +37,10 @@ def export_examples(archive: Archive, out: Path) -> Exported:
         draft.mkdir(parents=True)
         count = _write_shards(draft, _schema(names), _groups(archive, label_of, names))
         if not count:
-            raise LookbackError("The archive holds no labeled image. A sweep's runs drop theirs when they finish.")
+            raise LookbackError(
+                "The archive holds no file of a labeled image. Examples from an earlier version may have none, and "
+                "a sweep's runs drop theirs. Let the run take new labels first."
+            )
         draft.replace(out)
     except OSError as error:
         raise LookbackError(

@@ -15,6 +15,7 @@ from lookback.learner.archive import revisions
 from lookback.learner.archive.archive import Archive
 from lookback.learner.archive.inputs import encode_files, read_inputs
 from lookback.learner.archive.records import FILES, INPUTS, UNDONE
+from lookback.learner.model.encoders.pixels import Shape
 from lookback.learner.model.model import Model
 from lookback.learner.storage.packing import pack
 from lookback.learner.training.curriculum import Curriculum
@@ -67,6 +68,11 @@ class Candidate:
                 self.archive.add(record, None)
                 self.archive.add_input(record, input_)
             self._log(f"Read {start + len(records):,} of {len(slots):,} images")
+        if not len(self.archive):
+            raise LookbackError(
+                "The archive has no image that this model can use. Examples from an earlier version may have only "
+                "features, which need the same backbone. Choose that, or wait for new labels."
+            )
 
     def learn(self) -> None:
         count = len(self.archive)
@@ -105,7 +111,7 @@ class Candidate:
                 with contextlib.suppress(BadRecordError):
                     self.model.encoder.decode(file, record.digest)
                     return
-        raise LookbackError("The archive has no image files yet, only an earlier version's features. Wait for labels.")
+        self.model.encoder.build(self._present.encoder.pixel_shape or Shape(32, 32, 3))
 
     def _train(self) -> None:
         while self._curriculum.has_work():

@@ -57,7 +57,7 @@ def assess(model: Model, archive: Archive, ledger: Ledger, settings: Settings) -
         return None
     answers: Answers = {}
     slots = np.concatenate(list(by_class.values()))
-    if model.classifier.is_exact and settings.learns_from_archive:
+    if model.classifier.is_exact:
         # The slots are in order of class, so each fold has an equal share of each class.
         chosen = np.random.default_rng(settings.seed).choice(len(slots), min(len(slots), MOST_SCORED), replace=False)
         order, method = slots[np.sort(chosen)].tolist(), "cross-validation"

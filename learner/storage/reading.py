@@ -11,6 +11,7 @@ from lookback.core.errors import LookbackError
 from lookback.core.formats.run_file import read_run_file, require_known_format
 from lookback.learner.archive.archive import Archive
 from lookback.learner.storage.checkpoint import CHECKPOINT
+from lookback.learner.storage.ledger import FORGOTTEN
 from lookback.learner.storage.migrations import upgrade_checkpoint
 
 
@@ -56,6 +57,14 @@ def count_undone(folder: Path) -> int:
         return int(database.execute("SELECT count(*) FROM examples WHERE hold").fetchone()[0])
 
 
+def copies_of(folder: Path, ids: list[str]) -> list[str]:
+    """The ids that are not forgotten, and whose image has the same bytes as one of these."""
+    digests = "SELECT digest FROM images WHERE id IN (SELECT value FROM json_each(?))"
+    query = f"SELECT id FROM images WHERE digest IN ({digests}) AND slot IS NOT {FORGOTTEN} ORDER BY id"
+    with read_only(folder) as database:
+        return [id_ for (id_,) in database.execute(query, [json.dumps(ids)])]
+
+
 @contextlib.contextmanager
 def open_archive(folder: Path) -> Iterator[Archive]:
     """The run's archive, not yet loaded."""
@@ -63,7 +72,7 @@ def open_archive(folder: Path) -> Iterator[Archive]:
     if not run["settings"]["archive"]["size"]:
         raise LookbackError(f"{folder} keeps no archive, as its archive.size is 0. Make a run with a higher one.")
     if not (state := saved_outline(folder)).get("keeper"):
-        remedy = "Run it again with another --out." if run["finished"] else "Let it run until it has had labels."
+        remedy = "Run it again with another --out." if run["finished"] else "Start it with this version, and try again."
         raise LookbackError(f"{folder} has no archive{', as it is from an earlier version' * bool(state)}. {remedy}")
     with read_only(folder) as database:
         yield Archive(database)

@@ -38,7 +38,9 @@ def show_progress(totals: Callable[[], Counter[str]], images: int | None) -> Ite
         shown, text = counts, f"{counts['images']:,}" + (f" of {images:,}" if images else "")
         text += f" images, {counts['labels']:,} labels, {counts['updates']:,} updates"
         if counts["labels"]:
-            text += f", {counts['correct'] / counts['labels']:.1%} right"
+            text += f", {counts['correct'] / counts['labels']:.1%} right" + " before corrections" * bool(
+                counts["revised"]
+            )
         if counts["rejected"]:
             text += f", {counts['rejected']:,} rejected"
         if on_terminal:

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import shlex
 import threading
 from collections import Counter
 from functools import partial
@@ -115,9 +116,8 @@ def _learn(
         if loop.finished:
             if dataset:  # A sweep keeps its runs' tables, and not a copy of the images for each.
                 revisions.empty(store.archive)
-            elif plan and not plan.holdout and "assessment" not in read_run_file(folder):
-                assessment = assess(model, store.archive, store.ledger, settings)
-                write_run_file(folder, read_run_file(folder) | {"assessment": assessment})
+            elif plan and not plan.holdout:
+                _assess(settings, store, loop)
             store.mark_finished()
             model.feature_cache.close()
             (folder / feature_cache.FILE).unlink(missing_ok=True)
@@ -138,6 +138,22 @@ def attach(settings: Settings, store: Store, loop: Loop) -> None:
     """Connect the learner to what else keeps images in its folder."""
     keep_views(settings, store, loop)
     store.on_forget = partial(forget_waiting, store.database)
+
+
+def _assess(settings: Settings, store: Store, loop: Loop) -> None:
+    """Note how good a finished replay's model is. A model that came trained may know any of its images already."""
+    run, curriculum = read_run_file(store.folder), loop.learner.trainer.curriculum
+    if "assessment" in run or not curriculum or settings.model.start or settings.model.classes:
+        return
+    write_run_file(
+        store.folder, run | {"assessment": assess(loop.learner.model, store.archive, store.ledger, settings)}
+    )
+    if curriculum.credit > len(store.archive) * settings.archive.passes / 2:
+        logger.info(
+            "The budget left this network little time to rehearse its labels. `lookback rebuild %s --promote` trains "
+            "it fully, which is often far more accurate.",
+            shlex.quote(str(store.folder)),
+        )
 
 
 def _report_unlearned(settings: Settings, totals: Counter[str]) -> None:

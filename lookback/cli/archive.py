@@ -32,7 +32,14 @@ def classes(
     read_run_file(run)
     if rename:
         require_changeable(run)
-        carry_out(run, Request(renames=_renames(rename, {row["name"] for row in _classes(run)})))
+        before = _classes(run)
+        carry_out(run, Request(renames=(renames := _renames(rename, {row["name"] for row in before}))))
+        for row in before:
+            for name in {new for old, new in renames if old != row["name"]} & {*row["former_names"]}:
+                warning = (
+                    f"Labels named {name!r} counted for {row['name']!r} until now, and are now a class of their own."
+                )
+                typer.echo(printable(f"{warning} If they are one class, rename one to the other."), err=True)
     rows = _classes(run)
     if as_json:
         typer.echo(json.dumps(rows, ensure_ascii=False))
@@ -100,10 +107,15 @@ def forget(
     run: _Run, ids: Annotated[list[str], typer.Argument(metavar="ID...", help="As the table predictions has them.")]
 ) -> None:
     """Erase images from a run's archive, checkpoint, snapshots and thumbnails. This cannot be undone."""
+    from lookback.learner.storage.reading import copies_of
+
     require_changeable(run)
+    typer.echo("Erasing. The snapshots and the checkpoint are rewritten, which may take a while.", err=True)
     carry_out(run, Request(forget=(unique := list(dict.fromkeys(ids)))))
     settings = read_run_file(run)["settings"]
+    copies = copies_of(run, unique)
     beyond = {
+        f"Other ids have the same bytes, and need forgetting too: {', '.join(map(repr, copies))}": copies,
         "The tables keep the ids, answers and labels, but no pixels.": True,
         "A network's weights keep what they learned, in the model and its snapshots. `lookback rebuild --promote` "
         "makes a model that never saw these images.": _is_network(run),

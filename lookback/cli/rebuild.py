@@ -107,6 +107,7 @@ def _describe(found: "Comparison", promote: bool) -> str:
             f"Both were scored on {found.images:,} of the newest labeled images, which neither had learned from.",
             _METHODS[found.method],
         ]
+        lines += ["It is promoted all the same, as you asked."] * (promote and found.high < 0)
     if found.examples < found.labels:
         lines.append(
             f"The new model uses {found.examples:,} of the {found.labels:,} standing labels. The others were undone "

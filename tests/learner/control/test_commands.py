@@ -249,3 +249,20 @@ def test_a_waiting_image_that_the_promoted_preprocessing_fails_on_does_not_stop_
     run("rebuild", "--classifier", f"{code}:net", "--set", f"model.preprocess={code}:prepare", "--promote")
     assert open_run(run.feed(labels={"thin": "cat"}).folder).summary()["unlearned"] == 1
     assert "no image of 'thin'" in caplog.text
+
+
+def test_forget_names_copies_and_says_when_the_model_may_keep_the_image(tmp_path):
+    kept, unkept = (
+        taught(tmp_path / "kept", count=9, **LDA),
+        taught(tmp_path / "unkept", count=9, archive__size=0, **LDA),
+    )
+    said = kept.feed({"copy": kept.files["4"]})("forget", "4")
+    assert ("forgetting too: 'copy'" in said, "the model keeps" in said) == (True, False)
+    assert "the model keeps" in unkept("forget", "4")
+
+
+def test_a_replay_that_starts_from_a_trained_model_makes_no_claim_about_unseen_images(tmp_path):
+    write_idx(tmp_path / "data", train=60, classes=3)
+    values = {"data": tmp_path / "data", "delay": "none", **LDA}
+    first = run_embedded(tmp_path / "first", **values)
+    assert open_run(run_embedded(tmp_path / "next", model__start=first, **values)).summary()["model_accuracy"] is None
