@@ -10,6 +10,8 @@ from lookback.core.settings.model import DecisionSettings
 
 NO_PLACE = 1 << 30
 """The index of a class that has no place yet."""
+_INHERITED_LABELS = 1000
+"""What a class that came with the model is taken to have had, since nobody knows."""
 _VACANT = ""
 """The name of a place whose class was merged into another."""
 
@@ -34,6 +36,10 @@ class Classes:
 
     def is_active(self, name: str) -> bool:
         return name in self.labels or name in self.inherited
+
+    def size(self, name: str) -> int:
+        """About how many labels the model has had of a class."""
+        return self.labels[name] + _INHERITED_LABELS * (name in self.inherited)
 
     def active(self) -> set[str]:
         return self.inherited | self.labels.keys()

@@ -100,8 +100,9 @@ class Model:
         return index
 
     def rename(self, old: str, new: str) -> None:
+        sizes = [self.classes.size(name) for name in (old, new)]
         if (places := self.classes.rename(old, new)) and self.encoder.is_built:
-            self.classifier.merge(*places)
+            self.classifier.merge(*places, share=sizes[0] / sum(sizes) if any(sizes) else 0.5)
 
     def load_weights(self) -> None:
         if self._own and self.settings.weights:

@@ -21,6 +21,9 @@ from lookback.learner.training.pool import Example
 
 logger = logging.getLogger(__name__)
 
+_REPAIR = 4
+"""A network cannot unlearn a wrong label, so it rehearses for each as it does for this many new ones."""
+
 
 class Step(NamedTuple):
     """What one update did."""
@@ -69,7 +72,7 @@ class Curriculum:
         new = {slot: record for slot, record in records.items() if record.learned != record.label}
         if model.classifier.is_exact:  # A strategy may choose an example again, and sums must hold it only once.
             chosen = [example for example in chosen if example.slot in new or example.slot is None]
-        self._earn(len(new) + retracted)
+        self._earn(len(new) + _REPAIR * retracted)
         lesson = [(example.input, example.class_index) for example in chosen] + self._replay(len(chosen))
         loss = model.update(*zip(*lesson, strict=True)) if lesson else None
         is_refused = bool(lesson) and loss is None

@@ -34,8 +34,8 @@ class Classifier(Protocol):
     def retract(self, inputs: Tensor, class_indices: Tensor) -> None:
         """Unlearn examples that were learned under these classes, if that can be done."""
 
-    def merge(self, source: int, target: int) -> None:
-        """Make one class part of another."""
+    def merge(self, source: int, target: int, share: float = 0.5) -> None:
+        """Make one class part of another. `share` is the source's part of their labels."""
 
     def clear(self, class_index: int) -> None:
         """Reset a place for a new class."""

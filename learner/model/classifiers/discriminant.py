@@ -75,7 +75,7 @@ class Discriminant(ABC):
         self._follow(changed, len(features))
 
     @torch.no_grad()
-    def merge(self, source: int, target: int) -> None:
+    def merge(self, source: int, target: int, share: float = 0.5) -> None:
         """Make it as though the source's examples had been learned as the target."""
         if source == target:
             return

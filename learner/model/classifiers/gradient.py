@@ -78,19 +78,18 @@ class Gradient:
     def settle(self) -> None:
         """Do nothing, because an update leaves no work for later."""
 
-    def merge(self, source: int, target: int) -> None:
-        """Make `source` part of `target`, whose output becomes the mean of the two, weighted by the class mix."""
+    def merge(self, source: int, target: int, share: float = 0.5) -> None:
+        """Make `source` part of `target`, whose output becomes the mean of the two, weighted by their labels."""
         if source == target or source >= self._head.out_features:
             return
         self._make_room(target + 1)
-        share = 0.5  # Only balanced training keeps a mix.
-        if len(self._mix):
+        if len(self._mix):  # Only balanced training keeps a mix.
             if source >= len(self._mix):  # No update has trained the source.
                 return
             mix = nn.functional.pad(self._mix, (0, max(target + 1 - len(self._mix), 0)))
-            if (together := float(mix[source] + mix[target])) > 0:
-                share = float(mix[source]) / together
-            mix[target] = together
+            if not (mix[source] and mix[target]):  # An output that was never trained must not count.
+                share = float(mix[source] > 0)
+            mix[target] += mix[source]
             self._mix = mix
         for rows in self._output_rows():
             rows[target].lerp_(rows[source], share)

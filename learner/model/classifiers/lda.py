@@ -30,7 +30,7 @@ class Lda(Discriminant):
         self._class_gate, self._bias = ClassGate(), torch.zeros(0)
         """The bias, before any class is held back."""
 
-    def merge(self, source: int, target: int) -> None:
+    def merge(self, source: int, target: int, share: float = 0.5) -> None:
         if source != target and source < len(self._counts) and self._counts[source]:
             self._make_room(target + 1)
             self._class_gate.restart(target)
