@@ -4,6 +4,7 @@ Times are event times in microseconds. `origin` says where a record lies, as `to
 It is empty in the embedded run.
 """
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from xxhash import xxh3_64_intdigest
@@ -70,12 +71,27 @@ class Labeled(NamedTuple):
         return max(self.label_time - self.image_time, 0)
 
 
+class Similar(NamedTuple):
+    """A labeled image that is like the predicted one."""
+
+    id: str
+    label: str
+    similarity: float
+    """From -1 to 1: the cosine between the two, as the model sees them."""
+
+
 class Prediction(NamedTuple):
     id: str
     time: int
     top: list[tuple[str, float]]
     """The answer, then the likeliest other classes, with their probabilities. Empty before any class is known."""
     model_version: int
+    source: str | None = None
+    novelty: float | None = None
+    unknown: bool = False
+    """Whether the image is too novel for an answer. `top` then still has the likeliest classes."""
+    similar: Sequence[Similar] = ()
+    """The most similar labeled images, the nearest first."""
 
 
 class Rejection(NamedTuple):

@@ -23,14 +23,21 @@ class PredictionRow(NamedTuple):
     source: Annotated[str | None, "Which camera, if given"]
     predicted: Annotated[
         str | None,
-        "The answer: the likeliest class, unless one has a threshold or cost; null before any class is known",
+        "The answer: the likeliest class, unless one has a threshold or cost; null if `unknown` or no class is known",
     ]
     confidence: Annotated[float | None, "That class's probability"]
     model_version: Annotated[int, "Updates made before the prediction. A rollback counts as one"]
     blind: Annotated[str | None, "The blind baseline's answer: the label of the newest image labeled so far"]
     estimate: Annotated[
-        float | None, "The chance that the answer is right: its confidence, calibrated on earlier labels"
+        float | None, "The chance that the answer is right, from its confidence and novelty and from earlier labels"
     ]
+    novelty: Annotated[
+        float | None,
+        "The share of familiar images that are nearer than this one to what is labeled; null while too little is",
+    ] = None
+    unknown: Annotated[bool | None, "Whether it got no class because its novelty is above `decision.unknown_above`"] = (
+        False
+    )
 
 
 class LabelRow(NamedTuple):
@@ -87,6 +94,9 @@ class MetricsRow(NamedTuple):
     unlearned: Annotated[int | None, "Standing labels that no update had used at the window's end"]
     archived: Annotated[int, "Images in the archive then"]
     let_go: Annotated[int, "Images that the archive dropped to stay within `archive.size`"]
+    estimate_trusted: Annotated[
+        bool | None, "False if, for any of these images, the learner had reason to distrust its estimate"
+    ] = None
 
 
 class TruthRow(NamedTuple):
@@ -156,6 +166,33 @@ class SelectionRow(NamedTuple):
     loss: Annotated[float, "As in `labels`"]
 
 
+_AlertSource: TypeAlias = Annotated[str | None, "The source; null for the whole run, or for images with no source"]
+_AlertKind: TypeAlias = Annotated[str, "`unfamiliar`, `dark`, `blurred`, `frozen`, `blank` or `silent`"]
+
+
+class AlertRow(NamedTuple):
+    """One row per alert, when it begins."""
+
+    time: Annotated[int, _TIME, "When it began: in a replay the event time, and in a live run the host's"]
+    source: _AlertSource
+    kind: _AlertKind
+    detail: Annotated[str, "What was seen"]
+    number: Annotated[int, "The alert's number in this run, from 1"]
+    tick: Annotated[int, "The tick in which it began"]
+    id: Annotated[str | None, "The image that raised it; null for `silent`"]
+
+
+class AlertEndRow(NamedTuple):
+    """One row per alert that has ended."""
+
+    time: Annotated[int, _TIME, "When it ended, on the clock of `alerts`"]
+    source: _AlertSource
+    kind: _AlertKind
+    detail: Annotated[str, "Why it ended"]
+    number: Annotated[int, "As in `alerts`"]
+    tick: Annotated[int, "The tick in which it ended"]
+
+
 ROW_TYPES: dict[str, type[tuple[Any, ...]]] = {
     "predictions": PredictionRow,
     "labels": LabelRow,
@@ -167,6 +204,8 @@ ROW_TYPES: dict[str, type[tuple[Any, ...]]] = {
     "expired": ExpiredRow,
     "actions": ActionRow,
     "selections": SelectionRow,
+    "alerts": AlertRow,
+    "alert_ends": AlertEndRow,
 }
 
 

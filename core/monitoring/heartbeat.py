@@ -9,6 +9,8 @@ from lookback.core.times import SECOND
 SILENCE = 5 * SECOND
 """A stage that has not been heard from for longer counts as stopped."""
 
+MOST_ALERTS = 100
+
 Stage = Literal["producer", "server", "injector", "join", "learner"]
 State = Literal["starting", "running", "stalled", "cut off", "stopped", "finished", "failed"]
 ENDED: tuple[State, ...] = ("stopped", "finished", "failed")
@@ -16,6 +18,16 @@ ENDED: tuple[State, ...] = ("stopped", "finished", "failed")
 # Another producer's record must not overflow Kafka's client or a JSON writer.
 _Int32 = Annotated[int, Field(ge=0, lt=2**31)]
 _Int64 = Annotated[int, Field(gt=-(2**62), lt=2**62)]
+
+
+class OpenAlert(BaseModel):
+    """An alert that has not ended. The fields are as in the table `alerts`."""
+
+    number: _Int64
+    time: _Int64
+    source: str | None
+    kind: str
+    detail: str
 
 
 class Heartbeat(BaseModel):
@@ -43,6 +55,12 @@ class Heartbeat(BaseModel):
     """Each topic and partition that the stage reads, with the first offset that it has not dealt with."""
     lag: _Int64 | None
     """How many records lie past those positions."""
+    problems: list[str] = []
+    """What keeps a running stage from doing all of its work, each with its cause and remedy."""
+    alerts: list[OpenAlert] = []
+    """The learner's open alerts, up to `MOST_ALERTS` of them. The gauge `open_alerts` counts them all."""
+    estimate_doubt: str = ""
+    """Why the learner's accuracy estimate cannot be trusted now. Empty if it can."""
 
     @property
     def key(self) -> str:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from lookback.core.clock import Clock, JumpLog
 from lookback.core.errors import LookbackError, StoppedError
-from lookback.core.monitoring.heartbeat import Heartbeat, Stage, State
+from lookback.core.monitoring.heartbeat import Heartbeat, OpenAlert, Stage, State
 from lookback.core.settings.schema import Settings
 
 if TYPE_CHECKING:
@@ -33,11 +33,14 @@ _RESTART_FOR_TOKENS = (
 
 
 class Monitor:
-    """The stage adds to `counts`, replaces `gauges`, and calls `pulse` after each step, busy or idle."""
+    """The stage adds to `counts`, replaces the other fields, and calls `pulse` after each step, busy or idle."""
 
     def __init__(self, settings: Settings, stage: Stage) -> None:
         self.counts: Counter[str] = Counter(images=0, labels=0)
         self.gauges: dict[str, float] = {}
+        self.problems: list[str] = []
+        self.alerts: list[OpenAlert] = []
+        self.estimate_doubt = ""
         self._settings, self._stage, self._clock = settings, stage, Clock()
         self._started, self._jumps = self._clock.steady(), JumpLog(self._clock)
         self._stalled_after_s = settings.seconds(settings.monitor.stalled_after)
@@ -85,6 +88,9 @@ class Monitor:
             gauges=self.gauges,
             positions=self._positions,
             lag=self._lag,
+            problems=self.problems,
+            alerts=self.alerts,
+            estimate_doubt=self.estimate_doubt,
         )
 
     def publish(self) -> None:

@@ -1,12 +1,12 @@
 """What the learner answered for one tick's images."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lookback.core.events import Image, Prediction
+from lookback.core.events import Image, Prediction, Similar
 from lookback.core.image_bytes import ImageBytes
 from lookback.core.settings.model import DecisionSettings
 from lookback.learner.prediction.decision import top_classes
@@ -28,7 +28,13 @@ class Predictions(NamedTuple):
     """None at each place that is not answered."""
     model_version: int
     decision: DecisionSettings
+    novelties: Sequence[float | None]
+    unknown: Sequence[bool]
+    similar: Callable[[int], list[Similar]]
+    """Gives the labeled images that were most like the image at this index, the nearest first."""
 
     def events(self) -> Iterator[Prediction]:
-        for image, top in zip(self.images, top_classes(self.scores, self.classes, self.decision), strict=True):
-            yield Prediction(image.id, image.time, top, self.model_version)
+        tops = top_classes(self.scores, self.classes, self.decision)
+        for at, (image, top) in enumerate(zip(self.images, tops, strict=True)):
+            more = image.source, self.novelties[at], self.unknown[at], self.similar(at)
+            yield Prediction(image.id, image.time, top, self.model_version, *more)

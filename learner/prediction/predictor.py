@@ -110,4 +110,17 @@ class Predictor:
                 entry.answer, entry.guess = classes[index], guess
             answers, estimates = [classes[index] for index in indices], [guess.estimate for guess in guesses]
             confidences = np.exp(known[np.arange(len(best)), best]).tolist()
-        return Predictions(images, features, known, answers, confidences, estimates, classes, version, decision)
+        return Predictions(
+            images,
+            features,
+            known,
+            answers,
+            confidences,
+            estimates,
+            classes,
+            version,
+            decision,
+            [None] * len(images),
+            [False] * len(images),
+            lambda at: [],
+        )
