@@ -14,6 +14,7 @@ from typing import Any, Self
 from urllib.parse import quote, urlencode, urlsplit
 
 from lookback.core.errors import LookbackError
+from lookback.core.events import Similar
 
 _LABELS_PER_REQUEST = 5000
 _LONGEST_PAUSE_S = 5
@@ -24,12 +25,19 @@ _MOST_REMEMBERED_IDS = 100_000
 class Prediction:
     id: str
     label: str | None
-    """None before any class is known."""
+    """None before any class is known, and for an unknown image."""
     confidence: float | None
     top: dict[str, float]
     """The likeliest classes with their probabilities, best first."""
     model_version: int
     time: datetime
+    source: str | None = None
+    novelty: float | None = None
+    """From 0 to 1: the share of familiar images that are nearer than this one to what has been labeled."""
+    unknown: bool = False
+    """Whether the image is too novel for an answer. `top` still has the likeliest classes."""
+    similar: tuple[Similar, ...] = ()
+    """The most similar labeled images, the nearest first. Each has `id`, `label` and `similarity`."""
 
 
 class ServerError(LookbackError):
@@ -230,7 +238,9 @@ def _prediction(state: Any) -> Prediction | None:
         return None
     top = {one["label"]: one["probability"] for one in found["top"]}
     time = datetime.fromisoformat(found["time"])
-    return Prediction(state["id"], found["label"], found["confidence"], top, found["model_version"], time)
+    similar = tuple(Similar(one["id"], one["label"], one["similarity"]) for one in found.get("similar", ()))
+    newer = found.get("source"), found.get("novelty"), found.get("unknown", False), similar
+    return Prediction(state["id"], found["label"], found["confidence"], top, found["model_version"], time, *newer)
 
 
 def _plain(value: Any) -> Any:

@@ -149,7 +149,7 @@ def read_labeled(record: Incoming) -> Labeled:
 
 
 def write_prediction(prediction: Prediction) -> Outgoing:
-    label, confidence = prediction.top[0] if prediction.top else (None, None)
+    label, confidence = prediction.top[0] if prediction.top and not prediction.unknown else (None, None)
     fields = {
         "id": prediction.id,
         "label": label,
@@ -157,8 +157,12 @@ def write_prediction(prediction: Prediction) -> Outgoing:
         "top": [{"label": name, "probability": probability} for name, probability in prediction.top],
         "model_version": prediction.model_version,
         "time": format_time(prediction.time),
+        "source": prediction.source,
+        "novelty": prediction.novelty,
+        "unknown": prediction.unknown,
+        "similar": [one._asdict() for one in prediction.similar],
     }
-    return Outgoing(prediction.id.encode(), orjson.dumps(fields), [_VERSION])
+    return Outgoing(prediction.id.encode(), orjson.dumps(fields, option=orjson.OPT_SERIALIZE_NUMPY), [_VERSION])
 
 
 def write_rejection(rejection: Rejection) -> Outgoing:

@@ -73,14 +73,33 @@ class Chance(Message):
     probability: float
 
 
+class Similar(Message):
+    id: str
+    label: str
+    similarity: float
+    """From -1 to 1: the cosine between the two images, as the model sees them."""
+
+
 class Prediction(Message):
+    """A prediction that an earlier Lookback made lacks the fields that have a default."""
+
     id: str
     label: str | None
-    """Null before any class is known."""
+    """Null before any class is known, and for an unknown image."""
     confidence: float | None
     top: list[Chance]
+    """The answer, then the likeliest other classes. An unknown image has them too."""
     model_version: int
     time: Time
+    source: str | None = None
+    """Which camera took the image."""
+    novelty: float | None = None
+    """From 0 to 1: the share of familiar images that are nearer than this one to what has been labeled. Null while
+    too little is labeled."""
+    unknown: bool = False
+    """Whether the image is too novel for an answer, by the setting `decision.unknown_above`."""
+    similar: list[Similar] = []
+    """The most similar labeled images, the nearest first."""
 
 
 class ImageState(Message):

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from lookback.core.errors import BadRecordError
-from lookback.core.events import MAX_IMAGE_BYTES, Image, Label, Labeled, Prediction, Rejection, Watermark
+from lookback.core.events import MAX_IMAGE_BYTES, Image, Label, Labeled, Prediction, Rejection, Similar, Watermark
 from lookback.core.kafka import wire
 from lookback.core.kafka.replay_header import ReplayHeader
 
@@ -74,8 +74,26 @@ def test_a_prediction_has_the_documented_fields():
         "top": [{"label": "cat", "probability": 0.75}, {"label": "dog", "probability": 0.25}],
         "model_version": 4,
         "time": "1970-01-01T00:00:00.000000Z",
+        "source": None,
+        "novelty": None,
+        "unknown": False,
+        "similar": [],
     }
     assert json.loads(wire.write_prediction(Prediction("1", 0, [], 0)).value)["label"] is None
+
+
+def test_an_unknown_image_has_no_answer_but_keeps_its_likeliest_classes():
+    prediction = Prediction("1", 0, [("cat", 0.75)], 4, "cam", 0.99, True, [Similar("2", "cat", 0.5)])
+    expected = {
+        "label": None,
+        "confidence": None,
+        "top": [{"label": "cat", "probability": 0.75}],
+        "source": "cam",
+        "novelty": 0.99,
+        "unknown": True,
+        "similar": [{"id": "2", "label": "cat", "similarity": 0.5}],
+    }
+    assert expected.items() <= json.loads(wire.write_prediction(prediction).value).items()
 
 
 @pytest.mark.parametrize(
