@@ -1,17 +1,13 @@
-"""Publishes the learner's heartbeats, and writes the files that the dashboard reads."""
+"""Publishes the learner's heartbeats, and saves every stage's last one in the run folder."""
 
 import contextlib
-import logging
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
-import pyarrow as pa
-
-from lookback.analysis.dashboard.overview import Overview
 from lookback.core import times
-from lookback.core.formats.view_files import GALLERY_FILE, STATUS_FILE, read_view, write_view
+from lookback.core.formats.view_files import STATUS_FILE, read_view, write_view
 from lookback.core.monitoring.heartbeat import SILENCE, Heartbeat
 from lookback.core.monitoring.monitor import Monitor
 from lookback.core.settings.schema import Settings
@@ -21,33 +17,8 @@ from lookback.learner.storage.checkpoint import Store
 if TYPE_CHECKING:
     from lookback.core.kafka.cluster import Cluster, Partition
 
-logger = logging.getLogger(__name__)
-
 _COUNTS = ("images", "labels", "correct", "updates", "refused_updates", "evicted", "repeated", "rejected", "expired")
 _READ_S = 0.25
-
-
-def keep_views(settings: Settings, store: Store, loop: Loop) -> None:
-    """Have each checkpoint bring the overview and the gallery up to date."""
-    overview, gallery = Overview.up_to_date(store.folder), loop.learner.gallery
-    if not settings.output.thumbnails:
-        (store.folder / GALLERY_FILE).unlink(missing_ok=True)
-    gallery.load(store.folder)
-    has_warned = False
-
-    def on_commit(number: int, tables: dict[str, pa.Table]) -> None:
-        nonlocal has_warned
-        overview.add(number, tables)
-        try:
-            if settings.output.thumbnails:
-                gallery.write(store.folder)
-            overview.write(store.folder)
-        except OSError as error:
-            if not has_warned:
-                logger.warning("The dashboard will show old figures, as its files cannot be written: %s", error)
-            has_warned = True
-
-    store.on_commit = on_commit
 
 
 @contextlib.contextmanager

@@ -9,10 +9,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from lookback._pipeline.learner_status import keep_views, publishing_status
+from lookback._pipeline.learner_status import publishing_status
 from lookback._pipeline.progress import show_progress
 from lookback._pipeline.replay_link import EmbeddedLink
 from lookback._pipeline.replay_scorer import Scorer
+from lookback._pipeline.views import keep_views
 from lookback._pipeline.watch_link import WatchedLink
 from lookback.core.clock import Clock
 from lookback.core.errors import LookbackError
