@@ -45,6 +45,16 @@ def photo_id(relative: PurePath) -> str:
     return unicodedata.normalize("NFC", relative.as_posix().encode(errors="backslashreplace").decode())
 
 
+def top_folder(id_: str) -> str | None:
+    """The first folder of a photo's id, which `files.source_folders` takes for its source.
+
+    >>> top_folder("cam-1/2026/a.jpg"), top_folder("a.jpg")
+    ('cam-1', None)
+    """
+    folder, slash, _ = id_.partition("/")
+    return folder if slash else None
+
+
 def natural_order(name: str) -> tuple[list[str | int], str]:
     """
     >>> sorted(["img10.jpg", "img2.jpg"], key=natural_order)

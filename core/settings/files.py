@@ -26,6 +26,8 @@ class ColumnSettings(Section):
 class FileSettings(Section):
     shrink: int | None = Field(default=None, ge=8, le=8192)
     """Shrink each image at its source, to at most this many pixels a side. Default: send the file as it is."""
+    source_folders: bool = False
+    """Take each photo's source from its top subfolder, so that `cam-1/2026/a.jpg` comes from `cam-1`."""
     dates: Literal["day-first", "month-first"] | None = None
     """How to read a date such as 01/02/2025. Default: as the other dates in its column show."""
     timezone: str = "UTC"

@@ -103,7 +103,7 @@ def _learn(
         store = stack.enter_context(claim_run(folder, settings, identity, _describe_data(plan)))
         loop = Loop(settings, store, model, Clock(), plan.ticks.origin if plan else REPLAY_ORIGIN)
         if settings.watches_in_process:
-            link = stack.enter_context(contextlib.closing(WatchedLink(settings, store.database)))
+            link = stack.enter_context(contextlib.closing(WatchedLink(settings, store.database, monitor)))
         if loop.finished or not link:
             logger.info("The run in %s is already finished. Give another --out to run it again.", folder)
         else:

@@ -8,6 +8,7 @@ from lookback.core import times
 from lookback.core.clock import Clock
 from lookback.core.errors import LookbackError
 from lookback.core.events import Image, Labeled, Rejection
+from lookback.core.monitoring.monitor import Monitor
 from lookback.core.settings.schema import Settings
 from lookback.learner.learner import Outcome
 from lookback.learner.storage.ledger import Ledger
@@ -26,8 +27,8 @@ class WatchedLink:
     into the very next tick. So one commit covers every stage, and a crash neither loses nor repeats anything.
     """
 
-    def __init__(self, settings: Settings, database: sqlite3.Connection) -> None:
-        self._settings, self._database = settings, database
+    def __init__(self, settings: Settings, database: sqlite3.Connection, monitor: Monitor | None = None) -> None:
+        self._settings, self._database, self._monitor = settings, database, monitor
         self._join = SqliteJoin(settings.wait_length, database)
         self._watcher: Watcher | None = None
 
@@ -62,6 +63,8 @@ class WatchedLink:
                 size += len(event.data)
             size += _add(tick, [event] if isinstance(event, Rejection) else self._join.join(event, now))
         _add(tick, self._join.expire(now))
+        if self._monitor:
+            self._monitor.problems = self._watcher.problems()
         tick.time = self._clock.steady()
         return tick if has_work(tick, wake) else None
 

@@ -1,4 +1,4 @@
-"""Reads a folder of photos once. Without a label file, its subfolders are the classes."""
+"""Reads a folder of photos once. Its subfolders may name the sources and, without a label file, the classes."""
 
 import itertools
 import logging
@@ -14,7 +14,7 @@ from lookback.producers.datasets.dataset import Dataset
 from lookback.producers.injector.delays import is_recorded
 from lookback.producers.label_formats.files import LabelFileRow, read_labels
 from lookback.producers.label_formats.warnings import DataWarnings
-from lookback.producers.photos import is_hidden, is_photo, natural_order, photo_id, taken_at
+from lookback.producers.photos import is_hidden, is_photo, natural_order, photo_id, taken_at, top_folder
 from lookback.producers.tables.cells import as_class
 
 logger = logging.getLogger(__name__)
@@ -33,10 +33,12 @@ def list_photos(folder: Path) -> list[PurePath]:
 
 
 def read_folder(folder: Path, photos: Sequence[PurePath], settings: Settings, collector: Collector) -> Dataset:
+    has_sources, is_split = settings.files.source_folders, False
     if settings.labels:
         rows, test_folder = read_labels(settings.labels, settings, collector.data_warnings), None
     else:
-        photos, rows, test_folder = _class_folders(folder, photos, collector)
+        is_split = _is_split(photos)
+        photos, rows, test_folder = _class_folders(folder, photos, is_split, has_sources, collector.data_warnings)
         if is_recorded(settings):
             raise LookbackError("Class folders do not say when each label came. Give --labels, or another --delay.")
     clock = settings.files.photo_time
@@ -45,7 +47,10 @@ def read_folder(folder: Path, photos: Sequence[PurePath], settings: Settings, co
     taken, modified = {}, {}
     for relative in photos:
         id_, path = photo_id(relative), folder / relative
-        data = collector.add(Found(id_, id_, in_test=relative.parts[0] == test_folder), path)
+        source = top_folder(id_.partition("/")[2] if is_split else id_) if has_sources else None
+        if has_sources and source is None:
+            collector.data_warnings.add("Photos outside the sources' folders, which have no source", id_)
+        data = collector.add(Found(id_, id_, source, in_test=relative.parts[0] == test_folder), path)
         if data and wants_times:
             modified[id_] = path.stat().st_mtime_ns // 1000
             taken[id_] = None if clock == "modified" else taken_at(data, zone)
@@ -70,32 +75,59 @@ def _walk(folder: Path, relative: PurePath, above: tuple[Path, ...]) -> Iterator
             yield relative / name
 
 
+def _tops(photos: Sequence[PurePath]) -> dict[str, str]:
+    """The top subfolders, by their names in lower case."""
+    return {relative.parts[0].lower(): relative.parts[0] for relative in photos if len(relative.parts) > 1}
+
+
+def _is_split(photos: Sequence[PurePath]) -> bool:
+    tops = _tops(photos)
+    return "train" in tops and tops.keys() <= {"train", *_TEST_FOLDERS}
+
+
 def _class_folders(
-    folder: Path, photos: Sequence[PurePath], collector: Collector
+    folder: Path, photos: Sequence[PurePath], is_split: bool, has_sources: bool, data_warnings: DataWarnings
 ) -> tuple[list[PurePath], list[LabelFileRow], str | None]:
-    """The photos to use, their labels, and the subfolder of test images if the classes lie one level down."""
-    tops = {relative.parts[0].lower(): relative.parts[0] for relative in photos if len(relative.parts) > 1}
-    is_split = "train" in tops and tops.keys() <= {"train", *_TEST_FOLDERS}
-    if not is_split:
-        _check_tops_are_classes(folder, photos, collector.data_warnings)
+    """The photos to use, their labels, and any subfolder of test images. The levels are split, source and class."""
+    tops = _tops(photos)
+    if has_sources and not is_split:
+        _check_no_splits_near_sources(folder, photos)
+    elif not is_split:
+        _check_tops_are_classes(folder, photos, data_warnings)
     test = next((tops[name] for name in _TEST_FOLDERS if name in tops), None) if is_split else None
     unused = set(tops.values()) - {tops["train"], test} if is_split else set()
     for name in sorted(unused):
-        collector.data_warnings.add(f"Folders left out, as {test} is the holdout set", name)
+        data_warnings.add(f"Folders left out, as {test} is the holdout set", name)
     used, rows = [relative for relative in photos if relative.parts[0] not in unused], []
     for relative in used:
         id_ = photo_id(relative)
-        if folders := id_.split("/")[is_split:-1]:
+        if folders := id_.split("/")[is_split + has_sources : -1]:
             rows.append(LabelFileRow(id_, as_class(folders[0], id_), None, id_))
         else:
             heading = "Photos outside the class folders, which have no label (if those are no classes, add --labels)"
-            collector.data_warnings.add(heading, id_)
+            data_warnings.add(heading, id_)
+    if not rows and has_sources:
+        raise LookbackError(
+            f"{folder} has photos but no labels, since files.source_folders takes its subfolders for sources. "
+            "Add --labels FILE, lay the photos out as CAMERA/CLASS/photo.jpg, or drop that setting."
+        )
     if not rows:
         raise LookbackError(
             f"{folder} has photos but no labels. Add --labels FILE, or put the photos in one subfolder for each class."
         )
-    logger.info("Taking the subfolders for classes. If the labels are in a file, add --labels FILE")
+    levels = "sources, and the folders in those for classes" if has_sources else "classes"
+    logger.info("Taking the subfolders for %s. If the labels are in a file, add --labels FILE", levels)
     return used, rows, test
+
+
+def _check_no_splits_near_sources(folder: Path, photos: Sequence[PurePath]) -> None:
+    for level, role in enumerate(("sources", "classes")):
+        names = {relative.parts[level] for relative in photos if len(relative.parts) > level + 1}
+        if len(splits := sorted(name for name in names if name.lower() in _SPLIT_FOLDERS)) > 1:
+            raise LookbackError(
+                f"In {folder}, the folders {' and '.join(splits)} would become {role}. With files.source_folders, "
+                "lay the photos out as train/CAMERA/CLASS and test/CAMERA/CLASS, or as CAMERA/CLASS."
+            )
 
 
 def _check_tops_are_classes(folder: Path, photos: Sequence[PurePath], data_warnings: DataWarnings) -> None:
@@ -110,7 +142,10 @@ def _check_tops_are_classes(folder: Path, photos: Sequence[PurePath], data_warni
         tops_of[below[0]].add(top)
     for name, sharing in tops_of.items():
         if len(sharing) > 1:
-            heading = "Subfolders that several classes share (if these are the classes, give --data one folder below)"
+            heading = (
+                "Subfolders that several classes share (if these are the classes, give --data one folder below, "
+                "or with cameras above them add --set files.source_folders=true)"
+            )
             data_warnings.add(heading, f"{name} is in {', '.join(sorted(sharing)):.200}")
 
 

@@ -49,8 +49,10 @@ def load_dataset(settings: Settings, stop: threading.Event | None = None) -> Dat
     if is_file:
         if is_photo(PurePath(path.name)):
             raise LookbackError(f"{path} is a single photo. Give --data the folder that holds the photos.")
+        _refuse_source_folders(settings, "a manifest", "give the manifest a column named source")
         return read_manifest(path, settings, collector)
     if (spec := parse_spec(data, {})).is_plugin:
+        _refuse_source_folders(settings, "an iterable", "give each item a source")
         return read_iterable(spec, settings, collector)
     raise LookbackError(
         f"There is no folder or file {path}. Give --data a folder of photos, a manifest, file.py:function, "
@@ -81,10 +83,18 @@ def _ready_made(settings: Settings, read: Callable[[], Dataset]) -> Dataset:
             f"{flag} is for a folder of photos, a manifest or an iterable, and {settings.data} is a ready-made "
             "data set. Drop it, or give --data your own images."
         )
+    _refuse_source_folders(settings, "a ready-made data set", "give --data your own images")
     dataset = read()
     if not dataset.classes or not len(dataset.train):
         raise LookbackError(f"{settings.data} has no labeled training images. Check that its files are complete.")
     return dataset
+
+
+def _refuse_source_folders(settings: Settings, kind: str, remedy: str) -> None:
+    if settings.files.source_folders:
+        raise LookbackError(
+            f"files.source_folders is for a folder of photos, and {settings.data} is {kind}. Drop it, and {remedy}."
+        )
 
 
 def _by_name(name: str) -> Dataset:

@@ -1,6 +1,7 @@
 """Reads a watched label file whenever it has changed and is safe to read."""
 
 import logging
+import os
 import tempfile
 from pathlib import Path
 
@@ -28,6 +29,11 @@ class LabelFile:
         self._unread_since: int | None = None
         self.data_warnings = DataWarnings()
         """Warnings about the rows that were read last."""
+        self.is_expected = False
+        """Whether the file has been there before. Until then, its absence only means that nobody has labeled yet."""
+        self.problem: str | None = None
+        """Why the file's present labels are not being taken, with the remedy."""
+        self._failing_since: int | None = None
 
     def new_rows(self, now: int) -> list[LabelFileRow] | None:
         """All of the file's rows. Returns None if the file is unchanged, or cannot be read yet."""
@@ -37,17 +43,32 @@ class LabelFile:
             self._read_stamp, self._seen, self._unread_since = "", ("", now), None
             cause = f"Cannot read {self._path}: {error.strerror}." if isinstance(error, OSError) else error
             self._warn_once(f"{cause} Waiting for it.")
+            self._note_failure(str(cause), isinstance(error, FileNotFoundError), now)
             return None
         except LookbackError as error:
             self._warn_once(f"{error} Waiting for {self._path.name} to be saved again; the labels read so far stand.")
+            self._failing_since = None
+            self.problem = f"The label file is refused. {error} No new label is taken until it is mended and saved."
             return None
         if rows is not None:
+            self.problem = self._failing_since = None
             logger.info("Read %s: %s rows", self._path, f"{len(rows):,}")
             self._last_warning, self.data_warnings = "", data_warnings
         return rows
 
+    def _note_failure(self, cause: str, is_missing: bool, now: int) -> None:
+        """Many programs save by replacing the file, so a failure counts only once it has lasted."""
+        if self._failing_since is None:
+            self._failing_since = now
+        if is_missing and not self.is_expected and os.path.isdir(self._path.parent):  # noqa: PTH112 - Path.is_dir can raise.
+            self.problem = self._failing_since = None
+        elif now - self._failing_since >= self._quiet_span:
+            remedy = "Put it back or mount its drive, or correct --labels" if is_missing else "Make it readable"
+            self.problem = f"{cause} No new label is taken meanwhile. {remedy}."
+
     def _reread(self, now: int, data_warnings: DataWarnings) -> list[LabelFileRow] | None:
         stamp = Stamp.of(self._path)
+        self.is_expected = True
         if self._seen is None or self._seen[0] != stamp.text:
             self._seen = stamp.text, now if self._seen else now - stamp.age(self._clock.wall())
         still, suffix = now - self._seen[1], self._path.suffix.lower()

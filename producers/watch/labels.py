@@ -24,6 +24,8 @@ _SCHEMA = (
 )
 _REST_PER_MATCHING = 20
 """New photos make the file be matched again. Resting this many times as long keeps that a small share of the time."""
+_FEWEST_MISFITS = 5
+"""A shorter file may fit no photo only because its photos are yet to come."""
 _UNDECIDED = "undecided"
 """Used in place of a reason while a name fits several photos that may turn out to be copies of one."""
 
@@ -55,6 +57,20 @@ class WatchedLabels:
         """What each name fitted when the file was last matched: an id, or the reason why none."""
         self._warnings: list[str] = []
         self._matched_version, self._next_matching = -1, 0
+        self._misfit: str | None = None
+        """Why the first label fits no single photo, if none of the file's labels does."""
+        file.is_expected = bool(self._sent or self._rejected)
+
+    def problems(self) -> list[str]:
+        """What keeps the file's labels from being taken now, with the remedy."""
+        if self._file.problem:
+            return [self._file.problem]
+        if self._misfit and self._photos is not None and self._photos.has_taken_any():
+            return [
+                f"No row of the label file fits exactly one photo, so nothing is learned from it. {self._misfit} "
+                "Correct the names, or choose their column with --id-column."
+            ]
+        return []
 
     def look(self, now: int) -> None:
         version = 0 if self._photos is None else self._photos.version
@@ -174,7 +190,7 @@ class WatchedLabels:
         by_id: defaultdict[str, list[LabelFileRow]] = defaultdict(list)
         misplaced: dict[str, LabelFileRow] = {}
         given_to = {(sent.name, sent.label): id_ for id_, sent in self._sent.items() if sent.name != id_}
-        self._fits = {}
+        self._fits, misfits = {}, []
         for row in self._rows:
             earlier = given_to.get((row.name, row.label))
             key = row.name, row.from_studio
@@ -182,6 +198,8 @@ class WatchedLabels:
                 id_ = self._fits[key] = self._fit(*key)
             except BadRecordError as error:
                 self._fits[key] = error.reason
+                if row.label is not None and error.reason != _UNDECIDED and len(misfits) < _FEWEST_MISFITS:
+                    misfits.append(f"{row.place}: {error}")
                 if (
                     row.label is not None
                     and error.reason != _UNDECIDED
@@ -195,6 +213,7 @@ class WatchedLabels:
             by_id[id_].append(row)
             if earlier and earlier != id_:  # A photo has come that the name fits better.
                 misplaced[earlier] = row._replace(label=None)
+        self._misfit = misfits[0] if not by_id and len(misfits) == _FEWEST_MISFITS else None
         return by_id, misplaced
 
     def _reject_once(self, row: LabelFileRow, error: BadRecordError) -> Rejection | None:

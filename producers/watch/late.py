@@ -94,7 +94,7 @@ class LatePhotos:
             return None
         data, shrink = found
         self._save(label.id, _Copy(digest(data), shrink, self._clock.wall(), self._wait, True))
-        return Image(label.id, taken.time, data)
+        return self._photos.image(label.id, taken.time, data)
 
     def lost_label(self) -> Label | None:
         """The next label that a run of format 1 may have let expire, to be sent once more if its photo is there."""

@@ -1,6 +1,7 @@
 """Turns the files of a watched folder into images: each one once, and only when it is whole."""
 
 import heapq
+import logging
 import os
 import sqlite3
 import unicodedata
@@ -14,7 +15,11 @@ from lookback.core.kafka.image_limit import ImageLimit
 from lookback.core.settings.schema import Settings
 from lookback.producers import photos
 from lookback.producers.label_formats.matching import Matcher
+from lookback.producers.watch.mount import MountCheck
+from lookback.producers.watch.notes import Notes
 from lookback.producers.watch.scan import FolderChanges, Stamp
+
+logger = logging.getLogger(__name__)
 
 _SCHEMA = (
     "CREATE TABLE IF NOT EXISTS watched_files (path BLOB PRIMARY KEY, stamp TEXT, problem TEXT) WITHOUT ROWID",
@@ -51,7 +56,9 @@ class WatchedPhotos:
         self.version = 0
         """Rises whenever `matcher` or `taken` may give another answer."""
         self._folder, self._database, self._shrink = folder, database, settings.files.shrink
-        self._clock = clock
+        self._clock, self._has_sources = clock, settings.files.source_folders
+        self._unreadable: dict[str, str] = {}
+        """The files that could not be read at the last try, each with the cause."""
         self._quiet_span, self._patience = map(settings.duration, (settings.files.settle, settings.files.patience))
         self._pending: dict[str, tuple[str, int, int]] = {}
         """For each path: the file's stamp, since when it has had that stamp, and when it is to be read."""
@@ -61,12 +68,47 @@ class WatchedPhotos:
         """The path of each photo whose id is spelled otherwise. It is built when first needed."""
         for statement in _SCHEMA:
             database.execute(statement)
+        self._note_source_setting(notes := Notes(database))
+        self._mount = MountCheck(folder, notes)
         self._changes = FolderChanges(folder)
         for path in self._changes.everything():
             self._queue_if_changed(path, clock.steady(), at_start=True)
 
+    def _note_source_setting(self, notes: Notes) -> None:
+        had_sources = notes.get("source_folders") == "on"
+        if had_sources == self._has_sources:
+            return
+        notes.set("source_folders", "on" if self._has_sources else "off")
+        if had_sources:
+            logger.warning(
+                "This run took its sources from subfolders, and now files.source_folders is off. New photos get no "
+                "source, so the cameras will seem silent. To keep them, restart with --set files.source_folders=true."
+            )
+        elif self.has_taken_any():
+            logger.warning("From now on, a photo's source is its top subfolder. Photos that came before have none.")
+
     def close(self) -> None:
         self._changes.close()
+
+    def has_taken_any(self) -> bool:
+        return bool(self._database.execute("SELECT 1 FROM watched_photos LIMIT 1").fetchone())
+
+    def image(self, id_: str, time: int, data: bytes) -> Image:
+        return Image(id_, time, data, photos.top_folder(id_) if self._has_sources else None)
+
+    def problems(self) -> list[str]:
+        """What keeps photos from being read now, each with its remedy."""
+        if self._mount.problem:
+            return [self._mount.problem]
+        found = [self._changes.problem] if self._changes.problem else []
+        while self._unreadable:
+            path, cause = next(iter(self._unreadable.items()))
+            if os.path.lexists(self._folder / path):
+                others = ", and perhaps others" if len(self._unreadable) > 1 else ""
+                remedy = "Make the photos readable for Lookback's user, or move them away."
+                return [*found, f"The watcher is leaving out {self._folder / path}{others}. {cause} {remedy}"]
+            del self._unreadable[path]
+        return found
 
     def __len__(self) -> int:
         """How many files are yet to be read."""
@@ -107,6 +149,8 @@ class WatchedPhotos:
         return id_ if os.path.exists(self._folder / id_) else self._odd_paths.get(id_, id_)  # noqa: PTH110 - Path.exists can raise.
 
     def look(self, now: int) -> None:
+        if self._mount.has_come_back(now):
+            self._changes.scan_soon()
         for path in self._changes.changed():
             self._queue_if_changed(path, now)
 
@@ -149,6 +193,10 @@ class WatchedPhotos:
     ) -> Image | Rejection | None:
         id_, before = photos.photo_id(PurePath(path)), self._known(path)
         self.version += 1
+        if isinstance(result, BadRecordError) and result.reason == "unreadable":
+            self._unreadable[path] = str(result)
+        else:
+            self._unreadable.pop(path, None)
         first = self._database.execute("SELECT digest FROM watched_photos WHERE id = ?", [id_]).fetchone()
         if not first or first[0] is None:
             row = [id_, hashed, wall] if isinstance(result, bytes) else [id_, None, None]
@@ -162,7 +210,7 @@ class WatchedPhotos:
             result = BadRecordError("conflict", "This name came before, with other bytes. Give the file a new name.")
         if isinstance(result, bytes):
             self._remember(path, stamp, None)
-            return Image(id_, wall, result)
+            return self.image(id_, wall, result)
         if before == (stamp.text, result.reason):
             return None
         self._remember(path, stamp, result.reason)

@@ -51,12 +51,29 @@ class FolderChanges:
         self._inode: int | None = None
         self._scan: Iterator[str] | None = None
         self._scanned_s = self._next_scan = 0.0
-        self._warned: set[str] = set()
+        self._has_warned = False
+        self._unlisted: dict[str, str] = {}
+        """The subfolders that could not be listed at the last try, each with the cause."""
 
     def close(self) -> None:
         if self._notifications:
             self._notifications.close()
         self._notifications = None
+
+    @property
+    def problem(self) -> str | None:
+        """Which subfolders cannot be listed, if any. `MountCheck` speaks for the folder itself."""
+        if not self._unlisted:
+            return None
+        under, cause = min(self._unlisted.items())
+        others = f", nor {len(self._unlisted) - 1:,} more" if len(self._unlisted) > 1 else ""
+        return (
+            f"Cannot read the subfolder {self._folder / under} ({cause}){others}. Photos there are not predicted. "
+            "Make it readable for Lookback's user, or move it away."
+        )
+
+    def scan_soon(self) -> None:
+        self._scan, self._next_scan = None, 0.0
 
     def everything(self) -> Iterator[str]:
         """Every photo. Any that comes from now on is in `changed`."""
@@ -80,13 +97,14 @@ class FolderChanges:
 
     def _rest(self, scanned_s: float) -> None:
         self._scan, self._next_scan = None, time.monotonic() + max(_SHORTEST_REST_S, _REST_PER_SCAN * scanned_s)
+        self._unlisted = {under: cause for under, cause in self._unlisted.items() if not _is_gone(self._folder / under)}
 
     def _listen(self) -> None:
         """Ask for notifications, and again if they have failed or the folder was replaced."""
         try:
             inode = self._folder.stat().st_ino
         except OSError:
-            return  # The scan reports it.
+            return  # `MountCheck` reports it.
         if not self._notifications or inode != self._inode:
             self.close()
             self._inode = inode
@@ -100,10 +118,11 @@ class FolderChanges:
         try:
             return next(self._notifications, set()) if self._notifications else set()
         except (OSError, RuntimeError) as error:
-            self._warn(
-                "notifications",
-                f"Notifications of new files have failed ({error}). Scans of the folder will find them.",
-            )
+            if not self._has_warned:
+                self._has_warned = True
+                logger.warning(
+                    "Notifications of new files have failed (%s). Scans of the folder will find them.", error
+                )
             self.close()
             return set()
 
@@ -132,11 +151,17 @@ class FolderChanges:
                         yield from self._walk(f"{under}{entry.name}/", above | {place})
                     elif is_photo(PurePath(entry.name)):
                         yield under + entry.name
-            self._warned.discard(f"/{under}")
+            self._unlisted.pop(under, None)
         except OSError as error:
-            self._warn(f"/{under}", f"Cannot read {folder}: {error.strerror}. Waiting for it.")
+            if under and not isinstance(error, FileNotFoundError | NotADirectoryError):
+                if under not in self._unlisted:
+                    logger.warning("Cannot read %s: %s. Waiting for it.", folder, error.strerror)
+                self._unlisted[under] = str(error.strerror)
 
-    def _warn(self, subject: str, message: str) -> None:
-        if subject not in self._warned:
-            self._warned.add(subject)
-            logger.warning("%s", message)
+
+def _is_gone(folder: Path) -> bool:
+    try:
+        folder.stat()
+    except OSError as error:
+        return isinstance(error, FileNotFoundError | NotADirectoryError)
+    return False

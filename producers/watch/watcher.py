@@ -11,6 +11,7 @@ from lookback.core.errors import LookbackError
 from lookback.core.events import Image, Label, Rejection
 from lookback.core.kafka.image_limit import ImageLimit
 from lookback.core.settings.schema import Settings
+from lookback.producers.tables.cells import encodable
 from lookback.producers.watch.label_file import LabelFile
 from lookback.producers.watch.labels import WatchedLabels
 from lookback.producers.watch.late import LatePhotos, LocalRun
@@ -18,6 +19,7 @@ from lookback.producers.watch.photos import WatchedPhotos
 
 logger = logging.getLogger(__name__)
 
+_LONGEST_PROBLEM = 2000
 _MOST_LOGGED = 20
 _LOG_SPAN = 60 * times.SECOND
 
@@ -61,6 +63,11 @@ class Watcher:
     def close(self) -> None:
         if self._photos is not None:
             self._photos.close()
+
+    def problems(self) -> list[str]:
+        """What kept the watcher from its work when it last looked, each with its cause and remedy."""
+        found = [text for part in (self._photos, self._labels) if part is not None for text in part.problems()]
+        return [encodable(text)[:_LONGEST_PROBLEM] for text in found]
 
     def note_wait(self, wait: int) -> None:
         """Say which wait the join has, if it was started apart and may have other settings."""

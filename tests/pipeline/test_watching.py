@@ -3,12 +3,15 @@
 import contextlib
 import sqlite3
 import subprocess
+from collections import Counter
 
 import pytest
 
 from lookback import open_run
 from lookback._pipeline.watch_link import WatchedLink
 from lookback.core import times
+from lookback.core.formats.view_files import STATUS_FILE, read_view
+from lookback.core.monitoring.monitor import Monitor
 from tests.support import LOOKBACK, assert_refused, clean_environment, command, picture, rows, settings_of, wait_for
 from tests.support.clocks import DAY, FakeClock
 
@@ -114,6 +117,19 @@ def test_a_photo_in_its_folder_takes_its_label_after_the_wait(on_kafka, request,
     assert (len(rows(out, "predictions")), rows(out, "rejected")) == (3, [])
 
 
+def test_the_embedded_watcher_reports_its_problems_to_the_monitor(tmp_path):
+    drop(photos := tmp_path / "photos", range(1))
+    settings, clock = settings_of(watch=True, data=photos), FakeClock(times.now())
+    monitor = Monitor(settings, "learner")
+    with contextlib.closing(WatchedLink(settings, sqlite3.connect(":memory:"), monitor)) as link:
+        link.open(times.Ticks(clock.wall(), settings.tick_length), 0, {}, clock)
+        for old, new, count in [(photos, tmp_path / "away", 1), (tmp_path / "away", photos, 0)]:
+            old.rename(new)
+            clock.sleep(2 * times.SECOND)
+            link.next(None)
+            assert len(monitor.heartbeat().problems) == count
+
+
 def test_a_missing_folder_is_refused_before_any_broker_starts(tmp_path):
     assert_refused(command("run", "--watch", "--data=absent", "--broker=local", cwd=tmp_path), "no folder absent")
     assert not list(tmp_path.iterdir())
@@ -121,18 +137,28 @@ def test_a_missing_folder_is_refused_before_any_broker_starts(tmp_path):
 
 def test_on_kafka_a_killed_watcher_goes_on_where_it_was(stages_with, tmp_path):
     photos, file = tmp_path / "photos", tmp_path / "labels.csv"
-    stages = stages_with(watch=True, data=photos, labels=file, files__settle="200ms", partitions=2)
+    values = {"files__settle": "200ms", "files__source_folders": True}
+    stages = stages_with(watch=True, data=photos, labels=file, partitions=2, **values)
     drop(photos, range(20))
     save(file, {0: "a", 1: "b", 99: "a"})
     stages.start("produce", "join", "learn")
     stages.await_rows("labels", 2)
     assert stages.kill("produce")
-    drop(photos, range(20, 30))
+    drop(photos / "cam-1" / "2026", range(20, 30))
     save(file, {0: "c", 1: "b", 25: "b", 99: "a"})
     stages.start("produce")
     stages.await_rows("labels", 4)
     stages.await_rows("predictions", 30)
+
+    def problems():
+        return [text for beat in read_view(stages.out / STATUS_FILE)["beats"] for text in beat["problems"]]
+
+    photos.rename(tmp_path / "away")
+    assert f"Cannot read {photos}" in stages.await_(problems, "the problem")[0]
+    (tmp_path / "away").rename(photos)
+    stages.await_(lambda: not problems(), "its end")
     stages.stop("produce", "join", "learn")
-    assert standing(stages.out) == {"été 0.png": "c", "été 1.png": "b", "été 25.png": "b"}
+    assert standing(stages.out) == {"été 0.png": "c", "été 1.png": "b", "cam-1/2026/été 25.png": "b"}
+    assert Counter(row["source"] for row in rows(stages.out, "predictions")) == {None: 20, "cam-1": 10}
     summary = open_run(stages.out).summary()
     assert (summary["images"], summary["repeated"], summary["rejected_by_reason"]) == (30, 0, {"unmatched": 1})

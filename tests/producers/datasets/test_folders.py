@@ -208,3 +208,56 @@ def test_labels_with_times_and_a_made_up_delay_get_a_hint(photos, caplog):
     (warning,) = labeled(photos, ("9", "a", "2001-01-01"), delay="recorded").warnings
     assert caplog.text.count("--order recorded --delay recorded") == 1
     assert "copying has reset" in warning
+
+
+def sources_of(split):
+    return dict(zip(split.ids, split.sources, strict=True))
+
+
+def test_with_a_label_file_the_top_subfolders_are_sources_by_the_setting(photos):
+    plain, dataset = (labeled(photos, ("north/1", "a"), files__source_folders=on) for on in (False, True))
+    expected = {"north/1.png": "north", "south/1.png": "south", "north/é 2.png": "north", "10.png": None, "9.PNG": None}
+    assert sources_of(dataset.train) == expected
+    assert sources_of(plain.train) == dict.fromkeys(expected)
+    assert labels_of(dataset) == labels_of(plain)
+    assert "which have no source: 2" in dataset.warnings[0]
+    assert dataset.fingerprint != plain.fingerprint  # So a stored replay refuses to go on with the other meaning.
+
+
+def test_under_the_sources_folders_lie_the_classes(tmp_path):
+    write_photos(tmp_path, ["north/cat/1.png", "south/cat/2026/1.png", "south/dog/1.png", "south/2.png", "3.png"])
+    dataset = load(tmp_path, files__source_folders=True)
+    assert {id_: (source, labels_of(dataset)[id_]) for id_, source in sources_of(dataset.train).items()} == {
+        "north/cat/1.png": ("north", "cat"),
+        "south/cat/2026/1.png": ("south", "cat"),
+        "south/dog/1.png": ("south", "dog"),
+        "south/2.png": ("south", None),
+        "3.png": (None, None),
+    }
+    assert "files.source_folders" in load(tmp_path).warnings[0]
+
+
+def test_train_and_test_folders_lie_above_the_sources(tmp_path):
+    dataset = load(
+        write_photos(tmp_path, ["train/north/cat/1.png", "test/south/cat/1.png"]), files__source_folders=True
+    )
+    assert (dataset.classes, dataset.train.sources, dataset.test.sources) == (["cat"], ["north"], ["south"])
+
+
+@pytest.mark.parametrize(
+    ("names", "words"),
+    [
+        (["cat/1.png", "dog/1.png"], "CAMERA/CLASS/photo.jpg"),
+        (["north/train/cat/1.png", "north/test/cat/1.png"], "test and train would become classes"),
+        (["Training/north/cat/1.png", "Test/north/cat/1.png"], "Test and Training would become sources"),
+    ],
+)
+def test_a_layout_that_does_not_fit_source_folders_is_refused(tmp_path, names, words):
+    with pytest.raises(LookbackError, match=words):
+        load(write_photos(tmp_path, names), files__source_folders=True)
+
+
+def test_source_folders_are_refused_for_data_that_is_no_folder_of_photos(tmp_path):
+    for data in ("sample", write_csv(tmp_path / "manifest.csv", [("path", "label")]), "mine.py:images"):
+        with pytest.raises(LookbackError, match="source_folders is for a folder of photos"):
+            load(data, files__source_folders=True)

@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import shutil
 import sqlite3
 from pathlib import Path
 
@@ -386,3 +387,112 @@ def test_a_moved_photo_keeps_its_short_name(rig):
     assert rig.after() + rig.after() == ["old/7.png"]
     rig.save("7.png,dog")
     assert rig.after() == [("done/7.png", "dog")]
+
+
+def sources(rig):
+    rig.after()
+    return {event.id: event.source for event in rig.events if isinstance(event, Image)}
+
+
+def test_subfolders_are_sources_only_by_the_setting_and_a_change_is_pointed_out(rig, caplog):
+    rig.drop("cam-1/old.png")
+    assert sources(rig.start()) == {"cam-1/old.png": None}
+    rig.database.commit()
+    for name in ("cam-1/2026/a.png", "came\u0301ra/a.png", "top.png"):
+        rig.drop(name)
+    for _ in range(2):  # The first start ends as in a crash.
+        found = sources(rig.start(files__source_folders=True))
+        assert found == {"cam-1/2026/a.png": "cam-1", "caméra/a.png": "caméra", "top.png": None}
+    assert "Photos that came before have none" in caplog.text
+    rig.database.commit()
+    caplog.clear()
+    rig.start(files__source_folders=True)
+    assert "source" not in caplog.text
+    rig.start()
+    assert "cameras will seem silent" in caplog.text
+
+
+def test_a_photo_that_is_sent_again_for_a_late_label_has_its_source(rig):
+    rig.drop("cam-1/a.png")
+    rig.start(files__source_folders=True, wait="1s", broker="local").after()
+    rig.clock.sleep(60 * times.SECOND)
+    rig.save("a.png,cat")
+    assert sources(rig) == {"cam-1/a.png": "cam-1"}
+
+
+def problems(rig):
+    rig.after()
+    return " | ".join(rig.watcher.problems())
+
+
+def test_a_folder_that_is_gone_or_unmounted_is_a_problem_and_one_that_was_emptied_is_not(rig, tmp_path):
+    assert problems(rig.start()) == ""
+    rig.drop("a.png")
+    assert problems(rig) == ""
+    rig.database.commit()
+    rig.photos.rename(tmp_path / "drive")
+    assert f"Cannot read {rig.photos}: No such file" in problems(rig)
+    rig.photos.mkdir()  # What an unmounted drive leaves.
+    assert "may be unmounted" in problems(rig)
+    assert "may be unmounted" in problems(rig.start())
+    (tmp_path / "drive").replace(rig.photos)
+    assert problems(rig) == ""
+    (rig.photos / "a.png").unlink()
+    assert problems(rig) == problems(rig.start()) == ""
+
+
+@pytest.fixture
+def denied(monkeypatch):
+    """The names of files and folders that cannot be read. Permissions would not stop root."""
+    names = set()
+
+    def guarded(function):
+        def call(path, *args):
+            if not isinstance(path, int) and Path(path).name in names:
+                raise PermissionError(errno.EACCES, "Permission denied")
+            return function(path, *args)
+
+        return call
+
+    monkeypatch.setattr(os, "scandir", guarded(os.scandir))
+    monkeypatch.setattr(Path, "read_bytes", guarded(Path.read_bytes))
+    return names
+
+
+@pytest.mark.parametrize("name", [os.fsdecode(b"cam\xe9"), "a.png"], ids=["subfolder", "photo"])
+@pytest.mark.parametrize("is_removed", [False, True])
+def test_what_cannot_be_read_is_a_problem_until_it_is_mended_or_removed(rig, denied, name, is_removed):
+    rig.drop(os.fsdecode(b"cam\xe9/a.png"))
+    denied.add(name)
+    assert b"Permission denied" in problems(rig.start()).encode()
+    denied.clear()
+    if is_removed:
+        shutil.rmtree(rig.photos / os.fsdecode(b"cam\xe9"))
+    assert problems(rig) == ""
+
+
+def test_a_label_file_that_is_refused_or_lost_is_a_problem_and_one_that_is_yet_to_come_is_not(rig):
+    rig.drop("a.png")
+    assert "correct --labels" in problems(rig.start(labels=rig.photos / "absent" / "labels.csv"))
+    assert problems(rig.start()) == ""
+    rig.save('a.png,"ca')
+    assert "quotes do not pair up" in problems(rig)
+    rig.save("a.png,cat")
+    assert problems(rig) == ""
+    rig.database.commit()
+    rig.labels.unlink()
+    rig.after(0)
+    assert rig.watcher.problems() == []  # An editor may be replacing it.
+    assert "labels.csv: No such file" in problems(rig)
+    assert "labels.csv: No such file" in problems(rig.start())
+    rig.save("a.png,cat")
+    assert problems(rig) == ""
+
+
+def test_a_label_file_that_fits_no_photo_is_a_problem(rig):
+    rig.save(*(f"{number}.png,cat" for number in range(5)))
+    assert problems(rig.start()) == ""
+    rig.drop("a.png")
+    assert "No image is named '0.png'" in problems(rig)
+    rig.drop("3.png")
+    assert problems(rig) == ""
