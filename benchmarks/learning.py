@@ -193,7 +193,7 @@ def noise(bench: Bench) -> Table:
     """The change in points when a tenth of the labels is wrong."""
     yield "Model and budget", *DATA.values()
     for name, values in {
-        "`pixels`, 1": PIXELS | {"budget": 1},
+        "`lda` on `random`, with no archive, 1": LDA | {"budget": 1},
         "`edr` as published, 1": PAPER | {"budget": 1},
         "`edr` as published, 0.25": PAPER | {"budget": 0.25},
         "`freshest` on that model, 0.25": PAPER | {"budget": 0.25, "strategy": "freshest"},
@@ -204,7 +204,7 @@ def noise(bench: Bench) -> Table:
         changes = [[b[m] - a[m] for m in ("online", "final")] for a, b in zip(clean, noisy, strict=True)]
         yield name, *(f"{online:+.1f} / {final:+.1f}" for online, final in changes)
         if values["preset"] == "pixels":
-            bench.check(np.min(changes) > -3, f"wrong labels cost `pixels` at most {-np.min(changes):.1f}, of 3")
+            bench.check(np.min(changes) > -3, f"wrong labels cost `lda` at most {-np.min(changes):.1f}, of 3")
 
 
 def photos(bench: Bench, name: str, stream: Values, seeds: int, least: tuple[float, float]) -> Table:
