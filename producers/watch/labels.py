@@ -190,7 +190,8 @@ class WatchedLabels:
         by_id: defaultdict[str, list[LabelFileRow]] = defaultdict(list)
         misplaced: dict[str, LabelFileRow] = {}
         given_to = {(sent.name, sent.label): id_ for id_, sent in self._sent.items() if sent.name != id_}
-        self._fits, misfits = {}, []
+        self._fits = {}
+        misfits: list[str] = []
         for row in self._rows:
             earlier = given_to.get((row.name, row.label))
             key = row.name, row.from_studio
