@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from lookback._api import open_run, open_sweep, run, sweep
-    from lookback._client import Client, Prediction, ServerError
+    from lookback._client import Client, Prediction, PredictionPage, ServerError
     from lookback.analysis.runs.run import Run
     from lookback.analysis.sweeps.sweep import Sweep
     from lookback.core.errors import LookbackError
@@ -21,6 +21,7 @@ __all__ = [
     "DelayModel",
     "LookbackError",
     "Prediction",
+    "PredictionPage",
     "Run",
     "ServerError",
     "Strategy",
@@ -38,6 +39,7 @@ _MODULES = {
     "DelayModel": "producers.injector.delays",
     "LookbackError": "core.errors",
     "Prediction": "_client",
+    "PredictionPage": "_client",
     "Run": "analysis.runs.run",
     "ServerError": "_client",
     "Strategy": "learner.strategies.base",

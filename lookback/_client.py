@@ -40,6 +40,17 @@ class Prediction:
     """The most similar labeled images, the nearest first. Each has `id`, `label` and `similarity`."""
 
 
+@dataclass(frozen=True)
+class PredictionPage:
+    predictions: list[Prediction]
+    cursor: str
+    """Where the next page begins. Store it once this page is handled."""
+    more: bool
+    """Whether the next page can be asked for at once. If not, the caller has caught up."""
+    missed: bool
+    """Whether predictions since the given cursor are no longer kept by the server. The run folder has them."""
+
+
 class ServerError(LookbackError):
     """A request failed. `status` is the HTTP status, or None if no answer came; `reason` is a fixed word."""
 
@@ -142,6 +153,19 @@ class Client:
                 return None
             raise
 
+    def predictions(
+        self, cursor: str | None = None, *, limit: int = 100, source: str | None = None, wait: float = 0
+    ) -> PredictionPage:
+        """The predictions after an earlier page's cursor. If there are none, wait up to `wait` seconds for some.
+
+        With no cursor the page starts at the oldest prediction, and with "latest" at the next one to come.
+        """
+        query = {"cursor": cursor, "limit": limit, "source": source, "wait": wait}
+        given = {name: value for name, value in query.items() if value is not None}
+        page = self._request(f"/predictions?{urlencode(given)}", None, "", wait)
+        found = [_from_fields(fields["id"], fields) for fields in page["predictions"]]
+        return PredictionPage(found, page["cursor"], page["more"], page["missed"])
+
     def send_label(self, id: str, label: str | int | None, *, time: datetime | None = None) -> bool:
         """Label an image, or with None withdraw its label. False if no image has this id yet: the label waits."""
         return not self.send_labels({id: label}, time=time)
@@ -234,13 +258,15 @@ def _in_utc(time: datetime) -> str:
 
 
 def _prediction(state: Any) -> Prediction | None:
-    if not (found := state["prediction"]):
-        return None
+    return _from_fields(state["id"], state["prediction"]) if state["prediction"] else None
+
+
+def _from_fields(id_: str, found: Any) -> Prediction:
     top = {one["label"]: one["probability"] for one in found["top"]}
     time = datetime.fromisoformat(found["time"])
     similar = tuple(Similar(one["id"], one["label"], one["similarity"]) for one in found.get("similar", ()))
     newer = found.get("source"), found.get("novelty"), found.get("unknown", False), similar
-    return Prediction(state["id"], found["label"], found["confidence"], top, found["model_version"], time, *newer)
+    return Prediction(id_, found["label"], found["confidence"], top, found["model_version"], time, *newer)
 
 
 def _plain(value: Any) -> Any:

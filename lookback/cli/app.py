@@ -14,7 +14,7 @@ from typing import Annotated
 import typer
 
 from lookback._launch.process_setup import SUPERVISED, logs_json, prepare_process, set_up_logging, stop_on_signals
-from lookback.cli import archive, control, inspect_run, model, rebuild, reports, serve, sweep
+from lookback.cli import archive, control, inspect_run, model, predictions, rebuild, reports, serve, sweep
 from lookback.cli.flags import with_settings
 from lookback.core.errors import LookbackError, StoppedError
 from lookback.core.settings.loading import unused_settings
@@ -141,6 +141,7 @@ app.add_typer(control.commands)
 app.add_typer(archive.commands)
 app.add_typer(rebuild.commands)
 app.add_typer(model.commands)
+app.add_typer(predictions.commands)
 app.add_typer(reports.commands)
 app.add_typer(sweep.commands)
 

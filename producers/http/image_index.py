@@ -16,9 +16,11 @@ from lookback.core.errors import BadRecordError
 from lookback.core.events import REPEATED, Rejection
 from lookback.core.kafka import wire
 from lookback.core.kafka.cluster import Partition, TopicInfo
+from lookback.producers.http import prediction_pages
+from lookback.producers.http.prediction_pages import Listed, Page, PredictionPages
 from lookback.producers.label_formats.matching import Matcher, as_uploaded
 
-SCHEMA = """
+SCHEMA = f"""
 CREATE TABLE IF NOT EXISTS images (
     id TEXT NOT NULL UNIQUE, stem TEXT NOT NULL, seen INTEGER NOT NULL,
     digest INTEGER, posted INTEGER, prediction BLOB, reason TEXT, detail TEXT
@@ -27,7 +29,8 @@ CREATE INDEX IF NOT EXISTS images_by_stem ON images (stem);
 CREATE TABLE IF NOT EXISTS reused (id TEXT PRIMARY KEY) WITHOUT ROWID;
 CREATE TRIGGER IF NOT EXISTS forget AFTER DELETE ON images BEGIN DELETE FROM reused WHERE id = old.id; END;
 CREATE TABLE IF NOT EXISTS label_times (id TEXT NOT NULL UNIQUE, time INTEGER NOT NULL, seen INTEGER NOT NULL);
-CREATE TABLE IF NOT EXISTS offsets (topic_id TEXT, partition INTEGER, next INTEGER, PRIMARY KEY (topic_id, partition))
+CREATE TABLE IF NOT EXISTS offsets (topic_id TEXT, partition INTEGER, next INTEGER, PRIMARY KEY (topic_id, partition));
+{prediction_pages.SCHEMA}
 """
 
 
@@ -80,6 +83,9 @@ class ImageIndex:
             clock.resume(newest[0])
         self._topic_ids: dict[str, str] = {}
         self._waiting: dict[str, set[asyncio.Event]] = {}
+        self._pages = PredictionPages(database)
+        self._news, self._is_closing = asyncio.Event(), False
+        """`_news` is set, and replaced, whenever predictions come."""
 
     def keep_for(self, span: int) -> None:
         self._keep = span
@@ -149,21 +155,49 @@ class ImageIndex:
                 del self._waiting[id_]
         return self.find(id_)
 
-    def wake(self, ids: Iterable[str] | None = None) -> None:
-        """End the waits for these images, or for all."""
-        for id_ in self._waiting if ids is None else ids:
+    @property
+    def knows_topic(self) -> bool:
+        return self._pages.topic_id is not None
+
+    async def page(self, cursor: str | None, limit: int, source: str | None, wait_s: float) -> Page:
+        """The predictions after the cursor. If there is nothing to tell, wait up to `wait_s` for some."""
+        page = self._pages.page(cursor, limit, source)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(wait_s):
+                while wait_s and not (page.predictions or page.more or page.missed or self._is_closing):
+                    await self._news.wait()
+                    page = self._pages.page(page.cursor, limit, source)
+        return page
+
+    def end_waits(self) -> None:
+        """Let the requests under way have their answers, as the server is stopping."""
+        self._is_closing = True
+        self._wake(self._waiting)
+
+    def _wake(self, ids: Iterable[str]) -> None:
+        self._news.set()
+        self._news = asyncio.Event()
+        for id_ in ids:
             for answered in self._waiting.get(id_, ()):
                 answered.set()
 
     def resume(self, topics: Sequence[TopicInfo], first: dict[Partition, int]) -> dict[Partition, int]:
-        """The offsets to read from. The index is emptied if it was built from other topics, as on a wiped broker."""
+        """The offsets to read from. The index is emptied if it was built from other topics, as on a wiped broker.
+
+        The first of `topics` is that of predictions.
+        """
         self._topic_ids = {topic.name: topic.id for topic in topics}
         stored = {(id_, number): next_ for id_, number, next_ in self._database.execute("SELECT * FROM offsets")}
         if {id_ for id_, _ in stored} - set(self._topic_ids.values()):
-            self._database.executescript("BEGIN; DELETE FROM images; DELETE FROM offsets; COMMIT")
-        offsets = {p: max(offset, stored.get((self._topic_ids[p[0]], p[1]), 0)) for p, offset in first.items()}
+            self._database.executescript("BEGIN; DELETE FROM images; DELETE FROM offsets; DELETE FROM lanes; COMMIT")
+            stored = {}
+        reached = {p: stored.get((self._topic_ids[p[0]], p[1]), offset) for p, offset in first.items()}
+        offsets = {p: max(offset, reached[p]) for p, offset in first.items()}
+        ours = {number: offset for (name, number), offset in offsets.items() if name == topics[0].name}
+        skipped = [number for number, offset in ours.items() if offset > reached[topics[0].name, number]]
         with self._database:
             self._save(offsets)
+            self._pages.resume(topics[0].id, ours, skipped)
         return offsets
 
     def take(self, records: Sequence[wire.Incoming], predictions_topic: str) -> None:
@@ -172,6 +206,7 @@ class ImageIndex:
             return
         now = self._clock.steady()
         rows: list[tuple[str, str, int, bytes | None, str | None, str | None]] = []
+        listed: list[Listed] = []
         for record in records:
             if record.topic != predictions_topic:
                 rejection = _image_rejection(record)
@@ -179,9 +214,9 @@ class ImageIndex:
                     self.set_reused(rejection.id, rejection.reason == "conflict")
                 if rejection and rejection.id and self._rules_out_prediction(rejection.id, rejection):
                     rows.append((rejection.id, stem_key(rejection.id), now, None, rejection.reason, rejection.detail))
-            elif record.key and record.value and _is_prediction(record.value):
-                id_ = record.key.decode(errors="replace")
-                rows.append((id_, stem_key(id_), now, record.value, None, None))
+            elif found := _as_prediction(record):
+                listed.append(found)
+                rows.append((found.id, stem_key(found.id), now, record.value, None, None))
         with self._database:
             self._database.executemany(
                 "INSERT INTO images (id, stem, seen, prediction, reason, detail) VALUES (?, ?, ?, ?, ?, ?) "
@@ -189,10 +224,11 @@ class ImageIndex:
                 "detail = excluded.detail, seen = excluded.seen WHERE prediction IS NULL",
                 rows,
             )
+            self._pages.add(listed)
             self._save({(record.topic, record.partition): record.offset + 1 for record in records})
             self._forget_oldest("images", 2 * len(records))
         ids = [row[0] for row in rows]
-        self.wake(ids)
+        self._wake(ids)
         self.on_images(ids)
 
     def _rules_out_prediction(self, id_: str, rejection: Rejection) -> bool:
@@ -215,13 +251,16 @@ class ImageIndex:
         self._database.executemany("REPLACE INTO offsets VALUES (?, ?, ?)", rows)
 
 
-def _is_prediction(value: bytes) -> bool:
+def _as_prediction(record: wire.Incoming) -> Listed | None:
     """Predictions are passed on to callers unparsed, so a foreign record on the topic must be kept out."""
     try:
-        wire.event_time(orjson.loads(value)["time"])
+        fields = orjson.loads(record.value or b"")
+        time, source = wire.event_time(fields["time"]), fields.get("source")
     except (ValueError, KeyError, TypeError, AttributeError, OverflowError):
-        return False
-    return True
+        return None
+    if not record.key:
+        return None
+    return Listed(record, record.key.decode(errors="replace"), time, source if isinstance(source, str) else None)
 
 
 def _image_rejection(record: wire.Incoming) -> Rejection | None:

@@ -14,6 +14,7 @@ from lookback.core.times import format_time
 
 _MAX_WAIT_S = 60
 MAX_LABELS = 10_000
+_MAX_PAGE = 1000
 
 
 def _id(given: object) -> str:
@@ -57,6 +58,17 @@ class ImageQuery(WaitQuery):
     """When it was taken. Default: now."""
     source: Id | None = None
     """Which camera took it."""
+
+
+class PageQuery(Message):
+    cursor: str | None = None
+    """The last answer's `cursor`, or `latest` to start from now. Default: start from the oldest prediction."""
+    limit: int = Field(default=100, ge=1, le=_MAX_PAGE)
+    """The most predictions to give."""
+    source: Id | None = None
+    """Give only this camera's."""
+    wait: float = Field(default=0, ge=0, le=_MAX_WAIT_S)
+    """Seconds to wait for a prediction, if there is none to give."""
 
 
 class NewLabel(Message):
@@ -106,6 +118,16 @@ class ImageState(Message):
     id: str
     prediction: Prediction | None
     """Null if it was not waited for, or did not come in time."""
+
+
+class PredictionPage(Message):
+    predictions: list[Prediction]
+    cursor: str
+    """Where the next page begins. An empty page has one too."""
+    more: bool
+    """Whether the next page can be asked for at once. If not, the caller has caught up."""
+    missed: bool
+    """Whether predictions between the two cursors are no longer kept here. The run folder has them."""
 
 
 class LabelsTaken(Message):

@@ -14,6 +14,7 @@ _REFERENCE = "#/components/schemas/{model}"
 _MODELS = (
     messages.NewLabel,
     messages.ImageState,
+    messages.PredictionPage,
     messages.LabelsTaken,
     messages.StudioTaken,
     messages.WebhookTaken,
@@ -21,7 +22,7 @@ _MODELS = (
     messages.Refusal,
 )
 _REFUSALS = {
-    400: "The request is malformed.",
+    400: "The request is malformed, or its cursor is not one of this run's.",
     401: "The token is missing or wrong.",
     403: "There is no token, and the request comes from a web page or names another host.",
     404: "No such image is known.",
@@ -43,6 +44,7 @@ def describe(settings: ServeSettings) -> Json:
     id_ = {"name": "id", "in": "path", "required": True, "schema": {"type": "string"}}
     predicted = {200: ("ImageState", "The image has its prediction.")}
     pending = {202: ("ImageState", "The broker has the image; the prediction is still to come.")}
+    page = {200: ("PredictionPage", "The predictions after the cursor, which may be none.")}
     studio = {200: ("StudioTaken", "The broker has every label that follows.")}
     webhook = {
         200: ("WebhookTaken", "The broker has every label that follows."),
@@ -53,6 +55,10 @@ def describe(settings: ServeSettings) -> Json:
             "post": _operation("sendImage", "Send an image", predicted | pending, (*_POSTING, 409, 422))
             | {"parameters": _query(messages.ImageQuery)}
             | _body({"application/octet-stream": file, "image/*": file, "multipart/form-data": form})
+        },
+        "/predictions": {
+            "get": _operation("listPredictions", "Page through all predictions, or poll for new ones", page, (400, 503))
+            | {"parameters": _query(messages.PageQuery)}
         },
         "/predictions/{id}": {
             "get": _operation("getPrediction", "Read an image's prediction", predicted | pending, (400, 404, 409, 422))

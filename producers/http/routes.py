@@ -26,7 +26,7 @@ from lookback.producers.http.bodies import Bodies
 from lookback.producers.http.errors import RefusedError
 from lookback.producers.http.image_index import ImageIndex, KnownImage
 from lookback.producers.http.kafka_bridge import KafkaBridge
-from lookback.producers.http.messages import MAX_LABELS, ImageQuery, NewLabel, WaitQuery, checked, parse_json
+from lookback.producers.http.messages import MAX_LABELS, ImageQuery, NewLabel, PageQuery, WaitQuery, checked, parse_json
 from lookback.producers.http.openapi import describe
 from lookback.producers.http.studio_store import Applied, Changes, StudioStore
 from lookback.producers.http.studio_webhooks import read_export, read_webhook
@@ -55,6 +55,7 @@ class Intake:
         application.add_routes(
             [
                 web.post("/images", self._post_image),
+                web.get("/predictions", self._get_page),
                 web.get(r"/predictions/{id:[\s\S]+}", self._get_prediction),
                 web.post("/labels", self._post_labels),
                 web.post("/label-studio/webhook", self._post_webhook),
@@ -134,6 +135,13 @@ class Intake:
                 if image.width * image.height <= _TINY_PIXELS:
                     return photos.ready_to_send(data, side)
         return await asyncio.get_running_loop().run_in_executor(self._decoders, photos.ready_to_send, data, side)
+
+    async def _get_page(self, request: web.Request) -> web.Response:
+        query = checked(PageQuery, _query(request), "The request")
+        if not self._index.knows_topic:  # A cursor names its topic.
+            await self._bridge.ready()
+        page = await self._index.page(query.cursor, query.limit, query.source, query.wait)
+        return reply(page._asdict() | {"predictions": list(map(orjson.Fragment, page.predictions))})
 
     async def _get_prediction(self, request: web.Request) -> web.Response:
         id_, query = request.match_info["id"], checked(WaitQuery, _query(request), "The request")

@@ -71,7 +71,7 @@ async def _serve(
             if bridge.is_up:
                 monitor.pulse()
     finally:
-        index.wake()
+        index.end_waits()
         await runner.cleanup()
         disconnect.set()
     await bridging

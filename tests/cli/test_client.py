@@ -7,8 +7,10 @@ from urllib.parse import parse_qs, urlsplit
 import numpy as np
 import pytest
 
-from lookback import Client, LookbackError, ServerError, _client
+from lookback import Client, LookbackError, Prediction, ServerError, _client
 from lookback._launch.local_broker import free_port
+from lookback.core import events
+from lookback.core.kafka.wire import write_prediction
 
 TODAY = datetime(2025, 1, 31, tzinfo=UTC)
 MONTH, MICROSECOND = timedelta(days=30), timedelta(microseconds=1)
@@ -77,6 +79,19 @@ def test_forgetting_ids_does_not_spread_a_wrong_date(set_clock, monkeypatch):
         client.send_label(str(moment), "cat")
     client.send_label("early", "dog")
     assert client.times[1:] == [*moments, TODAY + MONTH + MICROSECOND]
+
+
+def test_a_prediction_has_what_the_topic_has_and_one_of_the_first_release_still_reads(monkeypatch):
+    event = events.Prediction("a", 0, [("cat", 0.5)], 4, "cam", 0.99, True, [events.Similar("b", "cat", 0.25)])
+    new = json.loads(write_prediction(event).value)
+    old = {name: new[name] for name in ("id", "top", "model_version", "time")} | {"label": "cat", "confidence": 0.5}
+    page = {"predictions": [new, old], "cursor": "c", "more": False, "missed": False}
+    monkeypatch.setattr(Client, "_request", lambda *_: page)
+    shared = {"cat": 0.5}, 4, datetime.fromtimestamp(0, UTC)
+    assert Client().predictions().predictions == [
+        Prediction("a", None, None, *shared, "cam", 0.99, True, (("b", "cat", 0.25),)),
+        Prediction("a", "cat", 0.5, *shared),
+    ]
 
 
 def test_the_client_names_its_callers_mistakes(tmp_path):

@@ -102,6 +102,8 @@ def test_good_requests_but_a_webhook_get_503_while_the_broker_is_down(served):
         ("/images?time=yesterday", JPEG, "RFC 3339"),
         ("/images?id=caf%E9.jpg", JPEG, "not UTF-8"),
         ("/images?wait=61", JPEG, "60"),
+        ("/predictions?limit=1001", None, "1000"),
+        ("/predictions?after=3", None, "'after' is not one of cursor"),
         ("/label-studio/webhook", {"action": "ANNOTATION_CREATED"}, "Send payload"),
         ("/label-studio/webhook", {"id": "a", "label": "cat"}, "go to /labels"),
         ("/label-studio/export", [{"image": "a.jpg", "choice": "cat"}], "not as JSON-MIN"),
@@ -128,6 +130,7 @@ def test_the_token_is_required_and_never_logged(served):
     for shown in ("", "Bearer", f"Bearer {TOKEN}x", f"Basic {TOKEN}"):
         assert served.call("/images", JPEG, Authorization=shown)[0] == 401
         assert served.call("/predictions/a", Authorization=shown)[0] == 401
+        assert served.call("/predictions", Authorization=shown)[0] == 401
     with socket.create_connection(("127.0.0.1", served.port)) as connection:
         connection.sendall(f"GET /health HTTP/1.1\r\nAuthorization Bearer {TOKEN}\r\n\r\n".encode())
         assert b" 400 " in connection.recv(100)
@@ -137,7 +140,7 @@ def test_the_token_is_required_and_never_logged(served):
 def test_the_description_lists_routes_that_exist_and_what_they_answer(served):
     status, description = served.call("/openapi.json", Authorization="")
     assert status == 200
-    assert len(description["paths"]) == 6
+    assert len(description["paths"]) == 7
     for path, operations in description["paths"].items():
         ((method, operation),) = operations.items()
         status, answer = served.call(path.format(id="a"), b"{}" if method == "post" else None)

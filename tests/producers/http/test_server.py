@@ -20,6 +20,7 @@ from lookback.core.kafka import wire
 from lookback.core.kafka.cluster import Cluster
 from lookback.core.kafka.topic_identity import noted_wait
 from lookback.core.kafka.topics import prepare_topics
+from lookback.producers.http import messages
 from tests.producers.http.support import IDS, STANDING, WEBHOOKS, Served, recent_webhooks
 from tests.support import encoded, picture, rows, settings_of
 
@@ -57,6 +58,23 @@ def test_the_client_sends_images_and_labels_and_reads_predictions(served, client
     assert {"owl", "3"} <= later.top.keys()
     assert client.prediction(first.id) == first
     assert [row["source"] for row in rows(served.out, "predictions") if row["id"] == first.id] == ["gate"]
+
+
+def test_the_client_polls_for_predictions_and_gets_each_once(served, client):
+    start = client.predictions("latest")
+    posted = [client.send_image(picture(number), source=f"cam-{number % 2}") for number in range(7)]
+    found, cursor = [], start.cursor
+    while not set(posted) <= {one.id for one in found}:
+        page = client.predictions(cursor, limit=3, wait=60)
+        assert 0 < len(page.predictions) <= 3
+        found, cursor = found + page.predictions, page.cursor
+    assert len({one.id for one in found}) == len(found)
+    assert found == [client.prediction(one.id) for one in found]
+    assert {one.id for one in client.predictions(start.cursor, source="cam-1").predictions} == set(posted[1::2])
+    messages.PredictionPage.model_validate(served.call("/predictions")[1])  # OpenAPI is made from this model.
+    with pytest.raises(ServerError, match="not a cursor") as raised:
+        client.predictions(cursor[:-2])
+    assert (raised.value.status, raised.value.reason) == (400, "bad_cursor")
 
 
 def test_an_id_may_come_again_only_with_the_same_bytes(client):
