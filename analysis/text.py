@@ -20,8 +20,47 @@ def printable(text: str, longest: int | None = None) -> str:
     return f"{text[: longest // 2]}…{text[-((longest - 1) // 2) :]}"
 
 
+def told_apart(names: Sequence[str], longest: int) -> list[str]:
+    """Shorten names that are shown together, and keep the parts in which they differ. No two results are alike.
+
+    >>> told_apart([f"factory-hall/line-{line}/inspection-camera" for line in (1, 2)], 20)
+    ['factor…line-1/insp…', 'factor…line-2/insp…']
+    """
+    whole = [printable(name) for name in names]
+    short = [printable(name, longest) for name in whole]
+    if len(set(short)) < len(set(whole)):
+        short = [_around_differences(name, whole, longest) for name in whole]
+    found: list[str] = []
+    for stem in short:
+        name, copies = stem, 1
+        while name in found:
+            name = f"{stem} ({(copies := copies + 1)})"
+        found.append(name)
+    return found
+
+
+def _around_differences(name: str, others: Sequence[str], longest: int) -> str:
+    """The start of `name`, and as much as fits around each place where it parts from one of `others`."""
+    forks = {0} | {_first_difference(name, other) for other in others if other != name}
+    distances = [min(abs(place - fork) for fork in forks) for place in range(len(name))]
+    for reach in range(longest, -1, -1):
+        kept = "".join(letter if far <= reach else "\0" for letter, far in zip(name, distances, strict=True))
+        if len(text := re.sub("\0+", "…", kept)) <= longest:
+            return name if len(name) <= longest else text
+    return printable(name, longest)
+
+
+def _first_difference(one: str, other: str) -> int:
+    differing = (place for place, pair in enumerate(zip(one, other, strict=False)) if pair[0] != pair[1])
+    return next(differing, min(len(one), len(other)))
+
+
 def percent(share: float | None) -> str:
     return UNKNOWN if share is None else f"{share:.1%}"
+
+
+def source_name(source: str | None) -> str:
+    return source or "(no source)"
 
 
 def mean_and_sd(mean: float | None, sd: float | None) -> str | None:

@@ -1,6 +1,7 @@
 """The style that all charts share, and their rendering to SVG, PNG and PDF."""
 
 import io
+import textwrap
 import warnings
 from collections.abc import Iterable, Sequence
 from itertools import cycle, product
@@ -12,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 
 from lookback.analysis.report.page import Chart
-from lookback.analysis.text import printable
+from lookback.analysis.text import printable, told_apart
 
 # Okabe and Ito's palette and Tol's indigo, which readers with any common colour blindness can tell apart.
 BLUE, RED, _GREEN, _PINK, ORANGE, _INDIGO, _SKY = (
@@ -24,6 +25,9 @@ _PALETTE = (BLUE, RED, _GREEN, _PINK, ORANGE, _INDIGO, _SKY, INK)
 _STRATEGY_COLORS = {"edr-top": BLUE, "er": RED, "rer": _GREEN, "er-2b": _PINK, "freshest": ORANGE, "edr": _INDIGO}
 _MOST_NAMED_TASKS = 12
 _MOST_BOUNDARIES = 50
+_LONGEST_NAME = 36
+_NARROW_INCHES = (3.7, 2.6)
+_LINE_INCHES = 0.21
 _STYLE: dict[str, Any] = {
     "text.parse_math": False,  # A class may be named $a_b$.
     "svg.fonttype": "none",
@@ -58,17 +62,42 @@ def pens(names: Sequence[str]) -> dict[str, Pen]:
     return {name: fixed.get(name) or next(free) for name in names}
 
 
-def render(chart: Chart, kinds: Iterable[str]) -> dict[str, bytes]:
-    """The chart as any of `svg`, `png` and `pdf`, whatever the user's own matplotlib settings are."""
+def render(chart: Chart, kinds: Iterable[str], narrow: bool = False) -> dict[str, bytes]:
+    """The chart as any of `svg`, `png` and `pdf`, whatever the user's own matplotlib settings are.
+
+    With `narrow` it is laid out for a phone, where the wide one would shrink until its text cannot be read.
+    """
     files = {}
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", message="Glyph .* missing|Matplotlib currently does not support")
-        figure = Figure(figsize=chart.inches, layout="constrained")
-        chart.draw(figure.add_subplot())
+        figure = Figure(figsize=_NARROW_INCHES if narrow else chart.inches, layout="constrained")
+        chart.draw(axes := figure.add_subplot())
+        if narrow:
+            _move_legend_below(figure, axes)
         for kind in kinds:
             figure.savefig(file := io.BytesIO(), format=kind, metadata=_UNDATED.get(kind))
             files[kind] = file.getvalue()
     return files
+
+
+def _move_legend_below(figure: Figure, axes: Axes) -> None:
+    rows = axes.get_title("left").count("\n")
+    if beside := axes.get_legend():
+        names, heading = [text.get_text() for text in beside.get_texts()], beside.get_title().get_text()
+        handles = [handle for handle in beside.legend_handles if handle]
+        figure.legend(handles, names, title=heading or None, alignment="left", loc="outside lower left")
+        beside.remove()
+        rows += len(names) + bool(heading)
+    figure.set_figheight(figure.get_figheight() + _LINE_INCHES * rows)
+
+
+def _inches(axes: Axes) -> float:
+    return float(axes.figure.bbox.width / axes.figure.dpi)
+
+
+def title(axes: Axes, text: str) -> None:
+    """A title is wrapped and never cut, since it may be all that tells two charts apart."""
+    axes.set_title(textwrap.fill(printable(text), int(9 * _inches(axes))))
 
 
 def share_axis(axes: Axes, title: str) -> None:
@@ -82,7 +111,7 @@ def count_axis(axes: Axes, title: str) -> None:
     axes.margins(x=0.01)
     axes.set_xlim(0, max(axes.get_xlim()[1], 1))
     axes.set_xlabel(title)
-    axes.xaxis.set_major_locator(MaxNLocator(7, integer=True, steps=[1, 2, 5, 10]))
+    axes.xaxis.set_major_locator(MaxNLocator(min(7, int(_inches(axes)) + 1), integer=True, steps=[1, 2, 5, 10]))
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
 
 
@@ -91,11 +120,11 @@ def legend(axes: Axes, title: str | None = None) -> None:
 
     Lines carry their names as `gid`, because matplotlib drops a label that starts with an underscore.
     """
-    lines = [line for line in axes.get_lines() if line.get_gid()]
-    names = [printable(str(line.get_gid()), 32) for line in lines]
+    lines = [line for line in (*axes.get_lines(), *axes.patches) if line.get_gid()]
+    names = told_apart([str(line.get_gid()) for line in lines], _LONGEST_NAME)
     for line in lines:
         line.set_gid("")
-    title = title and printable(title, 32)
+    title = title and printable(title, _LONGEST_NAME)
     axes.legend(lines, names, title=title, alignment="left", loc="upper left", bbox_to_anchor=(1, 1))
 
 
@@ -108,6 +137,7 @@ def mark_tasks(axes: Axes, starts: Sequence[float], end: float) -> None:
     if len(starts) <= _MOST_NAMED_TASKS:
         top = axes.secondary_xaxis("top")
         middles = [(start + stop) / 2 for start, stop in zip(starts, [*starts[1:], end], strict=True)]
-        top.set_xticks(middles, [f"Task {task}" for task in range(len(starts))], color="#555555", fontsize=9)
+        names = [f"Task {task}" if len(starts) < 1.4 * _inches(axes) else str(task) for task in range(len(starts))]
+        top.set_xticks(middles, names, color="#555555", fontsize=9)
         top.tick_params(length=0)
         top.spines["top"].set_visible(False)

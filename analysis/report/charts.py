@@ -10,12 +10,15 @@ from numpy.typing import NDArray
 
 from lookback.analysis.report import chart_style
 from lookback.analysis.report.chart_style import Pen
-from lookback.analysis.text import duration, printable, time_unit
+from lookback.analysis.text import duration, printable, time_unit, told_apart
 
 Values = NDArray[np.float64]
 
+LONGEST_TICK = 36
+
 _MOST_ANNOTATED_CELLS = 14
-_MOST_TICKS = 32
+_NARROWEST_STRETCH = 1 / 500
+_MOST_TICKS = 60
 _MOST_NAMED_VALUES = 8
 _WIDE_RANGE = 10
 _ROUND_SECONDS = (0.001, 0.01, 0.1, 1, 10, 60, 600, 3600, 21_600, 86_400, 604_800, 2_592_000, 31_536_000)
@@ -60,8 +63,22 @@ def shares(
     if tasks:
         chart_style.mark_tasks(axes, tasks.starts, tasks.end)
     if title:
-        axes.set_title(printable(title, 90))
+        chart_style.title(axes, title)
     chart_style.legend(axes, legend_title)
+
+
+def estimate(axes: Axes, lines: Sequence[Line], untrusted: Sequence[tuple[int, int]]) -> None:
+    """Lines over images seen, with the `untrusted` stretches hatched. Stretches too close to tell apart become one."""
+    merged: list[list[float]] = []
+    least = _NARROWEST_STRETCH * _largest(lines[0].x)
+    for start, stop in untrusted:
+        if not merged or start - merged[-1][1] > least:
+            merged.append([start, stop])
+        merged[-1][1] = max(stop, start + least)
+    for number, (left, right) in enumerate(merged):
+        name = None if number else "Not trusted"
+        axes.axvspan(left, right, gid=name, facecolor="#fdf0d5", edgecolor=chart_style.ORANGE, hatch="//", linewidth=0)
+    shares(axes, lines, "Images seen", "Right answers")
 
 
 def trend(axes: Axes, lines: Sequence[Line], x_title: str, title: str, legend_title: str | None) -> None:
@@ -79,7 +96,7 @@ def trend(axes: Axes, lines: Sequence[Line], x_title: str, title: str, legend_ti
     if len(values) <= _MOST_NAMED_VALUES:
         axes.set_xticks(values, [f"{value:,.10g}" for value in values])
     axes.set_xlabel(printable(x_title, 60) + (" (log scale)" if logarithmic else ""))
-    axes.set_title(printable(title, 70))
+    chart_style.title(axes, title)
     chart_style.share_axis(axes, "Online accuracy")
     chart_style.legend(axes, legend_title)
 
@@ -121,22 +138,14 @@ def _plot(axes: Axes, lines: Sequence[Line]) -> None:
             axes.fill_between(line.x, *line.band, color=line.pen.color, alpha=0.18, linewidth=0)
 
 
-def matrix(
-    axes: Axes,
-    cells: Values,
-    rows: Sequence[str],
-    columns: Sequence[str],
-    y_title: str,
-    x_title: str,
-    longest: int = 20,
-) -> None:
+def matrix(axes: Axes, cells: Values, rows: Sequence[str], columns: Sequence[str], y_title: str, x_title: str) -> None:
     """Draw a heat map of shares. If the cells are large enough, each shows its share in percent."""
     image = axes.imshow(cells, cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="none")
     axes.figure.colorbar(image, ax=axes, format=PercentFormatter(1), fraction=0.05, pad=0.02)
     annotated = max(cells.shape) <= _MOST_ANNOTATED_CELLS
     for axis, names in ((axes.yaxis, rows), (axes.xaxis, columns)):
         indices = range(0, len(names), -(-len(names) // _MOST_TICKS))
-        axis.set_ticks(indices, [printable(names[index], longest) for index in indices], fontsize=9 if annotated else 8)
+        axis.set_ticks(indices, told_apart([names[at] for at in indices], LONGEST_TICK), fontsize=9 if annotated else 8)
     if sum(len(name) + 1 for name in columns) > 45:
         for label in axes.get_xticklabels():
             label.set(rotation=50, horizontalalignment="right", rotation_mode="anchor")

@@ -3,17 +3,19 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from lookback.analysis.report import chart_style, charts
+from lookback.analysis.report import chart_style, charts, comparison_answer
 from lookback.analysis.report.chart_style import Pen
+from lookback.analysis.report.charts import Line
 from lookback.analysis.report.page import Chart, Column, Item, Page, Section, Table, known_measures
-from lookback.analysis.report.run_page import IRRELEVANT, flat_settings, report_run, stream_accuracy
+from lookback.analysis.report.run_page import IRRELEVANT, flat_settings, report_run
 from lookback.analysis.runs.curves import Curve, mean_lines, shared_tasks
+from lookback.analysis.runs.measures import window_size
 from lookback.analysis.runs.run import Run
-from lookback.analysis.text import counted, listed, percent, slugs
+from lookback.analysis.runs.shared_images import SharedImages, shared_images
+from lookback.analysis.text import counted, slugs
 
 COMPARED = (
     "blind_accuracy final_accuracy model_accuracy seen_average all_average anytime_average forgetting updates "
@@ -25,10 +27,6 @@ _AVERAGES_NOTE = (
     " Seen and All are mean holdout accuracies at the tasks' ends, on the tasks so far and on all of them."
     " Anytime is All at every evaluation."
 )
-_STREAM_SETTINGS = (
-    "data", "labels", "order", "limit", "live", "seed", "holdout", "tasks.size", "tasks.classes", "recurring", "delay",
-    "delay_options", "wrong_labels", "batch", "tick",
-)  # fmt: skip
 
 
 def compare_curves(
@@ -53,14 +51,15 @@ def compare_curves(
     inches = (9, max(3.6, 0.8 + 0.22 * len(groups)))
     yield Chart(
         f"accuracy-over-time{suffix}",
-        f"Accuracy on arrival in windows of {_span([curve.window for curve in every])} images{averaged}.",
+        f"Accuracy on arrival in windows of {_span([curve.window for curve in every])} images{averaged}. "
+        "An image with no answer counts as wrong here.",
         partial(draw, lines=over_time, x_title="Images seen", y_title="Windowed accuracy", tasks=shared_tasks(every)),
         inches,
     )
     yield Chart(
         f"accuracy-against-updates{suffix}",
-        "Accuracy on all images so far, against the updates made by then. "
-        "Each dot is a whole stream: higher is more accurate, and further left is cheaper.",
+        "Accuracy on all scored images so far, against the updates made by then. "
+        "Each dot is where a line ends: higher is more accurate, and further left is cheaper.",
         partial(draw, lines=over_updates, x_title="Updates spent", y_title="Cumulative accuracy", mark_ends=True),
         inches,
     )
@@ -72,32 +71,30 @@ def _span(numbers: Sequence[int]) -> str:
 
 def compare_runs(runs: Sequence[Run]) -> Page:
     names = _names(runs)
-    reports = {name: report_run(run, name) for name, run in zip(names, runs, strict=True)}
+    reports = {name: report_run(run, name, with_answers=True) for name, run in zip(names, runs, strict=True)}
+    shared = shared_images({name: report.answers for name, report in reports.items() if report.answers})
     settings = [flat_settings(run.settings) for run in runs]
     keys = dict.fromkeys(key for found in settings for key in found if key not in IRRELEVANT)
     differing = [key for key in keys if len({found.get(key) for found in settings}) > 1]
     rows = [
-        report.summary | {"run": name, "past_task_share": report.curve.past_task_share}
+        report.summary
+        | {"run": name, "state": comparison_answer.state(report), "past_task_share": report.curve.past_task_share}
         for name, report in reports.items()
     ]
-    columns = [Column("run", "Run"), *known_measures(rows, f"images online_accuracy observed_accuracy {COMPARED}")]
+    own = f"images scored unanswered online_accuracy answered_accuracy observed_accuracy {COMPARED}"
+    columns = [Column("run", "Run"), Column("state", "State"), *known_measures(rows, own)]
     averages = _AVERAGES_NOTE * any(row["seen_average"] is not None for row in rows)
-    tables: list[Item] = [Table("runs", f"The runs side by side.{averages}", columns, rows, shown=len(rows))]
+    tables: list[Item] = [Table("runs", f"Each run on its own images.{averages}", columns, rows, shown=len(rows))]
     if differing:
         columns = [Column(key, key) for key in ("run", *differing)]
         values = [found | {"run": name} for name, found in zip(names, settings, strict=True)]
         tables.append(Table("settings", "The settings in which they differ.", columns, values, shown=len(rows)))
 
     strategies = [found.get("strategy", "") for found in settings]
-    pens = chart_style.pens(strategies if len(set(strategies)) == len(runs) else names).values()
-    curves = compare_curves(
-        {name: [report.curve] for name, report in reports.items()}, dict(zip(names, pens, strict=True))
-    )
-    warnings = [
-        f"{row['run']} is not finished, so it covers only part of its stream." for row in rows if not row["finished"]
-    ]
-    if unlike := [key for key in differing if key in _STREAM_SETTINGS or key.partition(".")[0] in _STREAM_SETTINGS]:
-        warnings.append(f"These runs differ in {listed(unlike)}, so they did not face the same stream.")
+    drawn_as = strategies if len(set(strategies)) == len(runs) else names
+    pens = dict(zip(names, chart_style.pens(drawn_as).values(), strict=True))
+    curves = compare_curves({name: [report.curve] for name, report in reports.items()}, pens)
+    warnings = list(comparison_answer.warnings(reports, shared, differing))
     folded = dict(zip(slugs(names), (report.page for report in reports.values()), strict=True))
     if len(runs) > _MOST_NESTED_PAGES:
         folded = {}
@@ -105,7 +102,38 @@ def compare_runs(runs: Sequence[Run]) -> Page:
             f"Each run's own charts are shown only for up to {_MOST_NESTED_PAGES} runs. Name fewer to see them."
         )
     sections = [Section("Measures", tables), Section("Accuracy over time", list(curves))]
-    return Page(counted(len(runs), "run"), list(_answer(rows)), sections, warnings, folded=folded)
+    if shared.can_rank:
+        sections.insert(0, Section("On the same images", list(_on_shared_images(shared, pens))))
+    answer = list(comparison_answer.answer(reports, shared))
+    return Page(counted(len(runs), "run"), answer, sections, warnings, folded=folded)
+
+
+def _on_shared_images(shared: SharedImages, pens: Mapping[str, Pen]) -> Iterator[Item]:
+    names = comparison_answer.ranked(shared)
+    rows = [
+        {"run": name, "images": shared.count, "accuracy": shared.accuracy(name)}
+        | (shared.gap(name, names[0])._asdict() if name != names[0] else {})
+        for name in names
+    ]
+    columns = [Column("run", "Run"), Column("images", "Images", "count"), Column("accuracy", "Accuracy", "share")]
+    columns += [
+        Column("gap", "Points", "difference", may_be_blank=True),
+        Column("low", "95% interval", "difference", until="high", may_be_blank=True),
+    ]
+    caption = "Accuracy on the scored images that every run answered, and each run's gap to the first row."
+    yield Table("shared-images", caption, columns, rows, shown=len(rows))
+    starts = np.arange(0, shared.count, window := window_size(shared.count))
+    sizes = np.diff(starts, append=shared.count)
+    lines = [
+        Line(name, starts + sizes / 2, np.add.reduceat(found.correct, starts, dtype=np.float64) / sizes, pens[name])
+        for name, found in shared.answers.items()
+    ]
+    yield Chart(
+        "accuracy-on-shared-images",
+        f"Accuracy in windows of {window:,} of those images, in the order in which {lines[0].name} saw them.",
+        partial(charts.shares, lines=lines, x_title="Shared images", y_title="Windowed accuracy"),
+        (9, max(3.6, 0.8 + 0.22 * len(lines))),
+    )
 
 
 def _names(runs: Sequence[Run]) -> list[str]:
@@ -116,27 +144,3 @@ def _names(runs: Sequence[Run]) -> list[str]:
         if max(Counter(names).values()) == 1:
             break
     return names
-
-
-def _answer(rows: Sequence[dict[str, Any]]) -> Iterator[str]:
-    scored = [(share, row["run"]) for row in rows if (share := stream_accuracy(row)) is not None]
-    if not scored:
-        yield "None of these runs has a scored image yet."
-        return
-    scored.sort(key=lambda pair: -pair[0])
-    best = scored[0][0]
-    leaders = [name for share, name in scored if share == best]
-    others = scored[len(leaders) :]
-    rest = ", ".join(f"{name} has {percent(share)}" for share, name in others[:3])
-    verb = "is" if len(leaders) == 1 else "tie as"
-    yield f"{listed(leaders)} {verb} the most accurate on arrival, at {percent(best)}{'; ' if rest else ''}{rest}."
-    blind = {row["run"]: row["blind_accuracy"] for row in rows}
-    if behind := [name for share, name in scored if share <= blind[name]]:
-        who = "None of them beats" if len(behind) == len(scored) else f"{listed(behind)} did not beat"
-        yield f"{who} the blind baseline, which never looks at an image."
-    if held := [row for row in rows if row["final_accuracy"] is not None]:
-        best = max(row["final_accuracy"] for row in held)
-        leaders = [row["run"] for row in held if row["final_accuracy"] == best]
-        verb = "ends" if len(leaders) == 1 else "tie for"
-        yield f"On the holdout set {listed(leaders)} {verb} highest, at {percent(best)}."
-    yield "These are single runs. A sweep over seeds tells a real difference from chance."

@@ -10,11 +10,11 @@ from lookback.analysis.report import chart_style, charts
 from lookback.analysis.report.chart_style import Pen
 from lookback.analysis.report.charts import Line
 from lookback.analysis.report.page import Chart, Column, Item, Table
-from lookback.analysis.runs.advice import learns_from_archive
 from lookback.analysis.runs.curves import Curve, column
 from lookback.analysis.runs.database import Database
-from lookback.analysis.text import percent
-from lookback.core.events import NO_IMAGE, TOO_LATE
+from lookback.analysis.runs.inputs import counts_every_label, input_ends
+from lookback.analysis.runs.replays import replays_history
+from lookback.analysis.text import counted, percent
 
 _BINS = 40
 _POINTS = 500
@@ -23,12 +23,6 @@ _DELAYS = """
 SELECT count(*) AS labels, avg((delay_s = 0)::INT) AS at_once, avg(delay_s) AS mean_s, max(delay_s) AS longest_s,
     quantile_disc(delay_s, [0.5, 0.9, 0.99]) AS quantiles, min(delay_s) FILTER (delay_s > 0) AS shortest_s
 FROM scored WHERE label IS NOT NULL
-"""
-_OUTCOMES = """
-SELECT (SELECT count(*) FROM scored WHERE expired) AS expired_images,
-    (SELECT count(*) FROM rejected WHERE kind = 'image') AS rejected_images,
-    (SELECT coalesce(sum(chosen), 0) FROM updates) AS trained,
-    (SELECT coalesce(arg_max(pool_size, tick), 0) FROM metrics) AS pooled
 """
 _REJECTIONS = """
 SELECT stage, kind, reason, count(*) AS inputs, min(detail) AS example
@@ -122,11 +116,23 @@ def past_tasks(curve: Curve) -> Iterator[Item]:
         yield Table("past-tasks", "Replay and rehearsal are not counted.", columns, curve.past_tasks)
 
 
-def inputs(database: Database, summary: dict[str, Any]) -> Iterator[Item]:
+def inputs(database: Database, summary: dict[str, Any], window: int) -> Iterator[Item]:
+    ends = input_ends(database, summary, window)
+    images, labels = (
+        counted(sum(ends[kind].values()), noun) for kind, noun in (("Images", "image"), ("Labels", "label"))
+    )
+    repeats = f", and {counted(summary['repeated'], 'repeat')} of either" * bool(summary["repeated"])
+    yield f"This accounts for {images} and {labels}{repeats}. Each is in one row."
+    if not counts_every_label(database):
+        sent = "each change of an image's label" if replays_history(database.run_file) else "only an image's last label"
+        yield (
+            f"This replay sends {sent}. Its folder does not count the other rows of a label file, "
+            "labels that never came, or images that --limit left out."
+        )
     rows: list[dict[str, Any]] = [
-        {"input": kind, "end": end, "count": count} for kind, end, count in _outcomes(database, summary)
+        {"input": kind, "end": end, "count": count} for kind, found in ends.items() for end, count in found.items()
     ]
-    caption = "An example is a labeled image, on its way to an update."
+    caption = "Examples are not further inputs: they are the labeled images, on their way to an update."
     if drawn := [row for row in rows if row["count"]]:
         draw = partial(
             charts.bars,
@@ -134,41 +140,10 @@ def inputs(database: Database, summary: dict[str, Any]) -> Iterator[Item]:
             counts=[row["count"] for row in drawn],
             groups=[row["input"] for row in drawn],
         )
-        yield Chart("inputs", caption, draw, (9, 0.4 + 0.3 * len(drawn)))
+        yield Chart("inputs", caption, draw, (9, 0.4 + 0.3 * len(drawn)), on_page=False)
     columns = [Column("input", "Input"), Column("end", "End"), Column("count", "Count", "count")]
-    yield Table("inputs", "Every count, with the zeros.", columns, rows)
+    yield Table("inputs", caption, columns, rows)
     if rejections := database.rows(_REJECTIONS):
         columns = [Column(key, key.capitalize()) for key in ("stage", "kind", "reason")]
         columns += [Column("inputs", "Inputs", "count"), Column("example", "For example")]
         yield Table("rejected", "Why inputs were rejected.", columns, rejections)
-
-
-def _outcomes(database: Database, summary: dict[str, Any]) -> list[tuple[str, str, int]]:
-    found, labeled = database.row(_OUTCOMES), summary["labeled"]
-    return [
-        ("Images", "labeled", labeled),
-        ("Images", "waiting for a label", summary["waiting"]),
-        ("Images", "expired with no label", found["expired_images"]),
-        ("Images", "rejected", found["rejected_images"]),
-        ("Labels", "standing", labeled),
-        ("Labels", "replaced, or withdrawals", database.counts["labels"] - labeled),
-        ("Labels", "expired with no image", summary["expired_by_reason"].get(NO_IMAGE, 0)),
-        ("Labels", "too late for the wait", summary["expired_by_reason"].get(TOO_LATE, 0)),
-        ("Labels", "rejected", summary["rejected"] - found["rejected_images"]),
-        ("Either", "repeated", summary["repeated"]),
-        ("Examples", "trained on", found["trained"]),
-        *(("Examples", end, count) for end, count in _untrained(database, summary, found).items()),
-    ]
-
-
-def _untrained(database: Database, summary: dict[str, Any], found: dict[str, Any]) -> dict[str, int]:
-    """Where the other examples are. With an archive, an evicted one is trained on later or counts as unlearned."""
-    let_go = {"let go by the full archive": summary["let_go"]}
-    if summary["unlearned"] is not None and learns_from_archive(database.run_file.get("settings", {})):
-        return {"in the archive, not learned yet": summary["unlearned"]} | let_go
-    rest = max(summary["labeled"] - found["trained"] - summary["evicted"] - found["pooled"], 0)
-    return {
-        "evicted from the pool": summary["evicted"],
-        "still in the pool": found["pooled"],
-        "labeled too late to learn, or other": rest,
-    } | (let_go if summary["let_go"] else {})

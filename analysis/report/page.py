@@ -4,19 +4,26 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
 from matplotlib.axes import Axes
+from numpy.typing import NDArray
 
 from lookback.analysis.text import UNKNOWN, duration, percent, printable
 
-Kind = Literal["text", "count", "share", "difference", "spread", "seconds"]
+Kind = Literal["text", "count", "share", "difference", "spread", "seconds", "novelty", "time"]
+
+SHOWN = 50
+"""The rows of a table that show before it is unfolded, and the classes of the confusion matrix."""
 
 _FORMATS: dict[Kind, Callable[[Any], str]] = {
-    "text": lambda value: printable(str(value), 400),
+    "text": lambda value: printable(str(value)),
     "count": lambda value: f"{value:,.0f}",
     "share": percent,
     "difference": lambda value: f"{value * 100:+.2f}",
     "spread": str,
     "seconds": duration,
+    "novelty": lambda value: f"{value:.2f}",
+    "time": lambda value: value[:19].replace("T", " "),
 }
 
 
@@ -27,6 +34,8 @@ class Column(NamedTuple):
     kind: Kind = "text"
     until: str | None = None
     """For an interval, the key of its upper end. Only CSV gives the upper end a column of its own."""
+    may_be_blank: bool = False
+    """Whether a missing value means that there is none, and not that it is unknown."""
 
     @property
     def keys(self) -> list[str]:
@@ -34,6 +43,8 @@ class Column(NamedTuple):
 
     def show(self, row: dict[str, Any]) -> str:
         values = [row.get(key) for key in self.keys]
+        if None in values and self.may_be_blank:
+            return ""
         return UNKNOWN if None in values else " to ".join(map(_FORMATS[self.kind], values))
 
 
@@ -44,8 +55,22 @@ class Table:
     caption: str
     columns: Sequence[Column]
     rows: Sequence[dict[str, Any]]
-    shown: int = 30
-    """The most rows to show on the page. With 0 the table is only exported. An export always has every row."""
+    shown: int | None = SHOWN
+    """The rows that show before the table is unfolded. With None it is only exported."""
+
+
+@dataclass(frozen=True)
+class HeatMap:
+    """A grid of shaded numbers on the page. Unlike a picture, it has room for whole names. It is not exported."""
+
+    name: str
+    caption: str
+    corner: str
+    rows: Sequence[str]
+    columns: Sequence[str]
+    numbers: NDArray[np.float64]
+    shades: NDArray[np.float64]
+    """From 0 to 1."""
 
 
 @dataclass(frozen=True)
@@ -55,9 +80,11 @@ class Chart:
     caption: str
     draw: Callable[[Axes], None]
     inches: tuple[float, float] = (9, 3.4)
+    on_page: bool = True
+    """False if the page has the same in a table, so that the chart is only exported."""
 
 
-Item = str | Table | Chart
+Item = str | Table | HeatMap | Chart
 
 
 @dataclass(frozen=True)
@@ -107,6 +134,11 @@ MEASURES = {
         Column("unlearned", "Unlearned", "count"),
         Column("archived", "Archived", "count"),
         Column("let_go", "Let go", "count"),
+        Column("scored", "Scored", "count"),
+        Column("unknown", "Answered as unknown", "count"),
+        Column("mean_novelty", "Mean novelty", "novelty"),
+        Column("unfamiliar", "Unfamiliar", "count"),
+        Column("unfamiliar_share", "Share unfamiliar", "share"),
     )
 }
 

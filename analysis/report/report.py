@@ -2,22 +2,24 @@
 
 import base64
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import jinja2
 
 from lookback.analysis.report import chart_style
 from lookback.analysis.report.comparison import compare_runs
-from lookback.analysis.report.page import Chart, Page, Table
+from lookback.analysis.report.export import export_page, write_file
+from lookback.analysis.report.page import Chart, HeatMap, Page
 from lookback.analysis.report.run_page import report_run
 from lookback.analysis.report.sweep_page import report_sweep
-from lookback.analysis.report.table_formats import FORMATS
 from lookback.analysis.runs.run import Run
 from lookback.analysis.sweeps.filter import select
 from lookback.analysis.sweeps.sweep import Sweep
-from lookback.analysis.text import printable
+from lookback.analysis.text import printable, told_apart
 from lookback.core.errors import LookbackError
+
+_MOST_ROWS = 10_000
+"""The rows of one table that a page holds. A run has no more classes than this."""
 
 
 def write_report(
@@ -31,10 +33,8 @@ def write_report(
     if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
         raise LookbackError(f"--out names the page to write, as in --out report.html, not {out}.")
     page = _build(folders, where, baseline)
-    _write(out, _html(page).encode())
-    if export:
-        _export(page, export)
-    return [*page.answer, *page.warnings]
+    write_file(out, _html(page).encode())
+    return [*page.answer, *page.warnings, *(export_page(page, export) if export else ())]
 
 
 def _build(folders: Sequence[Path], where: Sequence[str], baseline: str | None) -> Page:
@@ -57,32 +57,12 @@ def _html(page: Page) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"printable": printable, "data_url": _data_url}
+    templates.filters |= {"printable": printable, "told_apart": told_apart, "data_url": _data_url}
     templates.tests["chart"] = lambda item: isinstance(item, Chart)
-    return templates.get_template("report.html").render(page=page)
+    templates.tests["heat_map"] = lambda item: isinstance(item, HeatMap)
+    return templates.get_template("report.html").render(page=page, most_rows=_MOST_ROWS)
 
 
-def _data_url(chart: Chart) -> str:
+def _data_url(chart: Chart, narrow: bool = False) -> str:
     # As an image, an SVG file can run nothing and shares no ids with the other charts.
-    return "data:image/svg+xml;base64," + base64.b64encode(chart_style.render(chart, ["svg"])["svg"]).decode()
-
-
-def _export(page: Page, folder: Path) -> None:
-    for item in page.items():
-        if isinstance(item, Chart):
-            for kind, data in chart_style.render(item, ["svg", "png", "pdf"]).items():
-                _write(folder / f"{item.name}.{kind}", data)
-        elif isinstance(item, Table):
-            table = replace(item, caption=f"{item.caption} {page.subtitle}".strip())
-            for kind, write in FORMATS.items():
-                _write(folder / f"{item.name}.{kind}", write(table).encode())
-    for name, inner in page.folded.items():
-        _export(inner, folder / name)
-
-
-def _write(path: Path, data: bytes) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(data)
-    except OSError as error:
-        raise LookbackError(f"Cannot write {path}: {error.strerror}. Choose a place that you may write.") from None
+    return "data:image/svg+xml;base64," + base64.b64encode(chart_style.render(chart, ["svg"], narrow)["svg"]).decode()

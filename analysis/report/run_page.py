@@ -4,16 +4,20 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from lookback.analysis.report import accuracy_sections, flow_sections
+from lookback.analysis.report import accuracy_sections, class_sections, flow_sections, source_sections
 from lookback.analysis.report.page import MEASURES, Column, Page, Section, Table
+from lookback.analysis.runs import alerts
 from lookback.analysis.runs.actions import commands, described
 from lookback.analysis.runs.assessment import model_answer
 from lookback.analysis.runs.curves import Curve, read_curve
 from lookback.analysis.runs.database import Database, open_database
+from lookback.analysis.runs.estimate import last_estimate
 from lookback.analysis.runs.findings import findings
 from lookback.analysis.runs.holdout import read_evaluations
 from lookback.analysis.runs.run import Run
+from lookback.analysis.runs.shared_images import Answers, read_answers
 from lookback.analysis.runs.summary import summarize
+from lookback.analysis.runs.wording import why_unanswered
 from lookback.analysis.text import counted, duration, percent, too_late
 from lookback.core.events import TOO_LATE
 from lookback.core.settings.loading import flatten
@@ -24,23 +28,19 @@ MAIN_SETTINGS = ("data", "order", "delay", "strategy", "budget", "seed")
 
 _LIVE_SETTINGS = ("strategy", "budget", "tick", "wait")
 _SPAN = "SELECT max(tick) AS last_image, (SELECT min(tick) FROM labels) AS first_label FROM predictions"
-_LAST_ESTIMATE = """
-SELECT sum(images * estimated_accuracy) / sum(images) AS estimated_accuracy,
-    arg_max(estimate_error, tick) AS estimate_error
-FROM (
-    SELECT *, sum(images) OVER (ORDER BY tick DESC) - images AS later FROM metrics WHERE estimated_accuracy IS NOT NULL
-) WHERE later < 256 HAVING count(estimate_error) > 0
-"""
-_MOST_ACTIONS = 10
+_MOST_ALERTS = 5
 
 
 class RunReport(NamedTuple):
     page: Page
     summary: dict[str, Any]
     curve: Curve
+    run_file: dict[str, Any]
+    answers: Answers | None
+    """Read only for a comparison."""
 
 
-def report_run(run: Run, title: str) -> RunReport:
+def report_run(run: Run, title: str, with_answers: bool = False) -> RunReport:
     finished, settings = run.finished, flat_settings(run.settings)
     tick = parse_duration(settings.get("tick", "100ms"), 0)
     window = max(1, round(parse_duration(settings.get("output.window", "10"), tick) / tick))
@@ -48,21 +48,26 @@ def report_run(run: Run, title: str) -> RunReport:
         summary, curve, evaluations = summarize(database, finished), read_curve(database), read_evaluations(database)
         parts = {
             "Accuracy over time": accuracy_sections.accuracy(database, curve, evaluations),
+            "Estimated accuracy": accuracy_sections.estimate(database, summary, curve),
+            "Alerts": source_sections.alerts(database, summary),
+            "Sources": source_sections.sources(database, summary, curve),
+            "Novelty": source_sections.novelty(database, summary, curve),
             "Holdout": accuracy_sections.holdout(database, summary, evaluations),
-            "Classes": accuracy_sections.classes(database, summary),
-            "Sources": accuracy_sections.sources(database, summary, curve),
+            "Classes": class_sections.classes(database, summary),
             "Label delays": flow_sections.delays(database),
             "The pool": flow_sections.pool(database, tick / SECOND, window),
             "Updates spent on past tasks": flow_sections.past_tasks(curve),
-            "Where every input ended": flow_sections.inputs(database, summary),
+            "Where every input ended": flow_sections.inputs(database, summary, window),
+            "Commands": _commands(database),
             "Settings": _settings_section(summary, settings),
         }
         sections = [Section(name, items) for name, found in parts.items() if (items := list(found))]
         warnings = [*_never_learned(database, summary, tick / SECOND), *_warnings(summary, settings)]
-        warnings += [*findings(database, summary), *_actions(database)]
-        answer = [*model_answer(database.assessment), *_answer(summary), *_estimate(database)]
+        warnings += [*findings(database, summary), *_open_alerts(summary), *_commands_note(database)]
+        answer = [*model_answer(database.assessment), *_answer(summary), *last_estimate(database)]
+        answers = read_answers(database) if with_answers else None
     page = Page(title, answer, sections, warnings, _headlines(summary))
-    return RunReport(page, summary, curve)
+    return RunReport(page, summary, curve, database.run_file, answers)
 
 
 def flat_settings(settings: Mapping[str, Any]) -> dict[str, str]:
@@ -71,32 +76,31 @@ def flat_settings(settings: Mapping[str, Any]) -> dict[str, str]:
     return {name: value if isinstance(value, str) else json.dumps(value) for name, value in given}
 
 
-def stream_accuracy(summary: dict[str, Any]) -> float | None:
+def _stream_accuracy(summary: dict[str, Any]) -> float | None:
     """Online accuracy, or in a live run the observed accuracy."""
     share: float | None = summary["observed_accuracy" if summary["online_accuracy"] is None else "online_accuracy"]
     return share
 
 
 def _answer(summary: dict[str, Any]) -> Iterator[str]:
-    accuracy, images = stream_accuracy(summary), counted(summary["images"], "image")
-    if accuracy is None:
+    accuracy, images = _stream_accuracy(summary), counted(summary["images"], "image")
+    if not summary["images"]:
+        yield "No image has been predicted."
+    elif accuracy is None:
+        yield f"{images} predicted, and no label to score them by."
+    else:
+        unscored = summary["images"] - summary["scored"]
+        scored = f"the {counted(summary['scored'], 'image')} with a known class" if unscored else images
         yield (
-            f"{images} predicted, and no label to score them by."
-            if summary["images"]
-            else "No image has been predicted."
+            f"The model predicted {percent(accuracy)} of {scored} correctly on arrival. "
+            f"Answering with the newest label would have scored {percent(summary['blind_accuracy'])}."
         )
-        return
-    if summary["online_accuracy"] is None:
-        images = f"the {counted(summary['labeled'], 'labeled image')}"
-    yield (
-        f"The model predicted {percent(accuracy)} of {images} correctly on arrival. "
-        f"Answering with the newest label would have scored {percent(summary['blind_accuracy'])}."
-    )
-    if summary["unanswered"] and summary["answered_accuracy"] is not None:
-        yield (
-            f"{counted(summary['unanswered'], 'image')} came before any class was known, and got no answer. "
-            f"Of the answers, {percent(summary['answered_accuracy'])} were right."
-        )
+        if unscored:
+            yield f"With no known class, and so not scored: {unscored:,} of {images}."
+    if summary["unanswered"]:
+        share, answers = percent(summary["answered_accuracy"]), counted(summary["scored_answers"], "scored answer")
+        right = f" Of the {answers}, {share} were right." * bool(summary["scored_answers"])
+        yield f"{counted(summary['unanswered'], 'image')} got no class: {why_unanswered(summary)}.{right}"
     if summary["final_accuracy"] is not None:
         updates = counted(summary["updates"], "update")
         yield f"After {updates} it scores {percent(summary['final_accuracy'])} on the holdout set."
@@ -105,18 +109,25 @@ def _answer(summary: dict[str, Any]) -> Iterator[str]:
         yield f"Labels came for {share} of the images, after {duration(summary['mean_delay_s'])} on average."
 
 
-def _estimate(database: Database) -> Iterator[str]:
-    for row in database.rows(_LAST_ESTIMATE):
-        yield (
-            f"For its last images, accuracy is estimated at {percent(row['estimated_accuracy'])}. "
-            f"Such estimates had lately been off by {100 * row['estimate_error']:.1f} points on average."
-        )
+def _open_alerts(summary: dict[str, Any]) -> Iterator[str]:
+    still_open = [alert for alert in summary["alerts"] if not alert["ended"]]
+    for alert in reversed(still_open[-_MOST_ALERTS:]):
+        yield f"Alert: {alerts.described(alert)}"
+    if len(summary["alerts"]) > min(len(still_open), _MOST_ALERTS):
+        yield f"{counted(len(summary['alerts']), 'alert')} in all, {len(still_open):,} still open. See “Alerts”."
 
 
-def _actions(database: Database) -> Iterator[str]:
-    for command in commands(database.actions)[-_MOST_ACTIONS:]:
-        (before,) = database.rows("SELECT count(*) AS images FROM scored WHERE tick < $1", command["tick"])
-        yield f"After {counted(before['images'], 'image')}, {described(command)}."
+def _commands_note(database: Database) -> Iterator[str]:
+    if found := commands(database.actions):
+        yield f"{counted(len(found), 'command')} changed this run. By the last, {described(found[-1])}. See “Commands”."
+
+
+def _commands(database: Database) -> Iterator[Table]:
+    if found := commands(database.actions):
+        before = database.images_before([command["tick"] for command in found])
+        rows = [{"action": described(one), "images": images} for one, images in zip(found, before, strict=True)]
+        columns = [Column("action", "What happened"), Column("images", "After images", "count")]
+        yield Table("actions", "The commands that changed the run, the newest first.", columns, rows[::-1])
 
 
 def _never_learned(database: Database, summary: dict[str, Any], tick_s: float) -> Iterator[str]:
@@ -139,7 +150,7 @@ def _never_learned(database: Database, summary: dict[str, Any], tick_s: float) -
 
 def _warnings(summary: dict[str, Any], settings: dict[str, str]) -> Iterator[str]:
     if settings.get("live") == "true":
-        yield "This is a live run. Its figures cover only the images whose labels have come."
+        yield "This is a live run. Its accuracy covers only the images whose labels have come."
     elif not summary["finished"]:
         yield "This run is not finished, so its figures cover part of the stream. Running it again resumes it."
     if len(summary["per_class"]) == 1:
@@ -156,7 +167,7 @@ def _headlines(summary: dict[str, Any]) -> list[tuple[str, str]]:
     return [
         (
             "Observed accuracy" if summary["online_accuracy"] is None else "Online accuracy",
-            percent(stream_accuracy(summary)),
+            percent(_stream_accuracy(summary)),
         ),
         ("Blind baseline", percent(summary["blind_accuracy"])),
         ("Balanced accuracy", percent(summary["balanced_accuracy"])),
@@ -177,4 +188,4 @@ def settings_table(settings: Mapping[str, str], main: Sequence[str], caption: st
 def _settings_section(summary: dict[str, Any], settings: dict[str, str]) -> Iterator[Table]:
     main = _LIVE_SETTINGS if settings.get("live") == "true" else MAIN_SETTINGS
     yield settings_table(settings, main, "The main settings come first.")
-    yield Table("summary", "The summary.", [MEASURES[key] for key in MEASURES if key in summary], [summary], shown=0)
+    yield Table("summary", "The summary.", [MEASURES[key] for key in MEASURES if key in summary], [summary], shown=None)

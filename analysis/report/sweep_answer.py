@@ -1,53 +1,71 @@
 """The sentences that rank the values of a sweep's compared axis, for one combination of its other axes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Mapping
 from math import isclose
+from statistics import fmean
 from typing import Any
 
+from lookback.analysis.sweeps.sweep import mean_with_interval
 from lookback.analysis.text import counted, listed, percent
 
-Row = dict[str, Any]
+BySeed = Mapping[int, Mapping[str, Any]]
+"""The summaries of one value's finished runs."""
 
 
-def verdict(axis: str | None, means: Sequence[Row], paired: Callable[[Row, Row], Row]) -> str:
-    """`means` has a row for each value of `axis`. `paired` returns the paired difference between two such rows."""
-
-    def name(row: Row) -> str:
-        return str(row[axis]) if axis == "strategy" else f"{axis} = {row[axis]}" if axis else "the model"
-
-    ranked = sorted(means, key=lambda row: -row["mean"])
-    first, best = ranked[0], percent(ranked[0]["mean"])
-    tied = [row for row in ranked if isclose(row["mean"], first["mean"])]
-    if len(ranked) == 1:
-        whose = f" of {name(first)}" if axis else ""
-        sentences = [f"Mean online accuracy{whose} is {best}, over {counted(first['runs'], 'run')}."]
-    elif len(tied) > 1:
-        sentences = [f"{listed(map(name, tied))} tie at {best} online accuracy."]
+def verdict(axis: str | None, results: Mapping[str, BySeed]) -> str:
+    """Values are ranked on the seeds that all of them have, since one seed's stream may be easier than another's."""
+    named = {v if axis == "strategy" else f"{axis} = {v}" if axis else "the model": runs for v, runs in results.items()}
+    done = {name: runs for name, runs in named.items() if runs}
+    seeds = sorted(set.intersection(*map(set, done.values())))
+    if not seeds:
+        sentences = [f"No seed has finished for all of {listed(done)}, so they are not ranked."]
     else:
-        lead = _lead(first, ranked[1], name(ranked[1]), paired(first, ranked[1]))
-        sentences = [f"{name(first)} leads with {best} online accuracy, {lead}."]
+        shared = {name: {seed: runs[seed] for seed in seeds} for name, runs in done.items()}
+        is_partial = any(len(runs) > len(seeds) for runs in done.values())
+        scope = f"On the {counted(len(seeds), 'seed')} that they share, " * is_partial
+        sentences = [scope + " ".join(_ranking(axis, shared)), *_against_blind(shared)]
+    if absent := [name for name in named if name not in done]:
+        sentences.append(f"No run of {listed(absent)} has finished.")
+    return " ".join(sentences)
+
+
+def _mean(runs: BySeed, measure: str = "online_accuracy") -> float:
+    return fmean(summary[measure] for summary in runs.values())
+
+
+def _ranking(axis: str | None, results: Mapping[str, BySeed]) -> Iterator[str]:
+    means = {name: _mean(runs) for name, runs in results.items()}
+    ranked = sorted(means, key=lambda name: -means[name])
+    first, best = ranked[0], percent(means[ranked[0]])
+    tied = [name for name in ranked if isclose(means[name], means[first])]
+    if len(ranked) == 1:
+        whose = f" of {first}" if axis else ""
+        yield f"Mean online accuracy{whose} is {best}, over {counted(len(results[first]), 'run')}."
+    elif len(tied) > 1:
+        yield f"{listed(tied)} tie at {best} online accuracy."
+    else:
+        yield f"{first} leads with {best} online accuracy, {_lead(results[first], results[ranked[1]], ranked[1])}."
     if len(ranked) > max(2, len(tied)):
-        last = [name(row) for row in ranked if isclose(row["mean"], ranked[-1]["mean"])]
-        sentences.append(f"{listed(last)} {'is' if len(last) == 1 else 'are'} last, at {percent(ranked[-1]['mean'])}.")
-    return " ".join([*sentences, *_against_blind(ranked, name)])
+        last = [name for name in ranked if isclose(means[name], means[ranked[-1]])]
+        yield f"{listed(last)} {'is' if len(last) == 1 else 'are'} last, at {percent(means[ranked[-1]])}."
 
 
-def _lead(first: Row, second: Row, name: str, pair: Row) -> str:
+def _lead(first: BySeed, second: BySeed, name: str) -> str:
+    pair = mean_with_interval([first[seed]["online_accuracy"] - second[seed]["online_accuracy"] for seed in first])
     if pair["low"] is None:
-        return f"ahead of {name} at {percent(second['mean'])}, on too few seeds for an interval"
-    doubt = "" if pair["low"] > 0 or pair["high"] < 0 else ", which may be chance"
+        return f"ahead of {name} at {percent(_mean(second))}, on too few seeds for an interval"
+    doubt = "" if pair["low"] > 0 else ", which may be chance"
     interval = f"95% interval {pair['low'] * 100:.1f} to {pair['high'] * 100:.1f}"
-    shared = "" if pair["pairs"] == first["runs"] == second["runs"] else " on the seeds they share"
-    return f"{pair['difference'] * 100:.1f} points above {name}{shared} ({interval}){doubt}"
+    return f"{pair['mean'] * 100:.1f} points above {name} ({interval}){doubt}"
 
 
-def _against_blind(ranked: Sequence[Row], name: Callable[[Row], str]) -> list[str]:
+def _against_blind(results: Mapping[str, BySeed]) -> list[str]:
     """Name the values that do not beat the blind baseline. Each has its own baseline, which depends on the delay."""
-    beaten = [row for row in ranked if (blind := row.get("blind_accuracy")) is not None and blind >= row["mean"]]
+    means = {name: (_mean(runs), _mean(runs, "blind_accuracy")) for name, runs in results.items()}
+    beaten = {name: (percent(own), percent(blind)) for name, (own, blind) in means.items() if blind >= own}
     if not beaten:
         return []
-    blinds = list(dict.fromkeys(percent(row["blind_accuracy"]) for row in beaten))
-    if len(beaten) == len(ranked) and len(blinds) == 1:
-        return [f"Nothing here beats the blind baseline's {blinds[0]}."]
-    named = (f"{name(row)} ({percent(row['mean'])} against {percent(row['blind_accuracy'])})" for row in beaten)
+    if len(beaten) == len(means) and len(blinds := {blind for _, blind in beaten.values()}) == 1:
+        return [f"Nothing here beats the blind baseline's {blinds.pop()}."]
+    named = (f"{name} ({own} against {blind})" for name, (own, blind) in beaten.items())
     return [f"The blind baseline does at least as well as {listed(named)}."]

@@ -16,7 +16,16 @@ from lookback.analysis.report.sweep_trends import trends
 from lookback.analysis.runs.curves import Curve, read_curve
 from lookback.analysis.runs.database import open_database
 from lookback.analysis.sweeps.filter import Selection
-from lookback.analysis.sweeps.sweep import Cell, as_listed, as_text, compared_axis, result_file, with_repair
+from lookback.analysis.sweeps.sweep import (
+    UNEVEN_SEEDS,
+    Cell,
+    as_listed,
+    as_text,
+    compared_axis,
+    has_uneven_seeds,
+    result_file,
+    with_repair,
+)
 from lookback.analysis.text import counted, mean_and_sd, slugs
 from lookback.core.errors import LookbackError
 from lookback.core.formats.run_file import RUN_FILE
@@ -70,7 +79,7 @@ class _SweepPage:
         title = f"Sweep {self._sweep.path.resolve().name}"
         subtitle = f"All runs have {'; '.join(f'{name} = {shared[name]}' for name in main)}." if main else ""
         sections = [section for section in sections if section.items]
-        return Page(title, list(self._answer(means)), sections, list(self._warnings()), subtitle=subtitle)
+        return Page(title, list(self._answer()), sections, list(self._warnings()), subtitle=subtitle)
 
     def _line(self, values: Row) -> str:
         return as_text(values[self._axis]) if self._axis else "Mean"
@@ -115,10 +124,10 @@ class _SweepPage:
             Column(column.key + _MEAN_SD, f"{column.title} (%)", "spread") for column in known_measures(means, _SPREAD)
         ]
         columns = [*self._axis_columns(), Column("runs", "Runs", "count"), *spreads]
-        yield Table("mean-and-sd", "Mean ± standard deviation, in percent.", columns, means, shown=0)
+        yield Table("mean-and-sd", "Mean ± standard deviation, in percent.", columns, means, shown=None)
         runs = self._with_text_axes(self._sweep.table().to_pylist())
         columns = [Column("seed", "Seed"), Column("status", "Status"), *known_measures(runs, " ".join(MEASURES))]
-        yield Table("runs", "Every run.", [*self._axis_columns(), *columns], runs, shown=0)
+        yield Table("runs", "Every run.", [*self._axis_columns(), *columns], runs, shown=None)
 
     def _paired_tables(self) -> Iterator[Item]:
         if not self._axis or len(self._names) < 2 or not self._done:
@@ -174,26 +183,26 @@ class _SweepPage:
         ):
             if count := sum(cell.status == status for cell in cells):
                 yield f"{status.capitalize()}, and left out: {count:,} of {counted(len(cells), 'run')}. {remedy}."
+        if has_uneven_seeds(self._sweep):
+            yield UNEVEN_SEEDS
         if len(self._panels) > _MOST_DRAWN:
             yield f"Curves are drawn for {_MOST_DRAWN} of {len(self._panels)} combinations. Choose others with --where."
 
-    def _answer(self, means: list[Row]) -> Iterator[str]:
+    def _answer(self) -> Iterator[str]:
         if not self._panels:
             yield "No run of this sweep has finished."
         for panel in list(self._panels)[:_MOST_ANSWERS]:
-            rows = [row for row in means if self._panel(row) == panel and row["mean"] is not None]
-            if rows:
-                said = verdict(self._axis, rows, self._difference)
+            results: dict[str, dict[int, Row]] = {}
+            for cell in self._sweep.cells:
+                if self._panel(cell.values) == panel:
+                    by_seed = results.setdefault(self._line(cell.values), {})
+                    if cell.summary.get("online_accuracy") is not None:
+                        by_seed[cell.seed] = cell.summary
+            if any(results.values()):
+                said = verdict(self._axis, results)
                 yield f"{title}: {said}" if (title := self._title(panel)) else said
         if len(self._panels) > _MOST_ANSWERS:
             yield f"The table has {counted(len(self._panels) - _MOST_ANSWERS, 'more combination')}."
-
-    def _difference(self, first: Row, second: Row) -> Row:
-        assert self._axis
-        rows: list[Row] = self._sweep.paired("online_accuracy", self._axis, self._line(second)).to_pylist()
-        return next(
-            row for row in rows if self._panel(row) == self._panel(first) and self._line(row) == self._line(first)
-        )
 
     def _shared_settings(self) -> dict[str, str]:
         """The settings that all finished runs share. An axis is left out even if only one of its values has run."""

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from numbers import Number
 from typing import Any
 
+from lookback.analysis.report.latex import tabulars
 from lookback.analysis.report.page import Table
 from lookback.analysis.text import printable
 
@@ -17,19 +18,6 @@ All other characters are kept, so that a name in the CSV still matches the name 
 """
 _MARKDOWN = re.compile(r"[\\`*_{}\[\]|!#$~@]|:(?=//)|(?<=www)\.")
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
-_LATEX = str.maketrans(
-    {letter: "\\" + letter for letter in "&%$#_{}"}
-    | {letter: "{" + letter + "}" for letter in "[]*`"}  # After a row's end, [ and * are its options.
-    | {
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        "±": r"$\pm$",
-    }
-)
 
 
 def as_csv(table: Table) -> str:
@@ -60,19 +48,14 @@ def as_markdown(table: Table) -> str:
 
 
 def as_latex(table: Table) -> str:
-    cells = _cells(table, lambda text: text.translate(_LATEX), minus="$-$")
-    heading, *rows = (" & ".join(row) + r" \\" for row in cells)
-    alignment = "".join("l" if column.kind == "text" else "r" for column in table.columns)
-    lines = [rf"\begin{{tabular}}{{{alignment}}}", r"\hline", heading, r"\hline", *rows, r"\hline", r"\end{tabular}"]
-    return "\n".join([f"% {printable(table.caption)}", *lines]) + "\n"
+    heading, *rows = _cells(table, str)
+    return tabulars(printable(table.caption), heading, rows, [column.kind == "text" for column in table.columns])
 
 
-def _cells(table: Table, escape: Callable[[str], str], minus: str = "-") -> Iterable[list[str]]:
+def _cells(table: Table, escape: Callable[[str], str]) -> Iterable[list[str]]:
     yield [escape(printable(column.title)) for column in table.columns]
     for row in table.rows:
-        yield [
-            escape(column.show(row)).replace("-", "-" if column.kind == "text" else minus) for column in table.columns
-        ]
+        yield [escape(column.show(row)) for column in table.columns]
 
 
 FORMATS = {"csv": as_csv, "md": as_markdown, "tex": as_latex}

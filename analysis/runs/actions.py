@@ -5,8 +5,6 @@ from typing import Any
 
 from lookback.analysis.text import counted, printable
 
-_LONGEST_NAME = 60
-
 
 def commands(rows: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
     """The rows without the snapshots. Neighbouring `forget` rows of one tick become one, with a count in `images`."""
@@ -26,7 +24,7 @@ def described(command: Mapping[str, Any]) -> str:
     >>> described({"action": "rename", "subject": "cta", "new_name": "cat"})
     'the class "cta" became "cat"'
     """
-    subject, new_name = (printable(command.get(key) or "", _LONGEST_NAME) for key in ("subject", "new_name"))
+    subject, new_name = (printable(command.get(key) or "") for key in ("subject", "new_name"))
     images = command.get("images", 1)
     said = {
         "pause": "learning was paused",
@@ -39,4 +37,4 @@ def described(command: Mapping[str, Any]) -> str:
         else f"{counted(images, 'image')} were forgotten",
         "promote": f"a rebuilt model{f' ({subject})' if subject else ''} took over",
     }
-    return said.get(command["action"], f"`{printable(command['action'], _LONGEST_NAME)}` was carried out")
+    return said.get(command["action"], f"`{printable(command['action'])}` was carried out")

@@ -6,7 +6,7 @@ from typing import Any
 
 from lookback.analysis.text import counted, percent
 
-_Z = 1.959964
+Z_95 = 1.959964
 _METHODS = {
     "cross-validation": "by cross-validation: each of {images} was scored with its fold taken out of the model",
     "latest predictions": "on the last {images}, each answered before its label was learned",
@@ -41,6 +41,6 @@ def wilson_95(correct: int, total: int) -> tuple[float, float]:
     >>> [round(end, 4) for end in wilson_95(81, 263)], wilson_95(20, 20)[1], wilson_95(0, 20)[0]
     ([0.2553, 0.3662], 1.0, 0.0)
     """
-    centre = (correct + _Z**2 / 2) / (total + _Z**2)
-    margin = _Z * math.sqrt(correct * (total - correct) / total + _Z**2 / 4) / (total + _Z**2)
+    centre = (correct + Z_95**2 / 2) / (total + Z_95**2)
+    margin = Z_95 * math.sqrt(correct * (total - correct) / total + Z_95**2 / 4) / (total + Z_95**2)
     return centre - margin if correct else 0.0, centre + margin if correct < total else 1.0

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -28,11 +28,14 @@ class Curve:
     """Updates made by the window's end."""
     accuracy: Values
     cumulative: Values
-    """The accuracy on all images up to the window's end."""
+    """The accuracy on all scored images up to the window's end."""
     blind: Values
     tasks: Tasks
     past_tasks: list[dict[str, Any]]
     """The rows of `measures.PAST_TASKS`. Empty unless the run has several tasks and recorded its selections."""
+    estimate: Values = field(default_factory=lambda: np.empty(0))
+    answered: Values = field(default_factory=lambda: np.empty(0))
+    """The accuracy of the images that got an answer, which is what `estimate` estimates."""
 
     @property
     def past_task_share(self) -> float | None:
@@ -49,8 +52,7 @@ def read_curve(database: Database) -> Curve:
     size = measures.window_size(database.counts["predictions"])
     windows = database.rows(measures.windows(size))
     starts = [row["start"] for row in database.rows(_TASKS)]
-    accuracy, scored = column(windows, "accuracy"), column(windows, "images" if database.has_truth else "labeled")
-    scored[np.isnan(accuracy)] = 0
+    accuracy, scored = column(windows, "accuracy"), column(windows, "scored")
     return Curve(
         window=size,
         middles=column(windows, "start") + column(windows, "images") / 2,
@@ -60,6 +62,8 @@ def read_curve(database: Database) -> Curve:
         blind=column(windows, "blind_accuracy"),
         tasks=Tasks(starts, database.counts["predictions"]),
         past_tasks=database.rows(measures.PAST_TASKS) if len(starts) > 1 and database.counts["selections"] else [],
+        estimate=column(windows, "estimated_accuracy"),
+        answered=column(windows, "answered_accuracy"),
     )
 
 

@@ -3,14 +3,17 @@
 Each table has a view, in which classes have today's names. Nearly every measure reads one more view, `scored`, which
 has one row per image:
 
+    key         a hash of its id, which is the same in every run
     position    its index in the stream, from 0
     tick, predicted, blind, model_version            as in `predictions`
+    estimate, novelty, unknown                       likewise
+    unfamiliar  whether its novelty is above `UNFAMILIAR`
     source                                           likewise, but empty if none was given
     truth, task                                      as in `truth`
     label, delay_s                                   from the image's standing label, if it has one
     expiries    its rows in `expired`, as an image
     expired     whether its wait ended with no label, and it still has none
-    actual      what it is scored against: the truth in a replay, else the label
+    actual      what it is scored against: the truth in a replay, else the label. Null if there is none
 
 `scored` is built from `predictions`. A label or truth row therefore counts only once its prediction has been written.
 """
@@ -19,7 +22,7 @@ import contextlib
 import glob
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
@@ -35,13 +38,16 @@ from lookback.core.errors import LookbackError
 from lookback.core.formats.run_file import read_run_file
 from lookback.core.formats.tables import SCHEMAS
 
+UNFAMILIAR = 0.95
+"""The novelty above which an image is unfamiliar. One familiar image in twenty is above it too."""
+
 _MEMORY_LIMIT = "1300MB"
 _MOST_THREADS = 4  # Each thread needs its own share of the memory limit.
 
 # Ten million rows fit in memory, and join much faster, with names as enums and ids as 64-bit hashes.
 # Among that many ids, the chance that any two share a hash is 3 in a million.
 # Left to itself, DuckDB may build its hash table from the wide side of a join.
-_JOINED = """
+_JOINED = f"""
 CREATE TYPE class_name AS ENUM (
     SELECT DISTINCT coalesce(name, '') FROM (
         SELECT DISTINCT predicted FROM predictions UNION ALL SELECT DISTINCT blind FROM predictions
@@ -55,7 +61,9 @@ SET disabled_optimizers = 'join_order,build_side_probe_side';
 CREATE TEMP TABLE joined AS
 WITH images AS (
     SELECT hash(id) AS key, position, tick, coalesce(source, '')::source_name AS source, model_version,
-        predicted::class_name AS predicted, blind::class_name AS blind
+        predicted::class_name AS predicted, blind::class_name AS blind, coalesce(unknown, false) AS unknown,
+        try_cast(estimate AS DECIMAL(9, 8)) AS estimate, try_cast(novelty AS DECIMAL(9, 8)) AS novelty,
+        numbered.novelty > {UNFAMILIAR} AS unfamiliar
     FROM numbered
 ), truths AS (
     SELECT hash(id) AS key, label::class_name AS truth, task::INT AS task FROM truth
@@ -68,10 +76,13 @@ WITH images AS (
 ), expired_images AS (
     SELECT hash(id) AS key, count(*)::INT AS expiries FROM expired WHERE kind = 'image' GROUP BY key
 )
-SELECT position, tick, source, model_version, predicted, blind, truth, task, label, delay_s,
-    coalesce(expiries, 0) AS expiries
+SELECT images.*, truth, task, label, delay_s, coalesce(expiries, 0) AS expiries
 FROM images LEFT JOIN truths USING (key) LEFT JOIN standing USING (key) LEFT JOIN expired_images USING (key);
 RESET disabled_optimizers;
+"""
+_IMAGES_BEFORE = """
+SELECT asked.tick, coalesce(images, 0) AS images FROM (SELECT unnest($1::BIGINT[]) AS tick) asked
+ASOF LEFT JOIN (SELECT tick, max(position) + 1 AS images FROM scored GROUP BY tick) seen ON asked.tick > seen.tick
 """
 
 
@@ -107,6 +118,11 @@ class Database:
         rows = read_parts([part for part in self._parts[table] if part.rows][-1:], table)
         return {column: rows[column][-1].as_py() if len(rows) else None for column in columns}
 
+    def images_before(self, ticks: Sequence[int]) -> list[int]:
+        """For each of `ticks`, how many images were predicted in earlier ticks."""
+        found = {row["tick"]: row["images"] for row in self.rows(_IMAGES_BEFORE, list(set(ticks)))} if ticks else {}
+        return [found[tick] for tick in ticks]
+
     def rows(self, query: str, *parameters: object) -> list[dict[str, Any]]:
         result = self._connection.execute(query, parameters)
         names = [column[0] for column in result.description]
@@ -140,7 +156,7 @@ def open_database(folder: Path, finished: bool) -> Iterator[Database]:
         try:
             database = Database(connection, linked, read_run_file(folder))
             if not finished:
-                require_no_gap(folder, parts, database.row)
+                require_no_gap(folder, parts, database.row, database.run_file)
             yield database
         except duckdb.OutOfMemoryException as error:
             raise LookbackError(

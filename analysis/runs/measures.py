@@ -1,5 +1,7 @@
 """The measures of the stream, each as a query over `scored`. A missing prediction counts as wrong.
 
+An image whose class is not known is not scored, so every accuracy is a share of `scored` images, not of `images`.
+
 Means are taken over decimals, because their sum is the same in any order. Equal runs therefore get equal summaries.
 """
 
@@ -11,6 +13,10 @@ WINDOW = 128
 """Images in a window of accuracy, as in the paper."""
 
 _MOST_WINDOWS = 1000
+_ANSWERED_ACCURACY = f"""
+{correct_sql("predicted", "actual")} / nullif(count(actual) FILTER (predicted IS NOT NULL), 0) AS answered_accuracy
+"""
+_UNFAMILIAR_SHARE = "count(*) FILTER (unfamiliar) / nullif(count(novelty), 0) AS unfamiliar_share"
 
 
 def totals(by_source: bool = False) -> str:
@@ -22,14 +28,16 @@ def totals(by_source: bool = False) -> str:
             {accuracy_sql("predicted", "truth")} AS online_accuracy,
             {accuracy_sql("predicted", "label")} AS observed_accuracy,
             {accuracy_sql("blind", "actual")} AS blind_accuracy,
-            avg(delay_s::DECIMAL(18, 6)) FILTER (label IS NOT NULL) AS mean_delay_s
+            avg(delay_s::DECIMAL(18, 6)) FILTER (label IS NOT NULL) AS mean_delay_s,
+            count(actual) AS scored, count(*) FILTER (unknown) AS unknown, avg(novelty) AS mean_novelty,
+            count(*) FILTER (unfamiliar) AS unfamiliar, {_UNFAMILIAR_SHARE}
         FROM scored {"GROUP BY 1 ORDER BY 1" if by_source else ""}
     """
 
 
 ANSWERS = f"""
-SELECT count(*) - count(predicted) AS unanswered,
-    {correct_sql("predicted", "actual")} / nullif(count(actual) FILTER (predicted IS NOT NULL), 0) AS answered_accuracy
+SELECT count(*) - count(predicted) AS unanswered, count(actual) FILTER (predicted IS NOT NULL) AS scored_answers,
+    {_ANSWERED_ACCURACY}
 FROM scored
 """
 """The one measure that leaves missing predictions out, and how many of them there are."""
@@ -82,7 +90,9 @@ def windows(size: int, by_source: bool = False) -> str:
             max(tick) AS tick, max(model_version) AS updates,
             {accuracy_sql("predicted", "actual")} AS accuracy,
             {accuracy_sql("predicted", "label")} AS observed_accuracy,
-            {accuracy_sql("blind", "actual")} AS blind_accuracy
+            {accuracy_sql("blind", "actual")} AS blind_accuracy,
+            count(actual) AS scored, {_ANSWERED_ACCURACY},
+            avg(estimate) FILTER (predicted IS NOT NULL) AS estimated_accuracy, {_UNFAMILIAR_SHARE}
         FROM scored GROUP BY ALL ORDER BY {source} start
     """
 

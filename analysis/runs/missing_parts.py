@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from lookback.analysis.runs.parts import Part
+from lookback.analysis.runs.replays import replays_history
+from lookback.analysis.text import counted
 from lookback.core.errors import DamagedRunError
 from lookback.core.formats.parts import part_paths
 from lookback.core.formats.run_file import STAGING
@@ -18,20 +20,23 @@ SELECT coalesce(sum(images), 0) AS predictions, coalesce(sum(labels), 0) AS labe
     coalesce(sum(updates), 0) AS updates
 FROM metrics
 """
-_WITHOUT_TRUTH = "SELECT count(*) - count(truth) AS images FROM scored"
+_WITHOUT_TRUTH = "SELECT count(*) AS images FROM scored WHERE truth IS NULL AND label IS NOT NULL"
+
+_Query = Callable[[str], dict[str, Any]]
 
 
-def require_no_gap(folder: Path, parts: Mapping[str, list[Part]], row: Callable[[str], dict[str, Any]]) -> None:
+def require_no_gap(folder: Path, parts: Mapping[str, list[Part]], row: _Query, run_file: Mapping[str, Any]) -> None:
     """Raise `DamagedRunError` if a part is missing. `row` runs a query over `parts` and returns its one row."""
-    if (gap := _find_gap(folder, parts, row)) and not _is_changing(folder, parts):
+    if (gap := _find_gap(folder, parts, row, run_file)) and not _is_changing(folder, parts):
         raise DamagedRunError(f"{gap}. Restore it from a copy, or start a new run with another --out.")
 
 
-def _find_gap(folder: Path, parts: Mapping[str, list[Part]], row: Callable[[str], dict[str, Any]]) -> str | None:
+def _find_gap(folder: Path, parts: Mapping[str, list[Part]], row: _Query, run_file: Mapping[str, Any]) -> str | None:
     rows = {table: sum(part.rows for part in found) for table, found in parts.items()}
-    if rows["truth"] and (images := row(_WITHOUT_TRUTH)["images"]):
+    # Only an image with a class in the end has a truth. A recorded label proves nothing, as it may yet be withdrawn.
+    if rows["truth"] and not replays_history(run_file) and (images := row(_WITHOUT_TRUTH)["images"]):
         name = _missing_part_name(folder, parts, "truth", "predictions")
-        return f"{name} is missing: {images:,} of {rows['predictions']:,} predictions have no truth"
+        return f"{name} is missing: there is no truth for {counted(images, 'labeled image')}"
     for table, least in row(_LOWER_BOUNDS).items():
         if rows[table] < least:
             name = _missing_part_name(folder, parts, table, "metrics")

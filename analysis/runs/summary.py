@@ -4,6 +4,7 @@ from collections import Counter
 from typing import Any
 
 from lookback.analysis.runs import measures
+from lookback.analysis.runs.alerts import read_alerts
 from lookback.analysis.runs.assessment import model_measures
 from lookback.analysis.runs.database import Database
 from lookback.analysis.runs.holdout import holdout_measures, read_evaluations
@@ -11,7 +12,8 @@ from lookback.core.events import NO_LABEL
 
 _SUMS = """
 SELECT coalesce(sum(repeated), 0) AS repeated, coalesce(sum(evicted), 0) AS evicted,
-    coalesce(sum(refused_updates), 0) AS refused_updates, coalesce(sum(let_go), 0) AS let_go
+    coalesce(sum(refused_updates), 0) AS refused_updates, coalesce(sum(let_go), 0) AS let_go,
+    coalesce(sum(images) FILTER (NOT estimate_trusted), 0) AS untrusted_estimates
 FROM metrics
 """
 _REASONS = "SELECT reason, count(*) AS inputs FROM rejected GROUP BY ALL ORDER BY inputs DESC, reason"
@@ -44,6 +46,7 @@ def summarize(database: Database, finished: bool) -> dict[str, Any]:
         "expired_by_reason": expiries,
         "per_class": {row.pop("label"): row for row in database.rows(measures.per_class())},
         "by_source": _by_source(database),
+        "alerts": read_alerts(database),
     }
 
 

@@ -24,6 +24,7 @@ from lookback.core.formats.run_file import require_known_format
 
 FORMAT = 1
 SWEEP_FILE = "sweep.json"
+UNEVEN_SEEDS = "Some means are over other seeds than others, so compare by the paired differences."
 
 _INTERVAL = {"low": pa.float64(), "high": pa.float64()}
 
@@ -172,7 +173,9 @@ class Sweep:
 
     def means(self, measure: str = "online_accuracy") -> pa.Table:
         """One row per combination: the axes, `runs`, `mean`, `sd`, and the mean's 95% interval, `low` to `high`."""
-        rows = [values | _describe(list(by_seed.values())) for values, by_seed in self._groups(measure).values()]
+        rows = [
+            values | mean_with_interval(list(by_seed.values())) for values, by_seed in self._groups(measure).values()
+        ]
         kinds = {"runs": pa.int64(), "mean": pa.float64(), "sd": pa.float64()}
         return self._arrow(rows, kinds | _INTERVAL)
 
@@ -186,7 +189,7 @@ class Sweep:
         for values, by_seed in groups.values():
             if as_text(values[axis]) != baseline:
                 _, other = groups.get(_key(values | {axis: baseline}), ({}, {}))
-                found = _describe([value - other[seed] for seed, value in by_seed.items() if seed in other])
+                found = mean_with_interval([value - other[seed] for seed, value in by_seed.items() if seed in other])
                 rows.append(
                     values | found | {"baseline": baseline, "pairs": found["runs"], "difference": found["mean"]}
                 )
@@ -236,6 +239,15 @@ def narrowed(sweep: Sweep, keep: Callable[[Cell], bool]) -> Sweep:
     return part
 
 
+def has_uneven_seeds(sweep: Sweep) -> bool:
+    """Whether the combinations that have results have them for different seeds."""
+    seeds: dict[tuple[str, ...], set[int]] = {}
+    for cell in sweep.cells:
+        if cell.status == "done":
+            seeds.setdefault(_key(cell.values), set()).add(cell.seed)
+    return len(set(map(frozenset, seeds.values()))) > 1
+
+
 def _key(values: Mapping[str, Any]) -> tuple[str, ...]:
     return tuple(map(as_text, values.values()))
 
@@ -255,7 +267,7 @@ def _axis_type(values: Iterable[Any]) -> pa.DataType:
     return pa.int64() if kinds == {int} else pa.float64() if kinds <= {int, float} else pa.string()
 
 
-def _describe(values: Sequence[float]) -> dict[str, Any]:
+def mean_with_interval(values: Sequence[float]) -> dict[str, Any]:
     """The mean with Student's 95% interval. One value has no spread, and so no interval."""
     count = len(values)
     if count < 2:

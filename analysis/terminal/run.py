@@ -4,15 +4,19 @@ from collections.abc import Iterator
 from typing import Any
 
 from lookback.analysis.runs.advice import learns_from_archive
+from lookback.analysis.runs.alerts import described
 from lookback.analysis.runs.assessment import model_answer
 from lookback.analysis.runs.database import open_database
 from lookback.analysis.runs.findings import findings
 from lookback.analysis.runs.run import Run
 from lookback.analysis.runs.summary import summarize
-from lookback.analysis.text import duration, percent, printable, too_late
+from lookback.analysis.runs.wording import USUAL_UNFAMILIAR, why_unanswered
+from lookback.analysis.text import counted, duration, percent, printable, source_name, too_late
 from lookback.core.events import NO_IMAGE, NO_LABEL, TOO_LATE
 
 _MOST_NAMES = 3
+_MOST_ALERTS = 10
+_WIDTH = 120
 
 
 def describe(run: Run) -> str:
@@ -26,6 +30,7 @@ def describe(run: Run) -> str:
         [f"{name:<20}{percent(share):>10}   {note}" for name, share, note in _shares(summary) if share is not None],
         [f"{name:<20}{count:>10,}   {note}".rstrip() for name, count, note in counts],
         list(_weakest(summary)),
+        list(_alerts(summary["alerts"])),
         list(_closing(run, summary, found)),
     ]
     return "\n\n".join("\n".join(lines) for lines in blocks if lines)
@@ -33,7 +38,8 @@ def describe(run: Run) -> str:
 
 def _shares(summary: dict[str, Any]) -> Iterator[tuple[str, float | None, str]]:
     early = "" if summary["model_accuracy"] is None else ", including the time before it had learned"
-    yield "Online accuracy", summary["online_accuracy"], f"each image on arrival, against the truth{early}"
+    scored = "scored " if summary["scored"] < summary["images"] else ""
+    yield "Online accuracy", summary["online_accuracy"], f"each {scored}image on arrival, against the truth{early}"
     if summary["unanswered"]:
         against = "the labels" if summary["online_accuracy"] is None else "the truth"
         yield (
@@ -54,9 +60,14 @@ def _shares(summary: dict[str, Any]) -> Iterator[tuple[str, float | None, str]]:
 def _counts(summary: dict[str, Any], keeps_evicted: bool) -> Iterator[tuple[str, int, str]]:
     delay = summary["mean_delay_s"]
     yield "Images", summary["images"], ""
+    if summary["online_accuracy"] is not None and summary["scored"] < summary["images"]:
+        yield "Scored", summary["scored"], "have a true class; the others count in no accuracy"
     yield "Labeled", summary["labeled"], "" if delay is None else f"after {duration(delay)} on average"
     if summary["unanswered"]:
-        yield "Unanswered", summary["unanswered"], "came before any class was known, and count as wrong"
+        yield "Unanswered", summary["unanswered"], why_unanswered(summary)
+    if summary["unfamiliar_share"] is not None:
+        share = percent(summary["unfamiliar_share"])
+        yield "Unfamiliar", summary["unfamiliar"], f"{share} of the images with a novelty; {USUAL_UNFAMILIAR}"
     yield "Updates", summary["updates"], ""
     reasons = ", ".join(
         f"{printable(str(reason))} {count:,}" for reason, count in summary["rejected_by_reason"].items()
@@ -66,6 +77,7 @@ def _counts(summary: dict[str, Any], keeps_evicted: bool) -> Iterator[tuple[str,
         NO_IMAGE: "labels that met no image within the wait",
         TOO_LATE: "labels that came after the wait",
     }
+    when = "" if summary["finished"] else ", when last counted"
     notes = {
         "waiting": "images with no label when the replay ended" if summary["finished"] else "images with no label yet",
         "expired": ", ".join(f"{expired[reason]}: {count:,}" for reason, count in summary["expired_by_reason"].items()),
@@ -73,10 +85,11 @@ def _counts(summary: dict[str, Any], keeps_evicted: bool) -> Iterator[tuple[str,
         "evicted": "examples that went from the pool to the archive, to be learned later"
         if keeps_evicted
         else "examples that left the pool unused",
-        "unlearned": "labels that no update has used",
-        "archived": "labeled images that the run folder keeps",
+        "unlearned": f"labels that no update has used{when}",
+        "archived": f"images that have had a label, and that the run folder keeps{when}",
         "let_go": "labeled images that the full archive dropped",
         "refused_updates": "undone, as the loss or weights were not finite",
+        "untrusted_estimates": "images for which the estimate of accuracy could not be trusted",
         "rejected": reasons,
     }
     for key, note in notes.items():
@@ -86,15 +99,35 @@ def _counts(summary: dict[str, Any], keeps_evicted: bool) -> Iterator[tuple[str,
 
 def _weakest(summary: dict[str, Any]) -> Iterator[str]:
     accuracy = "observed_accuracy" if summary["online_accuracy"] is None else "online_accuracy"
-    for title, key, measure in (("Lowest recall", "per_class", "recall"), ("Weakest sources", "by_source", accuracy)):
-        ranked = sorted((row[measure], name) for name, row in summary[key].items() if row[measure] is not None)
-        scored = "labeled" if measure == "observed_accuracy" else "images"
-        if len(ranked) > 1:
-            named = (
-                f'"{printable(name or "(no source)", 24)}" {percent(share)} of {summary[key][name][scored]:,}'
-                for share, name in ranked[:_MOST_NAMES]
-            )
-            yield f"{title}: {', '.join(named)}"
+    yield from _ranking("Lowest recall", summary["per_class"], "recall", "images")
+    yield from _ranking("Weakest sources", summary["by_source"], accuracy, "scored")
+    yield from _ranking("Most unfamiliar", summary["by_source"], "unfamiliar_share", None, sign=-1)
+
+
+def _ranking(
+    title: str, rows: dict[str, dict[str, Any]], measure: str, total: str | None, sign: int = 1
+) -> Iterator[str]:
+    """The names with the lowest `measure` times `sign`. Names are never cut, so long ones get a line each."""
+    ranked = sorted((sign * row[measure], name) for name, row in rows.items() if row[measure] is not None)
+    if len(ranked) < 2:
+        return
+    named = [
+        f'"{printable(source_name(name))}" {percent(rows[name][measure])}'
+        + (f" of {rows[name][total]:,}" if total else "")
+        for _, name in ranked[:_MOST_NAMES]
+    ]
+    line = f"{title}: {', '.join(named)}"
+    yield line if len(line) <= _WIDTH else "\n  ".join([f"{title}:", *named])
+
+
+def _alerts(alerts: list[dict[str, Any]]) -> Iterator[str]:
+    if not alerts:
+        return
+    still_open = [alert for alert in alerts if not alert["ended"]]
+    chosen = [*(alert for alert in alerts if alert["ended"]), *still_open][-_MOST_ALERTS:]
+    more = f" Here are {len(chosen)}; `lookback report` lists them all." if len(chosen) < len(alerts) else ""
+    yield f"{counted(len(alerts), 'alert')}, {len(still_open):,} still open.{more}"
+    yield from (f"  {printable(described(alert))}" for alert in reversed(chosen))
 
 
 def _closing(run: Run, summary: dict[str, Any], found: list[str]) -> Iterator[str]:

@@ -3,7 +3,15 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from lookback.analysis.sweeps.sweep import Sweep, as_assignments, as_text, compared_axis, result_file
+from lookback.analysis.sweeps.sweep import (
+    UNEVEN_SEEDS,
+    Sweep,
+    as_assignments,
+    as_text,
+    compared_axis,
+    has_uneven_seeds,
+    result_file,
+)
 from lookback.analysis.text import mean_and_sd
 
 _MEASURES = ("online_accuracy", "final_accuracy", "blind_accuracy")
@@ -37,6 +45,8 @@ def _means(sweep: Sweep) -> Iterator[str]:
     ]
     yield "Accuracy in percent: mean ± standard deviation over seeds"
     yield from _columns([*sweep.axes, "runs", "online", "final holdout", "blind"], rows, len(sweep.axes))
+    if has_uneven_seeds(sweep):
+        yield from (UNEVEN_SEEDS, "")
 
 
 def _differences(sweep: Sweep) -> Iterator[str]:

@@ -15,24 +15,25 @@ def answer(sweep: Sweep, recording: Path) -> str:
     about = json.loads((recording / RECORDING_FILE).read_bytes())
     if not set(sweep.axes) <= {"delay_options.scale", "budget"}:
         return ""
-    found: dict[tuple[float, float], list[float]] = {}
+    found: dict[tuple[float, float], dict[int, float]] = {}
     for cell in sweep.cells:
         if (accuracy := cell.summary.get("online_accuracy")) is not None:
             run = read_run_file(cell.path)
             if run["settings"]["delay"] != "recorded":
                 return ""
             scale = float(run["settings"]["delay_options"].get("scale", 1))
-            found.setdefault((scale, float(run["identity"]["budget"])), []).append(accuracy)
-    means = {values: fmean(accuracies) for values, accuracies in found.items()}
-    if (now := means.get(own := (1, float(f"{about['budget']:.15g}")))) is None:
+            found.setdefault((scale, float(run["identity"]["budget"])), {})[cell.seed] = accuracy
+    if (now := found.get(own := (1, float(f"{about['budget']:.15g}")))) is None:
         return ""
-    scales, budgets = (sorted(set(values)) for values in zip(*means, strict=True))
+    scales, budgets = (sorted(set(values)) for values in zip(*found, strict=True))
 
     def change(cell: tuple[float, float]) -> str:
-        return "as it ran" if cell == own else f"{100 * (means[cell] - now):+.1f}" if cell in means else ""
+        """Only runs with one seed are set against each other, so a partly run sweep shows no change that is not one."""
+        gains = [accuracy - now[seed] for seed, accuracy in found.get(cell, {}).items() if seed in now]
+        return "as it ran" if cell == own else f"{100 * fmean(gains):+.1f}" if gains else ""
 
     lines = [
-        f"As it ran, accuracy is {percent(now)}. The change in points, by median delay and by budget:",
+        f"As it ran, accuracy is {percent(fmean(now.values()))}. The change in points, by median delay and by budget:",
         " " * 18 + "".join(f"{budget:>11g}" for budget in budgets),
     ]
     for scale in scales:

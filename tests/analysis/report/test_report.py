@@ -42,9 +42,9 @@ class Html(HTMLParser):
         self.feed(source)
         self.text = " ".join(self.texts)
 
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, Any]]) -> None:
         self.tags.add(tag)
-        self.links += [value or "" for name, value in attrs if name in ("src", "href")]
+        self.links += [value for name, value in attrs if name in ("src", "srcset", "href") and value[:1] != "#"]
 
     def handle_data(self, data: str) -> None:
         self.texts.append(data.strip())
@@ -77,9 +77,9 @@ def test_a_run_page_leads_with_the_answer_and_needs_no_other_file(tmp_path: Path
     page = report([make_run(tmp_path / "run", **worked()).path], tmp_path)
     assert page.text.index("predicted 62.5% of 8 images correctly") < page.text.index("Accuracy over time")
     assert "33.3% of the examples" in page.text
-    assert len(page.links) == 9
+    assert len(page.links) == 2 * 6  # Each chart is drawn wide and narrow.
     assert all(link.startswith("data:image/svg+xml;base64,") for link in page.links)
-    assert {"Task 0", "Task 2", "Blind baseline"} <= svg_texts(base64.b64decode(page.links[0].partition(",")[2]))
+    assert {"Task 0", "Task 2", "Blind baseline"} <= svg_texts(base64.b64decode(page.links[1].partition(",")[2]))
 
 
 def test_the_charts_and_tables_hold_the_worked_numbers(tmp_path: Path) -> None:
@@ -91,7 +91,7 @@ def test_the_charts_and_tables_hold_the_worked_numbers(tmp_path: Path) -> None:
     heights = [bar.get_height() for bar in drawn(charts["delay-distribution"]).patches]
     assert {place: height for place, height in enumerate(heights) if height} == dict.fromkeys([0, 10, 20, 30, 39], 0.2)
     assert [tables["delays"].rows[0][key] for key in ("at_once", "median_s", "longest_s")] == [0.2, 4, 8]
-    assert [row["count"] for row in tables["inputs"].rows] == [5, 2, 1, 2, 5, 3, 1, 0, 1, 4, 3, 1, 1, 0]
+    assert [row["count"] for row in tables["inputs"].rows] == [5, 2, 1, 2, 5, 2, 1, 1, 0, 1, 4, 3, 1, 1, 0]
     assert [list(line.get_ydata()) for line in drawn(charts["pool-size"]).lines] == [[2, 1], [2, 3]]
 
 
@@ -122,6 +122,7 @@ def test_a_delay_of_a_year_gets_a_logarithmic_axis(tmp_path: Path) -> None:
     ],
     ids=["empty", "one class", "no labels", "unfinished"],
 )
+@pytest.mark.usefixtures("undrawn")
 def test_a_thin_run_gives_a_readable_page(tmp_path: Path, finished: bool, tables: Any, expected: str) -> None:
     page = report([make_run(tmp_path / "run", finished, **tables).path], tmp_path)
     assert expected in page.text
@@ -134,10 +135,10 @@ def test_many_classes_and_sources_stay_small(tmp_path: Path) -> None:
     answers = ["class-0" if name == "class-777" else name for name in classes]
     run = make_run(tmp_path / "run", **stream(classes, answers, [f"camera-{number}" for number in range(3000)]))
     page = report([run.path], tmp_path)
-    assert "Showing 30 of 1,000 rows" in page.text
-    assert "Showing 30 of 3,000 rows" in page.text
-    assert {"class-777", "camera-2777"} <= set(page.texts)
-    assert (tmp_path / "report.html").stat().st_size < 500_000
+    assert "Show all 1,000 rows" in page.text
+    assert "Show all 3,000 rows" in page.text
+    assert {*classes, "camera-2777"} <= set(page.texts)
+    assert (tmp_path / "report.html").stat().st_size < 1_500_000
 
 
 @pytest.fixture(scope="module")
@@ -184,13 +185,14 @@ def test_names_stay_text_in_latex(odd: Path) -> None:
     assert {r"\$a\_b\$", r"a\textbar{}b", r"\textbackslash{}input\{x\}", r"\_a\_ \& {[}b{]}(c)"} <= names
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_several_runs_are_ranked_and_told_apart(tmp_path: Path) -> None:
     worse = make_run(tmp_path / "a" / "run", False, {"strategy": "er"}, **stream(["x", "y"], ["x", "x"]))
     better = make_run(
         tmp_path / "b" / "run", True, {"strategy": "rer", "data": "mnist"}, **stream(["x", "y"], ["x", "y"])
     )
     page = report([worse.path, better.path, better.path], tmp_path)
-    assert "b/run is the most accurate on arrival, at 100.0%; a/run has 50.0%." in page.texts
+    assert "both runs answered, accuracy on arrival is 100.0% for b/run and 50.0% for a/run." in page.text
     assert "a/run is not finished" in page.text
     assert "These runs differ in data, so" in page.text
     assert {"2 runs", "er", "rer"} <= set(page.texts)
@@ -229,6 +231,7 @@ def sweep(tmp_path_factory: pytest.TempPathFactory) -> Path:
     return make_sweep(tmp_path_factory.mktemp("sweep"), cells)
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_a_sweep_page_gives_paired_differences_and_names_failures(sweep: Path, tmp_path: Path) -> None:
     page = report([sweep], tmp_path)
     # The differences are 50, 60 and 40 points: 50 ± 4.303 * 10 / √3.
@@ -236,9 +239,10 @@ def test_a_sweep_page_gives_paired_differences_and_names_failures(sweep: Path, t
     assert "er leads with 90.0% online accuracy, ahead of edr at 80.0%, on too few seeds" in page.text
     assert "<The disk is full.>" in page.texts
     assert "Pending, and left out: 3 of 12 runs" in page.text
-    assert len(page.links) == 4
+    assert len(page.links) == 2 * 4
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_where_narrows_a_sweep_and_figures_keep_their_names(sweep: Path, tmp_path: Path) -> None:
     where = [f"delay={QUEUE}", "strategy=edr,er", "data=mnist", "seed=0,1"]
     report([sweep], tmp_path, export=tmp_path, where=where, baseline="edr")
@@ -265,7 +269,7 @@ def test_a_lead_over_fewer_seeds_says_so(tmp_path: Path) -> None:
     outcomes = {"er": [5, 6, 9], "edr": [6, 8]}
     cells = [({"strategy": name}, seed, right) for name, found in outcomes.items() for seed, right in enumerate(found)]
     (answer,) = report_sweep(select(make_sweep(tmp_path, cells), []), None).answer
-    assert "edr leads with 70.0% online accuracy, 15.0 points above er on the seeds they share" in answer
+    assert "On the 2 seeds that they share, edr leads with 70.0% online accuracy, 15.0 points above er (" in answer
 
 
 def test_a_strategy_keeps_its_colour_whatever_else_is_drawn() -> None:
@@ -324,7 +328,7 @@ def test_a_window_is_drawn_at_its_middle_and_updates_get_the_accuracy_so_far(tmp
         charts = {item.name: item for item in page.items() if isinstance(item, Chart)}
         assert points(charts["accuracy-over-time"]) == [[64, 1], [144, 0]]
         assert points(charts["accuracy-against-updates"]) == [[127, 1], [159, 0.8]]
-    assert page.answer[0] == "x and y tie as the most accurate on arrival, at 80.0%."
+    assert page.answer[1] == "x and y tie."
 
 
 def test_the_pool_is_drawn_when_it_was_measured(tmp_path: Path) -> None:

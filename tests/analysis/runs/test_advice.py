@@ -106,9 +106,8 @@ def test_a_report_bears_rehearsals_idle_windows_and_every_command(tmp_path):
         'the image "a" was forgotten',
         "a rebuilt model (photos) took over",
     ]
-    assert [warning.split(", ", 1)[1] for warning in report_run(run, "").page.warnings[-5:]] == [
-        f"{text}." for text in listed
-    ]
+    (table,) = (item for item in report_run(run, "").page.items() if getattr(item, "name", "") == "actions")
+    assert [(row["action"], row["images"]) for row in table.rows[::-1]] == [*zip(listed, [2, 4, 6, 8, 8], strict=True)]
 
 
 def test_an_expired_image_that_gets_its_label_counts_only_as_labeled(tmp_path):

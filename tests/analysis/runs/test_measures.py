@@ -72,6 +72,7 @@ def test_measures_by_source(run: Run, summary: dict[str, Any]) -> None:
     assert summary["by_source"]["south"] == approx(
         {"images": 3, "labeled": 2, "waiting": 0, "online_accuracy": 2 / 3, "observed_accuracy": 1}
         | {"blind_accuracy": 1 / 3, "balanced_accuracy": (1 / 2 + 1) / 2, "mean_delay_s": 7}
+        | {"scored": 3, "unknown": 0, "mean_novelty": None, "unfamiliar": 0, "unfamiliar_share": None}
     )
     assert summary["by_source"][""]["observed_accuracy"] is None
     north = [row for row in run.per_class(by_source=True).to_pylist() if row["source"] == "north"]

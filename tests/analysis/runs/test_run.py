@@ -44,7 +44,8 @@ def test_reading_leaves_nothing_behind(tmp_path: Path, monkeypatch: pytest.Monke
 
 @pytest.mark.parametrize("table", SCHEMAS)
 def test_a_truncated_part_of_any_table_is_named(tmp_path: Path, table: str) -> None:
-    run, part = make_run(tmp_path, **worked()), tmp_path / table / PART
+    run = make_run(tmp_path, **worked())
+    part = max((tmp_path / table).iterdir())
     part.write_bytes(part.read_bytes()[:-20])
     for read in (run.summary, lambda: run.table(table)):
         with pytest.raises(LookbackError, match=re.escape(f"{part} is damaged")):
@@ -161,8 +162,9 @@ def test_the_summary_imports_nothing_heavy(tmp_path: Path) -> None:
 def test_an_unfinished_run_names_a_lost_part_unless_it_is_about_to_appear(tmp_path: Path) -> None:
     tables = stream(["a"] * 4, ["a"] * 4)
     run = make_run(tmp_path, finished=False, **{table: rows[:3] for table, rows in tables.items()})
+    add_part(tmp_path, "labels", tables["labels"][3:])
     lost = tmp_path / "truth" / add_part(tmp_path, "predictions", tables["predictions"][3:]).name
-    with pytest.raises(LookbackError, match=re.escape(f"{lost} is missing: 1 of 4 predictions have no truth")):
+    with pytest.raises(LookbackError, match=re.escape(f"{lost} is missing: there is no truth for 1 labeled image")):
         run.summary()
     parts.stage(tmp_path, f"truth/{lost.name}", pa.Table.from_pylist(tables["truth"][3:], SCHEMAS["truth"]))
     assert run.summary()["images"] == 4

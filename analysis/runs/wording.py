@@ -1,0 +1,27 @@
+"""Phrases about a summary's counts, which the terminal and the report share."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from lookback.analysis.runs.database import UNFAMILIAR
+from lookback.analysis.text import listed
+
+USUAL_UNFAMILIAR = f"about {1 - UNFAMILIAR:.0%} is usual"
+
+
+def why_unanswered(summary: Mapping[str, Any]) -> str:
+    """
+    >>> why_unanswered({"unanswered": 5, "unknown": 2, "scored": 9, "scored_answers": 5})
+    '3 came before any class was known and 2 were answered as unknown; the 4 with a known class count as wrong'
+    """
+    counts = summary["unanswered"] - summary["unknown"], summary["unknown"]
+    reasons = "came before any class was known", f"{'was' if counts[1] == 1 else 'were'} answered as unknown"
+    everyone = "it" if summary["unanswered"] == 1 else "all"
+    causes = [
+        f"{count:,} {reason}" if all(counts) else f"{everyone} {reason}"
+        for count, reason in zip(counts, reasons, strict=True)
+        if count
+    ]
+    if not (wrong := summary["scored"] - summary["scored_answers"]):
+        return listed(causes)
+    return f"{listed(causes)}; the {wrong:,} with a known class count{'s' * (wrong == 1)} as wrong"
