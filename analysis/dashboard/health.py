@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
-from lookback.analysis.text import duration
+from lookback.analysis.text import counted, duration
 from lookback.core import times
 from lookback.core.formats.run_file import read_run_file
 from lookback.core.formats.view_files import STATUS_FILE, read_view
@@ -15,6 +15,9 @@ _GRACE = 15 * times.SECOND
 _RETIRED_AFTER = 86_400 * times.SECOND
 """How long a silent stage that the run does not need is still listed."""
 _RESTART_SHOWN_FOR = 60 * times.SECOND
+_MOST_ALERT_WARNINGS = 5
+_AT_WORK = ("running", "impaired", "stalled")
+"""`impaired` is a running stage that reports a problem."""
 _EFFECTS = {
     "producer": "It sends no images.",
     "server": "Nothing is taken in over HTTP.",
@@ -34,7 +37,7 @@ def folder_health(folder: Path) -> dict[str, Any]:
 
 
 def health(heartbeats: Sequence[Heartbeat], now: int, relayed: bool, finished: bool = False) -> dict[str, Any]:
-    """The state of each stage, with warnings and the learner's gauges.
+    """The state of each stage, with warnings and the learner's gauges, open alerts and doubt of its estimate.
 
     `relayed` says that the learner collected the heartbeats. While it is down, the other stages are then unknown.
     """
@@ -62,9 +65,11 @@ def health(heartbeats: Sequence[Heartbeat], now: int, relayed: bool, finished: b
             rows.append(_row(stage, heartbeat, state, now))
     gauges = learner.gauges if learner else {}
     several = len(rows) > len({row["stage"] for row in rows})
-    warnings = [warning for row in rows if (warning := _stage_warning(row, several))]
-    if learner and _state(learner, now) == "running" and not finished:
-        warnings += _label_warnings(gauges)
+    warnings = [warning for row in rows for warning in _stage_warnings(row, several)]
+    if learner and not finished:
+        warnings += _alert_warnings(learner, is_current=_state(learner, now) in _AT_WORK)
+        if _state(learner, now) in ("running", "impaired"):
+            warnings += _label_warnings(gauges, (now - learner.started) / times.SECOND)
     warnings += [
         f"The {one.stage}'s last heartbeat is dated {duration((one.time - now) // times.SECOND)} ahead of this host's "
         "clock, so it may have stopped though it shows as running. Check both clocks."
@@ -73,7 +78,14 @@ def health(heartbeats: Sequence[Heartbeat], now: int, relayed: bool, finished: b
     ]
     if gauges.get("learning_paused"):
         warnings.append("Learning is paused: labels are scored but not learned, until `lookback resume`.")
-    return {"finished": finished, "warnings": warnings, "stages": rows, "learner": gauges}
+    return {
+        "finished": finished,
+        "warnings": warnings,
+        "stages": rows,
+        "learner": gauges,
+        "alerts": [alert.model_dump() for alert in learner.alerts] if learner else [],
+        "estimate_doubt": learner.estimate_doubt if learner else "",
+    }
 
 
 def _required_stages(heartbeat: Heartbeat | None) -> tuple[Stage, ...]:
@@ -83,29 +95,30 @@ def _required_stages(heartbeat: Heartbeat | None) -> tuple[Stage, ...]:
 
 
 def _state(heartbeat: Heartbeat, now: int) -> str:
-    return "silent" if heartbeat.state not in ENDED and now - heartbeat.time > SILENCE else heartbeat.state
+    if heartbeat.state not in ENDED and now - heartbeat.time > SILENCE:
+        return "silent"
+    return "impaired" if heartbeat.state == "running" and heartbeat.problems else heartbeat.state
 
 
 def _row(stage: Stage, heartbeat: Heartbeat | None, state: str, now: int) -> Row:
-    rates = heartbeat.rates if heartbeat and state in ("running", "stalled") else {}
+    rates = heartbeat.rates if heartbeat and state in _AT_WORK else {}
     return {
         "stage": stage,
         "state": state,
         "process": heartbeat and heartbeat.process,
         "error": heartbeat and heartbeat.error,
+        "problems": heartbeat.problems if heartbeat and state in ("starting", "cut off", *_AT_WORK) else [],
         **{name: heartbeat and heartbeat.counts.get(name) for name in ("images", "labels")},
         "images_per_s": rates.get("images"),
         "labels_per_s": rates.get("labels"),
         "lag": heartbeat.lag if heartbeat and state not in ("finished", "unknown") else None,
-        "up_s": (now - heartbeat.started) / times.SECOND
-        if heartbeat and state in ("starting", "running", "stalled")
-        else None,
+        "up_s": (now - heartbeat.started) / times.SECOND if heartbeat and state in ("starting", *_AT_WORK) else None,
         "heard_s_ago": heartbeat and max(now - heartbeat.time, 0) / times.SECOND,
         "restarted": bool(heartbeat and heartbeat.is_restart and now - heartbeat.started < _RESTART_SHOWN_FOR),
     }
 
 
-def _stage_warning(row: Row, several: bool) -> str | None:
+def _stage_warnings(row: Row, several: bool) -> Iterator[str]:
     name = f"The join worker {row['process']}" if several and row["stage"] == "join" else f"The {row['stage']}"
     ago, effect = duration(round(row["heard_s_ago"] or 0)), _EFFECTS[row["stage"]]
     by_state = {
@@ -117,13 +130,27 @@ def _stage_warning(row: Row, several: bool) -> str | None:
         "cut off": f"{name} cannot reach Kafka, and is waiting for it.",
     }
     restart = f"{name} died, and was started again {duration(round(row['up_s'] or 0))} ago."
-    return by_state.get(row["state"], restart if row["restarted"] and row["up_s"] is not None else None)
+    if warning := by_state.get(row["state"], restart if row["restarted"] and row["up_s"] is not None else None):
+        yield warning
+    for problem in row["problems"]:
+        yield f"{name} cannot do all of its work. {problem}"
 
 
-def _label_warnings(gauges: dict[str, float]) -> Iterator[str]:
-    if not gauges.get("waiting_images"):
+def _alert_warnings(learner: Heartbeat, is_current: bool) -> Iterator[str]:
+    when = "" if is_current else ", open when the learner last ran"
+    for alert in (listed := learner.alerts[:_MOST_ALERT_WARNINGS]):
+        where = "" if alert.source is None else f' for "{alert.source}"'
+        yield f"Alert{where} ({alert.kind}){when}: {alert.detail}"
+    if more := max(int(learner.gauges.get("open_alerts", 0)), len(learner.alerts)) - len(listed):
+        yield f"And {counted(more, 'more open alert')}. The dashboard and the table `alerts` list them all."
+
+
+def _label_warnings(gauges: dict[str, float], up_s: float) -> Iterator[str]:
+    silence_s = gauges.get("label_silence_seconds", up_s)
+    if not gauges.get("waiting_images") or silence_s <= gauges["label_silence_limit_seconds"]:
         return
-    if (silence_s := gauges.get("label_silence_seconds")) is None:
-        yield "No label has come yet."
-    elif silence_s > gauges["label_silence_limit_seconds"]:
-        yield f"Labels have dried up: none has come for {duration(round(silence_s))}, and images are waiting."
+    span, remedy = duration(round(silence_s)), "If that is usual, raise monitor.dry_after."
+    if "label_silence_seconds" in gauges:
+        yield f"Labels have dried up: none has come for {span}, and images are waiting. {remedy}"
+    else:
+        yield f"No label has come yet, after {span}, and images are waiting. {remedy}"

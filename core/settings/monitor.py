@@ -13,7 +13,7 @@ class MonitorSettings(Section):
     stalled_after: Duration = "1m"
     """A stage that spends longer on one step is unhealthy."""
     dry_after: Duration | None = None
-    """Labels have dried up after this long without one. Default: three times their longest recent gap, or 10 s."""
+    """Labels have dried up after this long without one. Default: three times their longest gap, or at first 7 days."""
 
 
 class SnapshotSettings(Section):
