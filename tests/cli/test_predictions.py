@@ -235,9 +235,12 @@ def test_it_follows_a_real_run_through_a_stop_a_compaction_and_its_own_kill(tmp_
     settings = {"data": data, "model__classifier": "mlp", "output__checkpoint": "1ms"}
     folder, out = tmp_path / "run", tmp_path / "out.csv"
 
-    class AfterThreeParts(threading.Event):
+    class AfterFewSteps(threading.Event):
+        asked = 0
+
         def is_set(self):
-            return len(part_paths(folder, "predictions")) > 3
+            self.asked += (folder / "run.json").exists()
+            return self.asked > 5
 
     @contextlib.contextmanager
     def following():
@@ -248,7 +251,8 @@ def test_it_follows_a_real_run_through_a_stop_a_compaction_and_its_own_kill(tmp_
             finally:
                 process.kill()
 
-    support.run_embedded(folder, AfterThreeParts(), **settings)
+    for _ in range(2):  # Each stop leaves a part.
+        support.run_embedded(folder, AfterFewSteps(), **settings)
     so_far = len(support.rows(folder, "predictions"))
     assert 0 < so_far < 640
     with following():
@@ -257,6 +261,7 @@ def test_it_follows_a_real_run_through_a_stop_a_compaction_and_its_own_kill(tmp_
     with following() as process:
         support.wait_for(lambda: out.read_bytes().endswith(b",%d\n" % (so_far - 1)), "the mended line")
         compact(folder)
+        assert len(part_paths(folder, "predictions")) == 2  # The empty one and the merged one.
         support.run_embedded(folder, **settings)
         assert process.wait(60) == 0
     stored = support.rows(folder, "predictions")
