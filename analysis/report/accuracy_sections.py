@@ -26,7 +26,7 @@ def accuracy(database: Database, curve: Curve, evaluations: list[Evaluation]) ->
         yield NOTHING_SCORED
         return
     model = Line("Model", curve.middles, curve.accuracy, Pen(chart_style.BLUE))
-    lines = [model, Line("Blind baseline", curve.middles, curve.blind, Pen("#bbbbbb"))]
+    lines = [model, Line("Blind baseline", curve.middles, curve.blind, Pen(chart_style.GREY))]
     if evaluations:
         lines.insert(0, _holdout_line(database, evaluations))
     against = "the truth" if database.has_truth else "the labels that came"

@@ -19,7 +19,7 @@ _ESCAPES = str.maketrans(
     }
 )
 _LIGATURE = re.compile(r"([-',])(?=\1)")
-_PIECE = re.compile(r"[^/_ ]{1,14}[/_ ]*|[/_ ]+")
+_PIECE = re.compile(r"[^/_ -]{1,14}[/_ -]*|[/_ -]+")
 """A wrapped cell may break after each of these, so that a path or a long word breaks too."""
 
 # Lengths are in letters, each half an em wide. The page is that of the class `article` with margins of an inch.
@@ -28,9 +28,35 @@ _PADDING = 3
 _NARROWEST = 20
 
 
-def tabulars(comment: str, heading: Sequence[str], rows: Sequence[Sequence[str]], is_text: Sequence[bool]) -> str:
-    """One `tabular`, or one for each page if the rows need more, since TeX cannot break a `tabular` itself."""
-    widths = _wrapped_widths([heading, *rows], is_text)
+def tabulars(lines: Sequence[Sequence[str]], is_text: Sequence[bool], may_split_columns: bool) -> str:
+    """One `tabular`, or several if the table is larger than a page, since TeX cannot break one itself.
+
+    The first of `lines` is the heading.
+    """
+    bands = _bands(lines, is_text) if may_split_columns else [list(range(len(is_text)))]
+    return "\n\n".join(
+        tabular
+        for band in bands
+        for tabular in _tabulars([[cells[at] for at in band] for cells in lines], [is_text[at] for at in band])
+    )
+
+
+def _bands(lines: Sequence[Sequence[str]], is_text: Sequence[bool]) -> list[list[int]]:
+    """Groups of columns that each fit the page. A first column of names is repeated in each."""
+    longest = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    least = [_PADDING + (min(n, _NARROWEST) if text else n) for n, text in zip(longest, is_text, strict=True)]
+    key = [0] * is_text[0]
+    bands = [[0]]
+    for at in range(1, len(is_text)):
+        if sum(least[column] for column in [*bands[-1], at]) > _PAGE_WIDTH:
+            bands.append(key.copy())
+        bands[-1].append(at)
+    return bands
+
+
+def _tabulars(lines: Sequence[Sequence[str]], is_text: Sequence[bool]) -> Iterator[str]:
+    heading, *rows = lines
+    widths = _wrapped_widths(lines, is_text)
     alignment = "".join(
         f"p{{{width / 2:g}em}}" if width else "l" if text else "r" for width, text in zip(widths, is_text, strict=True)
     )
@@ -39,11 +65,8 @@ def tabulars(comment: str, heading: Sequence[str], rows: Sequence[Sequence[str]]
         return " & ".join(map(_cell, cells, texts, widths)) + r" \\"
 
     top = [rf"\begin{{tabular}}{{{alignment}}}", r"\hline", line(heading, [True] * len(heading)), r"\hline"]
-    pages = (
-        "\n".join([*top, *(line(row, is_text) for row in page), r"\hline", r"\end{tabular}"])
-        for page in _pages(rows, widths)
-    )
-    return f"% {comment}\n" + "\n\n".join(pages) + "\n"
+    for page in _pages(rows, widths):
+        yield "\n".join([*top, *(line(row, is_text) for row in page), r"\hline", r"\end{tabular}"])
 
 
 def _wrapped_widths(rows: Sequence[Sequence[str]], is_text: Sequence[bool]) -> list[int | None]:

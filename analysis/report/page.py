@@ -12,6 +12,7 @@ from lookback.analysis.text import UNKNOWN, duration, percent, printable
 
 Kind = Literal["text", "count", "share", "difference", "spread", "seconds", "novelty", "time"]
 
+_LONG_NAME = 19
 SHOWN = 50
 """The rows of a table that show before it is unfolded, and the classes of the confusion matrix."""
 
@@ -57,6 +58,15 @@ class Table:
     rows: Sequence[dict[str, Any]]
     shown: int | None = SHOWN
     """The rows that show before the table is unfolded. With None it is only exported."""
+    in_one_piece: bool = False
+    """Whether LaTeX keeps all its columns together however wide they are, for an author to scale."""
+
+    @property
+    def has_long_names(self) -> bool:
+        """Whether rows are a long name and then only numbers. On a phone, such a name gets a line of its own."""
+        first, *others = self.columns
+        are_numbers = len(others) > 1 and all(column.kind != "text" for column in others)
+        return are_numbers and any(len(first.show(row)) > _LONG_NAME for row in self.rows)
 
 
 @dataclass(frozen=True)

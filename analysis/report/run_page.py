@@ -100,7 +100,7 @@ def _answer(summary: dict[str, Any]) -> Iterator[str]:
     if summary["unanswered"]:
         share, answers = percent(summary["answered_accuracy"]), counted(summary["scored_answers"], "scored answer")
         right = f" Of the {answers}, {share} were right." * bool(summary["scored_answers"])
-        yield f"{counted(summary['unanswered'], 'image')} got no class: {why_unanswered(summary)}.{right}"
+        yield f"{counted(summary['unanswered'], 'image')} went unanswered: {why_unanswered(summary)}.{right}"
     if summary["final_accuracy"] is not None:
         updates = counted(summary["updates"], "update")
         yield f"After {updates} it scores {percent(summary['final_accuracy'])} on the holdout set."

@@ -28,10 +28,11 @@ def alerts(database: Database, summary: dict[str, Any]) -> Iterator[Item]:
         for alert in reversed(summary["alerts"])
     ]
     columns = [Column(key, key.capitalize()) for key in ("source", "kind", "state")]
+    columns.append(Column("detail", "What was seen"))
     columns += [Column("images_at_start", "From image", "count"), Column("images_at_end", "To image", "count")]
     if has_real_times(database.run_file):
         columns += [Column("began", "Began (UTC)", "time"), Column("ended", "Ended (UTC)", "time")]
-    columns += [Column("detail", "What was seen"), Column("end_detail", "Why it ended")]
+    columns.append(Column("end_detail", "Why it ended"))
     columns = [one._replace(may_be_blank=True) for one in columns]
     yield Table("alerts", "Alerts, the newest first. Images are counted over the whole stream.", columns, rows)
 

@@ -119,12 +119,14 @@ class _SweepPage:
         interval = [MEASURES["online_accuracy"], Column("low", "95% interval", "share", until="high")]
         columns = [*self._axis_columns(), Column("runs", "Runs", "count"), *interval, *known_measures(means, COMPARED)]
         caption = "Online accuracy with its 95% interval, beside the blind baseline and the holdout measures."
-        yield Table("means", caption, columns, means, _MOST_ROWS)
+        yield Table("means", caption, columns, means, _MOST_ROWS, in_one_piece=True)
         spreads = [
             Column(column.key + _MEAN_SD, f"{column.title} (%)", "spread") for column in known_measures(means, _SPREAD)
         ]
         columns = [*self._axis_columns(), Column("runs", "Runs", "count"), *spreads]
-        yield Table("mean-and-sd", "Mean ± standard deviation, in percent.", columns, means, shown=None)
+        yield Table(
+            "mean-and-sd", "Mean ± standard deviation, in percent.", columns, means, shown=None, in_one_piece=True
+        )
         runs = self._with_text_axes(self._sweep.table().to_pylist())
         columns = [Column("seed", "Seed"), Column("status", "Status"), *known_measures(runs, " ".join(MEASURES))]
         yield Table("runs", "Every run.", [*self._axis_columns(), *columns], runs, shown=None)

@@ -48,8 +48,8 @@ def as_markdown(table: Table) -> str:
 
 
 def as_latex(table: Table) -> str:
-    heading, *rows = _cells(table, str)
-    return tabulars(printable(table.caption), heading, rows, [column.kind == "text" for column in table.columns])
+    is_text = [column.kind == "text" for column in table.columns]
+    return f"% {printable(table.caption)}\n{tabulars(list(_cells(table, str)), is_text, not table.in_one_piece)}\n"
 
 
 def _cells(table: Table, escape: Callable[[str], str]) -> Iterable[list[str]]:

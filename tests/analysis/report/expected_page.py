@@ -117,7 +117,7 @@ class Expected:
             images = [self.images_by(row["tick"]) if row else "" for row in (alert, end)]
             times = [f"{row['time']:%Y-%m-%d %H:%M:%S}" if row else "" for row in (alert, end)]
             details = [row["detail"] if row else "" for row in (alert, end)]
-            yield [alert["source"], alert["kind"], "ended" if end else "open", *images, *times, *details]
+            yield [alert["source"], alert["kind"], "ended" if end else "open", details[0], *images, *times, details[1]]
 
     def _sources(self):
         for name, some in self.sources.items():

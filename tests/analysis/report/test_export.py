@@ -87,4 +87,10 @@ def test_latex_wraps_long_names_and_breaks_between_pages():
     columns = [Column("class", "Class"), Column("images", "Images", "count")]
     text = as_latex(Table("", "", columns, [{"class": f'{name} "a--b" {name}', "images": 1} for name in LONG]))
     assert text.count(r"\begin{tabular}{p{40em}r}") == text.count(r"\end{tabular}") == 2
-    assert text.count(r"\texttt{\char34}a-{}-b") == 40
+    assert text.count(r"\texttt{\char34}a-{}-\allowbreak{}b") == 40
+
+
+def test_latex_splits_a_wide_table_and_repeats_its_names():
+    columns = [Column("name", "Name"), *(Column("share", f"Measure {number:02d}", "share") for number in range(12))]
+    text = as_latex(Table("", "", columns, [{"name": "north", "share": 0.5}]))
+    assert (text.count(r"\begin{tabular}{lrrrrrr}"), text.count("north"), text.count("50.0")) == (2, 2, 12)

@@ -44,11 +44,16 @@ def as_text(rows):
     return [[str(value) for value in row] for row in rows]
 
 
-@pytest.mark.parametrize("state", ["finished", "interrupted"])
-@pytest.mark.parametrize("width", [DESKTOP, PHONE])
-def test_every_number_is_the_one_in_the_parquet_files(page, reports, state, width):
-    html, expected = reports[state]
-    show(page, html, width)
+def test_every_number_is_the_one_in_the_parquet_files(page, reports):
+    for state, (html, expected) in reports.items():
+        for width in (DESKTOP, PHONE):
+            show(page, html, width)
+            check_numbers(page, expected)
+            assert ("This run is not finished" in page.inner_text("main")) == (state == "interrupted")
+            assert page.evaluate("document.documentElement.scrollWidth") == width
+
+
+def check_numbers(page, expected):
     for fold in page.locator(".fold summary").all():
         fold.press("Enter")
 
@@ -78,8 +83,6 @@ def test_every_number_is_the_one_in_the_parquet_files(page, reports, state, widt
     text = page.inner_text("main")
     assert f"accounts for {totals['Images']} images and {totals['Labels']} labels" in text
     assert "{} images. That is {} of".format(*unfamiliar(expected.images)) in text
-    assert ("This run is not finished" in text) == (state == "interrupted")
-    assert page.evaluate("document.documentElement.scrollWidth") == width
 
 
 def test_the_page_serves_a_phone_a_keyboard_and_dark_mode(page, reports):

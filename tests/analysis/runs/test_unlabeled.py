@@ -40,7 +40,7 @@ def test_the_cumulative_curve_ends_at_the_online_accuracy(tmp_path):
 @pytest.mark.parametrize(
     ("unknown", "expected"),
     [
-        ([False, False], "all came before any class was known; the 2 with"),
+        ([False, False], "all came before any class was known; they count as wrong"),
         ([False, True], "1 came before any class was known and 1 was answered as unknown"),
         ([True, True], "all were answered as unknown"),
     ],
