@@ -12,7 +12,9 @@ from lookback.analysis.report.page import SHOWN, Chart, Column, HeatMap, Item, T
 from lookback.analysis.runs.database import Database
 
 _PAIRS = "SELECT actual, predicted, unknown, count(*) AS images FROM scored WHERE actual IS NOT NULL GROUP BY ALL"
-_MISTAKES = f"FROM ({_PAIRS}) WHERE actual <> predicted ORDER BY images DESC, actual, predicted"
+_MISTAKES = f"FROM ({_PAIRS}) WHERE actual <> predicted ORDER BY images DESC, actual, predicted LIMIT $1"
+_MOST_MISTAKES = 2500
+"""Enough for every pair of the classes that the confusion matrix can show."""
 
 
 def classes(database: Database, summary: dict[str, Any]) -> Iterator[Item]:
@@ -30,9 +32,10 @@ def classes(database: Database, summary: dict[str, Any]) -> Iterator[Item]:
     ]
     caption = f"Precision and recall among the scored images{', most mistakes first' if many else ''}."
     yield Table("classes", caption, columns, rows)
-    if found := database.rows(_MISTAKES):
+    if found := database.rows(_MISTAKES, _MOST_MISTAKES):
         columns = [Column("actual", "Class"), Column("predicted", "Taken for"), Column("images", "Images", "count")]
-        yield Table("mistakes", "Mistakes, the commonest first.", columns, found, shown=10)
+        caption = "Mistakes, the commonest first." + " Rarer ones are left out." * (len(found) == _MOST_MISTAKES)
+        yield Table("mistakes", caption, columns, found, shown=10)
     yield from _confusion(database, [row["class"] for row in rows[:SHOWN]], many)
 
 

@@ -55,7 +55,8 @@ def _ranking(reports: Reports, shared: SharedImages) -> Iterator[str]:
     size += "" if low > 0 else ", which may be chance"
     if unfinished := [name for name in names if state(reports[name]) == "not finished"]:
         verb = "is" if len(unfinished) == 1 else "are"
-        yield f"{listed(unfinished)} {verb} not finished, so no run is named the best. So far, the gap is {size}."
+        so_far = f"So far, the first two differ by {size}."
+        yield f"{listed(unfinished)} {verb} not finished, so no run is named the best. {so_far}"
     elif gap:
         yield f"{names[0]} is ahead of {names[1]} by {size}."
     else:

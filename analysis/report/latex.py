@@ -34,7 +34,7 @@ def tabulars(lines: Sequence[Sequence[str]], is_text: Sequence[bool], may_split_
     The first of `lines` is the heading.
     """
     bands = _bands(lines, is_text) if may_split_columns else [list(range(len(is_text)))]
-    return "\n\n".join(
+    return "\n\n\\medskip\n".join(
         tabular
         for band in bands
         for tabular in _tabulars([[cells[at] for at in band] for cells in lines], [is_text[at] for at in band])

@@ -139,7 +139,7 @@ class _SweepPage:
         if alone := sum((self._panel(cell.values), cell.seed) not in paired for cell in self._done):
             yield (
                 f"No pair for {counted(alone, 'run')}, as the baseline's run ({self._axis} = {baseline}) failed or "
-                "is pending. Run the sweep again, or choose another with --baseline."
+                "has not run. Run the sweep again, or choose another with --baseline."
             )
         yield "Runs with one seed are compared pair by pair. An interval that leaves out zero is unlikely to be chance."
         columns = [*self._axis_columns(), Column("baseline", "Baseline"), Column("pairs", "Pairs", "count")]

@@ -24,7 +24,7 @@ from lookback.core.formats.run_file import require_known_format
 
 FORMAT = 1
 SWEEP_FILE = "sweep.json"
-UNEVEN_SEEDS = "Some means are over other seeds than others, so compare by the paired differences."
+UNEVEN_SEEDS = "Not all means are over the same seeds, so compare by the paired differences."
 
 _INTERVAL = {"low": pa.float64(), "high": pa.float64()}
 

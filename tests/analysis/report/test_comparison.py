@@ -48,7 +48,7 @@ def test_an_unfinished_run_is_compared_on_its_own_stretch_and_never_wins(tmp_pat
     part = make_run(tmp_path / "part", False, **answering(12, 0))
     text = said([whole, part])
     assert "100.0% for part and 83.3% for whole" in text
-    assert "part is not finished, so no run is named the best. So far, the gap is 16.7 points" in text
+    assert "part is not finished, so no run is named the best. So far, the first two differ by 16.7 points" in text
     assert "ahead" not in text
 
 
@@ -99,7 +99,10 @@ def test_a_partly_run_sweep_is_ranked_on_the_seeds_that_all_values_have(tmp_path
         "On the 2 seeds that they share, er leads with 60.0% online accuracy, 10.0 points above edr "
         "(95% interval 10.0 to 10.0). No run of rer has finished."
     ]
-    assert all("over other seeds" in text for text in (page.warnings[-1], terminal_sweep.describe(Sweep(folder))))
+    assert all(
+        "Not all means are over the same seeds" in text
+        for text in (page.warnings[-1], terminal_sweep.describe(Sweep(folder)))
+    )
 
 
 def test_values_with_no_seed_in_common_are_not_ranked(tmp_path):
