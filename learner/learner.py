@@ -54,7 +54,8 @@ class Learner:
     ) -> None:
         """`time_of` gives an image's time on the scale of the ticks."""
         self.model, self.ledger, self.archive, self.keeper = model, ledger, archive, Keeper(settings, archive, ledger)
-        self.rows, self.estimator, self.label_gaps, self.gallery = Rows(), Estimator(), LabelGaps([]), Gallery()
+        self.rows, self.estimator, self.label_gaps = Rows(), Estimator(), LabelGaps([])
+        self.gallery = Gallery(settings.output.thumbnails, self.keeper.is_on)
         self.metrics = Metrics(self.rows, ticks, settings.duration(settings.output.window), self.estimator.error)
         self.rejections, self.tables = Rejections(self.rows, self.metrics, ledger), Tables(self.rows)
         self.predictor = Predictor(model, settings.decision, ledger, self.rejections, self.estimator, time_of)

@@ -1,4 +1,4 @@
-"""A run's tables summed up by time and class, in a size that does not grow with the stream.
+"""A run's tables summed up by time, class and source, in a size that does not grow with the stream.
 
 The learner adds each checkpoint's rows and saves the result, so the dashboard opens at once on any run. The saved file
 is only a cache: parts that it does not cover are read from the tables.
@@ -18,6 +18,8 @@ from numpy.typing import NDArray
 
 from lookback.analysis.dashboard.blind_sample import BlindSample
 from lookback.analysis.dashboard.buckets import Buckets, Sums
+from lookback.analysis.dashboard.source_lookup import KnownSources, SourceLookup, id_hashes
+from lookback.analysis.dashboard.sources import UNFAMILIAR_ABOVE, Sources
 from lookback.analysis.runs.actions import commands
 from lookback.analysis.runs.parts import Part, read_parts
 from lookback.analysis.runs.renames import Rename, renamed, renames_in
@@ -33,8 +35,14 @@ By predicted class: the images, how many of them have an accuracy estimate, and 
 By standing label: the labeled images, and how many were predicted correctly.
 In the first column: the images with a truth, and how many were predicted correctly.
 """
-WINDOWS, POOL, BUDGET = range(3)
-"""The rows of `by_learner`: the number of `metrics` windows, and the sums of their pool sizes and budget used."""
+WITH_NOVELTY, UNFAMILIAR, UNKNOWN = range(3)
+"""The rows of `by_novelty`: the images that have a novelty, the unfamiliar ones, and those answered as unknown."""
+WINDOWS, POOL, BUDGET, DOUBTED = range(4)
+"""The rows of `by_learner`.
+
+They are the number of `metrics` windows, the sums of their pool sizes and budget used, and the number of windows whose
+estimate could not be trusted.
+"""
 DELAY_EDGES_S = 2 ** (np.arange(-16, 105) / 4)
 """The edges of the delay histogram. They run from 62 ms to two years, with four bins for each doubling."""
 _NO_CLASS = 0
@@ -47,8 +55,8 @@ _MOST_LISTED, _MOST_REASONS = 20, 200
 
 
 class Overview:
-    def __init__(self, folder: Path | None = None) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path | None = None, known_sources: KnownSources | None = None) -> None:
+        self._folder, self._known_sources = folder, known_sources
         self._clear()
 
     def _clear(self) -> None:
@@ -58,7 +66,8 @@ class Overview:
         """The number of the last part that has been added, for each table."""
         self.classes: list[str | None] = [None]
         """The class name of each column of `by_image`."""
-        self.by_image, self.by_learner = Buckets(7), Buckets(3)
+        self.by_image, self.by_novelty, self.by_learner = Buckets(7), Buckets(3), Buckets(4)
+        self.sources, self._lookup = Sources(), self._folder and SourceLookup(self._folder, self._known_sources)
         self.answered = np.zeros(1, np.int64)
         """For each column: the images with that standing label that got an answer."""
         self.blind = BlindSample()
@@ -81,14 +90,15 @@ class Overview:
         """The sorted hashes of the expired images' ids. They are read only once a label may belong to one."""
 
     @classmethod
-    def read(cls, folder: Path) -> Self:
+    def read(cls, folder: Path, known_sources: KnownSources | None = None) -> Self:
         """The overview as the learner last saved it. Empty and behind if there is none, or it lacks some sums."""
-        overview, saved = cls(folder), read_view(folder / OVERVIEW_FILE)
+        overview, saved = cls(folder, known_sources), read_view(folder / OVERVIEW_FILE)
         if not saved or saved.keys() != overview._saved().keys():
             overview.is_behind = True
             return overview
-        overview.by_image.load(saved.pop("by_image"))
-        overview.by_learner.load(saved.pop("by_learner"))
+        for name in ("by_image", "by_novelty", "by_learner"):
+            getattr(overview, name).load(saved.pop(name))
+        overview.sources = Sources(**saved.pop("sources"))
         overview.delays, overview.counts = np.array(saved.pop("delays")), Counter(saved.pop("counts"))
         overview.answered = np.array(saved.pop("answered"))
         overview.reasons = Counter({(kind, reason): count for kind, reason, count in saved.pop("reasons")})
@@ -97,9 +107,9 @@ class Overview:
         return overview
 
     @classmethod
-    def up_to_date(cls, folder: Path) -> Self:
+    def up_to_date(cls, folder: Path, known_sources: KnownSources | None = None) -> Self:
         """The saved overview, with any newer parts added."""
-        overview = cls.read(folder)
+        overview = cls.read(folder, known_sources)
         overview.catch_up()
         return overview
 
@@ -109,10 +119,21 @@ class Overview:
     def _saved(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if not name.startswith("_")} | {
             "by_image": self.by_image.saved(),
+            "by_novelty": self.by_novelty.saved(),
             "by_learner": self.by_learner.saved(),
+            "sources": self.sources.saved(),
             "reasons": [(*key, count) for key, count in self.reasons.items()],
             "blind": self.blind.saved(),
             "renames": [tuple(rename) for rename in self.renames],
+        }
+
+    def mistakes(self) -> dict[str, int]:
+        """For each class, the images with that standing label that were answered with another class."""
+        right = self.by_image.whole[CORRECT]
+        return {
+            name: int(answered - (right[column] if column < len(right) else 0))
+            for column, (name, answered) in enumerate(zip(self.classes, self.answered, strict=False))
+            if name is not None
         }
 
     def add(self, number: int, tables: Mapping[str, pa.Table]) -> None:
@@ -150,6 +171,8 @@ class Overview:
                 self._add(table, last, rows := read_part(path, table), predictions)
                 parts_read, rows_read = parts_read + 1, rows_read + len(rows)
         self.is_behind = False
+        if self._lookup:
+            self._lookup.clear()
 
     def _add(self, table: str, number: int, rows: pa.Table, predictions: pa.Table | None) -> None:
         """`predictions` are those of the same checkpoints. After a rename, rows of `truth` are scored against them."""
@@ -175,6 +198,13 @@ class Overview:
         sums: Sums = {IMAGES: 1, ESTIMATED: _values(rows["estimate"].is_valid()), ESTIMATES: _values(rows["estimate"])}
         self.by_image.add(_times(rows["time"]), self._columns(rows["predicted"]), sums)
         self.blind.add_predictions(rows, self._columns)
+        self.sources.add_predictions(rows)
+        novelty = {
+            WITH_NOVELTY: _values(rows["novelty"].is_valid()),
+            UNFAMILIAR: _values(pc.greater(rows["novelty"], UNFAMILIAR_ABOVE)),
+            UNKNOWN: _values(rows["unknown"]),
+        }
+        self.by_novelty.add(_times(rows["time"]), np.zeros(len(rows), np.int64), novelty)
 
     def _add_labels(self, rows: pa.Table) -> None:
         times, predicted = _times(rows["image_time"]), self._columns(rows["predicted"])
@@ -186,6 +216,8 @@ class Overview:
             answered = np.bincount(columns[given & (predicted != _NO_CLASS)], minlength=len(self.classes))
             self.answered = np.pad(self.answered, (0, len(answered) - len(self.answered))) + sign * answered
         self.blind.add_labels(rows, self._columns)
+        if self.sources.sums and self._lookup:
+            self.sources.add_labels(rows, self._lookup.find(rows["id"].to_pylist(), self.sources.sums))
         self._take_back_expiries(rows, times)
         delays_s = _values(rows["delay_s"])[_values(rows["revision"]) == 0]
         self.delays += np.bincount(DELAY_EDGES_S.searchsorted(delays_s), minlength=len(self.delays))
@@ -200,7 +232,7 @@ class Overview:
         if self._expired_hashes is None:
             found = [_image_hashes(read_part(path, "expired")) for path in part_paths(self._folder, "expired")]
             self._expired_hashes = np.sort(np.concatenate(found))
-        hashes, held = _hashes(labels["id"].filter(suspects)), self._expired_hashes
+        hashes, held = id_hashes(labels["id"].filter(suspects).to_pylist()), self._expired_hashes
         count = int(gained[suspects][held.searchsorted(hashes, "right") > held.searchsorted(hashes)].sum())
         self.counts["expired"] -= count
         self.reasons["image", EXPIRED] -= count
@@ -218,7 +250,8 @@ class Overview:
             return
         times = _times(rows["time"])
         sums: Sums = {WINDOWS: 1, POOL: _values(rows["pool_size"]), BUDGET: _values(rows["budget_used"])}
-        self.by_learner.add(times, np.zeros(len(rows), np.int64), sums)
+        doubted = _values(pc.invert(rows["estimate_trusted"]))
+        self.by_learner.add(times, np.zeros(len(rows), np.int64), {**sums, DOUBTED: doubted})
         self.span = [(self.span or [int(times[0])])[0], int(times[-1])]
 
     def _add_rejected(self, rows: pa.Table) -> None:
@@ -261,12 +294,7 @@ def _scored_again(truth: pa.Table, predictions: pa.Table) -> pa.Table:
 
 
 def _image_hashes(expired: pa.Table) -> NDArray[np.int64]:
-    return _hashes(expired["id"].filter(pc.equal(expired["kind"], "image")))
-
-
-def _hashes(ids: pa.ChunkedArray) -> NDArray[np.int64]:
-    """Python's hashes differ between processes, so these are never saved."""
-    return np.fromiter(map(hash, ids.to_pylist()), np.int64, len(ids))
+    return id_hashes(expired["id"].filter(pc.equal(expired["kind"], "image")).to_pylist())
 
 
 def _times(column: pa.ChunkedArray) -> NDArray[np.int64]:

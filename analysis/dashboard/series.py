@@ -6,11 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lookback.analysis.dashboard import overview as at
-from lookback.analysis.dashboard.buckets import CLOCK_SKEW_S, MOST_COLUMNS, SHOWN, WIDTHS_S
+from lookback.analysis.dashboard.buckets import CLOCK_SKEW_S, MOST_COLUMNS, SHOWN, WIDTHS_S, Buckets
 from lookback.analysis.dashboard.overview import DELAY_EDGES_S, Overview
+from lookback.analysis.dashboard.unused_inputs import NO_REASON
 from lookback.analysis.runs import advice
 from lookback.analysis.runs.actions import described
-from lookback.core.accuracy import accuracies
+from lookback.core.accuracy import accuracies, accuracy
 from lookback.core.events import EXPIRY_REASONS
 from lookback.core.times import SECOND
 
@@ -18,8 +19,6 @@ _COVERED = 0.99
 """The default time span is the shortest that holds this share of the images. The rest may have wrong dates."""
 _LEAST_LABELS = 10
 """A bucket shows its measured accuracy once it has this many labels, or labels for a quarter of its images."""
-_NO_REASON = "The wait ran out."
-"""The detail shown for a row of `expired` in format 1, which stores no reason."""
 
 Level = dict[int, NDArray[np.float64]]
 
@@ -50,6 +49,7 @@ def figures(overview: Overview, window_s: float, width_s: int | None, now_s: flo
             "observed_accuracy": accuracies(totals[at.CORRECT], totals[at.LABELED]).item(),
             "online_accuracy": accuracies(totals[at.TRUE], totals[at.TRUTHS]).item(),
         },
+        "answers": _answers(overview, whole),
         "spans": [(width, width * SHOWN) for width in WIDTHS_S],
         "width_s": width_s,
         **_by_image(overview, whole, width_s, starts[width_s]),
@@ -58,11 +58,23 @@ def figures(overview: Overview, window_s: float, width_s: int | None, now_s: flo
         "reasons": [(*key, count) for key, count in overview.reasons.most_common() if count > 0],
         "rejected": overview.rejected[::-1],
         "expired": [
-            row | {"detail": EXPIRY_REASONS.get(row.get("reason", ""), _NO_REASON)} for row in overview.expired[::-1]
+            row | {"detail": EXPIRY_REASONS.get(row.get("reason", ""), NO_REASON)} for row in overview.expired[::-1]
         ],
         "actions": [
             action | {"time": action["time"] / SECOND, "text": described(action)} for action in overview.actions[::-1]
         ],
+    }
+
+
+def _answers(overview: Overview, whole: NDArray[np.float64]) -> dict[str, Any]:
+    """What became of the images that got no class, which the accuracies count as wrong."""
+    scored, novelty = int(overview.answered.sum()), overview.by_novelty.whole[:, 0]
+    return {
+        "unanswered": int(whole[at.IMAGES, 0]),
+        "unknown": int(novelty[at.UNKNOWN]),
+        "unanswered_labeled": int(whole[at.LABELED].sum()) - scored,
+        "answered_accuracy": accuracy(whole[at.CORRECT].sum().item(), scored),
+        "unfamiliar": _ratio(novelty[at.UNFAMILIAR], novelty[at.WITH_NOVELTY]).item(),
     }
 
 
@@ -93,12 +105,14 @@ def _by_image(overview: Overview, whole: NDArray[np.float64], width: int, starts
             cells[:, :, index] = _widened(level[start], columns)
     sums = cells.sum(axis=1)
     has_enough_labels = sums[at.LABELED] >= np.minimum(_LEAST_LABELS, sums[at.IMAGES] / 4)
-    classes = []
+    novelty, learner = _series(overview.by_novelty, width, starts), _series(overview.by_learner, width, starts)
+    classes, mistakes = [], overview.mistakes()
     for column in sorted(range(1, len(overview.classes)), key=lambda column: -whole[at.LABELED, column]):
         own = whole[:, column]
         if own[at.LABELED] or own[at.IMAGES]:
             found = {"name": overview.classes[column], "column": column, "labeled": own[at.LABELED].item()}
             found["recall"] = accuracies(own[at.CORRECT], own[at.LABELED]).item()
+            found["mistakes"] = mistakes.get(overview.classes[column] or "", 0)
             if column < MOST_COLUMNS - 1:
                 found["recalls"] = accuracies(cells[at.CORRECT, column], cells[at.LABELED, column]).tolist()
                 found["shares"] = _ratio(cells[at.IMAGES, column], sums[at.IMAGES]).tolist()
@@ -111,25 +125,36 @@ def _by_image(overview: Overview, whole: NDArray[np.float64], width: int, starts
             "measured": accuracies(sums[at.CORRECT], sums[at.LABELED] * has_enough_labels).tolist(),
             "estimated": _ratio(sums[at.ESTIMATES], sums[at.ESTIMATED]).tolist(),
             "true": accuracies(sums[at.TRUE], sums[at.TRUTHS]).tolist(),
+            "doubted": (learner[at.DOUBTED] > 0).tolist(),
+            "unfamiliar": _ratio(novelty[at.UNFAMILIAR], novelty[at.WITH_NOVELTY]).tolist(),
+            "unknown": _ratio(novelty[at.UNKNOWN], sums[at.IMAGES]).tolist(),
         },
         "classes": classes,
     }
 
 
 def _by_learner(overview: Overview, width: int, window_s: float, now_s: float | None) -> dict[str, Any]:
-    level = overview.by_learner.levels[width]
-    starts = np.array(_starts(level, width, now_s), float)
-    sums = (
-        np.array([level[start][:, 0] if start in level else np.zeros(3) for start in starts.tolist()]).reshape(-1, 3).T
-    )
+    # In buckets shorter than a window, a steady run would seem to work in spikes.
+    width = next((one for one in WIDTHS_S if one >= max(width, window_s)), WIDTHS_S[-1])
+    shown = _starts(overview.by_learner.levels[width], width, now_s)
+    starts, sums = np.array(shown, float), _series(overview.by_learner, width, shown)
     first_s, last_s = (moment / SECOND for moment in overview.span or (0, 0))
     # A window in which nothing happened has no row, and used none of its budget.
-    windows = ((starts + width).clip(max=last_s + window_s) - starts.clip(min=first_s)) / window_s
+    windows = np.floor(((starts + width).clip(max=last_s + window_s) - starts.clip(min=first_s)) / window_s + 1e-3)
     return {
         "times": starts.tolist(),
         "pool": _ratio(sums[at.POOL], sums[at.WINDOWS]).tolist(),
         "budget": _ratio(sums[at.BUDGET], np.maximum(windows, sums[at.WINDOWS])).tolist(),
     }
+
+
+def _series(buckets: Buckets, width: int, starts: range) -> NDArray[np.float64]:
+    """A row for each quantity and a column for each start, from buckets that have no classes."""
+    level, sums = buckets.levels[width], np.zeros((len(buckets.whole), len(starts)))
+    for index, start in enumerate(starts):
+        if start in level:
+            sums[:, index] = level[start][:, 0]
+    return sums
 
 
 def _delays(counts: NDArray[np.int64]) -> dict[str, Any]:

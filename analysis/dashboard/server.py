@@ -5,7 +5,7 @@ import ipaddress
 import logging
 import socket
 import threading
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +13,9 @@ import orjson
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
-from lookback.analysis.dashboard.health import folder_health
-from lookback.analysis.dashboard.overview import Overview
-from lookback.analysis.dashboard.series import figures, findings
-from lookback.analysis.runs.advice import learns_from_archive
-from lookback.core import times
+from lookback.analysis.dashboard.run_view import RunView
 from lookback.core.errors import LookbackError
 from lookback.core.formats.run_file import RUN_FILE, read_run_file
-from lookback.core.formats.view_files import GALLERY_FILE, OVERVIEW_FILE, read_view
 from lookback.core.sockets import is_loopback, listen
 
 logger = logging.getLogger(__name__)
@@ -33,46 +28,9 @@ _HEADERS = {
 }
 
 
-class _Run:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._overview, self._version = Overview(), ""
-        self._lock = threading.Lock()
-
-    def status(self) -> dict[str, Any]:
-        if not (self._folder / RUN_FILE).exists():
-            return {"run": self._folder.name, "waiting": True}
-        run = read_run_file(self._folder)
-        settings = run["settings"]
-        about = {"live": settings["live"], "strategy": settings["strategy"], "budget": settings["budget"]}
-        return {"run": self._folder.name, "version": self._overview_version(), **about, **folder_health(self._folder)}
-
-    def figures(self, width_s: int | None) -> dict[str, Any]:
-        settings = (run := read_run_file(self._folder))["settings"]
-        window = times.parse_duration(settings["output"]["window"], tick := times.parse_duration(settings["tick"], 0))
-        with self._lock:
-            if (version := self._overview_version()) != self._version:
-                saved = Overview.read(self._folder)
-                if not (saved.is_behind and self._version):  # Otherwise the one in memory covers more.
-                    self._overview = saved
-                if saved.is_behind or not self._version:  # Only then are the parts listed.
-                    self._overview.catch_up()
-                self._version = version
-            now_s = times.now() / times.SECOND if settings["live"] else None
-            found = figures(self._overview, max(window, tick) / times.SECOND, width_s, now_s)
-            found |= {"findings": findings(self._overview, run), "keeps_evicted": learns_from_archive(settings)}
-        return found | {"gallery": read_view(self._folder / GALLERY_FILE) or {"images": [], "mistakes": []}}
-
-    def _overview_version(self) -> str:
-        try:
-            return str((self._folder / OVERVIEW_FILE).stat().st_mtime_ns)
-        except FileNotFoundError:
-            return "none"
-
-
 def serve(folder: Path, host: str, port: int, names: Collection[str], wait: bool, stop: threading.Event) -> None:
     """Serve until `stop` is set. `names` are the host names to accept, besides localhost and any IP address."""
-    run = _Run(folder.resolve())
+    run = RunView(folder.resolve())
     with listen(host, port) as listener:
         if not wait or (folder / RUN_FILE).exists():
             read_run_file(folder)  # Check this path first, so that an error names the folder as the user gave it.
@@ -92,24 +50,52 @@ async def _serve(application: web.Application, listener: socket.socket, stop: th
     await runner.cleanup()
 
 
-def _application(run: _Run, names: Collection[str]) -> web.Application:
+def _application(run: RunView, names: Collection[str]) -> web.Application:
     async def page(_: web.Request) -> web.StreamResponse:
         return web.FileResponse(_ASSETS / "index.html")
 
     async def get_status(_: web.Request) -> web.Response:
         return _json(run.status())
 
-    async def get_figures(request: web.Request) -> web.Response:
-        width = request.query.get("width", "")
-        return _json(await asyncio.to_thread(run.figures, int(width[:9]) if width.isdecimal() else None))
+    async def get_picture(request: web.Request) -> web.Response:
+        if jpeg := await asyncio.to_thread(run.picture, request.query.get("id", ""), "large" in request.query):
+            return web.Response(body=jpeg, content_type="image/jpeg")
+        return _json({"error": "The run folder holds no picture of this image."}, 404)
+
+    def get_rejections(request: web.Request) -> dict[str, Any]:
+        reason = (request.query.get("kind", ""), request.query["reason"]) if "reason" in request.query else None
+        return run.rejections(reason, _number(request, "end"))
 
     async def get_health(_: web.Request) -> web.Response:
         return _json({"stage": "dashboard", "state": "running"})
 
     application = web.Application(middlewares=[_guard(names)])
-    routes = {"/": page, "/status": get_status, "/figures": get_figures, "/health": get_health}
+    routes: dict[str, Handler] = {
+        "/": page,
+        "/status": get_status,
+        "/health": get_health,
+        "/picture": get_picture,
+        "/figures": _in_thread(lambda request: run.figures(_number(request, "width"))),
+        "/sources": _in_thread(lambda request: run.sources(_number(request, "end"))),
+        "/alerts": _in_thread(lambda request: run.alerts(_number(request, "end"))),
+        "/mistakes": _in_thread(lambda request: run.mistakes(request.query.get("label"), _number(request, "end"))),
+        "/rejections": _in_thread(get_rejections),
+        "/image": _in_thread(lambda request: run.image(request.query.get("id", ""))),
+    }
     application.add_routes([*(web.get(path, get) for path, get in routes.items()), web.static("/assets", _ASSETS)])
     return application
+
+
+def _in_thread(read: Callable[[web.Request], dict[str, Any]]) -> Handler:
+    async def get(request: web.Request) -> web.Response:
+        return _json(await asyncio.to_thread(read, request))
+
+    return get
+
+
+def _number(request: web.Request, name: str) -> int | None:
+    text = request.query.get(name, "")
+    return int(text[:18]) if text.isdecimal() else None
 
 
 def _guard(names: Collection[str]) -> Middleware:

@@ -9,6 +9,8 @@ from lookback.core.atomic_write import replacing
 from lookback.core.errors import LookbackError
 
 STATUS_FILE, OVERVIEW_FILE, GALLERY_FILE = ".status.json", ".overview.json", ".gallery.json"
+GALLERY_IMAGES, GALLERY_IMAGES_A_SOURCE, GALLERY_SOURCES = 12, 4, 100
+"""The gallery has the run's newest images, and the newest of each of the sources that sent one last."""
 _FORMAT = 1
 
 

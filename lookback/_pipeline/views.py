@@ -15,18 +15,22 @@ logger = logging.getLogger(__name__)
 
 def keep_views(settings: Settings, store: Store, loop: Loop) -> None:
     """Have each checkpoint bring the overview and the gallery up to date."""
-    overview, gallery = Overview.up_to_date(store.folder), loop.learner.gallery
-    if not settings.output.thumbnails:
-        (store.folder / GALLERY_FILE).unlink(missing_ok=True)
+
+    def known_sources(ids: list[str]) -> dict[str, str | None]:
+        # An entry of format 1 has no time, and no source either.
+        return {id_: entry.source for id_, entry in store.ledger.find(ids).items() if entry.time is not None}
+
+    overview, gallery = Overview.up_to_date(store.folder, known_sources), loop.learner.gallery
     gallery.load(store.folder)
+    if not settings.output.thumbnails:  # An earlier start may have had them on.
+        (store.folder / GALLERY_FILE).unlink(missing_ok=True)
     has_warned = False
 
     def on_commit(number: int, tables: dict[str, pa.Table]) -> None:
         nonlocal has_warned
         overview.add(number, tables)
         try:
-            if settings.output.thumbnails:
-                gallery.write(store.folder)
+            gallery.write(store.folder)
             overview.write(store.folder)
         except OSError as error:
             if not has_warned:

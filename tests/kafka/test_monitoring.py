@@ -205,7 +205,7 @@ def test_the_page_follows_the_run(run, page):
             expect(page.locator("#mix-chart")).to_contain_text(name)
         expect(page.locator("#recent-mistakes")).to_contain_text("is <")
         expect(page.locator("#rejections")).to_contain_text("<b>broken</b>")
-        assert page.locator("main script, main b, main img:not([src^=data])").count() == 0
+        assert page.locator("main script, main b, main img:not([src^=data], [src^=picture])").count() == 0
         assert page.locator("#recent-images img").first.evaluate("image => image.naturalWidth") == 8
 
         warnings = page.locator("#warnings")

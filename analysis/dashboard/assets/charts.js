@@ -2,11 +2,21 @@
 
 import { byId, count, duration, element, percent } from "./show.js";
 
-const COLORS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442", "#332288", "#882255", "#117733"];
-const [BLUE, ORANGE] = COLORS;
-const INK = "#1c2430";
-const GREY = "#b8bfca";
-const LINES = { stroke: "#596273", grid: { stroke: "#edf0f4", width: 1 }, ticks: { show: false } };
+const DARK = matchMedia("(prefers-color-scheme: dark)");
+export const scheme = () => (DARK.matches ? "dark" : "light");
+
+/** uPlot calls a colour that is a function at each drawing, so a chart follows the scheme. */
+const either = (light, dark = light) => () => (DARK.matches ? dark : light);
+const COLORS = [
+  ["#0072b2", "#3d9be0"], ["#e69f00"], ["#009e73"], ["#cc79a7"], ["#56b4e9", "#b3e0fa"],
+  ["#d55e00"], ["#f0e442"], ["#332288", "#8f7fe8"], ["#882255", "#c23a6b"], ["#117733", "#86c45a"],
+].map((pair) => either(...pair));
+const [BLUE, ORANGE, , PINK] = COLORS;
+const INK = either("#1c2430", "#e4e8ee");
+const GREY = either("#b8bfca", "#566173");
+const RED = either("#b3261e", "#ff6b5e");
+const faint = (color, opacity) => () => color() + opacity;
+const LINES = { stroke: either("#596273", "#a3adbd"), grid: { stroke: either("#edf0f4", "#29313d"), width: 1 }, ticks: { show: false } };
 const SHARES = { ...LINES, values: (_, ticks) => ticks.map((tick) => `${Math.round(100 * tick)}%`) };
 const TIMES = {
   ...LINES,
@@ -30,7 +40,7 @@ const resizer = new ResizeObserver((entries) => {
 
 /** Draws each series' `data`. The chart is rebuilt only when the set of series changes, so hovering is not disturbed. */
 function draw(id, x, series, options) {
-  const key = JSON.stringify(series.map(({ label }) => label));
+  const key = JSON.stringify([scheme(), ...series.map(({ label }) => label)]);
   const data = [x, ...series.map(({ data }) => data)];
   if (drawn.get(id)?.key === key) return drawn.get(id).chart.setData(data);
   drawn.get(id)?.chart.destroy();
@@ -39,6 +49,16 @@ function draw(id, x, series, options) {
   const chart = new uPlot({ ...usual, ...rest, series: [first, ...series] }, data, byId(id));
   drawn.set(id, { key, chart });
   resizer.observe(byId(id));
+  byId(id).onkeydown = (event) => moveCursor(chart, event);
+}
+
+/** The arrow keys, Home and End step through a chart. Its legend gives the values, as under a pointer. */
+function moveCursor(chart, event) {
+  const [at, last] = [chart.cursor.idx, chart.data[0].length - 1];
+  const to = { ArrowLeft: (at ?? last + 1) - 1, ArrowRight: (at ?? -1) + 1, Home: 0, End: last }[event.key];
+  if (to == null || last < 0) return;
+  event.preventDefault();
+  chart.setCursor({ left: chart.valToPos(chart.data[0][Math.min(Math.max(to, 0), last)], "x"), top: 0 });
 }
 
 const tenSecondsOrMore = (_, first, last) => (first != null && last - first < 10 ? [first, first + 10] : [first, last]);
@@ -56,20 +76,31 @@ function line(label, data, stroke, more = {}) {
 }
 
 export function accuracy(stream, error) {
-  const series = [line("Labels still out", stream.out, GREY, { width: 0, fill: `${GREY}66` })];
+  const series = [line("Labels still out", stream.out, GREY, { width: 0, fill: faint(GREY, "66") })];
   const bands = [];
   if (error != null) {
     const edge = (sign) => stream.estimated.map((share) => (share == null ? null : share + sign * error));
     const hidden = { width: 0, class: "u-hidden", points: { show: false } };
     series.push(line("above", edge(1), BLUE, hidden), line("below", edge(-1), BLUE, hidden));
     series.push(line("Estimated ± past error", stream.estimated, BLUE));
-    bands.push({ series: [2, 3], fill: `${BLUE}2a` });
+    bands.push({ series: [2, 3], fill: faint(BLUE, "2a") });
   }
   series.push(line("Measured", stream.measured, ORANGE));
+  if (stream.doubted.includes(true)) {
+    const paths = uPlot.paths.bars({ size: [1, Infinity] });
+    const more = { width: 0, fill: faint(RED, "30"), paths, points: { show: false }, value: (_, is) => (is ? "yes" : "") };
+    series.push(line("Estimate not trusted", stream.doubted.map((is) => (is ? 1 : null)), RED, more));
+  }
   if (stream.true.some((share) => share != null)) {
     series.push(line("True (replay only)", stream.true, INK, { width: 1, dash: [3, 3] }));
   }
   draw("accuracy-chart", stream.times, series, { ...overTime(), height: 230, bands });
+}
+
+export function novelty(stream) {
+  const series = [line("Unfamiliar", stream.unfamiliar, PINK)];
+  if (stream.unknown.some(Boolean)) series.push(line("Answered as unknown", stream.unknown, INK, { width: 1 }));
+  draw("novelty-chart", stream.times, series, overTime({ y: { range: (_, __, most) => [0, Math.min(Math.max(1.1 * most, 0.2), 1)] } }));
 }
 
 /** Stacks the classes most predicted in the span shown, and the rest as one. */
@@ -114,13 +145,17 @@ export function pool({ times, pool, budget }) {
   });
 }
 
-/** One pixel for each bucket, from red through pale to blue. */
+/** One pixel for each bucket, from red through grey to blue. */
 export function strip(shares) {
   const canvas = element("canvas", { width: Math.max(shares.length, 1), height: 1 });
+  const known = shares.filter((share) => share != null);
+  Object.assign(canvas, { role: "img", ariaLabel: known.length ? `From ${percent(known[0])} to ${percent(known.at(-1))}` : "No label" });
   const pen = canvas.getContext("2d");
   shares.forEach((share, at) => {
     if (share == null) return;
-    pen.fillStyle = `hsl(${share < 0.5 ? 8 : 203} 75% ${90 - 104 * Math.abs(share - 0.5)}%)`;
+    const strength = 2 * Math.abs(share - 0.5);
+    const lightness = DARK.matches ? 35 + 23 * strength : 85 - 47 * strength;
+    pen.fillStyle = `hsl(${share < 0.5 ? 8 : 203} ${75 * Math.sqrt(strength)}% ${lightness}%)`;
     pen.fillRect(at, 0, 1, 1);
   });
   return canvas;

@@ -12,7 +12,7 @@ import pytest
 from lookback.analysis.dashboard import overview as overview_module
 from lookback.analysis.dashboard.overview import Overview
 from lookback.analysis.dashboard.series import figures
-from lookback.analysis.dashboard.server import _Run
+from lookback.analysis.dashboard.run_view import RunView
 from lookback.core.formats.tables import SCHEMAS
 from tests.analysis.folders import add_part, make_run, rows, stream
 
@@ -105,7 +105,7 @@ def test_after_a_merge_the_learner_reads_a_few_parts_at_a_time_and_the_dashboard
     monkeypatch.setattr(overview_module, "_PARTS_AT_ONCE", 12)
     found, answers, _, standing = checkpoints(is_live=True)
     make_run(tmp_path, finished=False)
-    overview, served, behind = Overview.up_to_date(tmp_path), _Run(tmp_path), []
+    overview, served, behind = Overview.up_to_date(tmp_path), RunView(tmp_path), []
     for number, tables in enumerate([*found, *[dict.fromkeys(SCHEMAS, ())] * 8], 1):
         commit(tmp_path, overview, number, tables)
         behind.append(overview.is_behind)

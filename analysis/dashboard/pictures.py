@@ -1,0 +1,68 @@
+"""Pictures of labeled images, from the run's archive.
+
+This is the only analysis code that opens the checkpoint. The page does without these pictures if it cannot be read.
+"""
+
+import contextlib
+import io
+import json
+import sqlite3
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from lookback.core.errors import BadRecordError
+from lookback.core.image_files import as_shown, opened
+
+_CHECKPOINT = "checkpoint.sqlite"
+_RECORDS = """
+SELECT images.id, examples.label, examples.source, EXISTS (SELECT 1 FROM example_files WHERE slot = images.slot)
+FROM images JOIN examples USING (slot) WHERE images.id IN (SELECT value FROM json_each(?))
+"""
+_FILE = "SELECT data FROM images JOIN example_files USING (slot) WHERE id = ?"
+
+
+class Archived(NamedTuple):
+    label: str | None
+    source: str | None
+    has_file: bool
+
+
+def find_archived(folder: Path, ids: list[str]) -> dict[str, Archived]:
+    rows = _query(folder, _RECORDS, json.dumps(ids))
+    return {id_: Archived(label, source, bool(has_file)) for id_, label, source, has_file in rows}
+
+
+def archived_picture(folder: Path, id_: str, side: int) -> bytes | None:
+    """A JPEG that fits a square of this side. Nothing is cached, so an image that was erased is gone at once."""
+    for (data,) in _query(folder, _FILE, id_):
+        with contextlib.suppress(BadRecordError), opened(data) as image:
+            image.draft(None, (side, side))
+            shown, file = _eight_bit(as_shown(image)), io.BytesIO()
+            shown.thumbnail((side, side))
+            shown.save(file, "JPEG", quality=88, comment=b"")
+            return file.getvalue()
+    return None
+
+
+def _query(folder: Path, query: str, value: str) -> list[Any]:
+    path = folder.absolute() / _CHECKPOINT
+    # Without a log there is no writer, and then SQLite needs no right to make one.
+    mode = "mode=ro" if path.with_name(f"{_CHECKPOINT}-wal").exists() else "mode=ro&immutable=1"
+    try:
+        with contextlib.closing(sqlite3.connect(f"{path.as_uri()}?{mode}", uri=True, timeout=2)) as database:
+            return database.execute(query, [value]).fetchall()
+    except sqlite3.Error:  # A copy of the tables has no checkpoint, and one of format 1 has no archive.
+        return []
+
+
+def _eight_bit(image: Image.Image) -> Image.Image:
+    """Deeper images are scaled to their brightest pixel, and transparent ones are laid on white."""
+    if image.mode.startswith(("I", "F")):
+        values = np.nan_to_num(np.asarray(image, np.float32), posinf=0).clip(min=0)
+        return Image.fromarray((values * (255 / (values.max() or 1))).astype(np.uint8))
+    if image.has_transparency_data:
+        return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
+    return image if image.mode in ("L", "RGB") else image.convert("RGB")
