@@ -11,8 +11,8 @@ import pytest
 
 from lookback.analysis.dashboard import overview as overview_module
 from lookback.analysis.dashboard.overview import Overview
-from lookback.analysis.dashboard.series import figures
 from lookback.analysis.dashboard.run_view import RunView
+from lookback.analysis.dashboard.series import figures
 from lookback.core.formats.tables import SCHEMAS
 from tests.analysis.folders import add_part, make_run, rows, stream
 
