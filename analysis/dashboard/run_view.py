@@ -75,7 +75,7 @@ class RunView:
         """Sources with an open alert come first, and then all go by name."""
         with self._lock:
             overview, alerts = self._current(), self._alerts.read()
-            rows = {
+            rows: dict[str, Row] = {
                 name: own.figures() | {"name": name, "alerts": 0, "open": [], "recent": []}
                 for name, own in overview.sources.sums.items()
             }
@@ -117,7 +117,7 @@ class RunView:
         found, is_shown = [], self._shows_pictures()
         for row in rows:
             record, card = archived.get(row["id"]), cards.get(row["id"], {})
-            known = {key: card[key] for key in ("source", "confidence", "novelty", "similar") if key in card}
+            known: Row = {key: card[key] for key in ("source", "confidence", "novelty", "similar") if key in card}
             known |= {"source": record.source, "standing": record.label} if record else {}
             found.append(known | row | {"picture": is_shown and bool(card.get("jpeg") or (record and record.has_file))})
         return found

@@ -108,7 +108,7 @@ class _Row:
 def _worth_keeping(cards: Iterable[Card]) -> Iterator[Card]:
     """The newest of all, and the newest of each of the latest sources. An image that a crash repeated comes once."""
     counts: Counter[str | None] = Counter()
-    ids = set()
+    ids: set[str] = set()
     for card in sorted(cards, key=lambda card: -card["number"]):
         source = card.get("source")
         has_room = counts[source] < GALLERY_IMAGES_A_SOURCE and (source in counts or len(counts) < GALLERY_SOURCES)
