@@ -91,6 +91,7 @@ class Intake:
         if effect is Effect.FIRST and entry.settled is not None and entry.earlier is None:
             self._metrics.totals["revived"] += 1  # The image had been counted as expired.
         is_new_class = pair.label is not None and not model.classes.is_active(pair.label)
+        replaced_index = None if replaces is None else model.classes.index(replaces)
         emptied = model.classes.relabel(replaces, pair.label)
         if emptied is not None and tick.learn and not (self._retracts and model.classifier.is_exact):
             model.classifier.forget(emptied)
@@ -100,5 +101,5 @@ class Intake:
         image_time = pair.image_time if entry.time is None else entry.time  # Format 1 kept no time.
         return LabelChange(
             effect, pair, revision, replaces, entry.answer, entry.guess, index, loss, margin,
-            file, entry.digest, image_time, entry.slot, is_new_class,
+            file, entry.digest, image_time, entry.slot, is_new_class, entry.source, replaced_index,
         )  # fmt: skip

@@ -98,3 +98,6 @@ class LabelChange(NamedTuple):
     slot: int | None
     """The image's place in the archive, if it is there."""
     is_new_class: bool
+    source: str | None = None
+    replaced_index: int | None = None
+    """The index that the replaced class had."""

@@ -6,12 +6,14 @@ from typing import Any, NamedTuple, Protocol
 from lookback.core.events import Image, Labeled, Rejection
 from lookback.core.settings.schema import Settings
 from lookback.core.times import Ticks
+from lookback.learner.alerts.alerts import Alerts
 from lookback.learner.archive.archive import Archive
 from lookback.learner.archive.keeper import Keeper
 from lookback.learner.control.snapshots import Snapshot
 from lookback.learner.intake import Intake
 from lookback.learner.labels import Effect, LabelChange
 from lookback.learner.model.model import Model
+from lookback.learner.novelty.novelty import Novelty
 from lookback.learner.prediction.accuracy_estimate import Estimator
 from lookback.learner.prediction.predictions import Predictions
 from lookback.learner.prediction.predictor import Predictor
@@ -58,7 +60,11 @@ class Learner:
         self.gallery = Gallery(settings.output.thumbnails, self.keeper.is_on)
         self.metrics = Metrics(self.rows, ticks, settings.duration(settings.output.window), self.estimator.error)
         self.rejections, self.tables = Rejections(self.rows, self.metrics, ledger), Tables(self.rows)
-        self.predictor = Predictor(model, settings.decision, ledger, self.rejections, self.estimator, time_of)
+        self.novelty = Novelty(model)
+        self.alerts = Alerts(settings, self.rows, model, self.novelty)
+        self.predictor = Predictor(
+            model, settings.decision, ledger, self.rejections, self.estimator, self.novelty, self.alerts, time_of
+        )
         self.trainer = Trainer(settings, model, archive, self.rows, self.metrics)
         retracts = settings.learns_from_archive
         self._intake = Intake(model, ledger, archive, self.keeper, self.rejections, self.metrics, retracts)
@@ -71,6 +77,7 @@ class Learner:
     def predict(self, tick: Tick) -> Outcome:
         """The first half of a tick. It is a step of its own so that predictions leave before any update is made."""
         self.metrics.begin(tick)
+        self.alerts.begin(tick)
         if made := self.predictor.predict(tick):
             self.trainer.see(made.features)
             for listener in self._listeners:
@@ -124,6 +131,8 @@ class Learner:
         elif tick.learn:
             self.predictor.class_prior.observe(changes)
             self.trainer.take(changes, tick)
+        if tick.learn:  # After the trainer, which has then put the inputs in the encoder's cache.
+            self.novelty.take(changes)
 
     def snapshot(self) -> dict[str, Any]:
         """All the state that labels have shaped."""
@@ -146,6 +155,8 @@ class Learner:
             "estimator": self.estimator.state_dict(),
             "label_gaps": list(self.label_gaps.seconds),
             "paused": self.paused,
+            "novelty": self.novelty.state_dict(),
+            "alerts": self.alerts.state_dict(),
         }
 
     def load_state_dict(self, state: dict[str, Any], now: int, snapshots: Sequence[Snapshot] = ()) -> None:
@@ -160,6 +171,16 @@ class Learner:
             self.keeper.load_state_dict(state["keeper"])
         elif self.keeper.is_on:
             self._start_archive(now, snapshots)
+        if state["novelty"]:
+            self.novelty.load_state_dict(state["novelty"])
+            self.alerts.load_state_dict(state["alerts"])
+        else:
+            self.novelty.follow(self.archive)
+
+    def follow_swap(self) -> None:
+        """Call this once another model has taken the running one's place, and the archive says what it has learned."""
+        self.novelty.follow(self.archive)
+        self.alerts.forget_images()
 
     def _start_archive(self, now: int, snapshots: Sequence[Snapshot]) -> None:
         """Give a run that had no archive one, from the examples that it holds."""

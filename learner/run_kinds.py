@@ -93,10 +93,12 @@ class Live:
 
     def before_tick(self) -> int | None:
         self._settle_at_rest()
-        wake, metrics = self.learner.wake_tick(), self.learner.metrics
+        wakes, metrics = [self.learner.wake_tick()], self.learner.metrics
         if any(metrics.counts.values()):  # Close the window of metrics on time, so that a lull hides no counts.
-            return min(wake or metrics.window_end, metrics.window_end)
-        return wake
+            wakes.append(metrics.window_end)
+        if (due := self.learner.alerts.due()) < FOREVER:
+            wakes.append(self.ticks.at(max(due, self.ticks.origin)))
+        return min((wake for wake in wakes if wake is not None), default=None)
 
     def after_tick(self, tick: Tick) -> None:
         """Prune the ledger by the join's progress and not by the clock, so that an outage drops no correction."""
@@ -120,6 +122,7 @@ class Live:
         elif now >= self._rests_at:
             self._rests_at = FOREVER
             model.settle()
+            self.learner.novelty.renew()
 
     def _warn_of_date(self, image: Image, tick: Tick) -> None:
         if image.source not in self._sources_logged and len(self._sources_logged) < _MOST_SOURCES_LOGGED:

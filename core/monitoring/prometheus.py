@@ -1,4 +1,4 @@
-"""A stage's `/metrics` and `/health`. The stage is the only label, as ids, classes and sources are unbounded."""
+"""A stage's `/metrics` and `/health`. Only open alerts have a source as a label, since sources are unbounded."""
 
 import contextlib
 import json
@@ -35,8 +35,11 @@ GAUGES = {
     "model_version": "The version that predicts",
     "learning_paused": "1 while learning is paused, else 0",
     "measured_accuracy": "Accuracy on the newest images that have labels",
-    "estimated_accuracy": "Accuracy on the newest images, estimated from confidence",
+    "estimated_accuracy": "Accuracy on the newest images, estimated from confidence and novelty",
+    "estimate_trusted": "1 while that estimate can be trusted, else 0",
     "estimate_error": "How far that estimate has been off lately, on average",
+    "open_alerts": "Alerts that have not ended",
+    "problems": "Causes that keep the stage from part of its work, such as a folder that is gone",
     "label_silence_seconds": "Time since the last label",
     "label_silence_limit_seconds": "The silence at which labels count as dried up",
 }
@@ -49,6 +52,7 @@ class _Heartbeats(Collector):
     def collect(self) -> Iterator[Metric]:
         heartbeat = self._heartbeat()
         gauges = heartbeat.gauges | {"healthy": heartbeat.state == "running", "lag_records": heartbeat.lag}
+        gauges["problems"] = len(heartbeat.problems)
         for kind, meanings, values in (
             (CounterMetricFamily, COUNTERS, heartbeat.counts),
             (GaugeMetricFamily, GAUGES, gauges),
@@ -58,6 +62,11 @@ class _Heartbeats(Collector):
                     family = kind(f"lookback_{name}", f"{meaning}.", labels=["stage"])
                     family.add_metric([heartbeat.stage], value)
                     yield family
+        if heartbeat.alerts:
+            alerts = GaugeMetricFamily("lookback_alert", "1 for each open alert.", labels=["stage", "kind", "source"])
+            for kind_and_source in sorted({(alert.kind, alert.source or "") for alert in heartbeat.alerts}):
+                alerts.add_metric([heartbeat.stage, *kind_and_source], 1)
+            yield alerts
 
 
 @contextlib.contextmanager

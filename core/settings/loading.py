@@ -28,6 +28,7 @@ _PAPER: dict[str, Any] = {
     "archive": {"size": 0},
     "model": {"classifier": "mlp", "hidden": 64, "outputs": 10, "learning_rate": 0.001, "balanced": False},
     "decision": {"track": False},
+    "alerts": {"kinds": []},
 }
 PRESETS: dict[str, dict[str, Any]] = {
     "paper": _PAPER,

@@ -71,6 +71,11 @@ class ModelSettings(Section):
         return self.classifier in ("lda", "kernel")
 
     @property
+    def has_fixed_features(self) -> bool:
+        """Whether images are compared by the classifier's input, and not by what its last layer gets."""
+        return not self.finetune and (self.backbone is not None or self.has_sums or self.classifier == "linear")
+
+    @property
     def is_exact(self) -> bool:
         """Whether the model can unlearn an example exactly."""
         return self.has_sums and not self.lda_half_life
@@ -117,3 +122,5 @@ class DecisionSettings(Section):
     """A threshold for each class. The class is predicted exactly when its probability reaches it."""
     cost: dict[str, Annotated[float, Field(gt=0)]] = {}
     """A cost for each class: how many times worse it is to miss that class than to miss another."""
+    unknown_above: float | None = Field(default=None, gt=0, lt=1)
+    """An image whose novelty is above this is answered as unknown. At 0.99, so is one familiar image in a hundred."""

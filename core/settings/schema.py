@@ -17,6 +17,7 @@ from pydantic import (
     model_validator,
 )
 
+from lookback.core.settings.alerts import AlertSettings
 from lookback.core.settings.files import ColumnSettings, FileSettings
 from lookback.core.settings.kafka import SECRETS, KafkaName, KafkaSettings
 from lookback.core.settings.kafka import Group as Group
@@ -175,6 +176,7 @@ class Settings(Section):
     output: OutputSettings = OutputSettings()
     snapshots: SnapshotSettings = SnapshotSettings()
     monitor: MonitorSettings = MonitorSettings()
+    alerts: AlertSettings = AlertSettings()
     kafka: KafkaSettings = KafkaSettings()
     serve: ServeSettings = ServeSettings()
 
@@ -244,4 +246,4 @@ class Settings(Section):
         return self.kafka.groups.get(group, f"{self.name}.{group}")
 
     def without_secrets(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude={"kafka": set(SECRETS), "serve": {"token"}})
+        return self.model_dump(mode="json", exclude={"kafka": set(SECRETS), "serve": {"token"}, "alerts": {"webhook"}})

@@ -41,6 +41,7 @@ def prepare_renames(learner: Learner, renames: list[tuple[str, str]]) -> Edit:
             model.rename(old, new)
             names = [new if name == old else name for name in names]
             learner.ledger.rename(old, new)
+            learner.novelty.rename(old, new)
             learner.gallery.rename(old, new)
             if (newest := learner.tables.newest_label)[1] == old:
                 learner.tables.newest_label = newest[0], new
@@ -67,6 +68,7 @@ def prepare_confirmation(learner: Learner, which: Confirmation, now: int) -> Edi
 
     def confirm() -> list[Action]:
         count = revisions.confirm(learner.archive, now, which.ids, which.classes)
+        learner.novelty.follow(learner.archive)
         logger.info("%s undone labels are confirmed, and will be learned", f"{count:,}")
         return [Action("confirm")]
 

@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 def prepare_erasure(learner: Learner, store: Store, ids: list[str]) -> Edit:
     """Snapshots are cleaned here already, since that needs the images. Each notes whom it has lost, for a repeat."""
     entries, records = learner.ledger.find(ids), revisions.find(learner.archive, ids)
-    known = entries.keys() | {record.id for record in records} | learner.trainer.held_ids()
+    known = entries.keys() | {record.id for record in records} | learner.trainer.held_ids() | {*learner.novelty.ids()}
     if unknown := [id_ for id_ in ids if id_ not in known]:
         raise LookbackError(
             f"The run holds no image {unknown[0]!r}, so nothing was erased. Give ids as the table `predictions` has "
@@ -59,6 +59,8 @@ def prepare_erasure(learner: Learner, store: Store, ids: list[str]) -> Edit:
         erased = set(ids)
         learner.trainer.change_held(lambda example: None if example.id in erased else example)
         learner.trainer.forget_recent_images()
+        learner.novelty.forget(ids)
+        learner.alerts.forget_images()
         for id_ in ids:
             learner.gallery.remove(id_)
         store.on_forget(ids)

@@ -41,6 +41,7 @@ def prepare_rollback(learner: Learner, folder: Path, version: int, keep_labels: 
             learner.archive.note_learned(record, None, learner.model.version)
         learner.predictor.class_prior.load_state_dict(state["tracker"])
         learner.estimator.calibration = state["calibration"]
+        learner.follow_swap()
         logger.info("Rolled back to snapshot %d. It predicts as version %d", version, learner.model.version)
         return [Action("rollback", version)]
 
@@ -68,6 +69,7 @@ def prepare_promotion(learner: Learner, path: Path) -> Edit:
             revisions.adopt_lessons(learner.archive, theirs, learner.model.version)
         learner.predictor.class_prior = ClassPrior()
         learner.estimator.calibration = Estimator().calibration
+        learner.follow_swap()
         logger.info("Promoted %s. It predicts as version %d", state["description"], learner.model.version)
         return [Action("promote", replaced, state["description"])]
 
@@ -102,4 +104,6 @@ def _drop_examples_since(learner: Learner, snapshot: dict[str, Any], taken: int)
         trainer.reservoir.load_state_dict(snapshot["reservoir"])
     held = trainer.held_ids()
     changed = {id_ for id_, entry in learner.ledger.find(held).items() if (entry.settled or 0) > taken}
+    references = learner.ledger.find(learner.novelty.ids())
+    learner.novelty.forget([id_ for id_, entry in references.items() if (entry.settled or 0) > taken])
     trainer.drop(changed | held.difference(snapshot["held"]))  # The ledger forgets old ids.

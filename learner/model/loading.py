@@ -23,13 +23,18 @@ logger = logging.getLogger(__name__)
 _ARCHITECTURE = ("classifier", "backbone", "finetune", "hidden", "outputs", "side", "color", "preprocess", "classes")
 
 
-def saved_state(folder: Path) -> dict[str, Any]:
-    """The model's state at the last checkpoint. Empty if there is none yet."""
+def saved_learner(folder: Path) -> dict[str, Any]:
+    """The learner's state at the last checkpoint. Empty if there is none yet."""
     if not (folder / CHECKPOINT).exists():
         return {}
     with read_only(folder) as database:
         row = saved_row(database)
-    return dict(upgrade_checkpoint(unpack(*row))["learner"]["model"]) if row else {}
+    return dict(upgrade_checkpoint(unpack(*row))["learner"]) if row else {}
+
+
+def saved_state(folder: Path) -> dict[str, Any]:
+    """The model's part of that."""
+    return dict(saved_learner(folder).get("model", {}))
 
 
 def saved_kind(folder: Path) -> dict[str, Any] | None:
@@ -71,20 +76,26 @@ def _found(spec: str | None, directory: Path) -> str | None:
 
 def open_model(folder: Path, device: str) -> tuple[Model, Settings]:
     """The run's present model, and settings that describe it."""
-    settings, state = run_settings(folder, device), _trained_state(folder)
+    return open_learner(folder, device)[:2]
+
+
+def open_learner(folder: Path, device: str) -> tuple[Model, Settings, dict[str, Any]]:
+    """As `open_model`, with the learner's whole state from the same checkpoint."""
+    settings, learner = run_settings(folder, device), _trained_learner(folder)
+    state = learner["model"]
     model = Model(settings, kind=state["kind"])
     model.load_state_dict(state)
     if settings.learns_from_archive:
         model.settle()
     decision = model.classes.under_new_names(settings.decision)
-    return model, settings.model_copy(update={"model": model.settings, "decision": decision})
+    return model, settings.model_copy(update={"model": model.settings, "decision": decision}), learner
 
 
-def begin(model: Model, settings: Settings) -> None:
-    """Give a new run's model the weights that the settings name."""
+def begin(model: Model, settings: Settings) -> dict[str, Any]:
+    """Give a new run's model the weights that the settings name. Returns the state of the learner that had them."""
     if (folder := settings.model.start) is None:
         model.load_weights()
-        return
+        return {}
     stored = ModelSettings(**saved_kind(folder) or read_run_file(folder)["settings"]["model"])
     theirs, ours = (one.model_dump() | {"classifier": one.chosen_classifier} for one in (stored, settings.model))
     differing = [name for name in (*_ARCHITECTURE, "temperature") if theirs[name] != ours[name]]
@@ -93,16 +104,17 @@ def begin(model: Model, settings: Settings) -> None:
     elif differing:
         flags = " ".join(f"--set {shlex.quote(f'model.{name}={_typed(theirs[name])}')}" for name in differing)
         raise LookbackError(f"The model in {folder} is of another kind. To start from it, add: {flags}")
-    model.load_state_dict(_trained_state(folder) | {"version": 0, "kind": None})
+    model.load_state_dict((learner := _trained_learner(folder))["model"] | {"version": 0, "kind": None})
     model.classes.inherit(keep_renames=settings.live)  # A replay is scored against its data's own names.
+    return learner
 
 
 def _typed(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def _trained_state(folder: Path) -> dict[str, Any]:
-    state = saved_state(folder)
+def _trained_learner(folder: Path) -> dict[str, Any]:
+    state = (learner := saved_learner(folder)).get("model", {})
     if not state.get("classes") or not (state["inherited"] or any(count for _, count in state["labels"])):
         raise LookbackError(f"{folder} has saved no model that knows a class. Let that run take in some labels first.")
-    return state
+    return learner

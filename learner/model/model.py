@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from lookback.core.settings.schema import Settings
 from lookback.learner.model.classes import NO_PLACE, Classes
 from lookback.learner.model.classifiers import networks
 from lookback.learner.model.classifiers.classifier import Classifier, make_classifier
+from lookback.learner.model.condensing import condensed
 from lookback.learner.model.device import choose_device
 from lookback.learner.model.encoders.encoder import Encoder
 from lookback.learner.model.encoders.feature_cache import FeatureCache
@@ -25,6 +26,8 @@ from lookback.learner.model.encoders.pretrained_backbones import DEFAULT_SIDE, l
 _LEAST_LOG_PROBABILITY = -50.0
 _RULED_OUT = -1e9
 _VALUES_A_PASS = 2 << 20
+_FEW_FEATURES, _MOST_FEATURES = 256, 1024
+"""The most features by which images are compared, for a small model and for any other."""
 _MOST_BYTES_SAVED = 900_000_000
 """The weights, the pool and the reservoir are one value in the checkpoint, and SQLite allows a value one gigabyte."""
 _BYTES_A_WEIGHT = 12  # With Adam's two moments.
@@ -57,10 +60,30 @@ class Model:
 
     def log_probabilities(self, inputs: Sequence[bytes]) -> NDArray[np.float32]:
         """A row for each input, with a column for each class and perhaps spare ones after those."""
-        step = max(_VALUES_A_PASS // math.prod(self.encoder.input_shape), 1)
         with torch.no_grad():
-            parts = [self.scores(self.encoder.tensor(inputs[at : at + step])) for at in range(0, len(inputs), step)]
-        return (parts[0] if len(parts) == 1 else torch.cat(parts)).numpy()
+            return _joined([self.scores(batch) for batch in self._batches(inputs)]).numpy()
+
+    def perceive(self, inputs: Sequence[bytes]) -> tuple[NDArray[np.float32], Tensor]:
+        """As `log_probabilities`, and from the same pass a row of features for each input."""
+        scores, features = [], []
+        with torch.no_grad(), networks.entering_last_layer(self.classifier.network) as entered:
+            for batch in self._batches(inputs):
+                scores.append(self.scores(batch))
+                features.append(self._condensed(batch if self.settings.has_fixed_features else entered[-1]))
+                entered.clear()
+        return _joined(scores).numpy(), _joined(features)
+
+    def features(self, inputs: Sequence[bytes]) -> Tensor:
+        if self.settings.has_fixed_features:
+            return _joined([self._condensed(batch) for batch in self._batches(inputs)])
+        return self.perceive(inputs)[1]
+
+    def _batches(self, inputs: Sequence[bytes]) -> Iterator[Tensor]:
+        step = max(_VALUES_A_PASS // math.prod(self.encoder.input_shape), 1)
+        return (self.encoder.tensor(inputs[at : at + step]) for at in range(0, len(inputs), step))
+
+    def _condensed(self, features: Tensor) -> Tensor:
+        return condensed(features.cpu(), _FEW_FEATURES if self.settings.is_small else _MOST_FEATURES)
 
     def scores(self, inputs: Tensor) -> Tensor:
         """As `log_probabilities`. A class that no update has trained yet gets the lowest probability."""
@@ -195,6 +218,10 @@ class Model:
                 f"Each example takes {size // 1024:,} KB, too much to hold {self._examples_held:,}. Lower pool.size "
                 f"and reservoir.size to {room:,} together, as in --set pool.size={room // 2}."
             )
+
+
+def _joined(parts: list[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts)
 
 
 def model_settings(settings: Settings, kind: dict[str, Any] | None) -> ModelSettings:

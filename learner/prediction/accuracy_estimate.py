@@ -1,8 +1,10 @@
 """Estimates, from confidence, whether each prediction is right, and keeps score of how far off that has been.
 
-The calibration is a curve from confidence to the share of such predictions that recent labels have confirmed.
+The calibration is a curve from confidence to the share of such predictions that recent labels have confirmed. While
+many images are unfamiliar, it is multiplied by the chance that an image is of a familiar kind.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from statistics import fmean
@@ -12,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lookback.core.accuracy import is_correct
-from lookback.learner.labels import Effect, LabelChange
+from lookback.learner.labels import LabelChange
 from lookback.learner.storage.ledger import Guess
 
 _BLOCK = 256
@@ -35,55 +37,77 @@ class Estimator:
         self.calibration = np.zeros((2, len(_KNOTS)))
         """At each knot, the faded counts of labels that matched and of all labels."""
         self._images = 0
-        self._recent = np.zeros(0)
+        self._recent = np.zeros((2, 0))
+        """For the latest answers: their sureness, and the chance that their images are of a familiar kind."""
         self._blocks: dict[int, list[float]] = {}
-        """For each block: how many of its images have a label, the sum of their estimates, and how many were right."""
+        """For each block: how many of its images have a label, the sum of their estimates, how many were right, and
+        the sum of `_labels` as it was when each label came."""
+        self._labels = 0
+        """How many labels the calibration has had, and so how far it has faded."""
         self._first_labeled: dict[int, int] = {}
         """The block during which each class got its first label."""
 
-    def guess(self, scores: NDArray[np.float32], answers: NDArray[np.intp]) -> list[Guess]:
-        """`scores` are log probabilities, of at least two outputs."""
+    def guess(
+        self, scores: NDArray[np.float32], answers: NDArray[np.intp], familiar: NDArray[np.float64] | None = None
+    ) -> list[Guess]:
+        """`scores` are log probabilities, of at least two outputs. `familiar` are chances, by default 1."""
         rows, others = np.arange(len(scores)), np.exp(scores, dtype=np.float64)
         others[rows, answers] = 0
         logits = scores[rows, answers] - np.log(others.sum(axis=1) + 1e-30)
         logits[np.isnan(logits)] = 0
         sureness = np.minimum(np.maximum(np.arcsinh(logits), _KNOTS[0]), _KNOTS[-1])
-        right, labeled = self.calibration
-        curve = (right + _FACE_VALUE_RIGHT) / (labeled + _FACE_VALUE_LABELS)
-        estimates = np.interp(sureness, _KNOTS, curve)
+        facts = np.array([sureness, np.ones(len(rows)) if familiar is None else familiar])
         blocks = (self._images + rows) // _BLOCK
         self._images += len(rows)
-        self._recent = np.concatenate([self._recent, estimates])[-_BLOCK:]
-        return list(map(Guess, sureness.tolist(), estimates.tolist(), blocks.tolist()))
+        self._recent = np.concatenate([self._recent, facts], axis=1)[:, -_BLOCK:]
+        return list(map(Guess, sureness.tolist(), self._estimates(facts).tolist(), blocks.tolist()))
+
+    def _estimates(self, facts: NDArray[np.float64]) -> NDArray[np.float64]:
+        right, labeled = self.calibration
+        curve = (right + _FACE_VALUE_RIGHT) / (labeled + _FACE_VALUE_LABELS)
+        estimates: NDArray[np.float64] = np.interp(facts[0], _KNOTS, curve) * facts[1]
+        return estimates
 
     def observe(self, changes: Sequence[LabelChange]) -> None:
-        """Calibrate on first labels."""
-        outcomes = [
-            (change.guess, change.class_index, is_correct(change.predicted, change.pair.label))
-            for change in changes
-            if change.effect is Effect.FIRST and change.guess and change.class_index is not None
-        ]
-        informative = [
-            (guess.sureness, is_right)
-            for guess, class_index, is_right in outcomes
-            # A miss from before the class was known says nothing of the model that knows it.
-            if guess.block >= self._first_labeled.setdefault(class_index, self._images // _BLOCK)
-        ]
-        if informative:
-            sureness, right = np.array(informative).T
-            weights = (1 - abs(sureness[:, None] - _KNOTS) / _STEP).clip(min=0)
+        """Calibrate on the labels that stand: a correction or a withdrawal takes back the label that it replaces."""
+        evidence, fresh = [], 0
+        for change in changes:
+            if not (guess := change.guess):
+                continue
+            sums = self._blocks.setdefault(guess.block, [0, 0, 0, 0])
+            came = sums[3] / sums[0] if change.replaces is not None and sums[0] else self._labels
+            # A block that was dropped has nothing to take back.
+            for sign, label, index in (
+                (-1, change.replaces if sums[0] else None, change.replaced_index),
+                (1, change.pair.label, change.class_index),
+            ):
+                if label is None or index is None:
+                    continue
+                is_right = is_correct(change.predicted, label)
+                sums[:] = (
+                    sums[0] + sign,
+                    sums[1] + sign * guess.estimate,
+                    sums[2] + sign * is_right,
+                    sums[3] + sign * came,
+                )
+                # A miss from before the class was known says nothing of the model that knows it.
+                if guess.block >= self._first_labeled.setdefault(index, self._images // _BLOCK):
+                    evidence.append((guess.sureness, is_right, sign * math.exp((came - self._labels) / _MEMORY)))
+                    fresh += change.replaces is None
+        if evidence:
+            sureness, right, shares = np.array(evidence).T
+            weights = (1 - abs(sureness[:, None] - _KNOTS) / _STEP).clip(min=0) * shares[:, None]
             counts = np.array([(weights * right[:, None]).sum(axis=0), weights.sum(axis=0)])
-            self.calibration = self.calibration * np.exp(-len(informative) / _MEMORY) + counts
-        for guess, _, is_right in outcomes:
-            sums = self._blocks.setdefault(guess.block, [0, 0, 0])
-            sums[0] += 1
-            sums[1] += guess.estimate
-            sums[2] += is_right
+            # What is taken back has faded only about as much as its block's other labels, so it may be too much.
+            self.calibration = np.maximum(self.calibration * np.exp(-fresh / _MEMORY) + counts, 0)
+            self.calibration[0] = self.calibration.min(axis=0)
+            self._labels += fresh
         if len(self._blocks) > 2 * _MOST_BLOCKS:
             self._blocks = dict(sorted(self._blocks.items())[-_MOST_BLOCKS:])
 
     def current(self) -> float | None:
-        return float(self._recent.mean()) if len(self._recent) else None
+        """The estimate for the latest answers, in the light of all labels so far."""
+        return float(self._estimates(self._recent).mean()) if self._recent.size else None
 
     def measured(self) -> float | None:
         """The accuracy of the newest block that has labels enough."""
@@ -109,9 +133,11 @@ class Estimator:
             "images": self._images,
             "recent": self._recent,
             "stretches": list(self._blocks.items()),
+            "labels": self._labels,
             "first_labeled": list(self._first_labeled.items()),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.calibration, self._images, self._recent = state["calibration"], state["images"], state["recent"]
         self._blocks, self._first_labeled = dict(state["stretches"]), dict(state["first_labeled"])
+        self._labels = state["labels"]

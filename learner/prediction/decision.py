@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lookback.core.settings.model import DecisionSettings
+from lookback.learner.novelty.familiar import Measured
 
 _TOP = 5
 _OUTRIGHT = 1e4  # More than any difference of log probabilities.
@@ -31,6 +32,15 @@ def decide(scores: NDArray[np.float32], classes: Sequence[str | None], settings:
         merits = np.where([name is None for name in classes], -np.inf, merits)
     answers: NDArray[np.intp] = merits.argmax(axis=1)
     return answers
+
+
+def novelties_and_unknown(
+    measured: Measured | None, count: int, settings: DecisionSettings
+) -> tuple[Sequence[float | None], list[bool]]:
+    """The novelty of each of `count` images, and whether that is too high for an answer."""
+    if not measured:
+        return [None] * count, [False] * count
+    return measured.novelty.tolist(), (measured.novelty > (settings.unknown_above or 1)).tolist()
 
 
 def top_classes(

@@ -9,7 +9,8 @@ from lookback.core.errors import BadRecordError
 from lookback.core.events import Prediction, digest
 from lookback.core.settings.model import DecisionSettings
 from lookback.learner.model.model import Model
-from lookback.learner.prediction.decision import top_classes
+from lookback.learner.novelty.novelty import Novelty
+from lookback.learner.prediction.decision import novelties_and_unknown, top_classes
 
 _FILES_AT_ONCE = 32
 
@@ -20,7 +21,7 @@ class Unreadable(NamedTuple):
 
 
 def predict_files(
-    model: Model, decision: DecisionSettings, files: Sequence[tuple[str, Path]]
+    model: Model, novelty: Novelty, decision: DecisionSettings, files: Sequence[tuple[str, Path]]
 ) -> Iterator[Prediction | Unreadable]:
     """Yield one outcome for each name and path. A bad file does not stop the others, and may be reported early."""
     for start in range(0, len(files), _FILES_AT_ONCE):
@@ -34,6 +35,11 @@ def predict_files(
             except OSError as error:
                 yield Unreadable(name, f"{error.strerror}. Check the path.")
         if names:
-            scores = model.log_probabilities(model.encoder.encode(decoded))
-            for name, top in zip(names, top_classes(scores, model.classes.answers, decision), strict=True):
-                yield Prediction(name, times.now(), top, model.version)
+            scores, features = model.perceive(model.encoder.encode(decoded))
+            tops, measured = top_classes(scores, model.classes.answers, decision), novelty.measure(features)
+            (novelties, unknown), similar = (
+                novelties_and_unknown(measured, len(names), decision),
+                novelty.similar(measured),
+            )
+            for at, (name, top) in enumerate(zip(names, tops, strict=True)):
+                yield Prediction(name, times.now(), top, model.version, None, novelties[at], unknown[at], similar(at))

@@ -23,7 +23,7 @@ class Predictions(NamedTuple):
     answers: Sequence[str | None]
     confidences: Sequence[float | None]
     estimates: Sequence[float | None]
-    """The items of these three are None before any class is known."""
+    """The items of these three are None before any class is known, and for an image that is `unknown`."""
     classes: Sequence[str | None]
     """None at each place that is not answered."""
     model_version: int
@@ -32,6 +32,8 @@ class Predictions(NamedTuple):
     unknown: Sequence[bool]
     similar: Callable[[int], list[Similar]]
     """Gives the labeled images that were most like the image at this index, the nearest first."""
+    is_trusted: bool | None = None
+    """Whether the estimates can be trusted. None if that is not watched."""
 
     def events(self) -> Iterator[Prediction]:
         tops = top_classes(self.scores, self.classes, self.decision)

@@ -11,12 +11,15 @@ from lookback.core.errors import BadRecordError
 from lookback.core.events import Image
 from lookback.core.image_bytes import ImageBytes
 from lookback.core.settings.model import DecisionSettings
+from lookback.learner.alerts.alerts import Alerts
 from lookback.learner.model.encoders.encoder import MOST_BYTES_AT_ONCE
 from lookback.learner.model.encoders.inputs import Decoded
 from lookback.learner.model.model import Model
+from lookback.learner.novelty.familiar import Measured
+from lookback.learner.novelty.novelty import Novelty
 from lookback.learner.prediction.accuracy_estimate import Estimator
 from lookback.learner.prediction.class_prior import ClassPrior
-from lookback.learner.prediction.decision import decide
+from lookback.learner.prediction.decision import decide, novelties_and_unknown
 from lookback.learner.prediction.input_fit import InputFit
 from lookback.learner.prediction.predictions import Predictions
 from lookback.learner.reporting.rejections import Rejections
@@ -33,11 +36,13 @@ class Predictor:
         ledger: Ledger,
         rejections: Rejections,
         estimator: Estimator,
+        novelty: Novelty,
+        alerts: Alerts,
         time_of: Callable[[Image, Tick], int],
     ) -> None:
         """`time_of` gives an image's time on the scale of the ticks."""
         self._model, self._decision, self._ledger, self._rejections = model, decision, ledger, rejections
-        self._estimator, self._time_of = estimator, time_of
+        self._estimator, self._novelty, self._alerts, self._time_of = estimator, novelty, alerts, time_of
         self._fit = InputFit(model)
         self.class_prior = ClassPrior()
 
@@ -47,12 +52,23 @@ class Predictor:
         entries: dict[str, Entry] = {}
         images: list[Image] = []
         features: list[ImageBytes] = []
-        scores, admitted = [], self._admit(tick, entries, images)
+        scores, measures, admitted = [], [], self._admit(tick, entries, images)
         for first in admitted:  # A crowded tick is taken in chunks, so that its inputs are never all in memory.
-            inputs = encoder.encode([first, *itertools.islice(admitted, encoder.images_at_once - 1)])
-            scores.append(self._model.log_probabilities(inputs))
+            decoded = [first, *itertools.islice(admitted, encoder.images_at_once - 1)]
+            chunk, inputs = images[len(features) :], encoder.encode(decoded)
+            chunk_scores, seen = self._model.perceive(inputs)
+            if not features:
+                self._novelty.begin(len(tick.images))
+            measured = self._novelty.measure(seen)
+            files = [image.data for image in chunk]
+            pictures = encoder.pictures(decoded, files) if self._alerts.needs_pictures else None
+            self._alerts.see(chunk, pictures, measured)
+            scores.append(chunk_scores)
+            measures += [measured._replace(directions=measured.directions[:, :0].copy())] if measured else []
             features += spill.hold_all(inputs)
-        predictions = self._answer(images, features, np.concatenate(scores), entries) if images else None
+        predictions = None
+        if images:
+            predictions = self._answer(images, features, np.concatenate(scores), Measured.joined(measures), entries)
         self._ledger.put(entries)
         self._fit.check(images, tick.index)
         return predictions
@@ -90,7 +106,12 @@ class Predictor:
             self._rejections.reject(image, error)
 
     def _answer(
-        self, images: list[Image], features: list[ImageBytes], scores: NDArray[np.float32], entries: dict[str, Entry]
+        self,
+        images: list[Image],
+        features: list[ImageBytes],
+        scores: NDArray[np.float32],
+        measured: Measured | None,
+        entries: dict[str, Entry],
     ) -> Predictions:
         """Decide each answer, and keep it in the image's entry until its label comes."""
         classes, version = self._model.classes.answers, self._model.version
@@ -101,26 +122,18 @@ class Predictor:
         own, packed, width = [entries[image.id] for image in images], scores.tobytes(), scores[0].nbytes
         for entry, start in zip(own, range(0, len(packed), width), strict=True):
             entry.scores = packed[start : start + width]
+        novelties, unknown = novelties_and_unknown(measured, len(images), decision)
         answers: list[Any] = [None] * len(images)
-        confidences = estimates = answers
-        if any(classes):
-            best = decide(known, classes, decision)
-            indices, guesses = best.tolist(), self._estimator.guess(scores, best)
-            for entry, index, guess in zip(own, indices, guesses, strict=True):
-                entry.answer, entry.guess = classes[index], guess
-            answers, estimates = [classes[index] for index in indices], [guess.estimate for guess in guesses]
-            confidences = np.exp(known[np.arange(len(best)), best]).tolist()
+        confidences, estimates, doubt = answers.copy(), answers.copy(), self._alerts.doubt()
+        if any(classes) and (rows := [at for at, is_unknown in enumerate(unknown) if not is_unknown]):
+            best = decide(known, classes, decision)[rows]
+            familiar = self._alerts.familiar_chances(measured.novelty[rows]) if doubt and measured else None
+            guesses, chances = self._estimator.guess(scores[rows], best, familiar), np.exp(known[rows, best]).tolist()
+            for at, index, guess, chance in zip(rows, best.tolist(), guesses, chances, strict=True):
+                own[at].answer = answers[at] = classes[index]
+                own[at].guess, confidences[at], estimates[at] = guess, chance, guess.estimate
+        similar = self._novelty.similar(measured)
         return Predictions(
-            images,
-            features,
-            known,
-            answers,
-            confidences,
-            estimates,
-            classes,
-            version,
-            decision,
-            [None] * len(images),
-            [False] * len(images),
-            lambda at: [],
-        )
+            images, features, known, answers, confidences, estimates, classes, version, decision,
+            novelties, unknown, similar, None if doubt is None else not doubt,
+        )  # fmt: skip

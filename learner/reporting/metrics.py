@@ -40,6 +40,8 @@ class Metrics:
 
     def on_predictions(self, tick: Tick, made: Predictions) -> None:
         self.counts["images"] += len(made.images)
+        if made.is_trusted is not None:
+            self.counts["trusted" if made.is_trusted else "distrusted"] += 1
         if estimates := [estimate for estimate in made.estimates if estimate is not None]:
             self.counts["estimated"] += len(estimates)
             self.counts["estimate"] += round(1e6 * sum(estimates))
@@ -97,6 +99,7 @@ class Metrics:
                 unlearned=self._archive[0],
                 archived=self._archive[1],
                 let_go=counts["let_go"],
+                estimate_trusted=not counts["distrusted"] if counts["trusted"] or counts["distrusted"] else None,
             )
             self._rows.of(MetricsRow).append(row)
         self.totals.update(counts)

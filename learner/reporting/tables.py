@@ -18,11 +18,22 @@ class Tables:
 
     def on_predictions(self, tick: Tick, made: Predictions) -> None:
         version, blind = made.model_version, self.newest_label[1]
+        columns = made.images, made.answers, made.confidences, made.estimates, made.novelties, made.unknown
         self._predictions += [
-            PredictionRow(image.id, tick.index, image.time, image.source, answer, confidence, version, blind, estimate)
-            for image, answer, confidence, estimate in zip(
-                made.images, made.answers, made.confidences, made.estimates, strict=True
+            PredictionRow(
+                image.id,
+                tick.index,
+                image.time,
+                image.source,
+                answer,
+                confidence,
+                version,
+                blind,
+                estimate,
+                novelty,
+                unknown,
             )
+            for image, answer, confidence, estimate, novelty, unknown in zip(*columns, strict=True)
         ]
 
     def on_labels(self, tick: Tick, changes: Sequence[LabelChange]) -> None:

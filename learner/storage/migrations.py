@@ -13,6 +13,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from lookback.core.errors import LookbackError
 from lookback.core.formats.parts import lacks_columns, open_part, part_names, read_part, table_of
 from lookback.core.formats.run_file import FORMAT, RUN_FILE, read_run_file, write_run_file
@@ -38,6 +40,16 @@ def _move_label_counts(state: State) -> None:
         model |= {"inherited": sorted(inherited), "labels": labels}
 
 
+def _widen_estimator(state: State) -> None:
+    """Format 1 kept the latest estimates themselves, and not when each block's labels came."""
+    estimator = state["learner"]["estimator"]
+    if "labels" not in estimator:
+        estimator |= {"labels": 0, "stretches": [(block, [*sums, 0]) for block, sums in estimator["stretches"]]}
+        if isinstance(estimates := estimator["recent"], np.ndarray):  # An outline has no arrays.
+            sureness = np.arcsinh(np.log((estimates + 1e-9) / (1 - estimates + 1e-9)))
+            estimator["recent"] = np.array([sureness, np.ones_like(sureness)])
+
+
 def _add_class_history(model: State) -> None:
     if model:
         model |= {"kind": None, "inherited": None, "labels": [], "renames": []} | model
@@ -49,6 +61,9 @@ CHECKPOINT_STEPS: list[Step] = [
     lambda state: state["learner"]["metrics"].setdefault("archive", (None, 0)),
     lambda state: state["learner"].setdefault("keeper", None),
     lambda state: state["learner"]["trainer"].setdefault("curriculum", None),
+    _widen_estimator,
+    lambda state: state["learner"].setdefault("novelty", None),
+    lambda state: state["learner"].setdefault("alerts", None),
 ]
 """Each gets the whole state of a checkpoint."""
 SNAPSHOT_STEPS: list[Step] = [lambda state: state.setdefault("erased", [])]

@@ -1,6 +1,7 @@
 """Publishes the learner's heartbeats, and saves every stage's last one in the run folder."""
 
 import contextlib
+import itertools
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -8,8 +9,9 @@ from typing import TYPE_CHECKING
 
 from lookback.core import times
 from lookback.core.formats.view_files import STATUS_FILE, read_view, write_view
-from lookback.core.monitoring.heartbeat import SILENCE, Heartbeat
+from lookback.core.monitoring.heartbeat import MOST_ALERTS, SILENCE, Heartbeat, OpenAlert
 from lookback.core.monitoring.monitor import Monitor
+from lookback.core.monitoring.webhook import posting
 from lookback.core.settings.schema import Settings
 from lookback.learner.loop import Loop
 from lookback.learner.storage.checkpoint import Store
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
 
 _COUNTS = ("images", "labels", "correct", "updates", "refused_updates", "evicted", "repeated", "rejected", "expired")
 _READ_S = 0.25
+_MOST_ERROR = 0.1
 
 
 @contextlib.contextmanager
@@ -37,7 +40,10 @@ def publishing_status(
         totals = loop.totals()
         for name in _COUNTS:
             monitor.counts[name] = totals[name] - before[name]
-        monitor.gauges = _gauges(settings, loop)
+        monitor.gauges, monitor.estimate_doubt = _gauges(settings, loop), _estimate_doubt(loop)
+        monitor.alerts = [
+            OpenAlert(**row._asdict()) for row in itertools.islice(loop.learner.alerts.board.open.values(), MOST_ALERTS)
+        ]
 
     def step() -> None:
         nonlocal due
@@ -47,6 +53,9 @@ def publishing_status(
             monitor.pulse(kafka[1]() if kafka else None)
 
     with contextlib.ExitStack() as stack:
+        if webhook := settings.alerts.webhook:
+            about = {"run": store.folder.resolve().name}
+            stack.enter_context(posting(webhook.get_secret_value(), loop.learner.alerts.board.unsent, about))
         reader = None
         if kafka:
             from lookback.core.monitoring.heartbeat_topic import HeartbeatReader
@@ -81,6 +90,12 @@ def show_stopped(settings: Settings, store: Store, loop: Loop) -> None:
         write_view(store.folder / STATUS_FILE, status)
 
 
+def _estimate_doubt(loop: Loop) -> str:
+    error = loop.learner.estimator.error() or 0
+    is_off = error > _MOST_ERROR
+    return loop.learner.alerts.doubt() or (f"It has lately been off by {100 * error:.0f} points." if is_off else "")
+
+
 def _gauges(settings: Settings, loop: Loop) -> dict[str, float]:
     learner, dry_after = loop.learner, settings.monitor.dry_after
     estimator, total = learner.estimator, learner.metrics.so_far()
@@ -95,6 +110,8 @@ def _gauges(settings: Settings, loop: Loop) -> dict[str, float]:
         "measured_accuracy": estimator.measured(),
         "estimated_accuracy": None if error is None else estimator.current(),  # Shown only with its error.
         "estimate_error": error,
+        "estimate_trusted": None if error is None else not _estimate_doubt(loop),
+        "open_alerts": len(learner.alerts.board.open),
         "label_silence_seconds": learner.label_gaps.silence_s(loop.now()),
         "label_silence_limit_seconds": settings.seconds(dry_after) if dry_after else learner.label_gaps.limit_s(),
     }

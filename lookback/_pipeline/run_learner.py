@@ -89,8 +89,8 @@ def _learn(
         stored = stored_run(folder, settings, identity)
         model = make_model(settings, folder, cache, features)
         stack.callback(model.feature_cache.close)
-        if (settings.model.start or settings.model.weights) and not (stored and saved_state(folder)):
-            begin(model, settings)
+        is_start = (settings.model.start or settings.model.weights) and not (stored and saved_state(folder))
+        inherited = begin(model, settings).get("novelty") if is_start else None
         link: Link | None = embedded
         kafka = None
         if settings.broker and not (stored and stored["finished"]):  # Connect first: a refused run leaves no folder.
@@ -102,6 +102,8 @@ def _learn(
             kafka = cluster, on_kafka.offsets
         store = stack.enter_context(claim_run(folder, settings, identity, _describe_data(plan)))
         loop = Loop(settings, store, model, Clock(), plan.ticks.origin if plan else REPLAY_ORIGIN)
+        if inherited and settings.model.start:
+            loop.learner.novelty.inherit(inherited, settings.model.start.resolve().name)
         if settings.watches_in_process:
             link = stack.enter_context(contextlib.closing(WatchedLink(settings, store.database, monitor)))
         if loop.finished or not link:

@@ -2,11 +2,14 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from lookback.core.errors import LookbackError
+
+if TYPE_CHECKING:
+    from lookback.core.events import Prediction
 
 commands = typer.Typer()
 
@@ -19,27 +22,58 @@ def predict(
     images: Annotated[list[Path], typer.Argument(metavar="IMAGE", help="Image files, or folders of them.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print each line as on the predictions topic.")] = False,
     device: Annotated[str, typer.Option(metavar="NAME", help="auto, cpu, cuda or mps.")] = "auto",
+    similar: Annotated[
+        bool, typer.Option("--similar", help="Also print each image's novelty, and its most similar labeled images.")
+    ] = False,
+    unknown_above: Annotated[
+        float | None,
+        typer.Option(
+            min=0.01, max=1, metavar="NOVELTY", help="Answer as unknown above this novelty. Default: as the run does."
+        ),
+    ] = None,
 ) -> None:
     """Predict images with the model of a run's last checkpoint."""
     from lookback.analysis.text import printable
     from lookback.core.kafka.wire import write_prediction
-    from lookback.learner.model.loading import open_model
+    from lookback.learner.model.loading import open_learner
+    from lookback.learner.novelty.novelty import LEAST_LABELS, Novelty
     from lookback.learner.prediction.files import Unreadable, predict_files
 
     images = [file for given in images for file in (_photos_in(given) if given.is_dir() else [given])]
-    model, settings = open_model(run, device)
-    failed = False
-    for outcome in predict_files(model, settings.decision, [(typer.format_filename(path), path) for path in images]):
+    model, settings, state = open_learner(run, device)
+    novelty, decision, failed = Novelty(model), settings.decision, False
+    if unknown_above:
+        decision = decision.model_copy(update={"unknown_above": unknown_above})
+    if state["novelty"]:
+        novelty.load_state_dict(state["novelty"])
+        novelty.renew()
+    if not novelty.survey and (similar or decision.unknown_above):
+        text = f"There is no novelty yet: that needs {LEAST_LABELS} labeled images, which this version has taken in."
+        print(text, file=sys.stderr)
+    for outcome in predict_files(model, novelty, decision, [(typer.format_filename(path), path) for path in images]):
         if isinstance(outcome, Unreadable):
             print(printable(f"Error: {outcome.name}: {outcome.cause}"), file=sys.stderr)
             failed = True
         elif as_json:
             typer.echo(write_prediction(outcome).value)
         else:
-            label, probability = outcome.top[0]
-            typer.echo(f"{printable(outcome.id)}\t{printable(label)}\t{probability:.3f}")
+            typer.echo(_prediction_text(outcome, similar))
     if failed:
         raise typer.Exit(2)
+
+
+def _prediction_text(prediction: "Prediction", similar: bool) -> str:
+    from lookback.analysis.text import printable
+
+    label, probability = prediction.top[0]
+    answer = "(unknown)\t" if prediction.unknown else f"{printable(label)}\t{probability:.3f}"
+    lines = [f"{printable(prediction.id)}\t{answer}"]
+    if similar and prediction.novelty is not None:
+        lines[0] += f"\tnovelty {prediction.novelty:.3f}"
+        lines += [
+            f"  like {printable(one.id)}\t{printable(one.label)}\t{one.similarity:.3f}" for one in prediction.similar
+        ]
+    return "\n".join(lines)
 
 
 def _photos_in(folder: Path) -> list[Path]:

@@ -78,10 +78,17 @@ def last_layer(network: nn.Module) -> nn.Linear:
     return [layer for layer in network.modules() if isinstance(layer, nn.Linear)][-1]
 
 
+@contextlib.contextmanager
+def entering_last_layer(network: nn.Module) -> Iterator[list[Tensor]]:
+    """Yields a list that gets each input of the last layer."""
+    entered: list[Tensor] = []
+    with last_layer(network).register_forward_pre_hook(lambda _, given: entered.append(given[0])):
+        yield entered
+
+
 def embed(network: nn.Module, inputs: Tensor) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
     """The last layer's input scaled to unit length, and the logits."""
-    entered: list[Tensor] = []
-    with torch.no_grad(), last_layer(network).register_forward_pre_hook(lambda _, given: entered.append(given[0])):
+    with torch.no_grad(), entering_last_layer(network) as entered:
         logits = network(inputs)
     return nn.functional.normalize(entered[-1]).numpy(force=True), logits.numpy(force=True)
 

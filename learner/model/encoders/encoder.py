@@ -4,10 +4,13 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from lookback.core import events
+from lookback.core.image_bytes import ImageBytes
 from lookback.core.plugins.loading import load_attribute
 from lookback.core.settings.model import RANDOM, ModelSettings
 from lookback.learner.model.encoders.feature_cache import FeatureCache
@@ -103,6 +106,11 @@ class Encoder:
         """Both steps for one file. Raises `BadRecordError`."""
         image = self.decode(data, digest)
         return image.data if image.is_input else self.encode([image])[0]
+
+    def pictures(self, images: Sequence[Decoded], files: Sequence[ImageBytes]) -> NDArray[np.uint8]:
+        """The images' pixels at the size at which the model sees them, by image, row, column and channel."""
+        pixels = b"".join(map(self._inputs.picture, images, files))
+        return np.frombuffer(pixels, np.uint8).reshape(-1, *self._inputs.decoder.shape)
 
     def tensor(self, inputs: Sequence[bytes]) -> Tensor:
         return self._inputs.tensor(inputs)

@@ -14,11 +14,13 @@ from PIL import Image
 from torch import Tensor, nn
 
 from lookback.core.errors import BadRecordError, LookbackError
+from lookback.core.image_bytes import ImageBytes
 from lookback.learner.model.encoders.onednn import OneDnnLinear
 from lookback.learner.model.encoders.pixels import Decoder, PixelCache, Shape, open_image
 from lookback.learner.model.encoders.pretrained_backbones import Pretrained
 
 _IMAGES_A_PASS = 32
+_PREPROCESSED_PICTURE = Shape(96, 96, 3)
 _FILES_AHEAD, _MOST_DECODERS = 8, 4
 """Both bound memory: a file may have 20 MiB, and ten times that while it is decoded."""
 
@@ -38,6 +40,8 @@ Decoding = tuple[int, Callable[[], Decoded]]
 class Inputs(ABC):
     shape: tuple[int, ...]
     """The shape of one input as a tensor."""
+    decoder: Decoder
+    """What makes a picture of a file."""
 
     @abstractmethod
     def decode(self, data: bytes, digest: int) -> Decoded:
@@ -45,6 +49,10 @@ class Inputs(ABC):
 
     def encode(self, images: Sequence[Decoded]) -> list[bytes]:
         return [image.data for image in images]
+
+    def picture(self, image: Decoded, file: ImageBytes) -> bytes:
+        """The image's pixels, which are decoded anew only if `image` lacks them."""
+        return self.decoder.uncached(bytes(file)) if image.is_input else image.data
 
     def tensor(self, inputs: Sequence[bytes]) -> Tensor:
         return torch.from_numpy(np.frombuffer(bytearray().join(inputs), np.float32).reshape(-1, *self.shape))
@@ -60,6 +68,9 @@ class Pixels(Inputs):
     def decode(self, data: bytes, digest: int) -> Decoded:
         return Decoded(digest, self.decoder.pixels(data, digest))
 
+    def picture(self, image: Decoded, file: ImageBytes) -> bytes:
+        return image.data
+
     def tensor(self, inputs: Sequence[bytes]) -> Tensor:
         pixels = np.frombuffer(b"".join(inputs), np.uint8).reshape(-1, *self.decoder.shape)
         return torch.from_numpy(np.divide(pixels.transpose(0, 3, 1, 2), 255, dtype=np.float32, order="C"))
@@ -72,7 +83,7 @@ class Preprocessed(Inputs):
     """What the user's function makes of the whole image, upright and in RGB."""
 
     def __init__(self, function: Preprocess, name: str) -> None:
-        self._function = function
+        self._function, self.decoder = function, Decoder(_PREPROCESSED_PICTURE, PixelCache(0))
         try:
             self.shape = self._apply(Image.new("RGB", (640, 480))).shape
         except Exception as error:
@@ -109,6 +120,7 @@ class Features(Inputs):
     def __init__(self, shape: Shape, backbone: nn.Module, name: str, cache: Cache, device: torch.device) -> None:
         is_pretrained = isinstance(backbone, Pretrained)
         self._pixels = Pixels(shape, PixelCache(0), bicubic=is_pretrained)
+        self.decoder = self._pixels.decoder
         self._backbone, self._device = backbone.to(device), device
         has_onednn = is_pretrained and device.type == "cpu" and torch.backends.mkldnn.is_available()
         self._kernels = OneDnnLinear() if has_onednn else contextlib.nullcontext()
@@ -134,7 +146,7 @@ class Features(Inputs):
             yield from ahead
 
     def _decode_anew(self, data: bytes, digest: int) -> Decoded:
-        return Decoded(digest, self._pixels.decoder.uncached(data), is_input=False)
+        return Decoded(digest, self.decoder.uncached(data), is_input=False)
 
     def encode(self, images: Sequence[Decoded]) -> list[bytes]:
         pixels = {image.digest: image.data for image in images if not image.is_input}

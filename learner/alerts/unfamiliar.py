@@ -1,0 +1,69 @@
+"""Raises the alert `unfamiliar` when strangers add up: for their source if they have one, and else for the run."""
+
+from collections import defaultdict
+from typing import Any
+
+from lookback.learner.alerts.board import Board, Occasion
+from lookback.learner.alerts.sources import Source, Sources
+from lookback.learner.alerts.strangers import WINDOW
+
+_ENOUGH = 7
+"""The weight of strangers in a window at which an alert begins."""
+_FEW, _CALM = 1.5, 150
+"""It ends once the weight in this many of the latest images is no more than that."""
+_ONE_SOURCE = 0.85
+"""A source that has this share of the run's strangers is named."""
+
+
+class Unfamiliar:
+    def __init__(self, board: Board, sources: Sources) -> None:
+        self._board, self._sources = board, sources
+        self._strangers: list[tuple[int, float, str | None]] = []
+        """The run's recent strangers, each as its number in the run, its weight and its source."""
+
+    def note(self, source: Source, own_number: int, run_number: int, weight: float, at: Occasion) -> None:
+        """Count a stranger, which is the image of these numbers in its source and in the run."""
+        source.strangers = [one for one in source.strangers if one[0] > own_number - WINDOW] + [(own_number, weight)]
+        if source.name is not None and self._is_open(source.name):
+            return
+        self._strangers = [one for one in self._strangers if one[0] > run_number - WINDOW]
+        self._strangers.append((run_number, weight, source.name))
+        if self._is_open(None):
+            return
+        weights: defaultdict[str | None, float] = defaultdict(float)
+        for _, earlier, name in self._strangers:
+            weights[name] += earlier
+        is_run = (total := sum(weights.values())) >= _ENOUGH
+        is_own = weights[source.name] >= _ONE_SOURCE * total
+        if source.name is not None and (is_own if is_run else sum(one[1] for one in source.strangers) >= _ENOUGH):
+            self._begin(source.name, len(source.strangers), own_number - source.strangers[0][0] + 1, at)
+            self._strangers = [one for one in self._strangers if one[2] != source.name]
+        elif is_run and (source.name is None or max(weights.values()) < _ONE_SOURCE * total):
+            self._begin(None, len(self._strangers), run_number - self._strangers[0][0] + 1, at)
+
+    def end_calm_ones(self, run_images: int, at: Occasion) -> None:
+        detail = f"The last {_CALM} images were familiar."
+        for name in [name for name, kind in self._board.open if kind == "unfamiliar"]:
+            source = None if name is None else self._sources.get(name)
+            strangers, images = (source.strangers, source.images) if source else (self._strangers, run_images)
+            if sum(one[1] for one in strangers if one[0] > images - _CALM) <= _FEW:
+                self._board.end(name, "unfamiliar", detail, at)
+                strangers.clear()
+                for other in () if source else self._sources:  # The run's alert has stood for theirs.
+                    other.strangers = other.strangers if self._is_open(other.name) else []
+
+    def _is_open(self, name: str | None) -> bool:
+        return (name, "unfamiliar") in self._board.open
+
+    def _begin(self, name: str | None, count: int, among: int, at: Occasion) -> None:
+        detail = (
+            f"{count} of the last {among} images, such as {at.id!r}, are unlike all that has been labeled. They may "
+            "show a new class, or a changed view. Label a few of those with the highest novelty."
+        )
+        self._board.begin(name, "unfamiliar", detail, at)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"strangers": self._strangers}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._strangers = state["strangers"]

@@ -1,0 +1,103 @@
+"""Measures how far images lie from a fixed set of labeled ones.
+
+An image's *strangeness* is the sum of two standard scores. One is its distance from its nearest labeled neighbours.
+The other is how weakly a ridge regression on those images claims it for any class, which is high between classes too.
+
+Its novelty is the rank of that strangeness among the labeled images' own. Each of those is scored with its fold left
+out. A fold is a stretch of time, so that a burst of like images does not vouch for itself.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn.functional import normalize, one_hot
+
+NEIGHBOURS = 3
+_AVERAGED = 2
+"""How many of the nearest neighbours make the distance."""
+_FOLDS = 6
+_RIDGE = 0.3
+_CLAIM_WEIGHT = 0.8
+_LEAST_SPREAD = 1e-4
+_ROWS_AT_ONCE = 1024
+
+
+class Measured(NamedTuple):
+    """Each array has a row for each image."""
+
+    novelty: NDArray[np.float64]
+    directions: NDArray[np.float32]
+    """The features, centred and at unit length."""
+    neighbours: NDArray[np.intp]
+    """The places of the nearest labeled images, the nearest first."""
+    similarities: NDArray[np.float32]
+    """The cosines to those."""
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self | None:
+        return cls._make(map(np.concatenate, zip(*parts, strict=True))) if len(parts) > 1 else next(iter(parts), None)
+
+
+def folds_of(groups: Sequence[object]) -> list[int]:
+    """Cut each group into folds. A group's members must be adjacent, and in order of time.
+
+    >>> folds_of("aaaaaaaaaaaabb")
+    [0, 0, 1, 1, 2, 2, 3, 3, 4, 4, 5, 5, 1, 4]
+    """
+    sizes, folds = Counter(groups), []
+    for number, size in enumerate(sizes.values()):  # Each group starts elsewhere, so that small ones fill all folds.
+        folds += [(number + place * _FOLDS // size) % _FOLDS for place in range(size)]
+    return folds
+
+
+class Familiar:
+    def __init__(self, features: Tensor, classes: Tensor, folds: Tensor, weights: Tensor) -> None:
+        """`features` are the model's. `weights` say how many of the stream's labeled images each one stands for."""
+        self._center = features.mean(dim=0)
+        self._directions = rows = self.directions(features)
+        targets = one_hot(classes).float()
+        targets -= targets.mean(dim=0)
+        scatter, sums = rows.T @ rows + _RIDGE * torch.eye(rows.shape[1]), rows.T @ targets
+        self._ridge = _solve(scatter, sums)
+        claims, distances = torch.zeros(len(rows)), torch.zeros(len(rows))
+        for fold in folds.unique():
+            own = rows[inside := folds == fold]
+            claims[inside] = (own @ _solve(scatter - own.T @ own, sums - own.T @ targets[inside])).amax(dim=1)
+            distances[inside] = 1 - (own @ rows[~inside].T).topk(_AVERAGED).values.mean(dim=1)
+        self._distance_scale = 1 / max(float(distances.std()), _LEAST_SPREAD)
+        self._claim_scale = _CLAIM_WEIGHT / max(float(claims.std()), _LEAST_SPREAD)
+        strangeness, order = (self._distance_scale * distances - self._claim_scale * claims).sort(stable=True)
+        self._strangeness = strangeness.numpy()
+        below = np.r_[0, weights[order].double().numpy().cumsum()]
+        self._shares = below / below[-1]
+
+    def directions(self, features: Tensor) -> Tensor:
+        return normalize(features - self._center)
+
+    def measure(self, features: Tensor) -> Measured | None:
+        """None if there are no rows."""
+        starts = range(0, len(features), _ROWS_AT_ONCE)
+        return Measured.joined([self._measure(features[start : start + _ROWS_AT_ONCE]) for start in starts])
+
+    def _measure(self, features: Tensor) -> Measured:
+        directions = self.directions(features)
+        cosines, claims = (directions @ self._directions.T).numpy(), (directions @ self._ridge).numpy().max(axis=1)
+        rows, shape = np.arange(len(features)), (len(features), NEIGHBOURS)
+        neighbours, similarities = np.empty(shape, np.intp), np.empty(shape, np.float32)
+        for rank in range(NEIGHBOURS):  # For so few, this is several times as fast as `topk`.
+            neighbours[:, rank] = nearest = cosines.argmax(axis=1)
+            similarities[:, rank], cosines[rows, nearest] = cosines[rows, nearest], -np.inf
+        distances = 1 - similarities[:, :_AVERAGED].sum(axis=1) / _AVERAGED
+        # The allowance keeps rounding from making a copy of identical labeled images stranger than they are.
+        strangeness = self._distance_scale * (distances - 1e-5) - self._claim_scale * claims
+        novelty = self._shares[self._strangeness.searchsorted(strangeness)]
+        return Measured(novelty, directions.numpy(), neighbours, similarities)
+
+
+def _solve(scatter: Tensor, sums: Tensor) -> Tensor:
+    return torch.cholesky_solve(sums, torch.linalg.cholesky(scatter))
