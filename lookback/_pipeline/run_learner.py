@@ -178,6 +178,7 @@ def _describe_data(plan: Plan | None) -> dict[str, Any] | None:
         "holdout_images": len(plan.holdout or ()),
         "classes": list(plan.classes),
         "task_ends": plan.task_ends,
+        **plan.inputs,
     }
 
 

@@ -2,7 +2,8 @@
 
 import logging
 import threading
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from time import monotonic
 from typing import Literal, NamedTuple
@@ -17,7 +18,7 @@ from lookback.producers.datasets.dataset import UNLABELED, Change, Dataset, Spli
 from lookback.producers.datasets.lazy_images import Keeper, Kept, LazyImages
 from lookback.producers.injector.delays import is_recorded
 from lookback.producers.label_formats.files import LabelFileRow
-from lookback.producers.label_formats.history import as_delays, in_order, match_rows
+from lookback.producers.label_formats.history import as_delays, count_roles, in_order, labels_in_turn, match_rows
 from lookback.producers.label_formats.matching import Matcher
 from lookback.producers.label_formats.warnings import MOST_LISTED, DataWarnings
 
@@ -53,6 +54,8 @@ class Collector:
         self._ids, self._paths = Matcher(), Matcher()
         self._id_of_path: dict[str, str] = {}
         self._rejections: dict[tuple[str, str, str], Rejection] = {}
+        self._added = 0
+        self._label_rows: Counter[str] = Counter()
 
     def add(self, found: Found, content: Path | bytes | BadRecordError) -> bytes | None:
         """Returns the image's bytes, or None if it is rejected. Adding the same image again changes nothing."""
@@ -61,6 +64,7 @@ class Collector:
         if monotonic() > self._report_at:
             self._report_at = monotonic() + _REPORT_S
             logger.info("Checked %s images so far", f"{len(self._images):,}")
+        self._added += 1
         self._ids.add(found.id)
         if found.path and found.path != found.id:
             self._paths.add(found.path)
@@ -118,6 +122,8 @@ class Collector:
             split(test_ids, None, None) if test_ids else None,
             [rejection for _, rejection in sorted(self._rejections.items())],
             self.data_warnings.as_warnings(),
+            self._added - len(self._images) - sum(kind == "image" for kind, _, _ in self._rejections),
+            self._label_rows,
         )
 
     def _checked(self, found: Found, content: Path | bytes | BadRecordError) -> bytes:
@@ -133,7 +139,7 @@ class Collector:
             photos.check(data)
         return data
 
-    def _join(self, rows: Iterable[LabelFileRow]) -> dict[str, list[LabelFileRow]]:
+    def _join(self, rows: Sequence[LabelFileRow]) -> dict[str, list[LabelFileRow]]:
         by_id, unmatched = match_rows(rows, self._match)
         for row, error in unmatched:
             self._reject(row.name, "label", error, row.place)
@@ -146,6 +152,10 @@ class Collector:
                 labels[id_] = changes
             elif changes:
                 self._reject(id_, "label", BadRecordError("image_rejected", "This label's image was rejected."), None)
+        self._label_rows = count_roles(labels_in_turn(by_id[id_]) for id_ in labels)
+        others = len(rows) - self._label_rows.total()
+        empty = sum(row.label is None for row in rows) - self._label_rows["empty"] - self._label_rows["withdrawals"]
+        self._label_rows.update(unusable=others - empty, empty=empty)
         return labels
 
     def _match(self, name: str, from_studio: bool) -> str:

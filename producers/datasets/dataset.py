@@ -1,7 +1,8 @@
 """A labeled data set, as the replay plan needs it."""
 
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, TypeVar
 
@@ -71,6 +72,10 @@ class Dataset:
     """Files and labels that cannot be used. A replay reports them in its first tick."""
     warnings: Sequence[str] = ()
     """Warnings about the data, each to be logged once."""
+    repeated_images: int = 0
+    """How often an image was listed again."""
+    label_rows: Counter[str] = field(default_factory=Counter)
+    """The rows of a label file or manifest by `count_roles`, and as `unusable` those that fit no usable image."""
 
     @cached_property
     def fingerprint(self) -> str:

@@ -1,6 +1,6 @@
 """Works out what a label file says of each image: which rows name it, in which order, and which label stands."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from itertools import dropwhile
 from typing import NamedTuple
@@ -71,7 +71,7 @@ def _one_row_per_time(id: str, rows: Sequence[LabelFileRow], data_warnings: Data
 
     If one row has no time, all rows count as having the same time.
     """
-    rows = list(dropwhile(lambda row: row.label is None and row.time is None, rows))
+    rows = list(dropwhile(_is_blank, rows))
     timed = all(row.time is not None for row in rows)
     by_time: dict[int, LabelFileRow] = {}
     clash = None
@@ -86,6 +86,38 @@ def _one_row_per_time(id: str, rows: Sequence[LabelFileRow], data_warnings: Data
             f"{id}: " + ", then ".join(f"{row.label or ''!r} ({row.place})" for row in clash),
         )
     return by_time
+
+
+def count_roles(histories: Iterable[Sequence[str | None]]) -> Counter[str]:
+    """What each label does, given each image's labels in turn. `last` are those that stand in the end.
+
+    >>> sorted(count_roles([[None, "a", "a", "b", None, "c"]]).items())
+    [('empty', 1), ('last', 1), ('repeated', 1), ('replaced', 2), ('withdrawals', 1)]
+    """
+    roles: Counter[str] = Counter()
+    for labels in histories:
+        standing = None
+        for label in labels:
+            if label == standing:
+                roles["empty" if label is None else "repeated"] += 1
+            else:
+                roles["withdrawals" if label is None else "replaced"] += 1
+            standing = label
+        if standing is not None:
+            roles.update(replaced=-1, last=1)
+    return roles
+
+
+def labels_in_turn(rows: Sequence[LabelFileRow]) -> list[str | None]:
+    """The labels of all of one image's rows, in the order in which `in_order` takes them."""
+    given = list(dropwhile(_is_blank, rows))
+    if all(row.time is not None for row in given):
+        rows = [*rows[: len(rows) - len(given)], *sorted(given, key=lambda row: row.time or 0)]
+    return [row.label for row in rows]
+
+
+def _is_blank(row: LabelFileRow) -> bool:
+    return row.label is None and row.time is None
 
 
 def as_delays(rows: Sequence[LabelFileRow], image_time: int) -> tuple[Change, ...]:

@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +23,7 @@ from lookback.producers.datasets.lazy_images import LazyImages
 from lookback.producers.injector.delays import recorded_scale
 from lookback.producers.photos import require_size
 from lookback.producers.replay.orders import recurring_order, task_rows
+from lookback.producers.replay.unsent import count_inputs
 
 logger = logging.getLogger(__name__)
 
@@ -57,6 +58,8 @@ class Plan:
     rejections: Sequence[Rejection]
     warnings: Sequence[str]
     delay_scale: float
+    inputs: dict[str, Any]
+    """What `run.json` needs to account for every image and label of the data."""
 
     @property
     def tick_count(self) -> int:
@@ -178,6 +181,7 @@ def make_plan(dataset: Dataset, settings: Settings) -> Plan:
             *_unknown_class_warnings(dataset, settings),
         ],
         recorded_scale(settings) if stream.history else 1,
+        count_inputs(dataset, stream, holdout),
     )
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -79,6 +80,7 @@ def check_numbers(page, expected):
     for (kind, _), count in ends.items():
         totals[kind] += count
     assert (totals["Images"], totals["Examples"]) == (PHOTOS + 1, len(expected.labeled))
+    assert totals["Labels"] == len(Path(expected.about["settings"]["labels"]).read_text().splitlines()) - 1
 
     text = page.inner_text("main")
     assert f"accounts for {totals['Images']} images and {totals['Labels']} labels" in text
