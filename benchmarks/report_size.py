@@ -34,7 +34,7 @@ FROM range($start, $stop) AS numbers(i)
 _TABLES = {
     "predictions": f"""
         SELECT id, tick, time, 'camera-' || hash(i, 6) % {SOURCES},
-            predicted, luck, tick, wrong, luck FROM images""",
+            predicted, luck, tick, wrong, luck, luck, false FROM images""",
     "truth": "SELECT id, label, task, time, predicted = label FROM images",
     "labels": """
         SELECT id, tick, time, if(i % 100 = 1, wrong, label), delay_s, luck, 0, NULL, time, predicted
@@ -42,9 +42,9 @@ _TABLES = {
         UNION ALL SELECT id, tick, time, label, delay_s, luck, 1, wrong, time, predicted
         FROM images WHERE i % 100 = 1""",
     "expired": "SELECT id, 'image', time, 'no_label' FROM images WHERE i % 100 = 0",
-    "updates": f"SELECT tick, tick + 1, luck, 4096, delay_s, {BATCH}, {BATCH}, 7 FROM images WHERE i % {BATCH} = 0",
+    "updates": f"SELECT tick, tick + 1, luck, 4096, delay_s, {BATCH}, {BATCH}, 7, 0 FROM images WHERE i % {BATCH} = 0",
     "metrics": f"""
-        SELECT tick, time, 320, 314, luck, delay_s, 10, 1.0, 4064, delay_s, 0, 0, 0, luck, 0.02
+        SELECT tick, time, 320, 314, luck, delay_s, 10, 1.0, 4064, delay_s, 0, 0, 0, luck, 0.02, 0, i, 0, luck < 0.9
         FROM images WHERE i % {BATCH * 10} = 0""",
 }
 _HOLDOUT = f"""
