@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterable, Sequence
 
-UNKNOWN = "n/a"
+from lookback.core.spans import describe_span
 
-_SPANS = (("d", 86_400), ("h", 3600), ("min", 60), ("s", 1))
+UNKNOWN = "n/a"
 
 
 def printable(text: str, longest: int | None = None) -> str:
@@ -73,19 +73,7 @@ def mean_and_sd(mean: float | None, sd: float | None) -> str | None:
 
 
 def duration(seconds: float | None) -> str:
-    """
-    >>> duration(0), duration(0.25), duration(90), duration(86_400 * 365)
-    ('0 s', '250 ms', '1.5 min', '365 d')
-    """
-    if seconds is None:
-        return UNKNOWN
-    unit, span = time_unit(seconds)
-    return f"{float(f'{seconds / span:.3g}'):g} {unit}"
-
-
-def time_unit(seconds: float) -> tuple[str, float]:
-    """The largest unit that fits into `seconds`, and that unit's length in seconds."""
-    return next(((unit, span) for unit, span in _SPANS if seconds >= span), ("ms", 0.001) if seconds else ("s", 1))
+    return UNKNOWN if seconds is None else describe_span(seconds)
 
 
 def counted(number: int, noun: str) -> str:

@@ -30,7 +30,7 @@ from lookback.producers.datasets.load import load_dataset
 CAMERAS = ("north", "south", "west")
 BATCH, BURST, DAY = 8, 6, 900
 """Images in a tick, shots in a burst, and images in a day and its night."""
-LEAST_AUROC, FAULT_WITHIN, CLASS_WITHIN, CLEAR_AUROC, MOST_OFF = 0.82, 30, 300, 0.9, 0.1
+LEAST_AUROC, FAULT_WITHIN, CLASS_WITHIN, CLEAR_AUROC, MOST_OFF = 0.82, 30, 300, 0.9, 10
 Change = Callable[[Image.Image], Image.Image]
 
 
@@ -84,9 +84,9 @@ class Result:
     alerts: list[tuple[int, str | None, str]]
     """The shot at which each alert began, its source and its kind."""
 
-    def estimate_holds(self) -> bool:
-        """Whether the estimate for the last 256 images is near the truth, or says that it cannot be trusted."""
-        return not self.is_trusted[-1] or abs(self.estimate[-256:].mean() - self.is_right[-256:].mean()) <= MOST_OFF
+    def points_off(self) -> int | None:
+        """How far the estimate for the last 256 images is above the truth. None if it says that it is not trusted."""
+        return round(100 * (self.estimate[-256:] - self.is_right[-256:]).mean()) if self.is_trusted[-1] else None
 
 
 @dataclass
@@ -145,6 +145,10 @@ def area_under_curve(novelty: np.ndarray, is_new: np.ndarray) -> float:
     return float(mannwhitneyu(new, old).statistic / len(new) / len(old))
 
 
+def estimates(offs: list[int | None]) -> str:
+    return f"the estimate is {', '.join('not trusted' if off is None else f'{off:+} points off' for off in offs)}"
+
+
 def auroc(bench: Bench) -> Iterator[str]:
     """Each class in turn never gets a label."""
     whole, later = [], []
@@ -165,7 +169,7 @@ def auroc(bench: Bench) -> Iterator[str]:
 def faults(bench: Bench) -> Iterator[str]:
     """One camera goes bad for the last 450 images."""
     for name, change in FAULTS.items():
-        delays, held = [], []
+        delays, offs = [], []
         for seed in bench.seeds:
             shots = bench.shuffled(seed)
             start = len(shots) - 450
@@ -174,16 +178,16 @@ def faults(bench: Bench) -> Iterator[str]:
             result = bench.replay(shots, seed)
             first = next((at for at, source, _ in result.alerts if at >= start and source == CAMERAS[1]), None)
             delays.append(first and sum(shot.camera == CAMERAS[1] for shot in shots[start : first + 1]))
-            held.append(result.estimate_holds())
+            offs.append(result.points_off())
         is_named = name == "dirty" or all(delay and delay <= FAULT_WITHIN for delay in delays)
-        text = f"{name}: named after {delays} of its images; the estimate holds in {sum(held)} of {len(held)}"
-        yield bench.check(is_named and all(held), text)
+        text = f"{name}: named after {delays} of its images; {estimates(offs)}"
+        yield bench.check(is_named and all(abs(off or 0) <= MOST_OFF for off in offs), text)
 
 
 def new_class(bench: Bench) -> Iterator[str]:
     """Each class in turn is absent, and then makes a tenth of the last 600 images."""
     for label, name in enumerate(bench.classes):
-        delays, areas, held = [], [], []
+        delays, areas, offs = [], [], []
         for seed in bench.seeds:
             shots = [shot for shot in bench.shuffled(seed) if bench.labels[shot.row] != label]
             news = (shot for shot in bench.shuffled(seed) if bench.labels[shot.row] == label)
@@ -195,10 +199,10 @@ def new_class(bench: Bench) -> Iterator[str]:
             result = bench.replay(shots, seed)
             delays.append(next((at - start + 1 for at, _, _ in result.alerts if at >= start), None))
             areas.append(area_under_curve(result.novelty[start:], is_new))
-            held.append(result.estimate_holds())
+            offs.append(result.points_off())
         is_found = fmean(areas) <= CLEAR_AUROC or median(delay or np.inf for delay in delays) <= CLASS_WITHIN
-        text = f"{name}: AUROC {fmean(areas):.2f}; alert after {delays} images; the estimate holds in {sum(held)}"
-        yield bench.check(is_found and all(held), f"{text} of {len(held)}")
+        text = f"{name}: AUROC {fmean(areas):.2f}; alert after {delays} images; {estimates(offs)}"
+        yield bench.check(is_found and all(abs(off or 0) <= MOST_OFF for off in offs), text)
 
 
 def steady(bench: Bench) -> Iterator[str]:

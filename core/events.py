@@ -17,6 +17,9 @@ MAX_IMAGE_PIXELS = 64_000_000
 MAX_ID_BYTES = 1024
 MAX_LABEL_LENGTH = 256
 
+UNFAMILIAR = 0.95
+"""An image whose novelty is above this counts as unfamiliar. One familiar image in twenty does."""
+
 EXPIRED = "expired"
 TOO_LATE = "too_late"
 REPEATED = "repeated"

@@ -14,6 +14,17 @@ groups:
         annotations:
           summary: The {{ $labels.stage }} is stuck, cannot reach Kafka, or has not finished starting.
 
+      - alert: LookbackStageImpaired
+        expr: lookback_problems > 0
+        for: 5m
+        annotations:
+          summary: The {{ $labels.stage }} cannot do all of its work. `lookback status` says why.
+
+      - alert: LookbackSourceChanged
+        expr: lookback_alert == 1
+        annotations:
+          summary: '{{ or $labels.source "The stream" }} is {{ $labels.kind }}. `lookback status` says what was seen.'
+
       - alert: LookbackFallingBehind
         expr: lookback_lag_records > 10000 and deriv(lookback_lag_records[10m]) > 0
         for: 10m

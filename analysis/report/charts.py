@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from lookback.analysis.report import chart_style
 from lookback.analysis.report.chart_style import Pen
-from lookback.analysis.text import duration, printable, time_unit, told_apart
+from lookback.analysis.text import duration, printable, told_apart
+from lookback.core.spans import time_unit
 
 Values = NDArray[np.float64]
 

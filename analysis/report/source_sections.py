@@ -11,10 +11,11 @@ from lookback.analysis.report.charts import Line
 from lookback.analysis.report.page import Chart, Column, Item, Table, known_measures
 from lookback.analysis.runs import measures
 from lookback.analysis.runs.curves import Curve, column
-from lookback.analysis.runs.database import UNFAMILIAR, Database
+from lookback.analysis.runs.database import Database
 from lookback.analysis.runs.replays import has_real_times
 from lookback.analysis.runs.wording import USUAL_UNFAMILIAR
 from lookback.analysis.text import counted, percent, source_name
+from lookback.core.events import UNFAMILIAR
 
 _MOST_LINES = 6
 

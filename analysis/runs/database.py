@@ -35,11 +35,9 @@ from lookback.analysis.runs.missing_parts import require_no_gap
 from lookback.analysis.runs.parts import Part, find_parts, read_parts, require_readable
 from lookback.analysis.runs.renames import Rename, renamed_sql, renames_in
 from lookback.core.errors import LookbackError
+from lookback.core.events import UNFAMILIAR
 from lookback.core.formats.run_file import read_run_file
 from lookback.core.formats.tables import SCHEMAS
-
-UNFAMILIAR = 0.95
-"""The novelty above which an image is unfamiliar. One familiar image in twenty is above it too."""
 
 _MEMORY_LIMIT = "1300MB"
 _MOST_THREADS = 4  # Each thread needs its own share of the memory limit.

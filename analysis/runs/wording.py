@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from lookback.analysis.runs.database import UNFAMILIAR
 from lookback.analysis.text import listed
+from lookback.core.events import UNFAMILIAR
 
 USUAL_UNFAMILIAR = f"about {1 - UNFAMILIAR:.0%} is usual"
 

@@ -7,8 +7,9 @@ from lookback.analysis.text import duration, percent, printable
 
 
 def describe(health: dict[str, Any]) -> str:
-    is_running = any(row["stage"] == "learner" and row["state"] == "running" for row in health["stages"])
-    blocks = [[*map(printable, health["warnings"])], [*_stages(health)], [*_learning(health["learner"], is_running)]]
+    is_running = any(row["stage"] == "learner" and row["state"] in ("running", "impaired") for row in health["stages"])
+    learning = _learning(health["learner"], printable(health["estimate_doubt"]), is_running)
+    blocks = [[*map(printable, health["warnings"])], [*_stages(health)], [*learning]]
     return "\n\n".join("\n".join(lines) for lines in blocks if lines)
 
 
@@ -21,13 +22,14 @@ def _stages(health: dict[str, Any]) -> Iterator[str]:
         yield form.format(row["stage"], row["state"], *figures, up).rstrip()
 
 
-def _learning(gauges: dict[str, float], is_running: bool) -> Iterator[str]:
+def _learning(gauges: dict[str, float], doubt: str, is_running: bool) -> Iterator[str]:
     if not gauges:
         return
     lines = []
     if (error := gauges.get("estimate_error")) is not None:
         off = f"the last 256 images; lately off by {100 * error:.1f} points on average"
-        lines.append(("Estimated accuracy", percent(gauges["estimated_accuracy"]), off))
+        note = f"cannot be trusted. {doubt}" if doubt else off
+        lines.append(("Estimated accuracy", percent(gauges["estimated_accuracy"]), note))
         lines.append(("Last measured", percent(gauges["measured_accuracy"]), "the newest images with labels"))
     silence_s = gauges.get("label_silence_seconds")
     last = f"; no label for {duration(round(silence_s))}" if is_running and silence_s and silence_s >= 2 else ""

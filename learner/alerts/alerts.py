@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lookback.core.events import Image
+from lookback.core.events import UNFAMILIAR, Image
 from lookback.core.settings.schema import Settings
 from lookback.core.times import FOREVER
 from lookback.learner.alerts import trust
@@ -75,7 +75,7 @@ class Alerts:
             source = self._sources.get(image.source) or self._sources.add(image.source, self._now)
             self._images += 1
             source.images, source.latest = source.images + 1, self._images
-            source.unfamiliar = (source.unfamiliar << 1 | ((novelty or 0) > trust.UNFAMILIAR)) & _SOURCE_BITS
+            source.unfamiliar = (source.unfamiliar << 1 | ((novelty or 0) > UNFAMILIAR)) & _SOURCE_BITS
             owners.append(source)
             places.append((source.number, source.images))
             if look and source.picture.add(look, novelty):
@@ -97,7 +97,7 @@ class Alerts:
         if "unfamiliar" not in self._kinds:
             return None
         sources = filter(None, map(self._sources.get, dict.fromkeys(self._recent_sources)))
-        return trust.doubt(self.board, sources, self._recent)
+        return trust.doubt(self.board, sources, self._recent) or self._unfamiliar.suspicion(self._images)
 
     def familiar_chances(self, novelty: NDArray[np.float64]) -> NDArray[np.float64]:
         return trust.familiar_chances(novelty, self._recent)

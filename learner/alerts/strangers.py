@@ -36,7 +36,7 @@ class Strangers:
         """For each image of the window, a number for the class of its nearest labeled image."""
 
     def weigh(self, measured: Measured, survey: Survey, version: int, places: NDArray[np.int64]) -> NDArray[np.float64]:
-        """`version` is the model's. `places` has, for each image, its source's number and its number in that source."""
+        """`version` is the model's. `places` has each image's source's number, and its number in that source."""
         parts = [slice(start, start + _IMAGES_AT_ONCE) for start in range(0, len(places), _IMAGES_AT_ONCE)]
         return np.concatenate(
             [self._weigh(Measured._make(a[part] for a in measured), survey, version, places[part]) for part in parts]

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
+from lookback.core.events import UNFAMILIAR
 from lookback.learner.alerts.board import Board
 from lookback.learner.alerts.sources import Source
 
-UNFAMILIAR = 0.95
 RECENT, _LEAST_RECENT, _TOO_MANY = 256, 192, 0.105
 """Among the run's recent images, twice the usual share of unfamiliar ones is too many."""
 SOURCE_RECENT, _SOURCE_TOO_MANY = 30, 10

@@ -52,6 +52,12 @@ class Unfamiliar:
                 for other in () if source else self._sources:  # The run's alert has stood for theirs.
                     other.strangers = other.strangers if self._is_open(other.name) else []
 
+    def suspicion(self, run_images: int) -> str:
+        """What has been seen, if that is half of what an alert needs. Otherwise empty."""
+        weights = [weight for number, weight, _ in self._strangers if number > run_images - WINDOW]
+        is_suspect = 2 * sum(weights) >= _ENOUGH
+        return f"{len(weights)} recent images may show something that has never been labeled." if is_suspect else ""
+
     def _is_open(self, name: str | None) -> bool:
         return (name, "unfamiliar") in self._board.open
 

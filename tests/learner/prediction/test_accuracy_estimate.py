@@ -6,9 +6,13 @@ import numpy as np
 import pytest
 
 from lookback.core.events import Label
-from lookback.learner.labels import Effect
 from lookback.learner.prediction.accuracy_estimate import Estimator
 from lookback.learner.storage.packing import pack, unpack
+
+
+def change(guess, answer, label, replaces=None):
+    facts = {"class_index": label, "replaces": replaces, "replaced_index": replaces}
+    return SimpleNamespace(guess=guess, predicted=answer, pair=Label("", 0, label), **facts)
 
 
 def tick(estimator, rng, signal, boldness=3, labeled=1.0):
@@ -19,7 +23,7 @@ def tick(estimator, rng, signal, boldness=3, labeled=1.0):
     scores = np.float32(logits - np.log(np.exp(logits).sum(axis=1, keepdims=True)))
     guesses = estimator.guess(scores, answers := scores.argmax(axis=1))
     changes = [
-        SimpleNamespace(effect=Effect.FIRST, guess=guess, class_index=label, predicted=answer, pair=Label("", 0, label))
+        change(guess, answer, label)
         for guess, label, answer in zip(guesses, labels.tolist(), answers.tolist(), strict=True)
     ]
     estimator.observe(changes[: round(256 * labeled)])
@@ -54,3 +58,26 @@ def test_it_goes_on_alike_after_a_checkpoint():
     second.load_state_dict(unpack((packed := pack(first.state_dict())).text, packed.archive()))
     found = [(tick(one, np.random.default_rng(1), [1], labeled=0.4), one.error()) for one in (first, second)]
     assert found[0] == found[1]
+
+
+@pytest.mark.parametrize("via_withdrawal", [False, True])
+def test_corrected_labels_leave_it_as_right_ones_would_have(via_withdrawal):
+    clean, mended = Estimator(), Estimator()
+    for estimator in (clean, mended):
+        rng = np.random.default_rng(0)
+        tick(estimator, rng, [2])
+        answers = rng.integers(4, size=300).tolist()
+        guesses = estimator.guess(np.log(np.float32(0.02 + 0.92 * np.eye(4)[answers])), np.array(answers))
+    rows = [
+        (guess, answer, answer if at % 4 else (answer + 2) % 4)
+        for at, (guess, answer) in enumerate(zip(guesses, answers, strict=True))
+    ]
+    clean.observe([change(*row) for row in rows])
+    mended.observe([change(guess, answer, (answer + 1) % 4) for guess, answer, _ in rows])
+    assert mended.measured() == 0
+    assert mended.current() < 0.3
+    if via_withdrawal:
+        mended.observe([change(guess, answer, None, (answer + 1) % 4) for guess, answer, _ in rows])
+    mended.observe([change(*row, None if via_withdrawal else (row[1] + 1) % 4) for row in rows])
+    assert mended.measured() == clean.measured() == 0.75
+    assert mended.current() == pytest.approx(clean.current(), abs=0.02)
