@@ -58,7 +58,7 @@ class RunView:
         return found | {
             "thumbnails": self._shows_pictures(),
             "has_archive": has_archive(settings),
-            "gallery": gallery | {"images": gallery["images"][:GALLERY_IMAGES]},
+            "gallery": {"images": gallery["images"][:GALLERY_IMAGES], "mistakes": gallery["mistakes"]},
         }
 
     def mistakes(self, label: str | None, end: int | None) -> dict[str, Any]:
@@ -129,8 +129,12 @@ class RunView:
         return read_view(self._folder / GALLERY_FILE) or {"images": [], "mistakes": []}
 
     def _cards(self) -> dict[str, Row]:
+        """All that the gallery has of each image."""
+        found: dict[str, Row] = {}
         gallery = self._gallery()
-        return {card["id"]: card for card in (*gallery["mistakes"], *gallery["images"])}
+        for card in (*gallery["mistakes"], *gallery.get("explained", ()), *gallery["images"]):
+            found[card["id"]] = found.get(card["id"], {}) | card
+        return found
 
     def _current(self) -> Overview:
         """Call this with the lock held."""

@@ -24,6 +24,7 @@ from lookback.core.image_bytes import ABSENT, ImageBytes, memory_used
 from lookback.learner.labels import LabelChange
 from lookback.learner.model.encoders.pixels import open_image
 from lookback.learner.prediction.predictions import Predictions
+from lookback.learner.reporting.explained_mistakes import ExplainedMistakes
 from lookback.learner.stream.ticks import Tick
 
 _SIDE = 128
@@ -37,7 +38,7 @@ Card = dict[str, Any]
 class _Waiting(NamedTuple):
     card: Card
     data: ImageBytes
-    similar: Callable[[], list[Similar]]
+    similar: Callable[[], list[Similar]] | None
 
 
 class _Row:
@@ -54,7 +55,7 @@ class _Row:
     def load(self, cards: list[Card]) -> None:
         self.cards = [card | {"number": -place} for place, card in enumerate(cards)]
 
-    def add(self, card: Card, data: ImageBytes, similar: Callable[[], list[Similar]] = list) -> None:
+    def add(self, card: Card, data: ImageBytes, similar: Callable[[], list[Similar]] | None = None) -> None:
         card["number"] = self._added = self._added + 1
         source = card.get("source")
         self._waiting[source] = own = self._waiting.pop(source, None) or deque()
@@ -86,18 +87,11 @@ class _Row:
         for _, (card, data, similar) in sorted(turns.items()):
             with contextlib.suppress(BadRecordError, LookbackError):  # Such as a file that has gone since.
                 card["jpeg"] = _thumbnail(bytes(data)) if data else None
-            self.cards.append(card | {"similar": [one._asdict() for one in similar()]})
+            self.cards.append(card | {"similar": [one._asdict() for one in similar()]} if similar else card)
             if time.thread_time() > until:
                 break
         self._saved_s, self._made_at = max(until - time.thread_time(), 0), time.monotonic()
         self.cards, self._waiting, self._bytes = list(_worth_keeping(self.cards)), {}, 0
-
-    def remove(self, id_: str) -> None:
-        self.cards = [
-            card | {"similar": [one for one in card.get("similar", ()) if one["id"] != id_]}
-            for card in self.cards
-            if card["id"] != id_
-        ]
 
     def _drop_oldest(self, source: str | None) -> None:
         self._bytes -= memory_used(self._waiting[source].popleft().data)
@@ -125,8 +119,10 @@ class Gallery:
         self._thumbnails, self._keeps_mistakes = thumbnails, thumbnails and not has_archive
         self._images, self._mistakes = _Row(), _Row()
         """The dashboard finds the mistakes in the tables. Their pictures are kept here only if no archive has them."""
+        self._explained = ExplainedMistakes()
 
     def on_predictions(self, tick: Tick, made: Predictions) -> None:
+        self._explained.on_predictions(made)
         places: dict[str | None, list[int]] = {}
         for at, image in enumerate(made.images):
             places.setdefault(image.source, []).append(at)
@@ -145,30 +141,42 @@ class Gallery:
             self._images.add(card, image.data if self._thumbnails else ABSENT, partial(made.similar, at))
 
     def on_labels(self, tick: Tick, changes: Sequence[LabelChange]) -> None:
-        for change in changes if self._keeps_mistakes else ():
-            pair = change.pair
-            if change.file and pair.label is not None and change.predicted not in (None, pair.label):
-                self._mistakes.add({"id": pair.id}, change.file)
+        for change in changes:
+            if change.pair.label is not None and change.predicted not in (None, change.pair.label):
+                self._explained.on_mistake(change)
+                if self._keeps_mistakes and change.file:
+                    self._mistakes.add({"id": change.pair.id}, change.file)
 
     def remove(self, id_: str) -> None:
-        self._images.remove(id_)
-        self._mistakes.remove(id_)
+        self._explained.drop_predictions()
+        for row in (self._images, self._mistakes, self._explained):
+            row.cards = [card for card in row.cards if card["id"] != id_]
+            for card in row.cards:
+                if "similar" in card:
+                    card["similar"] = [one for one in card["similar"] if one["id"] != id_]
 
     def rename(self, old: str, new: str) -> None:
-        for card in self._images.cards:
+        self._explained.drop_predictions()
+        for card in (*self._images.cards, *self._explained.cards):
             for named, key in [(card, "predicted"), *((one, "label") for one in card.get("similar", ()))]:
-                if named[key] == old:
+                if named.get(key) == old:
                     named[key] = new
 
     def load(self, folder: Path) -> None:
         if stored := read_view(folder / GALLERY_FILE):
             self._images.load([card if self._thumbnails else card | {"jpeg": None} for card in stored["images"]])
             self._mistakes.load(stored["mistakes"] if self._keeps_mistakes else [])
+            self._explained.cards = stored.get("explained", [])
 
     def write(self, folder: Path) -> None:
-        for row in (self._images, self._mistakes):
+        rows: dict[str, _Row | ExplainedMistakes] = {
+            "images": self._images,
+            "mistakes": self._mistakes,
+            "explained": self._explained,
+        }
+        for row in rows.values():
             row.make_cards()
-        write_view(folder / GALLERY_FILE, {"images": self._images.cards, "mistakes": self._mistakes.cards})
+        write_view(folder / GALLERY_FILE, {name: row.cards for name, row in rows.items()})
 
 
 def _thumbnail(data: bytes) -> str:

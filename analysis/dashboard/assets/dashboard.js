@@ -43,7 +43,7 @@ function showFigures(error) {
   charts.delays(figures.delays);
   const { unfamiliar } = figures.answers;
   const novelty = `${percent(unfamiliar)} over the whole run. About 5% is usual, when nothing is new.`;
-  say("novelty-note", unfamiliar == null ? "No image has a novelty yet. That needs some labels first." : novelty);
+  say("novelty-note", unfamiliar == null ? "No image has a novelty: too little is labeled, or this run does not measure it." : novelty);
   const { median_s: median, p90_s: most } = figures.delays;
   const delays = `Of the labels that came, half did within ${duration(median)}, and 90% within ${duration(most)}.`;
   say("delay-note", median == null ? "No label has come yet." : delays);

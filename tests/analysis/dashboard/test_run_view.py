@@ -93,13 +93,19 @@ def written(shelf, folder):
     return json.loads((folder / GALLERY_FILE).read_text())["images"]
 
 
-def test_similar_images_follow_a_rename_and_an_erasure(tmp_path):
-    predict(shelf := gallery.Gallery(True, True), ["north"], picture(0))
+def test_similar_images_are_kept_for_a_mistake_and_follow_a_rename_and_an_erasure(tmp_path):
+    predict(shelf := gallery.Gallery(True, True), ["north"] * 900, picture(0))
+    predict(shelf, ["south"] * 200, picture(0))
+    predict(shelf, ["east"], picture(0))
+    shelf.on_labels(None, [mock.Mock(predicted="cat", pair=events.Labeled("north-5", 0, 0, "dog", b""))])
     written(shelf, tmp_path)
     shelf.rename("cat", "lynx")
     shelf.remove("y")
-    (card,) = written(shelf, tmp_path)
-    assert (card["predicted"], card["similar"]) == ("lynx", [{"id": "x", "label": "lynx", "similarity": 0.9}])
+    assert written(shelf, tmp_path)[0]["predicted"] == "lynx"
+    view = RunView(make_run(tmp_path).path)
+    for id_ in ("east-0", "north-5"):
+        assert view.image(id_)["similar"] == [{"id": "x", "label": "lynx", "similarity": 0.9}]
+    assert "similar" not in view.image("north-6")
 
 
 def test_the_gallery_keeps_a_quiet_sources_images_and_does_not_grow_with_the_sources(tmp_path, monkeypatch):
