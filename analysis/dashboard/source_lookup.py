@@ -36,9 +36,11 @@ class SourceLookup:
 
     def _look_up(self, hashes: NDArray[np.int64], names: pa.Array) -> NDArray[np.int16]:
         unread: list[Path] | None = None
+        order, places = hashes.argsort(), np.zeros(len(hashes), np.intp)  # A search in order is much faster.
         while True:
-            places = self._hashes.searchsorted(hashes)
-            is_held = self._hashes.searchsorted(hashes, "right") > places
+            places[order] = self._hashes.searchsorted(hashes[order])
+            is_held = places < len(self._hashes)
+            is_held[is_held] = self._hashes[places[is_held]] == hashes[is_held]
             if is_held.all() or unread == []:
                 numbers = np.full(len(hashes), -1, np.int16)
                 numbers[is_held] = self._numbers[places[is_held]]

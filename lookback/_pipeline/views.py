@@ -2,6 +2,7 @@
 
 import logging
 
+import orjson
 import pyarrow as pa
 
 from lookback.analysis.dashboard.overview import Overview
@@ -12,13 +13,16 @@ from lookback.learner.storage.checkpoint import Store
 
 logger = logging.getLogger(__name__)
 
+_SOURCES = "SELECT id, source FROM images WHERE id IN (SELECT value FROM json_each(?)) AND time IS NOT NULL"
+"""Several times as fast as `Ledger.find`. An entry of format 1 has no time, and no source either."""
+
 
 def keep_views(settings: Settings, store: Store, loop: Loop) -> None:
     """Have each checkpoint bring the overview and the gallery up to date."""
 
     def known_sources(ids: list[str]) -> dict[str, str | None]:
-        # An entry of format 1 has no time, and no source either.
-        return {id_: entry.source for id_, entry in store.ledger.find(ids).items() if entry.time is not None}
+        """The labels of a checkpoint are of images that its ledger holds."""
+        return dict(store.database.execute(_SOURCES, [orjson.dumps(ids).decode()]))
 
     overview, gallery = Overview.up_to_date(store.folder, known_sources), loop.learner.gallery
     gallery.load(store.folder)
