@@ -70,7 +70,7 @@ class Estimator:
 
     def observe(self, changes: Sequence[LabelChange]) -> None:
         """Calibrate on the labels that stand: a correction or a withdrawal takes back the label that it replaces."""
-        evidence, fresh = [], 0
+        evidence, fresh, added = [], 0, []
         for change in changes:
             if not (guess := change.guess):
                 continue
@@ -83,6 +83,7 @@ class Estimator:
             ):
                 if label is None or index is None:
                     continue
+                added += [sums] if change.replaces is None else []
                 is_right = is_correct(change.predicted, label)
                 sums[:] = (
                     sums[0] + sign,
@@ -102,6 +103,8 @@ class Estimator:
             self.calibration = np.maximum(self.calibration * np.exp(-fresh / _MEMORY) + counts, 0)
             self.calibration[0] = self.calibration.min(axis=0)
             self._labels += fresh
+            for sums in added:  # The labels of one call fade from its end.
+                sums[3] += fresh
         if len(self._blocks) > 2 * _MOST_BLOCKS:
             self._blocks = dict(sorted(self._blocks.items())[-_MOST_BLOCKS:])
 
