@@ -9,11 +9,13 @@ import logging
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean, median
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
@@ -25,12 +27,13 @@ import lookback
 from lookback._launch.process_setup import prepare_process
 from lookback._pipeline.run_learner import learn
 from lookback.core.settings.loading import load_settings
+from lookback.learner.novelty.novelty import Novelty
 from lookback.producers.datasets.load import load_dataset
 
 CAMERAS = ("north", "south", "west")
 BATCH, BURST, DAY = 8, 6, 900
 """Images in a tick, shots in a burst, and images in a day and its night."""
-LEAST_AUROC, FAULT_WITHIN, CLASS_WITHIN, CLEAR_AUROC, MOST_OFF = 0.82, 30, 300, 0.9, 10
+LEAST_AUROC, FAULT_WITHIN, CLASS_WITHIN, CLEAR_AUROC, MOST_OFF, MOST_COST = 0.82, 30, 300, 0.9, 10, 0.1
 Change = Callable[[Image.Image], Image.Image]
 
 
@@ -83,6 +86,7 @@ class Result:
     is_trusted: np.ndarray
     alerts: list[tuple[int, str | None, str]]
     """The shot at which each alert began, its source and its kind."""
+    seconds: float
 
     def points_off(self) -> int | None:
         """How far the estimate for the last 256 images is above the truth. None if it says that it is not trusted."""
@@ -114,16 +118,19 @@ class Bench:
         shot.change(Image.open(io.BytesIO(self.files[shot.row]))).save(file := io.BytesIO(), "JPEG", quality=92)
         return file.getvalue()
 
-    def replay(self, shots: list[Shot], seed: int) -> Result:
+    def replay(self, shots: list[Shot], seed: int, keeps_features: bool = True, **values: Any) -> Result:
         ids, truth = [f"{at:06}" for at in range(len(shots))], [self.classes[self.labels[one.row]] for one in shots]
         given = [label if shot.is_labeled else None for label, shot in zip(truth, shots, strict=True)]
         columns = {"id": ids, "image": list(map(self.file, shots)), "source": [shot.camera for shot in shots]}
         with tempfile.TemporaryDirectory() as folder:
             pq.write_table(pa.table(columns | {"label": given}), data := Path(folder, "stream.parquet"))
-            values: dict[str, Any] = {"data": data, "out": Path(folder, "run"), "preset": self.options.preset}
-            values |= {"order": "recorded", "delay": "fixed:5", "batch": BATCH, "seed": seed, "output.checkpoint": "1h"}
+            values |= {"data": data, "out": Path(folder, "run"), "preset": self.options.preset}
+            values |= {"order": "recorded", "delay": "fixed:5", "batch": BATCH, "seed": seed}
+            values |= {"output.checkpoint": "1h"} if keeps_features else {}
             settings = load_settings(values | dict(pair.split("=", 1) for pair in self.options.set), variables=False)
-            run = lookback.open_run(learn(settings, threading.Event(), features=self.options.features))
+            started = time.perf_counter()
+            out = learn(settings, threading.Event(), features=self.options.features if keeps_features else None)
+            seconds, run = time.perf_counter() - started, lookback.open_run(out)
             rows, windows = run.table("predictions").sort_by("id"), run.table("metrics")
             alerts = run.table("alerts").to_pylist()
         window_of = windows["tick"].to_numpy().searchsorted(rows["tick"].to_numpy(), "right") - 1
@@ -133,6 +140,7 @@ class Bench:
             np.array(rows["predicted"].to_pylist()) == np.array(truth),
             windows["estimate_trusted"].to_numpy()[window_of],
             [(int(alert["id"] or -1), alert["source"], alert["kind"]) for alert in alerts],
+            seconds,
         )
 
     def check(self, met: bool, text: str) -> str:
@@ -233,7 +241,19 @@ def steady(bench: Bench) -> Iterator[str]:
         yield bench.check(len(alerts) * 10_000 < images, text)
 
 
-TABLES = {table.__name__: table for table in (auroc, faults, new_class, steady)}
+def cost(bench: Bench) -> Iterator[str]:
+    """The same stream in turns: as it is, and with no alerts and no labeled image to compare with."""
+    bench.replay(bench.shuffled(0)[:200], 0, keeps_features=False)  # Warms up.
+    shares = []
+    for seed in bench.seeds:
+        seconds = bench.replay(shots := bench.shuffled(seed), seed, keeps_features=False).seconds
+        with mock.patch.object(Novelty, "take"):
+            shares.append(1 - bench.replay(shots, seed, keeps_features=False, **{"alerts.kinds": []}).seconds / seconds)
+    text = f"{median(shares):.1%} of throughput ({min(shares):.1%} to {max(shares):.1%})"
+    yield bench.check(median(shares) < MOST_COST, f"{text}, at {len(shots) / seconds:,.0f} images a second")
+
+
+TABLES = {table.__name__: table for table in (auroc, faults, new_class, steady, cost)}
 
 
 def main() -> int:

@@ -19,12 +19,12 @@ from numpy.typing import NDArray
 from lookback.analysis.dashboard.blind_sample import BlindSample
 from lookback.analysis.dashboard.buckets import Buckets, Sums
 from lookback.analysis.dashboard.source_lookup import KnownSources, SourceLookup, id_hashes
-from lookback.analysis.dashboard.sources import UNFAMILIAR_ABOVE, Sources
+from lookback.analysis.dashboard.sources import Sources
 from lookback.analysis.runs.actions import commands
 from lookback.analysis.runs.parts import Part, read_parts
 from lookback.analysis.runs.renames import Rename, renamed, renames_in
 from lookback.core.accuracy import are_correct
-from lookback.core.events import EXPIRED, TOO_LATE
+from lookback.core.events import EXPIRED, TOO_LATE, UNFAMILIAR
 from lookback.core.formats.parts import part_numbers, part_paths, read_part
 from lookback.core.formats.view_files import OVERVIEW_FILE, read_view, write_view
 
@@ -35,7 +35,7 @@ By predicted class: the images, how many of them have an accuracy estimate, and 
 By standing label: the labeled images, and how many were predicted correctly.
 In the first column: the images with a truth, and how many were predicted correctly.
 """
-WITH_NOVELTY, UNFAMILIAR, UNKNOWN = range(3)
+WITH_NOVELTY, NOVEL, UNKNOWN = range(3)
 """The rows of `by_novelty`: the images that have a novelty, the unfamiliar ones, and those answered as unknown."""
 WINDOWS, POOL, BUDGET, DOUBTED = range(4)
 """The rows of `by_learner`.
@@ -201,7 +201,7 @@ class Overview:
         self.sources.add_predictions(rows)
         novelty = {
             WITH_NOVELTY: _values(rows["novelty"].is_valid()),
-            UNFAMILIAR: _values(pc.greater(rows["novelty"], UNFAMILIAR_ABOVE)),
+            NOVEL: _values(pc.greater(rows["novelty"], UNFAMILIAR)),
             UNKNOWN: _values(rows["unknown"]),
         }
         self.by_novelty.add(_times(rows["time"]), np.zeros(len(rows), np.int64), novelty)

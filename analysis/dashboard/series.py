@@ -74,7 +74,7 @@ def _answers(overview: Overview, whole: NDArray[np.float64]) -> dict[str, Any]:
         "unknown": int(novelty[at.UNKNOWN]),
         "unanswered_labeled": int(whole[at.LABELED].sum()) - scored,
         "answered_accuracy": accuracy(whole[at.CORRECT].sum().item(), scored),
-        "unfamiliar": _ratio(novelty[at.UNFAMILIAR], novelty[at.WITH_NOVELTY]).item(),
+        "unfamiliar": _ratio(novelty[at.NOVEL], novelty[at.WITH_NOVELTY]).item(),
     }
 
 
@@ -126,7 +126,7 @@ def _by_image(overview: Overview, whole: NDArray[np.float64], width: int, starts
             "estimated": _ratio(sums[at.ESTIMATES], sums[at.ESTIMATED]).tolist(),
             "true": accuracies(sums[at.TRUE], sums[at.TRUTHS]).tolist(),
             "doubted": (learner[at.DOUBTED] > 0).tolist(),
-            "unfamiliar": _ratio(novelty[at.UNFAMILIAR], novelty[at.WITH_NOVELTY]).tolist(),
+            "unfamiliar": _ratio(novelty[at.NOVEL], novelty[at.WITH_NOVELTY]).tolist(),
             "unknown": _ratio(novelty[at.UNKNOWN], sums[at.IMAGES]).tolist(),
         },
         "classes": classes,

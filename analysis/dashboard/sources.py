@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from lookback.core.accuracy import accuracy
+from lookback.core.events import UNFAMILIAR
 
 MOST_SOURCES = 200
-UNFAMILIAR_ABOVE = 0.95
 _LATEST = 50
 """How many of a source's newest images, and of its newest labeled ones, describe its present."""
 
@@ -37,7 +37,7 @@ class SourceSums:
         self.images += len(rows)
         self.unknown += _count(rows["unknown"])
         self.with_novelty += len(novelties)
-        self.unfamiliar += int((novelties > UNFAMILIAR_ABOVE).sum())
+        self.unfamiliar += int((novelties > UNFAMILIAR).sum())
         self.last_time = rows["time"][-1].value or 0
         self.novelties = [*self.novelties, *novelties[-_LATEST:].tolist()][-_LATEST:]
 
@@ -60,7 +60,7 @@ class SourceSums:
             "accuracy": accuracy(self.correct, self.labeled),
             "unfamiliar": self.unfamiliar / self.with_novelty if self.with_novelty else None,
             "latest_right": (sum(marks), len(marks)),
-            "latest_unfamiliar": (sum(one > UNFAMILIAR_ABOVE for one in self.novelties), len(self.novelties)),
+            "latest_unfamiliar": (sum(one > UNFAMILIAR for one in self.novelties), len(self.novelties)),
         }
 
 

@@ -157,7 +157,8 @@ class Picture:
         limit = self.sharpness.unusual_share(_SURELY_BLURRED, _BLURRED)
         if sum(block.novelty for block in latest) < _LEAST_NOVELTY * _BLOCKS:
             limit = min(limit, _PLAINLY_BLURRED)
-        if sharpness >= limit * usual or min(block.brightness for block in latest) < _DUSK * self.daylight:
+        least_light = _DUSK**2 if sharpness < _SURELY_BLURRED * usual else _DUSK  # A strong blur dims highlights too.
+        if sharpness >= limit * usual or min(block.brightness for block in latest) < least_light * self.daylight:
             return None
         self.recovers_at = math.sqrt(limit) * usual
         detail = f"{of} have at most {sharpness / usual:.0%} of the usual sharpness."
