@@ -62,13 +62,9 @@ class Familiar:
         self._directions = rows = self.directions(features)
         targets = one_hot(classes).float()
         targets -= targets.mean(dim=0)
-        scatter, sums = rows.T @ rows + _RIDGE * torch.eye(rows.shape[1]), rows.T @ targets
-        self._ridge = _solve(scatter, sums)
-        claims, distances = torch.zeros(len(rows)), torch.zeros(len(rows))
-        for fold in folds.unique():
-            own = rows[inside := folds == fold]
-            claims[inside] = (own @ _solve(scatter - own.T @ own, sums - own.T @ targets[inside])).amax(dim=1)
-            distances[inside] = 1 - (own @ rows[~inside].T).topk(_AVERAGED).values.mean(dim=1)
+        self._ridge, claims = _ridge(rows, targets, folds)
+        cosines = (rows @ rows.T).masked_fill_(folds[:, None] == folds, -torch.inf)
+        distances = torch.from_numpy(1 - _nearest(cosines.numpy(), _AVERAGED)[1].mean(axis=1))
         self._distance_scale = 1 / max(float(distances.std()), _LEAST_SPREAD)
         self._claim_scale = _CLAIM_WEIGHT / max(float(claims.std()), _LEAST_SPREAD)
         strangeness, order = (self._distance_scale * distances - self._claim_scale * claims).sort(stable=True)
@@ -87,11 +83,7 @@ class Familiar:
     def _measure(self, features: Tensor) -> Measured:
         directions = self.directions(features)
         cosines, claims = (directions @ self._directions.T).numpy(), (directions @ self._ridge).numpy().max(axis=1)
-        rows, shape = np.arange(len(features)), (len(features), NEIGHBOURS)
-        neighbours, similarities = np.empty(shape, np.intp), np.empty(shape, np.float32)
-        for rank in range(NEIGHBOURS):  # For so few, this is several times as fast as `topk`.
-            neighbours[:, rank] = nearest = cosines.argmax(axis=1)
-            similarities[:, rank], cosines[rows, nearest] = cosines[rows, nearest], -np.inf
+        neighbours, similarities = _nearest(cosines, NEIGHBOURS)
         distances = 1 - similarities[:, :_AVERAGED].sum(axis=1) / _AVERAGED
         # The allowance keeps rounding from making a copy of identical labeled images stranger than they are.
         strangeness = self._distance_scale * (distances - 1e-5) - self._claim_scale * claims
@@ -99,5 +91,27 @@ class Familiar:
         return Measured(novelty, directions.numpy(), neighbours, similarities)
 
 
-def _solve(scatter: Tensor, sums: Tensor) -> Tensor:
-    return torch.cholesky_solve(sums, torch.linalg.cholesky(scatter))
+def _ridge(rows: Tensor, targets: Tensor, folds: Tensor) -> tuple[Tensor, Tensor]:
+    """The regression's weights, and each row's highest output from a regression that leaves out its fold.
+
+    One factorization serves all folds: leaving rows out magnifies their residuals by the inverse of one minus their
+    block of the hat matrix.
+    """
+    factor = torch.linalg.cholesky(rows.T @ rows + _RIDGE * torch.eye(rows.shape[1]))
+    whitened = torch.linalg.solve_triangular(factor, rows.T, upper=False).T
+    weights = torch.linalg.solve_triangular(factor.T, whitened.T @ targets, upper=True)
+    residuals = targets - rows @ weights
+    for fold in folds.unique():
+        own = whitened[inside := folds == fold]
+        residuals[inside] = torch.linalg.solve(torch.eye(len(own)) - own @ own.T, residuals[inside])
+    return weights, (targets - residuals).amax(dim=1)
+
+
+def _nearest(cosines: NDArray[np.float32], count: int) -> tuple[NDArray[np.intp], NDArray[np.float32]]:
+    """Each row's highest cosines and their places, which it uses up. For so few, this is much faster than `topk`."""
+    rows = np.arange(len(cosines))
+    places, highest = np.empty((len(rows), count), np.intp), np.empty((len(rows), count), np.float32)
+    for rank in range(count):
+        places[:, rank] = nearest = cosines.argmax(axis=1)
+        highest[:, rank], cosines[rows, nearest] = cosines[rows, nearest], -np.inf
+    return places, highest

@@ -74,12 +74,9 @@ class Novelty:
             self.survey = None
         elif not self.survey or progress.has_changed or (model.version != progress.surveyed_version and self._drifts):
             self.survey = make_survey(self._references, model, self.survey)
-            progress.work += max(model.version - progress.surveyed_version, 0) * _WORK_AN_UPDATE
-            progress.surveyed_work, progress.surveyed_version, progress.has_changed = (
-                progress.work,
-                model.version,
-                False,
-            )
+            progress.work += self._work_of_updates()
+            progress.surveyed_work, progress.surveyed_version = progress.work, model.version
+            progress.has_changed = False
 
     def take(self, changes: Sequence[LabelChange]) -> None:
         """Follow corrections and withdrawals, and sample the newly labeled images."""
@@ -160,10 +157,13 @@ class Novelty:
     def _is_due(self) -> bool:
         """Surveys come often at first, while the references and the model change most."""
         progress = self._progress
-        updates = max(self._model.version - progress.surveyed_version, 0)
-        since = progress.work - progress.surveyed_work + updates * _WORK_AN_UPDATE
+        since = progress.work - progress.surveyed_work + self._work_of_updates()
         rate = _WORK_A_FROZEN_REFERENCE if self._model.settings.is_frozen else _WORK_A_REFERENCE
         return since >= min(progress.surveyed_work / 2, rate * len(self._references))
+
+    def _work_of_updates(self) -> int:
+        updates = max(self._model.version - self._progress.surveyed_version, 0)
+        return 0 if self._model.settings.is_frozen else updates * _WORK_AN_UPDATE
 
     def _capacity(self) -> int:
         model = self._model
