@@ -101,5 +101,5 @@ class Intake:
         image_time = pair.image_time if entry.time is None else entry.time  # Format 1 kept no time.
         return LabelChange(
             effect, pair, revision, replaces, entry.answer, entry.guess, index, loss, margin,
-            file, entry.digest, image_time, entry.slot, is_new_class, entry.source, replaced_index,
+            file, entry.digest, image_time, entry.slot, is_new_class, entry.source, replaced_index, entry.excess,
         )  # fmt: skip

@@ -101,3 +101,5 @@ class LabelChange(NamedTuple):
     source: str | None = None
     replaced_index: int | None = None
     """The index that the replaced class had."""
+    excess: float | None = None
+    """As in the ledger."""

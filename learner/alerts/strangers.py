@@ -1,9 +1,9 @@
 """Weighs each image as evidence that the stream has something that was never labeled. This is a rule with no I/O.
 
 One in ten familiar images has a novelty above 0.9, so counting those would take long to show a new class. But the
-images of a new class are also like each other. A *stranger* is a novel image that has more *kin* than chance explains:
-recent images that are nearer to it than any labeled one. A burst of shots of one object is its own kin, and counts for
-little.
+images of a new class are also like each other. A *stranger* is a novel image that has *kin*: recent novel images that
+are nearer to it than any labeled one. It weighs more the more novel it is, and the less chance explains its kin. A
+burst of shots of one object is its own kin, and counts for little.
 """
 
 import math
@@ -16,13 +16,15 @@ from lookback.learner.novelty.familiar import Measured
 from lookback.learner.novelty.survey import Survey
 
 WINDOW = 300
-_REMEMBERED, _NOVEL, _EXTREME = 0.7, 0.85, 0.995
-"""The novelty from which an image may be kin, may be a stranger, and counts even without kin."""
-_CHANCE = 0.02
-"""How often a familiar image may have kin enough."""
+_NOVEL = 0.7
+"""The novelty from which an image may be a stranger, or kin."""
+_CHANCE, _MOST_WEIGHT = 0.02, 2
+"""An image of the highest novelty weighs 1 if a familiar one has as many kin with this chance."""
+_LEAST_REFERENCES = 150
+"""With fewer labeled images, much that is usual is still unlike them all."""
 _BURST = 24
 """An image is part of a burst if its nearest kin is at most this many of its source's images back."""
-_BURST_WEIGHT, _EXTREME_WEIGHT = 1 / 16, 0.4
+_BURST_WEIGHT = 1 / 16
 _IMAGES_AT_ONCE = 256
 
 
@@ -49,26 +51,24 @@ class Strangers:
         places = np.column_stack([np.arange(self._images, self._images + count), places])
         nearest = survey.classes[measured.neighbours[:, 0]]
         self._nearest = (self._nearest + nearest.tolist())[-WINDOW:]
-        kept, new = self._places[:, 0] >= self._images - WINDOW, novelty > _REMEMBERED
+        kept, new = self._places[:, 0] >= self._images - WINDOW, novelty > _NOVEL
         earlier = self._directions[kept] if kept.any() else measured.directions[:0]
         self._directions = np.concatenate([earlier, measured.directions[new]])
         self._places = np.concatenate([self._places[kept], places[new]])
         self._images += count
-        weights, novel = np.zeros(count), np.flatnonzero(novelty > _NOVEL)
-        if not len(novel):
+        weights, novel = np.zeros(count), np.flatnonzero(new)
+        if not len(novel) or len(survey.ids) < _LEAST_REFERENCES:
             return weights
         cosines = measured.directions[novel] @ self._directions.T
         cosines[places[novel, :1] <= self._places[:, 0]] = -np.inf
         kin_counts = (cosines > measured.similarities[novel, :1] + survey.staleness(version)).sum(axis=1).tolist()
         for at, kin, closest in zip(novel.tolist(), kin_counts, cosines.argmax(axis=1).tolist(), strict=True):
-            if kin >= 2 and kin >= self._kin_enough(int(nearest[at]), survey):
-                weights[at] = 1
-            elif novelty[at] > _EXTREME:
-                weights[at] = _EXTREME_WEIGHT
-            else:
+            if not kin:
                 continue
+            surprise = min(kin / self._kin_enough(int(nearest[at]), survey), _MOST_WEIGHT)
+            weights[at] = surprise * (2 * novelty[at] - 1) ** 2
             _, same_source, back = (places[at] - self._places[closest]).tolist()
-            if kin and same_source == 0 and back <= _BURST:
+            if same_source == 0 and back <= _BURST:
                 weights[at] *= _BURST_WEIGHT
         return weights
 

@@ -7,12 +7,12 @@ from lookback.learner.alerts.board import Board, Occasion
 from lookback.learner.alerts.sources import Source, Sources
 from lookback.learner.alerts.strangers import WINDOW
 
-_ENOUGH = 7
-"""The weight of strangers in a window at which an alert begins."""
-_FEW, _CALM = 1.5, 150
+_SUSPECT, _ENOUGH = 5, 7
+"""The weights of strangers in a window at which the estimate is doubted, and at which an alert begins."""
+_FEW, _CALM = 2.5, 150
 """It ends once the weight in this many of the latest images is no more than that."""
-_ONE_SOURCE = 0.85
-"""A source that has this share of the run's strangers is named."""
+_ONE_SOURCE = 0.45
+"""A source is named if, beyond an even share of the run's strangers, it has this much of the rest."""
 
 
 class Unfamiliar:
@@ -28,17 +28,21 @@ class Unfamiliar:
             return
         self._strangers = [one for one in self._strangers if one[0] > run_number - WINDOW]
         self._strangers.append((run_number, weight, source.name))
-        if self._is_open(None):
-            return
         weights: defaultdict[str | None, float] = defaultdict(float)
         for _, earlier, name in self._strangers:
             weights[name] += earlier
-        is_run = (total := sum(weights.values())) >= _ENOUGH
-        is_own = weights[source.name] >= _ONE_SOURCE * total
-        if source.name is not None and (is_own if is_run else sum(one[1] for one in source.strangers) >= _ENOUGH):
+        total, even = sum(weights.values()), 1 / len(self._sources)
+        named = {name for name, own in weights.items() if own / total >= even + _ONE_SOURCE * (1 - even) - 1e-9} - {
+            None
+        }
+        is_enough = total >= _ENOUGH and not self._is_open(None)
+        is_own_enough = sum(one[1] for one in source.strangers) >= _ENOUGH
+        if (source.name in named and (is_enough or is_own_enough)) or (
+            source.name and is_own_enough and total < _ENOUGH
+        ):
             self._begin(source.name, len(source.strangers), own_number - source.strangers[0][0] + 1, at)
             self._strangers = [one for one in self._strangers if one[2] != source.name]
-        elif is_run and (source.name is None or max(weights.values()) < _ONE_SOURCE * total):
+        elif is_enough and not named:
             self._begin(None, len(self._strangers), run_number - self._strangers[0][0] + 1, at)
 
     def end_calm_ones(self, run_images: int, at: Occasion) -> None:
@@ -53,9 +57,9 @@ class Unfamiliar:
                     other.strangers = other.strangers if self._is_open(other.name) else []
 
     def suspicion(self, run_images: int) -> str:
-        """What has been seen, if that is half of what an alert needs. Otherwise empty."""
+        """What has been seen, if that is most of what an alert needs. Otherwise empty."""
         weights = [weight for number, weight, _ in self._strangers if number > run_images - WINDOW]
-        is_suspect = 2 * sum(weights) >= _ENOUGH
+        is_suspect = sum(weights) >= _SUSPECT
         return f"{len(weights)} recent images may show something that has never been labeled." if is_suspect else ""
 
     def _is_open(self, name: str | None) -> bool:
@@ -63,8 +67,8 @@ class Unfamiliar:
 
     def _begin(self, name: str | None, count: int, among: int, at: Occasion) -> None:
         detail = (
-            f"{count} of the last {among} images, such as {at.id!r}, are unlike all that has been labeled. They may "
-            "show a new class, or a changed view. Label a few of those with the highest novelty."
+            f"{count} of the last {among} images, such as {at.id!r}, are more like each other than like any "
+            "labeled image. They may show a new class, or a changed view. Label a few with a high novelty."
         )
         self._board.begin(name, "unfamiliar", detail, at)
 

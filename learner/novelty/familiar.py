@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import normalize, one_hot
 
-NEIGHBOURS = 3
+NEIGHBOURS, HIGH = 3, 0.85
 _AVERAGED = 2
 """How many of the nearest neighbours make the distance."""
 _FOLDS = 6
@@ -37,6 +37,8 @@ class Measured(NamedTuple):
     """The places of the nearest labeled images, the nearest first."""
     similarities: NDArray[np.float32]
     """The cosines to those."""
+    excess: NDArray[np.float32]
+    """How far the strangeness is above the labeled images' at `HIGH`."""
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self | None:
@@ -71,24 +73,25 @@ class Familiar:
         self._strangeness = strangeness.numpy()
         below = np.r_[0, weights[order].double().numpy().cumsum()]
         self._shares = below / below[-1]
+        self._high = self._strangeness[self._shares.searchsorted(HIGH) - 1]
 
     def directions(self, features: Tensor) -> Tensor:
         return normalize(features - self._center)
 
-    def measure(self, features: Tensor) -> Measured | None:
-        """None if there are no rows."""
+    def measure(self, features: Tensor, allowance: float) -> Measured | None:
+        """`allowance` is taken off each strangeness. None if there are no rows."""
         starts = range(0, len(features), _ROWS_AT_ONCE)
-        return Measured.joined([self._measure(features[start : start + _ROWS_AT_ONCE]) for start in starts])
+        return Measured.joined([self._measure(features[start : start + _ROWS_AT_ONCE], allowance) for start in starts])
 
-    def _measure(self, features: Tensor) -> Measured:
+    def _measure(self, features: Tensor, allowance: float) -> Measured:
         directions = self.directions(features)
         cosines, claims = (directions @ self._directions.T).numpy(), (directions @ self._ridge).numpy().max(axis=1)
         neighbours, similarities = _nearest(cosines, NEIGHBOURS)
         distances = 1 - similarities[:, :_AVERAGED].sum(axis=1) / _AVERAGED
-        # The allowance keeps rounding from making a copy of identical labeled images stranger than they are.
+        # The small term keeps rounding from making a copy of identical labeled images stranger than they are.
         strangeness = self._distance_scale * (distances - 1e-5) - self._claim_scale * claims
-        novelty = self._shares[self._strangeness.searchsorted(strangeness)]
-        return Measured(novelty, directions.numpy(), neighbours, similarities)
+        novelty = self._shares[self._strangeness.searchsorted(strangeness - allowance)]
+        return Measured(novelty, directions.numpy(), neighbours, similarities, strangeness - self._high)
 
 
 def _ridge(rows: Tensor, targets: Tensor, folds: Tensor) -> tuple[Tensor, Tensor]:

@@ -7,10 +7,11 @@ so is renewed only after enough other work. The survey is saved, so that a resum
 import contextlib
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from lookback.core.errors import BadRecordError
@@ -21,7 +22,7 @@ from lookback.learner.archive.records import UNDONE
 from lookback.learner.archive.shelves import STANDING
 from lookback.learner.labels import LabelChange
 from lookback.learner.model.model import Model
-from lookback.learner.novelty.familiar import Measured
+from lookback.learner.novelty.familiar import HIGH, Measured
 from lookback.learner.novelty.references import Reference, References
 from lookback.learner.novelty.survey import Survey, make_survey
 
@@ -29,6 +30,8 @@ LEAST_LABELS = 32
 _MOST_REFERENCES, _MOST_BYTES = 2048, 64 << 20
 _FEW_REFERENCES, _REFERENCES_A_CLASS = 512, 16
 """A model that is fast, or whose features change as it learns, has only this many, unless it has many classes."""
+_EXCESSES, _UNKNOWN_LOSS = 256, 20
+"""A label with a higher loss is of a class that the model did not have."""
 _WORK_AN_UPDATE = 64
 """Work is counted in images predicted. A label counts as one too."""
 _WORK_A_REFERENCE, _WORK_A_FROZEN_REFERENCE = 24, 0.25
@@ -45,6 +48,8 @@ class _Progress:
     """Whether the references have changed since the survey."""
     recipe: str = ""
     """That of the encoder which made the references' inputs."""
+    excesses: list[float] = field(default_factory=list)
+    """The latest of these that images had on arrival, whose labels then showed them to be of a known class."""
 
 
 class Novelty:
@@ -61,7 +66,7 @@ class Novelty:
 
     def measure(self, features: Tensor) -> Measured | None:
         """`features` are what `Model.perceive` gave."""
-        return self.survey.familiar.measure(features) if self.survey else None
+        return self.survey.familiar.measure(features, self.survey.allowance) if self.survey else None
 
     def similar(self, measured: Measured | None) -> Callable[[int], list[Similar]]:
         """For the images that were last measured, a function from an image's index to its nearest labeled images."""
@@ -74,6 +79,8 @@ class Novelty:
             self.survey = None
         elif not self.survey or progress.has_changed or (model.version != progress.surveyed_version and self._drifts):
             self.survey = make_survey(self._references, model, self.survey)
+            if self._drifts and len(progress.excesses) >= LEAST_LABELS:
+                self.survey.allowance = max(float(np.quantile(progress.excesses, HIGH)), 0)
             progress.work += self._work_of_updates()
             progress.surveyed_work, progress.surveyed_version = progress.work, model.version
             progress.has_changed = False
@@ -84,6 +91,8 @@ class Novelty:
             return
         references, classes, capacity = self._references, self._model.classes, self._capacity()
         self._progress.work += len(changes)
+        known = [one.excess for one in changes if one.excess is not None and one.loss < _UNKNOWN_LOSS]
+        self._progress.excesses = (self._progress.excesses + known)[-_EXCESSES:]
         for change in changes:
             id_, label, hashed = change.pair.id, change.pair.label, change.digest or 0
             if change.revision and self._relabel(id_, label):
@@ -115,7 +124,7 @@ class Novelty:
         if not encoder.is_built:
             return
         if self._progress.recipe != encoder.recipe:
-            self._references = References()
+            self._references, self._progress.excesses = References(), []
         records = archive.records(reference.slot for reference in self._references)
         for record in records.values():
             if record.hold == UNDONE:

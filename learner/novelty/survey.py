@@ -16,7 +16,8 @@ from lookback.learner.model.model import Model
 from lookback.learner.novelty.familiar import Familiar, Measured, folds_of
 from lookback.learner.novelty.references import Reference
 
-_DRIFT_QUANTILE = 0.8
+_DRIFT_QUANTILE, _DRIFT_FELT = 0.8, 0.55
+"""Neighbours move together, so an image's distance from them grows by only this share of how far they have moved."""
 
 
 @dataclass
@@ -33,6 +34,8 @@ class Survey:
     drift: float = 1
     drift_updates: int = 1
     """How far the features had moved since the survey before, in cosine distance, and over how many updates."""
+    allowance: float = 0
+    """How much stranger than the references familiar images have seemed, as a network has learned the references."""
 
     @cached_property
     def familiar(self) -> Familiar:
@@ -46,7 +49,7 @@ class Survey:
     def staleness(self, version: int) -> float:
         """About how much further from every image the references seem than they are, since the model has moved on."""
         share = max(version - self.version, 0) / self.drift_updates
-        return self.drift * max(share, math.sqrt(share))
+        return _DRIFT_FELT * self.drift * max(share, math.sqrt(share))
 
     def similar(self, measured: Measured, at: int) -> list[Similar]:
         nearest = zip(measured.neighbours[at].tolist(), measured.similarities[at].tolist(), strict=True)

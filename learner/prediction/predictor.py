@@ -122,6 +122,9 @@ class Predictor:
         own, packed, width = [entries[image.id] for image in images], scores.tobytes(), scores[0].nbytes
         for entry, start in zip(own, range(0, len(packed), width), strict=True):
             entry.scores = packed[start : start + width]
+        if measured and not self._model.settings.has_fixed_features:
+            for entry, excess in zip(own, measured.excess.tolist(), strict=True):
+                entry.excess = excess
         novelties, unknown = novelties_and_unknown(measured, len(images), decision)
         answers: list[Any] = [None] * len(images)
         confidences, estimates, doubt = answers.copy(), answers.copy(), self._alerts.doubt()

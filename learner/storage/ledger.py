@@ -19,7 +19,7 @@ _SCHEMA = (
         id TEXT UNIQUE NOT NULL, digest INTEGER, predicted INTEGER, scores BLOB,
         label TEXT, label_time INTEGER, revisions INTEGER, earlier BLOB, settled INTEGER,
         sureness REAL, estimate REAL, stretch INTEGER, time INTEGER, reused INTEGER,
-        reused_until INTEGER, file BLOB, answer TEXT, source TEXT, slot INTEGER)""",
+        reused_until INTEGER, file BLOB, answer TEXT, source TEXT, slot INTEGER, excess REAL)""",
     "CREATE INDEX IF NOT EXISTS images_settled ON images (settled) WHERE settled IS NOT NULL",
     "CREATE TABLE IF NOT EXISTS notices (key BLOB PRIMARY KEY, time INTEGER) WITHOUT ROWID",
     "CREATE INDEX IF NOT EXISTS notices_time ON notices (time)",
@@ -70,6 +70,8 @@ class Entry:
     source: str | None = None
     slot: int | None = None
     """The image's place in the archive, or `FORGOTTEN`. An entry that has either is never pruned."""
+    excess: float | None = None
+    """How strange the image seemed to a network. Its label tells `Novelty` whether that is usual."""
 
     def begin_reuse(self, second: Image, wall: int) -> None:
         self.reused = min(second.time, wall) if self.reused is None else self.reused
@@ -203,7 +205,7 @@ class Ledger:
         images: list[tuple[object, ...]] = [
             (id_, e.digest, e.predicted, e.scores, e.label, e.label_time, e.revisions, e.earlier,
              e.settled if e.slot is None else FOREVER, *(e.guess or no_guess), e.time, e.reused, e.reused_until,
-             e.file, e.answer, e.source, e.slot)
+             e.file, e.answer, e.source, e.slot, e.excess)
             for id_, e in self._unwritten.items()
         ]  # fmt: skip
         changes = Changes(images, self._unwritten_rejections, self.prune_before)

@@ -30,7 +30,7 @@ def test_novelty_is_even_on_familiar_images_and_high_on_others(classifier):
     familiar, other = novelties(cameras, items, 300), novelties(cameras, clothes(only=SHOES), 100)
     assert 0.35 < np.median(familiar) < 0.75
     assert 0.01 < np.mean(familiar > 0.95) < 0.12
-    assert np.mean(other[:, None] > familiar) > 0.62
+    assert np.mean(other[:, None] > familiar) > (0.58 if classifier == "mlp" else 0.8)
 
 
 def test_it_is_null_while_too_little_is_labeled():
@@ -46,7 +46,9 @@ def test_an_unknown_image_has_no_answer_and_its_label_is_learned():
     cameras, _ = taught(decision__unknown_above=0.9)
     cameras.show(shoes := clothes(only=["Sneaker"]), 10)
     rows = cameras.bench.table("predictions", "novelty", "unknown", "predicted", "estimate")[-30:]
-    assert all(unknown == (novelty > 0.9) == (answer is None) == (chance is None) for novelty, unknown, answer, chance in rows)
+    assert all(
+        unknown == (novelty > 0.9) == (answer is None) == (chance is None) for novelty, unknown, answer, chance in rows
+    )
     assert sum(row[1] for row in rows) >= 25
     cameras.show(shoes, 80, labeled=True)
     cameras.show(shoes, 10)
