@@ -35,14 +35,11 @@ class Unfamiliar:
         named = {name for name, own in weights.items() if own / total >= even + _ONE_SOURCE * (1 - even) - 1e-9} - {
             None
         }
-        is_enough = total >= _ENOUGH and not self._is_open(None)
-        is_own_enough = sum(one[1] for one in source.strangers) >= _ENOUGH
-        if (source.name in named and (is_enough or is_own_enough)) or (
-            source.name and is_own_enough and total < _ENOUGH
-        ):
+        is_own_enough = source.name is not None and sum(one[1] for one in source.strangers) >= _ENOUGH
+        if is_own_enough and (source.name in named or total < _ENOUGH):
             self._begin(source.name, len(source.strangers), own_number - source.strangers[0][0] + 1, at)
             self._strangers = [one for one in self._strangers if one[2] != source.name]
-        elif is_enough and not named:
+        elif total >= _ENOUGH and not named:
             self._begin(None, len(self._strangers), run_number - self._strangers[0][0] + 1, at)
 
     def end_calm_ones(self, run_images: int, at: Occasion) -> None:
