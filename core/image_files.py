@@ -6,6 +6,7 @@ import struct
 import warnings
 from collections.abc import Iterator
 
+import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from lookback.core.errors import BadRecordError
@@ -56,3 +57,24 @@ def as_shown(image: Image.Image) -> Image.Image:
     if image.mode == "I;16" and getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0:
         return image.point(lambda value: 65_535 - value)
     return image
+
+
+def as_jpeg(data: bytes, side: int) -> bytes:
+    """A copy for people to look at, which fits a square of this side. Raises `BadRecordError`."""
+    with opened(data) as image:
+        scale = side / max(image.size)
+        image.draft(None, (max(int(image.width * scale), 1), max(int(image.height * scale), 1)))
+        shown, file = _eight_bit(as_shown(image)), io.BytesIO()
+        shown.thumbnail((side, side))
+        shown.save(file, "JPEG", quality=88, comment=b"")
+        return file.getvalue()
+
+
+def _eight_bit(image: Image.Image) -> Image.Image:
+    """Deeper images are scaled to their brightest pixel, and transparent ones are laid on white."""
+    if image.mode.startswith(("I", "F")):
+        values = np.nan_to_num(np.asarray(image, np.float32), posinf=0).clip(min=0)
+        return Image.fromarray((values * (255 / (values.max() or 1))).astype(np.uint8))
+    if image.has_transparency_data:
+        return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
+    return image if image.mode in ("L", "RGB") else image.convert("RGB")

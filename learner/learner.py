@@ -3,12 +3,16 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from lookback.core.asking.desk import Handout
 from lookback.core.events import Image, Labeled, Rejection
 from lookback.core.settings.schema import Settings
 from lookback.core.times import Ticks
 from lookback.learner.alerts.alerts import Alerts
 from lookback.learner.archive.archive import Archive
 from lookback.learner.archive.keeper import Keeper
+from lookback.learner.asking.audit_scores import AuditScores
+from lookback.learner.asking.queue import Queue
+from lookback.learner.asking.replay_asker import ReplayAsker
 from lookback.learner.control.snapshots import Snapshot
 from lookback.learner.intake import Intake
 from lookback.learner.labels import Effect, LabelChange
@@ -25,6 +29,7 @@ from lookback.learner.reporting.tables import Tables
 from lookback.learner.reporting.watchdog import Watchdog
 from lookback.learner.storage.ledger import Ledger
 from lookback.learner.storage.rows import Rows
+from lookback.learner.storage.waiting import Waiting
 from lookback.learner.stream.ticks import Tick
 from lookback.learner.training.trainer import Trainer
 
@@ -34,6 +39,8 @@ class Outcome(NamedTuple):
 
     predictions: Predictions | None
     rejections: list[Rejection]
+    asks: Sequence[str] = ()
+    """Under `--ask`, the images whose labels are wanted."""
 
 
 class Listener(Protocol):
@@ -51,6 +58,7 @@ class Learner:
         ticks: Ticks,
         ledger: Ledger,
         archive: Archive,
+        waiting: Waiting,
         model: Model,
         time_of: Callable[[Image, Tick], int],
     ) -> None:
@@ -69,7 +77,11 @@ class Learner:
         retracts = settings.learns_from_archive
         self._intake = Intake(model, ledger, archive, self.keeper, self.rejections, self.metrics, retracts)
         watchdog = Watchdog(model, settings.live, lambda: self.keeper.unlearned if self.keeper.is_on else None)
-        self._listeners: tuple[Listener, ...] = self.tables, self.metrics, self.gallery, watchdog
+        self.waiting, self.queue = waiting, Queue(settings, model, self.novelty, waiting, archive, ledger)
+        self.audit_scores = AuditScores(ledger)
+        self._asker = ReplayAsker(settings, self.queue, waiting, model, self.rows) if settings.ask.share else None
+        self._listeners: list[Listener] = [self.tables, self.metrics, self.gallery, watchdog, self.queue]
+        self._listeners += [self.audit_scores] if settings.live else []
         self.trainer.on_update = watchdog.on_update
         self.paused = False
         """During a pause, labels are scored and archived, but no update is made."""
@@ -92,6 +104,7 @@ class Learner:
         for start in range(0, len(pairs), step):  # A burst is taken in chunks, so that it is never all in memory.
             self._tell(tick, self._intake.take(tick, pairs[start : start + step], files, self.paused))
         self.rejections.take(rejections, tick.time)
+        self.queue.on_rejections(rejections)
         if tick.learn and not self.paused:
             self.trainer.train(tick)
         if let_go := self.keeper.make_room(tick.time):
@@ -99,7 +112,11 @@ class Learner:
             self.trainer.let_go(let_go)
         self.metrics.end(self.trainer.pool, tick.time, float(self.trainer.budget.per_tick))
         self.note_archive()
-        return Outcome(None, self.rejections.to_announce())
+        return Outcome(None, self.rejections.to_announce(), self._asker.ask(tick) if self._asker else ())
+
+    def note_handouts(self, handouts: Sequence[Handout], tick: int) -> None:
+        self.queue.note(handouts, tick, self.rows)
+        self.audit_scores.note(handouts)
 
     def note_archive(self) -> None:
         self.metrics.note_archive(self.unlearned(), len(self.archive))
@@ -157,6 +174,11 @@ class Learner:
             "paused": self.paused,
             "novelty": self.novelty.state_dict(),
             "alerts": self.alerts.state_dict(),
+            "asking": {
+                "queue": self.queue.state_dict(),
+                "scores": self.audit_scores.state_dict(),
+                "asker": self._asker and self._asker.state_dict(),
+            },
         }
 
     def load_state_dict(self, state: dict[str, Any], now: int, snapshots: Sequence[Snapshot] = ()) -> None:
@@ -176,11 +198,17 @@ class Learner:
             self.alerts.load_state_dict(state["alerts"])
         else:
             self.novelty.follow(self.archive)
+        asking, images = state["asking"], self.metrics.so_far()["images"]
+        self.queue.load_state_dict(asking["queue"], images)
+        self.audit_scores.load_state_dict(asking["scores"], images)
+        if self._asker:
+            self._asker.load_state_dict(asking["asker"])
 
     def follow_swap(self) -> None:
         """Call this once another model has taken the running one's place, and the archive says what it has learned."""
         self.novelty.follow(self.archive)
         self.alerts.forget_images()
+        self.queue.forget()
 
     def _start_archive(self, now: int, snapshots: Sequence[Snapshot]) -> None:
         """Give a run that had no archive one, from the examples that it holds."""

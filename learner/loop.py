@@ -11,8 +11,10 @@ from typing import Any, Protocol
 from lookback.core import times
 from lookback.core.clock import Clock
 from lookback.core.events import Image, Rejection
+from lookback.core.formats.view_files import LISTING_FILE
 from lookback.core.kafka.replay_header import REPLAY_ORIGIN
 from lookback.core.settings.schema import Settings
+from lookback.learner.asking.clerk import Clerk
 from lookback.learner.control.controller import Controller, Moment
 from lookback.learner.control.snapshots import list_snapshots
 from lookback.learner.learner import Learner, Outcome
@@ -62,7 +64,7 @@ class Loop:
         saved = upgrade_checkpoint(unpack(*packed)) if packed else {}
 
         def make_learner(ticks: times.Ticks, time_of: Callable[[Image, Tick], int]) -> Learner:
-            return Learner(settings, ticks, store.ledger, store.archive, model, time_of)
+            return Learner(settings, ticks, store.ledger, store.archive, store.waiting, model, time_of)
 
         self._kind = (
             Live(settings, store, clock, saved, make_learner)
@@ -76,6 +78,7 @@ class Loop:
         self._saved_tick, self._checkpoint_due = self.next_tick, -times.FOREVER
         if saved:
             self.learner.load_state_dict(saved["learner"], self.now(), list_snapshots(store.folder))
+        self.clerk = Clerk(store.folder, self.learner, saved.get("clerk")) if settings.live else None
         last_request = saved.get("last_request", "")
         self._controller = Controller(settings, store, clock, self.learner, self._moment, last_request)
 
@@ -95,6 +98,7 @@ class Loop:
                 self._store.mark_finished()
 
         self._controller.obey(commit)
+        (self._store.folder / LISTING_FILE).unlink(missing_ok=True)  # Whoever next needs it makes it anew.
 
     def _moment(self) -> Moment:
         return Moment(self.next_tick, self.now())
@@ -130,11 +134,17 @@ class Loop:
             if self._is_checkpoint_due():
                 commit(False)
             self._store.finish_commit(wait=False)
+            if self.clerk:
+                self.clerk.step(self.next_tick, self._store.is_saving)
             for report in reports:
                 report()
         kind.stop(self.next_tick, self.finished)
         self._controller.finish()
         commit(True)
+        if self.clerk:
+            self.clerk.publish_saved()
+        else:
+            (self._store.folder / LISTING_FILE).unlink(missing_ok=True)
 
     def _is_checkpoint_due(self) -> bool:
         rows = self.learner.rows.count()
@@ -146,6 +156,7 @@ class Loop:
 
     def _checkpoint(self, position: dict[str, Any], wait: bool) -> None:
         state = {
+            "clerk": self.clerk and self.clerk.before_checkpoint(self.next_tick),
             "origin": self._kind.ticks.origin,
             "next_tick": self.next_tick,
             "finished": self.finished,

@@ -12,11 +12,13 @@ if TYPE_CHECKING:
     from lookback.analysis.runs.run import Run
     from lookback.analysis.sweeps.sweep import Sweep
     from lookback.core.errors import LookbackError
+    from lookback.learner.asking.choosers import Chooser, Unlabeled
     from lookback.learner.strategies.base import Candidates, Strategy
     from lookback.producers.injector.delays import DelayModel, TrueLabel
 
 __all__ = [
     "Candidates",
+    "Chooser",
     "Client",
     "DelayModel",
     "LookbackError",
@@ -27,6 +29,7 @@ __all__ = [
     "Strategy",
     "Sweep",
     "TrueLabel",
+    "Unlabeled",
     "open_run",
     "open_sweep",
     "run",
@@ -35,6 +38,7 @@ __all__ = [
 
 _MODULES = {
     "Candidates": "learner.strategies.base",
+    "Chooser": "learner.asking.choosers",
     "Client": "_client",
     "DelayModel": "producers.injector.delays",
     "LookbackError": "core.errors",
@@ -45,6 +49,7 @@ _MODULES = {
     "Strategy": "learner.strategies.base",
     "Sweep": "analysis.sweeps.sweep",
     "TrueLabel": "producers.injector.delays",
+    "Unlabeled": "learner.asking.choosers",
 }
 
 if not TYPE_CHECKING:  # Hidden from type checkers, which would otherwise accept any misspelled name.

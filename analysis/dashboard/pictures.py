@@ -4,17 +4,13 @@ This is the only analysis code that opens the checkpoint. The page does without 
 """
 
 import contextlib
-import io
 import json
 import sqlite3
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-from PIL import Image
-
 from lookback.core.errors import BadRecordError
-from lookback.core.image_files import as_shown, opened
+from lookback.core.image_files import as_jpeg
 
 _CHECKPOINT = "checkpoint.sqlite"
 _RECORDS = """
@@ -38,12 +34,8 @@ def find_archived(folder: Path, ids: list[str]) -> dict[str, Archived]:
 def archived_picture(folder: Path, id_: str, side: int) -> bytes | None:
     """A JPEG that fits a square of this side. Nothing is cached, so an image that was erased is gone at once."""
     for (data,) in _query(folder, _FILE, id_):
-        with contextlib.suppress(BadRecordError), opened(data) as image:
-            image.draft(None, (side, side))
-            shown, file = _eight_bit(as_shown(image)), io.BytesIO()
-            shown.thumbnail((side, side))
-            shown.save(file, "JPEG", quality=88, comment=b"")
-            return file.getvalue()
+        with contextlib.suppress(BadRecordError):
+            return as_jpeg(data, side)
     return None
 
 
@@ -56,13 +48,3 @@ def _query(folder: Path, query: str, value: str) -> list[Any]:
             return database.execute(query, [value]).fetchall()
     except sqlite3.Error:  # A copy of the tables has no checkpoint, and one of format 1 has no archive.
         return []
-
-
-def _eight_bit(image: Image.Image) -> Image.Image:
-    """Deeper images are scaled to their brightest pixel, and transparent ones are laid on white."""
-    if image.mode.startswith(("I", "F")):
-        values = np.nan_to_num(np.asarray(image, np.float32), posinf=0).clip(min=0)
-        return Image.fromarray((values * (255 / (values.max() or 1))).astype(np.uint8))
-    if image.has_transparency_data:
-        return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
-    return image if image.mode in ("L", "RGB") else image.convert("RGB")

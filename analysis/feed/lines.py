@@ -22,7 +22,7 @@ class LineFormat(NamedTuple):
     """What a file starts with, ahead of the header."""
 
 
-def _csv_line(row: Row) -> bytes:
+def csv_line(row: Row) -> bytes:
     return (",".join(map(_csv_cell, row.values())) + "\n").encode()
 
 
@@ -39,11 +39,11 @@ def _csv_cell(value: Any) -> str:
     return '"' + guard + text.replace('"', '""') + '"'
 
 
-def _json_line(row: Row) -> bytes:
+def json_line(row: Row) -> bytes:
     return orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE)
 
 
 FORMATS = {
-    "csv": LineFormat(_csv_line, f"{','.join(COLUMNS)}\n".encode(), codecs.BOM_UTF8),  # Excel needs it to see UTF-8.
-    "jsonl": LineFormat(_json_line),
+    "csv": LineFormat(csv_line, f"{','.join(COLUMNS)}\n".encode(), codecs.BOM_UTF8),  # Excel needs it to see UTF-8.
+    "jsonl": LineFormat(json_line),
 }

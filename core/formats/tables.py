@@ -193,6 +193,21 @@ class AlertEndRow(NamedTuple):
     tick: Annotated[int, "The tick in which it ended"]
 
 
+class AskRow(NamedTuple):
+    """One row per image that the queue handed out, or drew as an audit."""
+
+    id: _Id
+    tick: Annotated[int, "The tick in which the learner noted it"]
+    time: Annotated[int, _TIME, "When it was handed out"]
+    reason: Annotated[str, "`unsure`, `unfamiliar`, `suspect` or `audit`"]
+    person: Annotated[str | None, "Who got it, if they gave a name"]
+    predicted: Annotated[str | None, "What the model would have answered then, if that was worked out"]
+    labels: Annotated[int, "How many labels stood then"]
+    chance: Annotated[float | None, "For an audit's draw, the share of its stretch that had then been drawn; else null"]
+    stretch: Annotated[int | None, "For a draw, how many images came before the stretch from which it was made"]
+    stretch_images: Annotated[int | None, "How many images that stretch has"]
+
+
 ROW_TYPES: dict[str, type[tuple[Any, ...]]] = {
     "predictions": PredictionRow,
     "labels": LabelRow,
@@ -206,6 +221,7 @@ ROW_TYPES: dict[str, type[tuple[Any, ...]]] = {
     "selections": SelectionRow,
     "alerts": AlertRow,
     "alert_ends": AlertEndRow,
+    "asks": AskRow,
 }
 
 

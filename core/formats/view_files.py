@@ -1,4 +1,4 @@
-"""The files that the learner leaves in the run folder for status and the dashboard. Any of them may be deleted."""
+"""The files that the learner leaves for status, the dashboard and the queue. Any of them may be deleted."""
 
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,7 @@ from lookback.core.atomic_write import replacing
 from lookback.core.errors import LookbackError
 
 STATUS_FILE, OVERVIEW_FILE, GALLERY_FILE = ".status.json", ".overview.json", ".gallery.json"
+LISTING_FILE = ".queue.json"
 GALLERY_IMAGES, GALLERY_IMAGES_A_SOURCE, GALLERY_SOURCES = 12, 4, 100
 """The gallery has the run's newest images, and the newest of each of the sources that sent one last."""
 _FORMAT = 1

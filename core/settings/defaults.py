@@ -41,6 +41,7 @@ CHANGES: list[Added | Changed] = [
     Changed("model.classifier", before=UNSET, now="mlp", preset="table1"),
     Added("files.source_folders", before=False, now=False),
     Added("decision.unknown_above", before=None, now=None),
+    Added("ask.share", before=None, now=None),
 ]
 """Only ever append to this, since run folders count its entries. Values are as JSON holds them. See docs/formats.md."""
 

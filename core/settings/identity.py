@@ -42,6 +42,8 @@ def settings_identity(settings: Settings) -> Identity:
     """The settings that affect results. A duration is spelled one way; a delay's parameters count as written."""
     skipped = _ALWAYS_FREE | (_REPLAY_ONLY if settings.live else set())
     values = flatten(settings.without_secrets() | {"decision": _as_text(settings.decision)})
+    if not settings.ask.share:  # The queue then changes no result.
+        skipped |= {f"ask.{name}" for name in type(settings.ask).model_fields if name != "share"}
     if settings.live:
         values["wait"] = f"{settings.wait_length // 1000}ms"
     values |= {name: f"{settings.seconds(values[name]):.15g}s" for name in _DURATIONS if values[name] != "auto"}
@@ -60,7 +62,9 @@ def settings_identity(settings: Settings) -> Identity:
 
 def replay_identity(settings: Settings, fingerprint: str) -> Identity:
     """The settings' identity, with hashes of what they point at: the data's bytes and any plug-in's code."""
+    chooser = {"chooser's code": code_hash(parse_spec(settings.ask.choose, {}))} if settings.ask.share else {}
     return settings_identity(settings) | {
+        **chooser,
         "data": fingerprint,
         "delay code": code_hash(parse_spec(settings.delay, {})),
         "strategy code": code_hash(parse_spec(settings.strategy, {})),

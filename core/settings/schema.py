@@ -18,6 +18,7 @@ from pydantic import (
 )
 
 from lookback.core.settings.alerts import AlertSettings
+from lookback.core.settings.ask import AskSettings
 from lookback.core.settings.files import ColumnSettings, FileSettings
 from lookback.core.settings.kafka import SECRETS, KafkaName, KafkaSettings
 from lookback.core.settings.kafka import Group as Group
@@ -177,6 +178,7 @@ class Settings(Section):
     snapshots: SnapshotSettings = SnapshotSettings()
     monitor: MonitorSettings = MonitorSettings()
     alerts: AlertSettings = AlertSettings()
+    ask: AskSettings = AskSettings()
     kafka: KafkaSettings = KafkaSettings()
     serve: ServeSettings = ServeSettings()
 
@@ -208,6 +210,10 @@ class Settings(Section):
             raise ValueError(f"kafka.retention must be longer than the wait of {self.wait}")
         if self.kafka.start == "latest" and not self.live:
             raise ValueError("a replay reads its topics whole; drop kafka.start or add --live")
+        if self.ask.share and (self.live or self.broker):
+            raise ValueError("--ask is for a replay with no --broker. In a live run, use `lookback queue` or `review`")
+        if self.ask.share and not self.ask.size:
+            raise ValueError("--ask needs a queue, so raise ask.size")
         return self
 
     @property

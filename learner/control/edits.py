@@ -43,6 +43,7 @@ def prepare_renames(learner: Learner, renames: list[tuple[str, str]]) -> Edit:
             learner.ledger.rename(old, new)
             learner.novelty.rename(old, new)
             learner.gallery.rename(old, new)
+            learner.audit_scores.rename(old, new)
             if (newest := learner.tables.newest_label)[1] == old:
                 learner.tables.newest_label = newest[0], new
             logger.info("The class %r is now %r", old, new)
@@ -50,6 +51,7 @@ def prepare_renames(learner: Learner, renames: list[tuple[str, str]]) -> Edit:
         learner.trainer.change_held(
             lambda held: held._replace(class_index=model.classes.index(names[held.class_index]))
         )
+        learner.queue.forget()
         learner.keeper.edits += 1
         model.settle()
         model.version += 1

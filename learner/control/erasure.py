@@ -5,7 +5,7 @@ import logging
 from collections.abc import Sequence
 
 from lookback.core.errors import LookbackError
-from lookback.core.formats.view_files import GALLERY_FILE
+from lookback.core.formats.view_files import GALLERY_FILE, LISTING_FILE
 from lookback.learner.archive import revisions
 from lookback.learner.archive.inputs import encode_files, read_inputs
 from lookback.learner.archive.records import Record
@@ -60,6 +60,7 @@ def prepare_erasure(learner: Learner, store: Store, ids: list[str]) -> Edit:
         learner.trainer.change_held(lambda example: None if example.id in erased else example)
         learner.trainer.forget_recent_images()
         learner.novelty.forget(ids)
+        learner.queue.forget(ids)
         learner.alerts.forget_images()
         for id_ in ids:
             learner.gallery.remove(id_)
@@ -80,6 +81,7 @@ def scrub_folder(learner: Learner, store: Store, ids: list[str]) -> None:
         gallery.unlink()
         with contextlib.suppress(OSError):
             learner.gallery.write(store.folder)
+    (store.folder / LISTING_FILE).unlink(missing_ok=True)
     for rebuilt in (store.folder / mailbox.FOLDER).glob(f"*{mailbox.MODEL_SUFFIX}"):
         rebuilt.unlink(missing_ok=True)
     learner.model.feature_cache.erase([entry.digest for entry in learner.ledger.find(ids).values() if entry.digest])

@@ -66,7 +66,7 @@ class Familiar:
         targets -= targets.mean(dim=0)
         self._ridge, claims = _ridge(rows, targets, folds)
         cosines = (rows @ rows.T).masked_fill_(folds[:, None] == folds, -torch.inf)
-        distances = torch.from_numpy(1 - _nearest(cosines.numpy(), _AVERAGED)[1].mean(axis=1))
+        distances = torch.from_numpy(1 - nearest(cosines.numpy(), _AVERAGED)[1].mean(axis=1))
         self._distance_scale = 1 / max(float(distances.std()), _LEAST_SPREAD)
         self._claim_scale = _CLAIM_WEIGHT / max(float(claims.std()), _LEAST_SPREAD)
         strangeness, order = (self._distance_scale * distances - self._claim_scale * claims).sort(stable=True)
@@ -86,7 +86,7 @@ class Familiar:
     def _measure(self, features: Tensor, allowance: float) -> Measured:
         directions = self.directions(features)
         cosines, claims = (directions @ self._directions.T).numpy(), (directions @ self._ridge).numpy().max(axis=1)
-        neighbours, similarities = _nearest(cosines, NEIGHBOURS)
+        neighbours, similarities = nearest(cosines, NEIGHBOURS)
         distances = 1 - similarities[:, :_AVERAGED].sum(axis=1) / _AVERAGED
         # The small term keeps rounding from making a copy of identical labeled images stranger than they are.
         strangeness = self._distance_scale * (distances - 1e-5) - self._claim_scale * claims
@@ -110,11 +110,11 @@ def _ridge(rows: Tensor, targets: Tensor, folds: Tensor) -> tuple[Tensor, Tensor
     return weights, (targets - residuals).amax(dim=1)
 
 
-def _nearest(cosines: NDArray[np.float32], count: int) -> tuple[NDArray[np.intp], NDArray[np.float32]]:
+def nearest(cosines: NDArray[np.float32], count: int) -> tuple[NDArray[np.intp], NDArray[np.float32]]:
     """Each row's highest cosines and their places, which it uses up. For so few, this is much faster than `topk`."""
     rows = np.arange(len(cosines))
     places, highest = np.empty((len(rows), count), np.intp), np.empty((len(rows), count), np.float32)
     for rank in range(count):
-        places[:, rank] = nearest = cosines.argmax(axis=1)
-        highest[:, rank], cosines[rows, nearest] = cosines[rows, nearest], -np.inf
+        places[:, rank] = best = cosines.argmax(axis=1)
+        highest[:, rank], cosines[rows, best] = cosines[rows, best], -np.inf
     return places, highest

@@ -104,6 +104,9 @@ class Novelty:
                         references.make_room(capacity, hashed)
                         self._add(Reference(id_, label, change.source, change.image_time, change.slot, input_))
 
+    def references(self) -> list[Reference]:
+        return list(self._references)
+
     def ids(self) -> list[str]:
         return [reference.id for reference in self._references]
 

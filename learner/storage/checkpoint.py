@@ -15,8 +15,9 @@ from lookback.core.formats.run_file import read_run_file, write_run_file
 from lookback.core.formats.tables import SCHEMAS
 from lookback.learner.archive import records
 from lookback.learner.archive.archive import Archive
-from lookback.learner.storage import migrations, parts
+from lookback.learner.storage import migrations, parts, waiting
 from lookback.learner.storage.ledger import Changes, Ledger
+from lookback.learner.storage.waiting import Waiting
 
 if TYPE_CHECKING:  # That module imports torch.
     from lookback.learner.storage.packing import Packed
@@ -40,7 +41,7 @@ class Store:
         self._check_parts()  # Check before migrating, so that a refused folder stays in its format.
         migrations.upgrade_run_file(folder)
         migrations.upgrade_database(database, _create_schema, folder / CHECKPOINT)
-        self.ledger, self.archive = Ledger(database), Archive(database)
+        self.ledger, self.archive, self.waiting = Ledger(database), Archive(database), Waiting(database)
         self.on_commit: Callable[[int, dict[str, pa.Table]], None] = lambda number, tables: None
         """Called with each checkpoint's number and rows, once they are published."""
         self.on_forget: Callable[[list[str]], None] = lambda ids: None
@@ -58,7 +59,12 @@ class Store:
         """Save a checkpoint with its rows. Unless `wait`, another thread writes it: see `finish_commit`."""
         self.finish_commit()
         self._number += 1
-        work = self._number, state, (self.ledger.hand_over(), self.archive.hand_over()), tables
+        work = (
+            self._number,
+            state,
+            (self.ledger.hand_over(), self.archive.hand_over(), self.waiting.hand_over()),
+            tables,
+        )
         if wait or self.database.in_transaction:  # What is in that transaction belongs to this checkpoint.
             self._save(self.database, *work)
             self._announce(tables)
@@ -70,7 +76,7 @@ class Store:
     @property
     def fullness(self) -> float:
         """The changes that wait for a checkpoint, as a share of those that may stay in memory."""
-        return max(self.ledger.fullness, self.archive.fullness)
+        return max(self.ledger.fullness, self.archive.fullness, self.waiting.fullness)
 
     @property
     def is_saving(self) -> bool:
@@ -102,7 +108,7 @@ class Store:
         database: sqlite3.Connection,
         number: int,
         state: "Packed",
-        changes: tuple[Changes, records.Changes],
+        changes: tuple[Changes, records.Changes, waiting.Changes],
         tables: dict[str, pa.Table],
     ) -> None:
         """A crash between any two steps loses and doubles nothing.
@@ -130,6 +136,7 @@ class Store:
     def _announce(self, tables: dict[str, pa.Table]) -> None:
         self.ledger.release()
         self.archive.release()
+        self.waiting.release()
         self.on_commit(self._number, tables)
 
     def listed_parts(self) -> dict[str, int]:
@@ -183,6 +190,7 @@ def _create_schema(database: sqlite3.Connection) -> None:
         database.execute(statement)
     Ledger(database)
     Archive(database)
+    Waiting(database)
 
 
 def _commit_parts(database: sqlite3.Connection, rows: dict[str, int]) -> None:

@@ -64,6 +64,8 @@ CHECKPOINT_STEPS: list[Step] = [
     _widen_estimator,
     lambda state: state["learner"].setdefault("novelty", None),
     lambda state: state["learner"].setdefault("alerts", None),
+    lambda state: state["learner"].setdefault("asking", dict.fromkeys(["queue", "scores", "asker"])),
+    lambda state: state.setdefault("clerk", None),
 ]
 """Each gets the whole state of a checkpoint."""
 SNAPSHOT_STEPS: list[Step] = [lambda state: state.setdefault("erased", [])]

@@ -15,7 +15,7 @@ from confluent_kafka.admin import OffsetSpec
 from lookback.core import times
 from lookback.core.clock import Clock
 from lookback.core.errors import BadRecordError, LookbackError
-from lookback.core.events import Image, Labeled, Rejection, Watermark
+from lookback.core.events import Image, Label, Labeled, Rejection, Watermark
 from lookback.core.image_bytes import ABSENT
 from lookback.core.kafka import wire
 from lookback.core.kafka.cluster import Cluster, Partition, listed_offsets, recreated, topic_infos
@@ -83,6 +83,8 @@ class _KafkaLink:
         self._images, self._labeled, self._rejected = (topic.name for topic in self._inputs)
         self._sender = Sender(cluster)
         self._backlogs: dict[Partition, _Backlog] = {}
+        self.answers: Callable[[], list[Label]] = list
+        """Gives the labels that people have left at a live run's desk. They go on the topic, as any others do."""
 
     def _open_reader(self, position: dict[str, Any]) -> None:
         if position.get("embedded"):
@@ -224,6 +226,8 @@ class _LiveLink(_KafkaLink):
         self._image_topic: dict[str, Future[Any]] = {}
 
     def next(self, wake: int | None) -> Tick | None:
+        for label in self.answers():
+            self._sender.send(self._topics["labels"].name, wire.write_label(label))
         self._fill(min(self._ticks.left_s(), _POLL_S))
         if not (tick := self._ticks.close()):
             return None

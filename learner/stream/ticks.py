@@ -61,6 +61,7 @@ def has_work(tick: Tick, wake: int | None) -> bool:
 class _OpenTick:
     images: set[Image] = field(default_factory=set)
     labeled: dict[tuple[object, ...], Labeled] = field(default_factory=dict)
+    rejections: list[Rejection] = field(default_factory=list)
     spill: Spill = field(default_factory=lambda: Spill(_MOST_BYTES_A_TICK))
 
 
@@ -102,9 +103,19 @@ class ReplayTicks:
         if images and (held := self._tick_for(partition, images[0].time)):
             held.images.update(images)
 
+    def hold(self, event: Labeled | Rejection) -> None:
+        """As `add`, for an event that comes by no partition. It is dropped if its tick has been closed."""
+        if held := self._tick_at(event.time or 0):
+            if isinstance(event, Labeled):
+                held.labeled[event.id, event.label_time, event.label] = event
+            else:
+                held.rejections.append(event)
+
     def _tick_for(self, partition: Hashable, time: int) -> _OpenTick | None:
-        index = self._ticks.at(time)
-        if time < self._reach[partition] or index < self.next_tick:
+        return None if time < self._reach[partition] else self._tick_at(time)
+
+    def _tick_at(self, time: int) -> _OpenTick | None:
+        if (index := self._ticks.at(time)) < self.next_tick:
             return None
         if index not in self._open:
             self._open[index] = _OpenTick()
@@ -125,7 +136,7 @@ class ReplayTicks:
         if index in self._open:
             held = self._open.pop(heapq.heappop(self._open_order))
             tick.images = sorted(held.images, key=attrgetter("time", "id"))
-            tick.labeled = list(held.labeled.values())
+            tick.labeled, tick.rejections = list(held.labeled.values()), held.rejections
         self.next_tick = index + 1
         return tick
 

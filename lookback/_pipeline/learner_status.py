@@ -111,6 +111,8 @@ def _gauges(settings: Settings, loop: Loop) -> dict[str, float]:
         "estimated_accuracy": None if error is None else estimator.current(),  # Shown only with its error.
         "estimate_error": error,
         "estimate_trusted": None if error is None else not _estimate_doubt(loop),
+        **(learner.audit_scores.current()._asdict() if settings.live else {}),
+        "chosen_images": learner.audit_scores.chosen if settings.live else None,
         "open_alerts": len(learner.alerts.board.open),
         "label_silence_seconds": learner.label_gaps.silence_s(loop.now()),
         "label_silence_limit_seconds": settings.seconds(dry_after) if dry_after else learner.label_gaps.limit_s(),

@@ -16,7 +16,7 @@ from lookback.processors.memory_join import MemoryJoin
 from lookback.producers.injector.delays import Delays
 from lookback.producers.injector.rule import Injector, PendingInMemory
 from lookback.producers.replay.pace import Pace
-from lookback.producers.replay.plan import Plan
+from lookback.producers.replay.plan import Batch, Plan
 
 _LONGEST_NAP_S = 0.1
 
@@ -26,7 +26,8 @@ class EmbeddedLink:
 
     def __init__(self, settings: Settings, plan: Plan) -> None:
         self._plan = plan
-        self._injector = Injector(Delays(settings, plan.ticks, plan.header.second_task_tick), PendingInMemory())
+        self._delays = Delays(settings, plan.ticks, plan.header.second_task_tick)
+        self._injector = Injector(self._delays, PendingInMemory())
         self._join = MemoryJoin(settings.wait_length, labels_are_final=not plan.stream.history)
         self._pace = Pace(settings.tick_length, settings.speed)
         self._rejections: deque[Rejection] = deque()
@@ -66,8 +67,7 @@ class EmbeddedLink:
             images = batch.images
             self._ticks.add_images("images", images)
             self._ticks.add_watermark("images", batch.watermark)
-            for truth in batch.truth:
-                self._injector.hold(truth)
+            self._hold(batch)
             released = None
             while released != batch.watermark.reach:
                 labels, released = self._injector.release(batch.watermark.reach)
@@ -75,6 +75,10 @@ class EmbeddedLink:
                 self._pass(images, labels, batch.watermark, labels_watermark)
                 images = []
                 yield
+
+    def _hold(self, batch: Batch) -> None:
+        for truth in batch.truth:
+            self._injector.hold(truth)
 
     def _pass(
         self, images: list[Image], labels: list[Label], images_watermark: Watermark, labels_watermark: Watermark

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from lookback._pipeline.asking_link import AskingLink
 from lookback._pipeline.learner_status import publishing_status
 from lookback._pipeline.progress import show_progress
 from lookback._pipeline.replay_link import EmbeddedLink
@@ -24,6 +25,7 @@ from lookback.core.settings.identity import run_path, settings_identity
 from lookback.core.settings.schema import Settings
 from lookback.core.times import SECOND
 from lookback.learner.archive import revisions
+from lookback.learner.asking.choosers import make_chooser
 from lookback.learner.loop import Link, Loop
 from lookback.learner.model.encoders import feature_cache
 from lookback.learner.model.encoders.pixels import PixelCache
@@ -79,7 +81,10 @@ def _learn(
     settings = as_begun(settings, folder)
     budget_factor = make_strategy(settings).budget_factor
     plan = None if settings.live else make_plan(dataset or load_dataset(settings, stop), settings)
-    embedded = EmbeddedLink(settings, plan) if plan and not settings.broker else None
+    embedded = (
+        (AskingLink if settings.ask.share else EmbeddedLink)(settings, plan) if plan and not settings.broker else None
+    )
+    make_chooser(settings.ask.choose)  # A refused run must leave no folder.
     identity = plan.header.identity if plan else settings_identity(settings)
 
     with contextlib.ExitStack() as stack:
@@ -104,8 +109,11 @@ def _learn(
         loop = Loop(settings, store, model, Clock(), plan.ticks.origin if plan else REPLAY_ORIGIN)
         if inherited and settings.model.start:
             loop.learner.novelty.inherit(inherited, settings.model.start.resolve().name)
-        if settings.watches_in_process:
-            link = stack.enter_context(contextlib.closing(WatchedLink(settings, store.database, monitor)))
+        if loop.clerk and settings.watches_in_process:
+            watched = WatchedLink(settings, store.database, monitor, loop.clerk.new_answers)
+            link = stack.enter_context(contextlib.closing(watched))
+        elif loop.clerk:
+            on_kafka.answers = loop.clerk.new_answers
         if loop.finished or not link:
             logger.info("The run in %s is already finished. Give another --out to run it again.", folder)
         else:

@@ -1,13 +1,15 @@
 """A live run with no Kafka: the watcher and the join, called in the learner's own process."""
 
+import itertools
 import sqlite3
 import time
+from collections.abc import Callable
 from typing import Any
 
 from lookback.core import times
 from lookback.core.clock import Clock
 from lookback.core.errors import LookbackError
-from lookback.core.events import Image, Labeled, Rejection
+from lookback.core.events import Image, Label, Labeled, Rejection
 from lookback.core.monitoring.monitor import Monitor
 from lookback.core.settings.schema import Settings
 from lookback.learner.learner import Outcome
@@ -27,8 +29,15 @@ class WatchedLink:
     into the very next tick. So one commit covers every stage, and a crash neither loses nor repeats anything.
     """
 
-    def __init__(self, settings: Settings, database: sqlite3.Connection, monitor: Monitor | None = None) -> None:
-        self._settings, self._database, self._monitor = settings, database, monitor
+    def __init__(
+        self,
+        settings: Settings,
+        database: sqlite3.Connection,
+        monitor: Monitor | None = None,
+        answers: Callable[[], list[Label]] = list,
+    ) -> None:
+        """`answers` gives the labels that people have left at the desk."""
+        self._settings, self._database, self._monitor, self._answers = settings, database, monitor, answers
         self._join = SqliteJoin(settings.wait_length, database)
         self._watcher: Watcher | None = None
 
@@ -57,7 +66,8 @@ class WatchedLink:
         def has_room() -> bool:
             return size <= _MOST_BYTES_A_TICK
 
-        for event in self._watcher.events(min(self._settings.tick_length, times.SECOND), has_room):
+        found = self._watcher.events(min(self._settings.tick_length, times.SECOND), has_room)
+        for event in itertools.chain(self._watcher.with_photos(self._answers()), found):
             if isinstance(event, Image):
                 tick.images.append(event)
                 size += len(event.data)

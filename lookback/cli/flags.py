@@ -24,6 +24,7 @@ _SETTING_OF_FLAG = {
     "id_column": "columns.id",
     "label_column": "columns.label",
     "time_column": "columns.time",
+    "ask_share": "ask.share",
     "shrink": "files.shrink",
     "classifier": "model.classifier",
     "backbone": "model.backbone",
@@ -77,6 +78,12 @@ def with_settings(stage: Stage) -> Callable[..., None]:
                 "lognormal:median=2h,sigma=1, burst:every=1h, paper:p=0.4,d=100, queue:p=0.4,d=100, "
                 "or recorded, the labels' own times. "
                 "Add never=0.1 to lose a tenth of the labels.",
+            ),
+        ] = None,
+        ask_share: Annotated[
+            float | None,
+            _option(
+                "Stream", "SHARE", "Label only this share of a replay: the images that the queue asks for.", "--ask"
             ),
         ] = None,
         limit: Annotated[int | None, _option("Stream", "N", "Replay only this many images.")] = None,

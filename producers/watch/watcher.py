@@ -106,6 +106,13 @@ class Watcher:
             if event:
                 yield event
 
+    def with_photos(self, labels: list[Label]) -> Iterator[Image | Label]:
+        """Labels from elsewhere, each after its photo if the join may no longer hold that."""
+        for label in labels:
+            if self._late and (again := self._late.photo_for(label)):
+                yield again
+            yield label
+
     def _log(self, rejection: Rejection, now: int) -> None:
         if now - self._logged_since > _LOG_SPAN:
             self._logged, self._logged_since = 0, now

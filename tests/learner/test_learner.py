@@ -14,6 +14,7 @@ from lookback.learner.learner import Learner
 from lookback.learner.model.model import Model
 from lookback.learner.storage.ledger import Ledger
 from lookback.learner.storage.packing import pack, unpack
+from lookback.learner.storage.waiting import Waiting
 from lookback.learner.stream.spill import Spill
 from lookback.learner.stream.ticks import Tick
 from lookback.learner.training.pool import unpack_examples
@@ -32,7 +33,13 @@ class Bench:
         self.database = database = database or sqlite3.connect(":memory:")
         self.ledger, self.archive = Ledger(database), Archive(database)
         self.learner = Learner(
-            self.settings, Ticks(0, TICK), self.ledger, self.archive, Model(self.settings), lambda image, _: image.time
+            self.settings,
+            Ticks(0, TICK),
+            self.ledger,
+            self.archive,
+            Waiting(database),
+            Model(self.settings),
+            lambda image, _: image.time,
         )
 
     def tick(self, images=(), labeled=(), rejections=(), learn=True):
@@ -45,6 +52,7 @@ class Bench:
         return list(made.events()) if made else []
 
     def restarted(self, **changes):
+        self.learner.waiting.hand_over().write(self.database)
         self.database.commit()
         self.database.backup(copy := sqlite3.connect(":memory:"))
         other = Bench(copy, **self.values | changes)
