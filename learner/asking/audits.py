@@ -80,11 +80,11 @@ class Audits:
     def upcoming(self, until: int) -> Iterator[tuple[str, tuple[int, int, float]]]:
         """The next audits among the first `until` images, each with its stretch's start and size, and its chance."""
         turns = (
-            [((one.drawn + at + 1) / one.size, one.start, one.size, lot[2]) for at, lot in enumerate(one.lots)]
+            [((one.drawn + at + 0.5) / one.size, one.start, one.size, lot[2]) for at, lot in enumerate(one.lots)]
             for one in self._stretches[:-1]
             if one.start + one.size <= until
         )
-        return ((id_, (start, size, chance)) for chance, start, size, id_ in heapq.merge(*turns))
+        return ((id_, (start, size, turn + 0.5 / size)) for turn, start, size, id_ in heapq.merge(*turns))
 
     def note_drawn(self, id_: str, start: int, size: int) -> None:
         for at, stretch in enumerate(self._stretches[:-1]):
