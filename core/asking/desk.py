@@ -142,8 +142,16 @@ class Desk:
             return [Answer(*self._rows("SELECT * FROM answers WHERE key = ?", given.key)[0]) for given in answers]
 
     def latest_answers(self, ids: Iterable[str]) -> dict[str, Answer]:
+        return {answer.id: answer for answer in self.answers_for(ids)}
+
+    def answers_for(self, ids: Iterable[str]) -> list[Answer]:
+        """Every answer for these images, the oldest first."""
         rows = self._rows(f"SELECT * FROM answers WHERE {_AMONG} ORDER BY number", json.dumps(list(ids)))
-        return {answer.id: answer for answer in map(Answer._make, rows)}
+        return list(map(Answer._make, rows))
+
+    def count_answers(self) -> int:
+        """This is also the number of the last one."""
+        return int(self._rows("SELECT coalesce(max(number), 0) FROM answers")[0][0])
 
     def answers_after(self, number: int) -> list[Answer]:
         """The next answers, up to `MOST_AT_ONCE` of them."""

@@ -58,7 +58,7 @@ class Watcher:
         if self._photos is not None:
             logger.info("Watching %s, where %s photos are new or changed", folder, f"{len(self._photos):,}")
         if not labels and not settings.broker:
-            logger.warning("Nothing will be learned: --watch takes its labels from --labels, and not from subfolders.")
+            logger.info("Labels come only from `lookback review`, as there is no --labels. Subfolders are not classes.")
 
     def close(self) -> None:
         if self._photos is not None:
