@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from lookback.core.settings.model import RANDOM
 
+LABELED = "images that got an answer and a label"
 _LEAST_SCORED, _LEAST_MISTAKES = 200, 100
 """With fewer images or mistakes than these, a good model can look bad by chance."""
 _LEAST_GAIN = 0.05
@@ -23,12 +24,14 @@ def weak_run(
     backbone: str | None,
     unlearned_share: float = 0,
     has_archive: bool = True,
+    among: str = LABELED,
 ) -> str | None:
     """The warning for a weak run, or None if the run is not weak or it is too early to tell.
 
     `scored` counts the images that got both an answer and a label. Of those, the model got `right` and the blind
     baseline `blind_right`, and `commonest` have the commonest label. `classifier` and `backbone` are the model's
-    settings. `unlearned_share` is the share of the standing labels that no update has used.
+    settings. `unlearned_share` is the share of the standing labels that no update has used. `among` names the
+    scored images.
 
     >>> weak_run(1000, 900, 100, 120, classifier="mlp", backbone=None)
     >>> weak_run(1000, 110, 100, 120, classifier="mlp", backbone=None)[:77]
@@ -46,7 +49,7 @@ def weak_run(
     )
     finding = (
         f"The model does {'hardly' if right > baseline else 'no'} better than {rule}: {right / scored:.1%} against "
-        f"{baseline / scored:.1%}, on the {scored:,} images that got an answer and a label."
+        f"{baseline / scored:.1%}, on the {scored:,} {among}."
     )
     if commonest >= _LOPSIDED * scored:
         finding += " One class has most of the labels, so also read the recall of the others."

@@ -46,7 +46,7 @@ groups:
           summary: Estimated accuracy is {{ $value | humanizePercentage }} below the day's mean, more than its error explains.
 
       - alert: LookbackLabelsDisagree
-        expr: lookback_estimate_error > 0.15
+        expr: lookback_estimate_error > 0.15 unless lookback_labels_biased == 1
         for: 5m
         annotations:
           summary: Labels contradict the model's confidence. They may be wrong, or a class may be new.

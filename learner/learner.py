@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from lookback.core.asking.bias import is_biased
 from lookback.core.asking.desk import Handout
 from lookback.core.events import Image, Labeled, Rejection
 from lookback.core.settings.schema import Settings
@@ -76,12 +77,16 @@ class Learner:
         self.trainer = Trainer(settings, model, archive, self.rows, self.metrics)
         retracts = settings.learns_from_archive
         self._intake = Intake(model, ledger, archive, self.keeper, self.rejections, self.metrics, retracts)
-        watchdog = Watchdog(model, settings.live, lambda: self.keeper.unlearned if self.keeper.is_on else None)
+        watchdog = Watchdog(
+            model, settings.live, lambda: self.keeper.unlearned if self.keeper.is_on else None, self.labels_biased
+        )
         self.waiting, self.queue = waiting, Queue(settings, model, self.novelty, waiting, archive, ledger)
         self.audit_scores = AuditScores(ledger)
-        self._asker = ReplayAsker(settings, self.queue, waiting, model, self.rows) if settings.ask.share else None
+        self._asker = (
+            ReplayAsker(settings, self.queue, waiting, model, self.note_handouts) if settings.ask.share else None
+        )
         self._listeners: list[Listener] = [self.tables, self.metrics, self.gallery, watchdog, self.queue]
-        self._listeners += [self.audit_scores] if settings.live else []
+        self._listeners += [self.audit_scores] if settings.live or settings.ask.share else []
         self.trainer.on_update = watchdog.on_update
         self.paused = False
         """During a pause, labels are scored and archived, but no update is made."""
@@ -117,6 +122,10 @@ class Learner:
     def note_handouts(self, handouts: Sequence[Handout], tick: int) -> None:
         self.queue.note(handouts, tick, self.rows)
         self.audit_scores.note(handouts)
+
+    def labels_biased(self) -> bool:
+        total = self.metrics.so_far()
+        return is_biased(self.audit_scores.chosen, total["labeled"], total["images"])
 
     def note_archive(self) -> None:
         self.metrics.note_archive(self.unlearned(), len(self.archive))

@@ -36,6 +36,11 @@ def folder_health(folder: Path) -> dict[str, Any]:
     return health(heartbeats, times.now(), relayed=True, finished=finished)
 
 
+def labels_biased(folder: Path) -> bool:
+    """Whether the queue had chosen enough of the labels to bias accuracy, when the learner last ran."""
+    return bool(folder_health(folder)["learner"].get("labels_biased"))
+
+
 def health(heartbeats: Sequence[Heartbeat], now: int, relayed: bool, finished: bool = False) -> dict[str, Any]:
     """The state of each stage, with warnings and the learner's gauges, open alerts and doubt of its estimate.
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from lookback.analysis.dashboard.alerts import Alerts
-from lookback.analysis.dashboard.health import folder_health
+from lookback.analysis.dashboard.health import folder_health, labels_biased
 from lookback.analysis.dashboard.mistakes import read_mistakes
 from lookback.analysis.dashboard.overview import Overview
 from lookback.analysis.dashboard.paging import Row, paged
@@ -49,11 +49,12 @@ class RunView:
     def figures(self, width_s: int | None) -> dict[str, Any]:
         settings = (run := read_run_file(self._folder))["settings"]
         window = times.parse_duration(settings["output"]["window"], tick := times.parse_duration(settings["tick"], 0))
+        is_biased = labels_biased(self._folder)
         with self._lock:
             overview = self._current()
             now_s = times.now() / times.SECOND if settings["live"] else None
             found = figures(overview, max(window, tick) / times.SECOND, width_s, now_s)
-            found |= {"findings": findings(overview, run), "keeps_evicted": learns_from_archive(settings)}
+            found |= {"findings": findings(overview, run, is_biased), "keeps_evicted": learns_from_archive(settings)}
         gallery = self._gallery()
         return found | {
             "thumbnails": self._shows_pictures(),

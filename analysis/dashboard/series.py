@@ -78,13 +78,13 @@ def _answers(overview: Overview, whole: NDArray[np.float64]) -> dict[str, Any]:
     }
 
 
-def findings(overview: Overview, run: dict[str, Any]) -> list[str]:
+def findings(overview: Overview, run: dict[str, Any], labels_biased: bool) -> list[str]:
     """The warnings that the figures call for. `run` is the content of `run.json`."""
     labeled, right = (int(overview.by_image.whole[row].sum()) for row in (at.LABELED, at.CORRECT))
     scored, commonest = int(overview.answered.sum()), int(overview.answered.max())
     tally = advice.Tally(scored, right, round(scored * (overview.blind.accuracy() or 0)), commonest)
     counts = {"labeled": labeled, "evicted": overview.counts["evicted"], **overview.latest}
-    weak = advice.verdict(tally, counts, run["settings"], run.get("assessment"))
+    weak = None if labels_biased else advice.verdict(tally, counts, run["settings"], run.get("assessment"))
     return [*advice.let_go_remedy(overview.counts["let_go"]), *filter(None, [weak])]
 
 

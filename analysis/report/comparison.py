@@ -81,7 +81,7 @@ def compare_runs(runs: Sequence[Run]) -> Page:
         | {"run": name, "state": comparison_answer.state(report), "past_task_share": report.curve.past_task_share}
         for name, report in reports.items()
     ]
-    own = f"images scored unanswered online_accuracy answered_accuracy observed_accuracy {COMPARED}"
+    own = f"images scored unanswered online_accuracy answered_accuracy audit_accuracy observed_accuracy {COMPARED}"
     columns = [Column("run", "Run"), Column("state", "State"), *known_measures(rows, own)]
     averages = _AVERAGES_NOTE * any(row["seen_average"] is not None for row in rows)
     tables: list[Item] = [Table("runs", f"Each run on its own images.{averages}", columns, rows, shown=len(rows))]

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from lookback.analysis.report.run_page import RunReport, flat_settings
+from lookback.analysis.runs.audits import scores_are_biased
 from lookback.analysis.runs.replays import replays_history
 from lookback.analysis.runs.shared_images import SharedImages
 from lookback.analysis.text import counted, listed, percent
@@ -12,7 +13,7 @@ from lookback.analysis.text import counted, listed, percent
 _MOST_NAMED = 4
 _STREAM_SETTINGS = (
     "data", "labels", "order", "limit", "live", "seed", "holdout", "tasks.size", "tasks.classes", "recurring", "delay",
-    "delay_options", "wrong_labels", "batch", "tick",
+    "delay_options", "wrong_labels", "batch", "tick", "ask.share",
 )  # fmt: skip
 
 Reports = Mapping[str, RunReport]
@@ -38,7 +39,7 @@ def answer(reports: Reports, shared: SharedImages) -> Iterator[str]:
     else:
         yield from _ranking(reports, shared)
         yield from _left_out(reports, shared)
-        yield from _against_blind(shared)
+        yield from () if _choosers(reports) else _against_blind(shared)
     yield from _holdout(reports)
     if shared.can_rank:
         yield "These are single runs, and an interval covers only the choice of images. A sweep covers the seed too."
@@ -57,10 +58,20 @@ def _ranking(reports: Reports, shared: SharedImages) -> Iterator[str]:
         verb = "is" if len(unfinished) == 1 else "are"
         so_far = f"So far, the first two differ by {size}."
         yield f"{listed(unfinished)} {verb} not finished, so no run is named the best. {so_far}"
+    elif choosers := _choosers(reports):
+        yield (
+            f"The first two differ by {size}. But the queue of {listed(choosers)} chose the images that were hardest "
+            "for its own model, so no run is named the best. Compare their audited accuracy."
+        )
     elif gap:
         yield f"{names[0]} is ahead of {names[1]} by {size}."
     else:
         yield f"{listed(name for name in names if shared.accuracy(name) == shared.accuracy(names[0]))} tie."
+
+
+def _choosers(reports: Reports) -> list[str]:
+    """The runs that have no truth, and whose queues decided which images can be compared."""
+    return [name for name, report in reports.items() if scores_are_biased(report.summary)]
 
 
 def _left_out(reports: Reports, shared: SharedImages) -> Iterator[str]:
@@ -110,6 +121,8 @@ def warnings(reports: Reports, shared: SharedImages, differing: Sequence[str]) -
     for name, report in reports.items():
         if state(report) == "not finished":
             yield f"{name} is not finished, so its own figures cover only part of its stream."
+    if biased := [name for name, report in reports.items() if report.summary["labels_biased"]]:
+        yield f"In {listed(biased)} the queue chose hard images to label, so accuracy against the labels is biased."
     yield from _changed_files(reports)
     if shared.disputed and shared.can_rank:
         images = counted(shared.disputed, "image")

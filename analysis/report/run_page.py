@@ -9,6 +9,7 @@ from lookback.analysis.report.page import MEASURES, Column, Page, Section, Table
 from lookback.analysis.runs import alerts
 from lookback.analysis.runs.actions import commands, described
 from lookback.analysis.runs.assessment import model_answer
+from lookback.analysis.runs.audits import audit_answer, scores_are_biased
 from lookback.analysis.runs.curves import Curve, read_curve
 from lookback.analysis.runs.database import Database, open_database
 from lookback.analysis.runs.estimate import last_estimate
@@ -29,6 +30,8 @@ MAIN_SETTINGS = ("data", "order", "delay", "strategy", "budget", "seed")
 _LIVE_SETTINGS = ("strategy", "budget", "tick", "wait")
 _SPAN = "SELECT max(tick) AS last_image, (SELECT min(tick) FROM labels) AS first_label FROM predictions"
 _MOST_ALERTS = 5
+_SCORED_SECTIONS = ("Accuracy over time", "Estimated accuracy", "Sources", "Classes")
+_BIAS_NOTE = "The queue chose hard images to label, so what is measured here is biased, and most likely too low."
 
 
 class RunReport(NamedTuple):
@@ -61,10 +64,19 @@ def report_run(run: Run, title: str, with_answers: bool = False) -> RunReport:
             "Commands": _commands(database),
             "Settings": _settings_section(summary, settings),
         }
-        sections = [Section(name, items) for name, found in parts.items() if (items := list(found))]
+        notes = dict.fromkeys(_SCORED_SECTIONS, (_BIAS_NOTE,)) if scores_are_biased(summary) else {}
+        if summary["labels_biased"] and not notes:
+            notes = {"Sources": ("The queue chose hard images to label, so observed accuracy is biased.",)}
+        sections = [
+            Section(name, [*notes.get(name, ()), *items]) for name, found in parts.items() if (items := list(found))
+        ]
         warnings = [*_never_learned(database, summary, tick / SECOND), *_warnings(summary, settings)]
         warnings += [*findings(database, summary), *_open_alerts(summary), *_commands_note(database)]
-        answer = [*model_answer(database.assessment), *_answer(summary), *last_estimate(database)]
+        answer = [
+            *model_answer(database.assessment),
+            *_answer(summary),
+            *last_estimate(database, summary["labels_biased"]),
+        ]
         answers = read_answers(database) if with_answers else None
     page = Page(title, answer, sections, warnings, _headlines(summary))
     return RunReport(page, summary, curve, database.run_file, answers)
@@ -88,6 +100,10 @@ def _answer(summary: dict[str, Any]) -> Iterator[str]:
         yield "No image has been predicted."
     elif accuracy is None:
         yield f"{images} predicted, and no label to score them by."
+    elif scores_are_biased(summary):
+        yield f"The model predicted {images}."
+        yield from audit_answer(summary)
+        yield f"On the labeled ones it scored {percent(accuracy)}, which is biased, as the queue chose hard images."
     else:
         unscored = summary["images"] - summary["scored"]
         scored = f"the {counted(summary['scored'], 'image')} with a known class" if unscored else images
@@ -95,11 +111,13 @@ def _answer(summary: dict[str, Any]) -> Iterator[str]:
             f"The model predicted {percent(accuracy)} of {scored} correctly on arrival. "
             f"Answering with the newest label would have scored {percent(summary['blind_accuracy'])}."
         )
+        yield from audit_answer(summary)
         if unscored:
             yield f"With no known class, and so not scored: {unscored:,} of {images}."
     if summary["unanswered"]:
         share, answers = percent(summary["answered_accuracy"]), counted(summary["scored_answers"], "scored answer")
         right = f" Of the {answers}, {share} were right." * bool(summary["scored_answers"])
+        right *= not scores_are_biased(summary)
         yield f"{counted(summary['unanswered'], 'image')} went unanswered: {why_unanswered(summary)}.{right}"
     if summary["final_accuracy"] is not None:
         updates = counted(summary["updates"], "update")
@@ -139,6 +157,8 @@ def _never_learned(database: Database, summary: dict[str, Any], tick_s: float) -
     longer = "Set a longer tick, as in --set tick=1h, so that the stream outlasts the delays"
     if not database.counts["labels"] and database.rows("FROM expired WHERE kind = 'label' LIMIT 1"):
         cause = f"every label came after the wait was over, and the stream lasted {stream}. {longer}, and a longer wait"
+    elif not database.counts["asks"] and database.run_file["settings"].get("ask", {}).get("share"):
+        cause = "no label was asked for. Raise --ask, or replay more images"
     elif not database.counts["labels"]:
         cause = "no label came. Lower the delay's never, or choose a delay that is shorter than the wait"
     elif (span["first_label"] or 0) > span["last_image"]:
@@ -164,13 +184,15 @@ def _warnings(summary: dict[str, Any], settings: dict[str, str]) -> Iterator[str
 
 
 def _headlines(summary: dict[str, Any]) -> list[tuple[str, str]]:
+    bias = ", biased" * scores_are_biased(summary)
     return [
+        *[("Audited accuracy", percent(summary["audit_accuracy"]))] * bool(summary["audits"]),
         (
-            "Observed accuracy" if summary["online_accuracy"] is None else "Online accuracy",
+            f"Observed accuracy{bias}" if summary["online_accuracy"] is None else "Online accuracy",
             percent(_stream_accuracy(summary)),
         ),
-        ("Blind baseline", percent(summary["blind_accuracy"])),
-        ("Balanced accuracy", percent(summary["balanced_accuracy"])),
+        (f"Blind baseline{bias}", percent(summary["blind_accuracy"])),
+        (f"Balanced accuracy{bias}", percent(summary["balanced_accuracy"])),
         ("Final holdout", percent(summary["final_accuracy"]))
         if summary["model_accuracy"] is None
         else ("Final model", percent(summary["model_accuracy"])),

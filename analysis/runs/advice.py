@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from lookback.analysis.runs.assessment import Assessment, model_measures
 from lookback.analysis.text import counted
-from lookback.core.verdict import weak_run
+from lookback.core.verdict import LABELED, weak_run
 
 _NOTABLE_UNLEARNED = 0.01
 """A busy run always has a few labels on their way to an update. From this share on, they get a remedy."""
@@ -31,7 +31,9 @@ def learns_from_archive(settings: RunSettings) -> bool:
     return has_archive(settings) and bool(settings.get("live") or settings["archive"]["learn_in_replay"])
 
 
-def verdict(tally: Tally, counts: Mapping[str, Any], settings: RunSettings, assessment: Assessment) -> str | None:
+def verdict(
+    tally: Tally, counts: Mapping[str, Any], settings: RunSettings, assessment: Assessment, among: str = LABELED
+) -> str | None:
     """The warning for a weak run, if it is one. `counts` has the summary's `labeled`, `unlearned` and `evicted`."""
     unused = counts["unlearned"]
     if unused is None:
@@ -45,6 +47,7 @@ def verdict(tally: Tally, counts: Mapping[str, Any], settings: RunSettings, asse
             backbone=model.get("backbone"),
             unlearned_share=min(unused / max(counts["labeled"], 1), 1),
             has_archive=has_archive(settings),
+            among=among,
         )
 
     # A short replay makes most of its answers before it has learned. A model that ended well needs no other preset.

@@ -21,13 +21,14 @@ SELECT min(stop - images) AS start, max(stop) AS stop FROM (
 """
 
 
-def last_estimate(database: Database) -> Iterator[str]:
+def last_estimate(database: Database, labels_biased: bool) -> Iterator[str]:
+    where = ", on labeled images that the queue chose. On the others their error is not known" * labels_biased
     for row in database.rows(_LAST):
         lead = f"For {counted(row['images'], 'recent image')}, accuracy is estimated at {percent(row['accuracy'])}"
         if row["doubts"]:
             yield f"{lead}, but that estimate cannot be trusted. Only labels for those images can tell."
         else:
-            yield f"{lead}. Such estimates had lately been off by {100 * row['error']:.1f} points on average."
+            yield f"{lead}. Such estimates had lately been off by {100 * row['error']:.1f} points on average{where}."
 
 
 def untrusted_stretches(database: Database) -> list[tuple[int, int]]:

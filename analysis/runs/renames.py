@@ -11,6 +11,7 @@ NAME_COLUMNS = {
     "labels": ("label", "replaces", "predicted"),
     "truth": ("label",),
     "holdout": ("label",),
+    "asks": ("predicted",),
 }
 """The columns that hold class names. `truth` has no tick, and counts as earlier than every rename."""
 

@@ -6,6 +6,7 @@ from typing import Any
 from lookback.analysis.runs import measures
 from lookback.analysis.runs.alerts import read_alerts
 from lookback.analysis.runs.assessment import model_measures
+from lookback.analysis.runs.audits import audit_measures
 from lookback.analysis.runs.database import Database
 from lookback.analysis.runs.holdout import holdout_measures, read_evaluations
 from lookback.core.events import NO_LABEL
@@ -29,6 +30,7 @@ _LABELED_SINCE = "SELECT coalesce(sum(expiries), 0) AS inputs FROM scored WHERE 
 
 def summarize(database: Database, finished: bool) -> dict[str, Any]:
     totals, expiries = database.row(measures.totals()), _expiries(database)
+    audited = audit_measures(database, totals["images"], totals["labeled"])
     return {
         "finished": finished,
         **{name: totals.pop(name) for name in ("images", "labeled", "waiting")},
@@ -39,6 +41,7 @@ def summarize(database: Database, finished: bool) -> dict[str, Any]:
         **database.last_values("metrics", "unlearned", "archived"),
         **totals,
         **database.row(measures.ANSWERS),
+        **audited,
         **database.row(measures.balanced_accuracy()),
         **holdout_measures(read_evaluations(database), finished),
         **model_measures(database.assessment),

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from lookback.analysis.text import duration, percent, printable
+from lookback.analysis.runs.audits import unanswered_audits
+from lookback.analysis.text import counted, duration, percent, printable
 
 
 def describe(health: dict[str, Any]) -> str:
@@ -25,12 +26,14 @@ def _stages(health: dict[str, Any]) -> Iterator[str]:
 def _learning(gauges: dict[str, float], doubt: str, is_running: bool) -> Iterator[str]:
     if not gauges:
         return
-    lines = []
+    lines, is_biased = list(_audits(gauges)), bool(gauges.get("labels_biased"))
     if (error := gauges.get("estimate_error")) is not None:
         off = f"the last 256 images; lately off by {100 * error:.1f} points on average"
+        off += ", on the images that the queue chose" * is_biased
         note = f"cannot be trusted. {doubt}" if doubt else off
         lines.append(("Estimated accuracy", percent(gauges["estimated_accuracy"]), note))
-        lines.append(("Last measured", percent(gauges["measured_accuracy"]), "the newest images with labels"))
+        note = "the newest images with labels" + "; biased by the queue, and most likely too low" * is_biased
+        lines.append(("Last measured", percent(gauges["measured_accuracy"]), note))
     silence_s = gauges.get("label_silence_seconds")
     last = f"; no label for {duration(round(silence_s))}" if is_running and silence_s and silence_s >= 2 else ""
     lines.append(("Waiting", _number(gauges["waiting_images"]), f"unlabeled images{last}"))
@@ -43,6 +46,19 @@ def _learning(gauges: dict[str, float], doubt: str, is_running: bool) -> Iterato
     lines.append(("Model version", _number(gauges["model_version"]), ""))
     for name, value, note in lines:
         yield f"{name:<20}{value:>12}   {note}".rstrip()
+    if gauges.get("audits_unanswered") and "audit_accuracy" in gauges:
+        yield f"\n{unanswered_audits(gauges)}"
+
+
+def _audits(gauges: dict[str, float]) -> Iterator[tuple[str, str, str]]:
+    if not (audits := int(gauges.get("audits", 0))):
+        return
+    labeled = audits - int(gauges["audits_unanswered"])
+    note = f"it needs more audits; {labeled:,} of {audits:,} have a label"
+    if "audit_accuracy" in gauges:
+        interval = f"95% interval {percent(gauges['audit_low'])} to {percent(gauges['audit_high'])}"
+        note = f"all answers, by {counted(labeled, 'random audit')}; {interval}"
+    yield "Audited accuracy", percent(gauges.get("audit_accuracy")), note
 
 
 def _number(value: float | None) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 from lookback.analysis.runs.advice import learns_from_archive
 from lookback.analysis.runs.alerts import described
 from lookback.analysis.runs.assessment import model_answer
+from lookback.analysis.runs.audits import scores_are_biased
 from lookback.analysis.runs.database import open_database
 from lookback.analysis.runs.findings import findings
 from lookback.analysis.runs.run import Run
@@ -17,6 +18,7 @@ from lookback.core.events import NO_IMAGE, NO_LABEL, TOO_LATE
 _MOST_NAMES = 3
 _MOST_ALERTS = 10
 _WIDTH = 120
+_BIASED = "; biased by the queue"
 
 
 def describe(run: Run) -> str:
@@ -39,17 +41,21 @@ def describe(run: Run) -> str:
 def _shares(summary: dict[str, Any]) -> Iterator[tuple[str, float | None, str]]:
     early = "" if summary["model_accuracy"] is None else ", including the time before it had learned"
     scored = "scored " if summary["scored"] < summary["images"] else ""
+    bias = _BIASED * scores_are_biased(summary)
+    interval = f"95% interval {percent(summary['audit_low'])} to {percent(summary['audit_high'])}"
+    yield "Audited accuracy", summary["audit_accuracy"], f"all answers, estimated from random audits; {interval}"
     yield "Online accuracy", summary["online_accuracy"], f"each {scored}image on arrival, against the truth{early}"
     if summary["unanswered"]:
         against = "the labels" if summary["online_accuracy"] is None else "the truth"
         yield (
             "Answered accuracy",
             summary["answered_accuracy"],
-            f"only the images that got an answer, against {against}",
+            f"only the images that got an answer, against {against}{bias}",
         )
-    yield "Observed accuracy", summary["observed_accuracy"], "each image on arrival, against the labels that came"
-    yield "Blind baseline", summary["blind_accuracy"], "always answering with the newest label"
-    yield "Balanced accuracy", summary["balanced_accuracy"], "the mean recall of the classes"
+    observed = "each image on arrival, against the labels that came" + _BIASED * summary["labels_biased"]
+    yield "Observed accuracy", summary["observed_accuracy"], observed
+    yield "Blind baseline", summary["blind_accuracy"], f"always answering with the newest label{bias}"
+    yield "Balanced accuracy", summary["balanced_accuracy"], f"the mean recall of the classes{bias}"
     if summary["finished"]:
         yield "Holdout accuracy", summary["final_accuracy"], "the final model, on images set aside"
     else:
@@ -63,6 +69,8 @@ def _counts(summary: dict[str, Any], keeps_evicted: bool) -> Iterator[tuple[str,
     if summary["online_accuracy"] is not None and summary["scored"] < summary["images"]:
         yield "Scored", summary["scored"], "have a true class; the others count in no accuracy"
     yield "Labeled", summary["labeled"], "" if delay is None else f"after {duration(delay)} on average"
+    if summary["audits"]:
+        yield "Audits", summary["audits"], f"images drawn at random, {summary['audits_unanswered']:,} with no label"
     if summary["unanswered"]:
         yield "Unanswered", summary["unanswered"], why_unanswered(summary)
     if summary["unfamiliar_share"] is not None:
@@ -99,8 +107,9 @@ def _counts(summary: dict[str, Any], keeps_evicted: bool) -> Iterator[tuple[str,
 
 def _weakest(summary: dict[str, Any]) -> Iterator[str]:
     accuracy = "observed_accuracy" if summary["online_accuracy"] is None else "online_accuracy"
-    yield from _ranking("Lowest recall", summary["per_class"], "recall", "images")
-    yield from _ranking("Weakest sources", summary["by_source"], accuracy, "scored")
+    bias = ", biased by the queue" * scores_are_biased(summary)
+    yield from _ranking(f"Lowest recall{bias}", summary["per_class"], "recall", "images")
+    yield from _ranking(f"Weakest sources{bias}", summary["by_source"], accuracy, "scored")
     yield from _ranking("Most unfamiliar", summary["by_source"], "unfamiliar_share", None, sign=-1)
 
 

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 import pyarrow.compute as pc
 
+from lookback.analysis.dashboard.health import labels_biased
 from lookback.analysis.runs.advice import has_archive
 from lookback.analysis.runs.run import Run
 from lookback.analysis.text import duration, percent, printable
@@ -47,6 +48,8 @@ def describe_snapshots(run: Path, snapshots: Sequence[Snapshot]) -> str:
         if snapshot.version in restored:  # Its stored accuracy is that of the model that the rollback replaced.
             accuracy, note = "", f"the same as {restored[snapshot.version]}"
         lines.append(f"{_ROW.format(snapshot.version, _time(snapshot), age, labels, accuracy)}   {note}".rstrip())
+    if labels_biased(run):
+        lines.append("\nThe queue chose the labeled images, so a fall in measured accuracy may only mean harder ones.")
     return "\n".join(lines)
 
 

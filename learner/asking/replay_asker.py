@@ -1,6 +1,7 @@
 """Asks for a share of a replay's images, as a team would that can label only so many."""
 
 import math
+from collections.abc import Callable
 from dataclasses import asdict
 from fractions import Fraction
 from typing import Any
@@ -10,7 +11,6 @@ from lookback.core.asking.listing import Listing, Offer
 from lookback.core.settings.schema import Settings
 from lookback.learner.asking.queue import Queue
 from lookback.learner.model.model import Model
-from lookback.learner.storage.rows import Rows
 from lookback.learner.storage.waiting import Waiting
 from lookback.learner.stream.ticks import Tick
 
@@ -19,8 +19,15 @@ _LOOKS_AN_IMAGE = 16
 
 
 class ReplayAsker:
-    def __init__(self, settings: Settings, queue: Queue, waiting: Waiting, model: Model, rows: Rows) -> None:
-        self._queue, self._waiting, self._model, self._rows = queue, waiting, model, rows
+    def __init__(
+        self,
+        settings: Settings,
+        queue: Queue,
+        waiting: Waiting,
+        model: Model,
+        note: Callable[[list[Handout], int], None],
+    ) -> None:
+        self._queue, self._waiting, self._model, self._note = queue, waiting, model, note
         self._share, self._lapse = Fraction(str(settings.ask.share)), settings.duration(settings.ask.lapse)
         self._asked: dict[str, int] = {}
         """When each image that still waits was asked for. None is asked for twice."""
@@ -46,7 +53,7 @@ class ReplayAsker:
         audited = {offer.id for offer in audits[: math.ceil(count * queue.audit_share) + len(self._asked)]}
         listing = Listing([one for one in self._chosen if one.id not in audited], audits, audit_share=queue.audit_share)
         offers, labels = listing.deal(count, self._dealt, self._asked, ()), self._model.classes.labels.total()
-        queue.note((Handout.of(offer, 0, tick.time, None, labels, 0) for offer in offers), tick.index, self._rows)
+        self._note([Handout.of(offer, 0, tick.time, None, labels, 0) for offer in offers], tick.index)
         ids = list(dict.fromkeys(offer.id for offer in offers if offer.is_shown))
         self._asked |= dict.fromkeys(ids, tick.time)
         self._dealt += len(ids)

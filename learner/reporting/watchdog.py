@@ -23,7 +23,10 @@ _DIVERGED = 3
 
 
 class Watchdog:
-    def __init__(self, model: Model, is_live: bool, unlearned: Callable[[], int | None]) -> None:
+    def __init__(
+        self, model: Model, is_live: bool, unlearned: Callable[[], int | None], labels_biased: Callable[[], bool]
+    ) -> None:
+        self._labels_biased = labels_biased
         self._model, self._is_live, self._unlearned = model, is_live, unlearned
         self._labels: Counter[str | None] = Counter()
         self._right = 0
@@ -71,6 +74,8 @@ class Watchdog:
             unlearned_share=(unlearned or 0) / max(self._model.classes.labels.total(), 1),
             has_archive=unlearned is not None,
         )
+        if self._labels_biased():  # A good model, too, does badly on the images that the queue chose.
+            warning = None
         if warning and not self._is_weak:
             logger.warning("%s", warning)
         self._is_weak, self._labels, self._right = bool(warning), Counter(), 0

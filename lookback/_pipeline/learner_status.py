@@ -93,7 +93,9 @@ def show_stopped(settings: Settings, store: Store, loop: Loop) -> None:
 def _estimate_doubt(loop: Loop) -> str:
     error = loop.learner.estimator.error() or 0
     is_off = error > _MOST_ERROR
-    return loop.learner.alerts.doubt() or (f"It has lately been off by {100 * error:.0f} points." if is_off else "")
+    where = ", on the images that the queue chose" * loop.learner.labels_biased()
+    off = f"It has lately been off by {100 * error:.0f} points{where}." if is_off else ""
+    return loop.learner.alerts.doubt() or off
 
 
 def _gauges(settings: Settings, loop: Loop) -> dict[str, float]:
@@ -111,8 +113,9 @@ def _gauges(settings: Settings, loop: Loop) -> dict[str, float]:
         "estimated_accuracy": None if error is None else estimator.current(),  # Shown only with its error.
         "estimate_error": error,
         "estimate_trusted": None if error is None else not _estimate_doubt(loop),
-        **(learner.audit_scores.current()._asdict() if settings.live else {}),
-        "chosen_images": learner.audit_scores.chosen if settings.live else None,
+        **learner.audit_scores.current()._asdict(),
+        "chosen_images": learner.audit_scores.chosen,
+        "labels_biased": learner.labels_biased(),
         "open_alerts": len(learner.alerts.board.open),
         "label_silence_seconds": learner.label_gaps.silence_s(loop.now()),
         "label_silence_limit_seconds": settings.seconds(dry_after) if dry_after else learner.label_gaps.limit_s(),

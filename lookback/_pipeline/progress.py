@@ -19,7 +19,9 @@ _LOG_S = 5
 
 
 @contextlib.contextmanager
-def show_progress(totals: Callable[[], Counter[str]], images: int | None) -> Iterator[Callable[[], None]]:
+def show_progress(
+    totals: Callable[[], Counter[str]], images: int | None, labels_biased: Callable[[], bool]
+) -> Iterator[Callable[[], None]]:
     """Yields a function to call often. It reports when a report is due and something has changed."""
     on_terminal = sys.stderr.isatty() and not logs_json()
     columns = BarColumn(bar_width=None), TextColumn("{task.description}"), TimeElapsedColumn()
@@ -41,6 +43,7 @@ def show_progress(totals: Callable[[], Counter[str]], images: int | None) -> Ite
             text += f", {counts['correct'] / counts['labels']:.1%} right" + " before corrections" * bool(
                 counts["revised"]
             )
+            text += " (biased by the queue)" * labels_biased()
         if counts["rejected"]:
             text += f", {counts['rejected']:,} rejected"
         if on_terminal:

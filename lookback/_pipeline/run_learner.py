@@ -122,7 +122,8 @@ def _learn(
             total = len(plan.stream) if plan else None
             attach(settings, store, loop)
             reports = [stack.enter_context(publishing_status(settings, store, loop, monitor, kafka, stop))]
-            reports += [stack.enter_context(show_progress(loop.totals, total))] if progress else []
+            if progress:
+                reports.append(stack.enter_context(show_progress(loop.totals, total, loop.learner.labels_biased)))
             loop.run(link, stop, Scorer(plan, settings) if plan else None, reports)
         if loop.finished:
             if dataset:  # A sweep keeps its runs' tables, and not a copy of the images for each.
@@ -156,9 +157,9 @@ def _assess(settings: Settings, store: Store, loop: Loop) -> None:
     run, curriculum = read_run_file(store.folder), loop.learner.trainer.curriculum
     if "assessment" in run or not curriculum or settings.model.start or settings.model.classes:
         return
-    write_run_file(
-        store.folder, run | {"assessment": assess(loop.learner.model, store.archive, store.ledger, settings)}
-    )
+    if not loop.learner.labels_biased():  # Images that the queue chose would make any model look bad.
+        assessment = assess(loop.learner.model, store.archive, store.ledger, settings)
+        write_run_file(store.folder, run | {"assessment": assessment})
     if curriculum.credit > len(store.archive) * settings.archive.passes / 2:
         logger.info(
             "The budget left this network little time to rehearse its labels. `lookback rebuild %s --promote` trains "
@@ -172,10 +173,15 @@ def _report_unlearned(settings: Settings, totals: Counter[str]) -> None:
     late, labels = totals["after_the_end"], totals["labels"]
     if not totals["updates"] and not totals["refused_updates"]:
         longer = "a shorter --delay" if settings.order == "recorded" else "a longer tick, as in --set tick=10m"
+        if settings.ask.share:
+            longer = "a higher --ask or --limit" if not labels else f"a smaller --batch, or {longer}"
         logger.warning("Nothing was learned, as no label came before the last image. Try %s.", longer)
     elif late > _MANY_LATE * labels:
-        text = "%s of %s labels came after the last image, and were scored but not learned. For all, add --delay none."
-        logger.warning(text, f"{late:,}", f"{labels:,}")
+        remedy = "For all, add --delay none."
+        if settings.ask.share:  # Even with no delay, a label comes in the tick after it was asked for.
+            remedy = f"For more, {'lower --batch' if settings.delay == 'none' else 'add --delay none'}."
+        text = "%s of %s labels came after the last image, and were scored but not learned. %s"
+        logger.warning(text, f"{late:,}", f"{labels:,}", remedy)
 
 
 def _describe_data(plan: Plan | None) -> dict[str, Any] | None:

@@ -30,11 +30,23 @@ export function showStatus(status) {
     say("estimate-note", Object.keys(learner).length ? "It needs 128 labels first" : "The learner has left no heartbeat here");
   } else {
     say("estimate", `${percent(estimate)} ± ${(100 * error).toFixed(1)}`);
-    say("estimate-note", `${isRunning(status) ? "of the last 256 images" : "when the learner last ran"}, ± its past error`);
+    say("estimate-note", `${isRunning(status) ? "of the last 256 images" : "when the learner last ran"}, ± its past error${learner.labels_biased ? " on the images that the queue chose" : ""}`);
   }
+  showAudits(learner);
   say("measured", percent(learner.measured_accuracy));
   const silence = isRunning(status) ? learner.label_silence_seconds : null;
   say("silence", silence == null ? "" : silence < 2 ? "labels are coming" : `last label ${duration(silence)} ago`);
+}
+
+function showAudits({ audits, audits_unanswered: missing, audit_accuracy: accuracy, audit_low: low, audit_high: high, labels_biased: isBiased }) {
+  for (const note of document.querySelectorAll(".bias")) note.hidden = !isBiased;
+  byId("audited").hidden = !audits;
+  if (!audits) return;
+  const labeled = counted(audits - missing, "random audit");
+  say("audit_accuracy", percent(accuracy));
+  say("audit-note", accuracy == null ? `It needs more than ${labeled}` : `95% interval ${percent(low)} to ${percent(high)}, from ${labeled}`);
+  const worst = accuracy == null ? "" : `; were they all wrong, near ${Math.round(100 * accuracy * (1 - missing / audits))}%`;
+  say("audit-gap", missing ? `${count(missing)} more with no label${worst}` : "");
 }
 
 export function showTotals({ totals, answers, keeps_evicted: keepsEvicted }) {

@@ -33,7 +33,7 @@ def guessing(images=400, right_every=4, blind_right_every=None):
 def said(run):
     """The text of the terminal summary, the report and the dashboard's warnings."""
     page = report_run(run, "").page
-    dashboard = findings(Overview.up_to_date(run.path), read_run_file(run.path))
+    dashboard = findings(Overview.up_to_date(run.path), read_run_file(run.path), run.summary()["labels_biased"])
     return describe(run), " ".join([*page.answer, *page.warnings]), " ".join(dashboard)
 
 
