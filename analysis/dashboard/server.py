@@ -21,7 +21,7 @@ from lookback.core.sockets import is_loopback, listen
 logger = logging.getLogger(__name__)
 
 _ASSETS = Path(__file__).with_name("assets")
-_HEADERS = {
+HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'; base-uri 'none'",
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-cache",
@@ -35,14 +35,20 @@ def serve(folder: Path, host: str, port: int, names: Collection[str], wait: bool
         if not wait or (folder / RUN_FILE).exists():
             read_run_file(folder)  # Check this path first, so that an error names the folder as the user gave it.
             run.figures(None)
-        shown = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
-        logger.info("The dashboard of %s is at http://%s:%d", folder, shown, port)
+        logger.info("The dashboard of %s is at %s", folder, address(host, port))
         if not is_loopback(host):
             logger.info("It listens on %s and has no login: whoever reaches it sees the images and labels", host)
-        asyncio.run(_serve(_application(run, {"localhost", host.lower(), *map(str.lower, names)}), listener, stop))
+        application = web.Application(middlewares=[_guard({"localhost", host.lower(), *map(str.lower, names)})])
+        application.add_routes(routes(run))
+        asyncio.run(run_until(application, listener, stop))
 
 
-async def _serve(application: web.Application, listener: socket.socket, stop: threading.Event) -> None:
+def address(host: str, port: int) -> str:
+    shown = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
+    return f"http://{shown}:{port}"
+
+
+async def run_until(application: web.Application, listener: socket.socket, stop: threading.Event) -> None:
     runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
     await runner.setup()
     await web.SockSite(runner, listener).start()
@@ -50,50 +56,55 @@ async def _serve(application: web.Application, listener: socket.socket, stop: th
     await runner.cleanup()
 
 
-def _application(run: RunView, names: Collection[str]) -> web.Application:
+def routes(
+    run: RunView, path: str = "/", censor: Callable[[dict[str, Any]], dict[str, Any]] = dict
+) -> list[web.AbstractRouteDef]:
+    """The page, at `path`, and all that it asks for. Each body that can name an image goes through `censor`."""
+
+    def censored(read: Callable[[web.Request], dict[str, Any]]) -> Handler:
+        return in_thread(lambda request: censor(read(request)))
+
     async def page(_: web.Request) -> web.StreamResponse:
         return web.FileResponse(_ASSETS / "index.html")
 
     async def get_status(_: web.Request) -> web.Response:
-        return _json(run.status())
+        return as_json(run.status())
 
     async def get_picture(request: web.Request) -> web.Response:
         if jpeg := await asyncio.to_thread(run.picture, request.query.get("id", ""), "large" in request.query):
             return web.Response(body=jpeg, content_type="image/jpeg")
-        return _json({"error": "The run folder holds no picture of this image."}, 404)
+        return as_json({"error": "The run folder holds no picture of this image."}, 404)
 
     def get_rejections(request: web.Request) -> dict[str, Any]:
         reason = (request.query.get("kind", ""), request.query["reason"]) if "reason" in request.query else None
-        return run.rejections(reason, _number(request, "end"))
+        return run.rejections(reason, number(request, "end"))
 
     async def get_health(_: web.Request) -> web.Response:
-        return _json({"stage": "dashboard", "state": "running"})
+        return as_json({"stage": "dashboard", "state": "running"})
 
-    application = web.Application(middlewares=[_guard(names)])
-    routes: dict[str, Handler] = {
-        "/": page,
+    handlers: dict[str, Handler] = {
+        path: page,
         "/status": get_status,
         "/health": get_health,
         "/picture": get_picture,
-        "/figures": _in_thread(lambda request: run.figures(_number(request, "width"))),
-        "/sources": _in_thread(lambda request: run.sources(_number(request, "end"))),
-        "/alerts": _in_thread(lambda request: run.alerts(_number(request, "end"))),
-        "/mistakes": _in_thread(lambda request: run.mistakes(request.query.get("label"), _number(request, "end"))),
-        "/rejections": _in_thread(get_rejections),
-        "/image": _in_thread(lambda request: run.image(request.query.get("id", ""))),
+        "/figures": censored(lambda request: run.figures(number(request, "width"))),
+        "/sources": censored(lambda request: run.sources(number(request, "end"))),
+        "/alerts": censored(lambda request: run.alerts(number(request, "end"))),
+        "/mistakes": censored(lambda request: run.mistakes(request.query.get("label"), number(request, "end"))),
+        "/rejections": in_thread(get_rejections),
+        "/image": censored(lambda request: run.image(request.query.get("id", ""))),
     }
-    application.add_routes([*(web.get(path, get) for path, get in routes.items()), web.static("/assets", _ASSETS)])
-    return application
+    return [*(web.get(route, get) for route, get in handlers.items()), web.static("/assets", _ASSETS)]
 
 
-def _in_thread(read: Callable[[web.Request], dict[str, Any]]) -> Handler:
+def in_thread(read: Callable[[web.Request], dict[str, Any]]) -> Handler:
     async def get(request: web.Request) -> web.Response:
-        return _json(await asyncio.to_thread(read, request))
+        return as_json(await asyncio.to_thread(read, request))
 
     return get
 
 
-def _number(request: web.Request, name: str) -> int | None:
+def number(request: web.Request, name: str) -> int | None:
     text = request.query.get(name, "")
     return int(text[:18]) if text.isdecimal() else None
 
@@ -106,8 +117,8 @@ def _guard(names: Collection[str]) -> Middleware:
         try:
             response = await handler(request)
         except LookbackError as error:
-            response = _json({"error": str(error)}, 500)
-        response.headers.update(_HEADERS)
+            response = as_json({"error": str(error)}, 500)
+        response.headers.update(HEADERS)
         return response
 
     return guarded
@@ -122,5 +133,5 @@ def _is_allowed_host(request: web.Request, names: Collection[str]) -> bool:
         return False
 
 
-def _json(fields: dict[str, Any], status: int = 200) -> web.Response:
+def as_json(fields: dict[str, Any], status: int = 200) -> web.Response:
     return web.Response(body=orjson.dumps(fields), status=status, content_type="application/json")

@@ -14,7 +14,19 @@ from typing import Annotated
 import typer
 
 from lookback._launch.process_setup import SUPERVISED, logs_json, prepare_process, set_up_logging, stop_on_signals
-from lookback.cli import archive, control, inspect_run, model, predictions, queue, rebuild, reports, serve, sweep
+from lookback.cli import (
+    archive,
+    control,
+    inspect_run,
+    model,
+    predictions,
+    queue,
+    rebuild,
+    reports,
+    review,
+    serve,
+    sweep,
+)
 from lookback.cli.flags import with_settings
 from lookback.core.errors import LookbackError, StoppedError
 from lookback.core.settings.loading import unused_settings
@@ -138,6 +150,7 @@ def _options(
 app.add_typer(serve.commands)
 app.add_typer(inspect_run.commands)
 app.add_typer(queue.commands)
+app.add_typer(review.commands)
 app.add_typer(control.commands)
 app.add_typer(archive.commands)
 app.add_typer(rebuild.commands)
