@@ -161,10 +161,22 @@ class Desk:
         return list(map(Handout._make, self._after("handouts", number)))
 
     def _deal(self, listing: Listing, count: int, alike: bool) -> list[Offer]:
-        out = self.out(offer.id for offer in (*listing.chosen, *listing.audits, *listing.suspects))
+        out = self.out(offer.id for offer in (*listing.chosen, *listing.audits)) | self._dealt_with(listing)
         audits = json.dumps([offer.id for offer in listing.audits])
         drawn = {id_ for (id_,) in self._rows(f"SELECT id FROM handouts WHERE chance IS NOT NULL AND {_AMONG}", audits)}
         return listing.deal(count, self._last_handout()[1], out, drawn, alike)
+
+    def _dealt_with(self, listing: Listing) -> set[str]:
+        """The suspects that have had a second look. The answer that gave a suspect its label does not count as one."""
+        labels = {offer.id: offer.label for offer in listing.suspects}
+        query = f"SELECT id, min(time) FROM handouts WHERE reason = 'suspect' AND {_AMONG} GROUP BY id"
+        asked = dict(self._rows(query, json.dumps(list(labels))))
+        return {
+            id_
+            for id_, answer in self.latest_answers(labels).items()
+            if answer.time >= asked.get(id_, times.FOREVER)
+            or (answer.number > listing.answers_taken and answer.label != labels[id_])
+        }
 
     def _last_handout(self) -> tuple[int, int]:
         return next(iter(self._rows("SELECT number, dealt FROM handouts ORDER BY number DESC LIMIT 1")), (0, 0))
