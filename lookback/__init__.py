@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from lookback._api import open_run, open_sweep, run, sweep
-    from lookback._client import Client, Prediction, PredictionPage, ServerError
+    from lookback._client import Client, Prediction, PredictionPage, QueuedImage, ServerError
     from lookback.analysis.runs.run import Run
     from lookback.analysis.sweeps.sweep import Sweep
     from lookback.core.errors import LookbackError
@@ -24,6 +24,7 @@ __all__ = [
     "LookbackError",
     "Prediction",
     "PredictionPage",
+    "QueuedImage",
     "Run",
     "ServerError",
     "Strategy",
@@ -44,6 +45,7 @@ _MODULES = {
     "LookbackError": "core.errors",
     "Prediction": "_client",
     "PredictionPage": "_client",
+    "QueuedImage": "_client",
     "Run": "analysis.runs.run",
     "ServerError": "_client",
     "Strategy": "learner.strategies.base",

@@ -13,12 +13,14 @@ from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote, urlencode, urlsplit
 
+from lookback.core.asking.listing import Reason
 from lookback.core.errors import LookbackError
 from lookback.core.events import Similar
 
 _LABELS_PER_REQUEST = 5000
 _LONGEST_PAUSE_S = 5
 _MOST_REMEMBERED_IDS = 100_000
+_JPEG_START = b"\xff\xd8"
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,21 @@ class PredictionPage:
     """Whether the next page can be asked for at once. If not, the caller has caught up."""
     missed: bool
     """Whether predictions since the given cursor are no longer kept by the server. The run folder has them."""
+
+
+@dataclass(frozen=True)
+class QueuedImage:
+    id: str
+    reason: Reason
+    predicted: str | None
+    """What the model would answer now. None before any class is known, and for an audit."""
+    confidence: float | None
+    label: str | None
+    """The label that stands, if the image is a suspect."""
+    source: str | None
+    time: datetime | None
+    similar: tuple[Similar, ...]
+    """The most similar labeled images, the nearest first. Empty for an audit."""
 
 
 class ServerError(LookbackError):
@@ -166,6 +183,18 @@ class Client:
         found = [_from_fields(fields["id"], fields) for fields in page["predictions"]]
         return PredictionPage(found, page["cursor"], page["more"], page["missed"])
 
+    def queue(
+        self, n: int = 20, *, person: str | None = None, reason: Reason | None = None, peek: bool = False
+    ) -> list[QueuedImage]:
+        """Take up to `n` images to label next. Nobody else gets them until `ask.lapse` has passed, unless you peek."""
+        query = {"n": n, "person": person, "reason": reason, "peek": peek}
+        given = {name: value for name, value in query.items() if value is not None}
+        return list(map(_queued_image, self._request(f"/queue?{urlencode(given)}", b"", "", 0)["images"]))
+
+    def picture(self, id: str) -> bytes:
+        """A JPEG of an image that `queue` gave."""
+        return bytes(self._request(f"/pictures/{quote(id, safe='')}", None, "", 0))
+
     def send_label(self, id: str, label: str | int | None, *, time: datetime | None = None) -> bool:
         """Label an image, or with None withdraw its label. False if no image has this id yet: the label waits."""
         return not self.send_labels({id: label}, time=time)
@@ -240,6 +269,8 @@ class Client:
         except (OSError, http.client.HTTPException) as error:
             connection.close()
             raise ServerError(f"No answer from {self._url}: {error}. Check that `lookback serve` runs there.") from None
+        if response.status == 200 and path.startswith("/pictures/") and text.startswith(_JPEG_START):
+            return text
         try:
             answer = json.loads(text)
             if response.status < 300:
@@ -264,9 +295,18 @@ def _prediction(state: Any) -> Prediction | None:
 def _from_fields(id_: str, found: Any) -> Prediction:
     top = {one["label"]: one["probability"] for one in found["top"]}
     time = datetime.fromisoformat(found["time"])
-    similar = tuple(Similar(one["id"], one["label"], one["similarity"]) for one in found.get("similar", ()))
-    newer = found.get("source"), found.get("novelty"), found.get("unknown", False), similar
+    newer = found.get("source"), found.get("novelty"), found.get("unknown", False), _similar(found)
     return Prediction(id_, found["label"], found["confidence"], top, found["model_version"], time, *newer)
+
+
+def _queued_image(found: Any) -> QueuedImage:
+    plain = {name: found[name] for name in ("id", "reason", "predicted", "confidence", "label", "source")}
+    time = datetime.fromisoformat(found["time"]) if found["time"] else None
+    return QueuedImage(**plain, time=time, similar=_similar(found))
+
+
+def _similar(found: Any) -> tuple[Similar, ...]:
+    return tuple(Similar(one["id"], one["label"], one["similarity"]) for one in found.get("similar", ()))
 
 
 def _plain(value: Any) -> Any:

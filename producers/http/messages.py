@@ -6,6 +6,8 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, WithJsonSchema
 
+from lookback.core.asking.desk import MOST_AT_ONCE
+from lookback.core.asking.listing import Reason
 from lookback.core.errors import BadRecordError
 from lookback.core.events import MAX_ID_BYTES, MAX_LABEL_LENGTH
 from lookback.core.json_depth import load_json
@@ -71,6 +73,17 @@ class PageQuery(Message):
     """Seconds to wait for a prediction, if there is none to give."""
 
 
+class QueueQuery(Message):
+    n: int = Field(default=20, ge=1, le=MOST_AT_ONCE)
+    """The most images to give."""
+    person: Id | None = None
+    """Who is to label them."""
+    reason: Reason | None = None
+    """Give only those with this reason."""
+    peek: bool = False
+    """Only look, and leave the images in the queue."""
+
+
 class NewLabel(Message):
     id: Id
     """The image's id."""
@@ -128,6 +141,27 @@ class PredictionPage(Message):
     """Whether the next page can be asked for at once. If not, the caller has caught up."""
     missed: bool
     """Whether predictions between the two cursors are no longer kept here. The run folder has them."""
+
+
+class QueuedImage(Message):
+    id: str
+    reason: Reason
+    predicted: str | None
+    """What the model would answer now. Null before any class is known, and for an audit."""
+    confidence: float | None
+    label: str | None
+    """The label that stands, if the image is a suspect."""
+    source: str | None
+    time: Time | None
+    similar: list[Similar]
+    """The most similar labeled images, the nearest first. Empty for an audit."""
+
+
+class HandedOut(Message):
+    images: list[QueuedImage]
+    """In the order in which to label them. There may be fewer than were asked for, or none."""
+    classes: list[str]
+    """The classes that the model can answer."""
 
 
 class LabelsTaken(Message):

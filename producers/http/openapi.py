@@ -16,6 +16,7 @@ _MODELS = (
     messages.ImageState,
     messages.PredictionPage,
     messages.LabelsTaken,
+    messages.HandedOut,
     messages.StudioTaken,
     messages.WebhookTaken,
     messages.Health,
@@ -25,13 +26,13 @@ _REFUSALS = {
     400: "The request is malformed, or its cursor is not one of this run's.",
     401: "The token is missing or wrong.",
     403: "There is no token, and the request comes from a web page or names another host.",
-    404: "No such image is known.",
+    404: "No such image is known, or the run keeps no such picture or no queue.",
     408: "The body came too slowly.",
     409: "The id came before, with other bytes or from another source.",
     413: "The body has too many bytes or labels, or the image too many pixels.",
     415: "The body is compressed.",
     422: "The image or an annotation cannot be used.",
-    503: "The broker has not confirmed the request, or the server is busy. Send it again.",
+    503: "The broker has not confirmed the request, the server is busy, or the queue is not ready. Send it again.",
 }
 _POSTING = (400, 408, 413, 415, 503)
 
@@ -50,6 +51,9 @@ def describe(settings: ServeSettings) -> Json:
         200: ("WebhookTaken", "The broker has every label that follows."),
         202: ("WebhookTaken", "The webhook is stored, and its labels will be sent when the broker answers."),
     }
+    handed_out = {200: ("HandedOut", "Nobody else gets these images until `ask.lapse` has passed, unless you peeked.")}
+    picture = _operation("getPicture", "Fetch the picture of an image from the queue", {}, (400, 404, 503))
+    picture["responses"]["200"] = {"description": "The picture.", "content": {"image/jpeg": {"schema": file}}}
     paths = {
         "/images": {
             "post": _operation("sendImage", "Send an image", predicted | pending, (*_POSTING, 409, 422))
@@ -68,6 +72,11 @@ def describe(settings: ServeSettings) -> Json:
             "post": _operation("sendLabels", "Send labels", {200: ("LabelsTaken", "The broker has all.")}, _POSTING)
             | _body({"application/json": labels})
         },
+        "/queue": {
+            "post": _operation("takeFromQueue", "Take the images to label next", handed_out, (*_POSTING, 404))
+            | {"parameters": _query(messages.QueueQuery)}
+        },
+        "/pictures/{id}": {"get": picture | {"parameters": [id_]}},
         "/label-studio/webhook": {
             "post": _operation("receiveWebhook", "Receive a webhook of Label Studio", webhook, _POSTING)
             | _body({"application/json": {"type": "object", "required": ["action"]}})

@@ -19,6 +19,7 @@ from lookback.core.events import REPEATED, Image, Label, digest
 from lookback.core.image_files import OtherFormatError, opened
 from lookback.core.kafka import wire
 from lookback.core.settings.files import ColumnSettings
+from lookback.core.settings.identity import run_path
 from lookback.core.settings.schema import Settings
 from lookback.producers import photos
 from lookback.producers.http.auth import guard, reply
@@ -26,8 +27,18 @@ from lookback.producers.http.bodies import Bodies
 from lookback.producers.http.errors import RefusedError
 from lookback.producers.http.image_index import ImageIndex, KnownImage
 from lookback.producers.http.kafka_bridge import KafkaBridge
-from lookback.producers.http.messages import MAX_LABELS, ImageQuery, NewLabel, PageQuery, WaitQuery, checked, parse_json
+from lookback.producers.http.messages import (
+    MAX_LABELS,
+    ImageQuery,
+    NewLabel,
+    PageQuery,
+    QueueQuery,
+    WaitQuery,
+    checked,
+    parse_json,
+)
 from lookback.producers.http.openapi import describe
+from lookback.producers.http.queue import SharedQueue
 from lookback.producers.http.studio_store import Applied, Changes, StudioStore
 from lookback.producers.http.studio_webhooks import read_export, read_webhook
 from lookback.producers.tables.cells import encodable
@@ -45,6 +56,7 @@ class Intake:
     def __init__(self, settings: Settings, bridge: KafkaBridge, index: ImageIndex, studio: StudioStore) -> None:
         self._settings, self._bridge, self._index, self._studio = settings, bridge, index, studio
         self._bodies = Bodies(settings.serve.max_bytes)
+        self._queue = SharedQueue(run_path(settings))
         self._decoders = ThreadPoolExecutor(_DECODERS)
         self._sending_outbox = asyncio.Lock()
         self._id_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -58,6 +70,8 @@ class Intake:
                 web.get("/predictions", self._get_page),
                 web.get(r"/predictions/{id:[\s\S]+}", self._get_prediction),
                 web.post("/labels", self._post_labels),
+                web.post("/queue", self._post_queue),
+                web.get(r"/pictures/{id:[\s\S]+}", self._get_picture),
                 web.post("/label-studio/webhook", self._post_webhook),
                 web.post("/label-studio/export", self._post_export),
                 web.get("/health", self._get_health),
@@ -144,9 +158,7 @@ class Intake:
         return reply(page._asdict() | {"predictions": list(map(orjson.Fragment, page.predictions))})
 
     async def _get_prediction(self, request: web.Request) -> web.Response:
-        id_, query = request.match_info["id"], checked(WaitQuery, _query(request), "The request")
-        if id_ != encodable(id_):
-            raise RefusedError(400, "bad_id", "The id is not UTF-8. Write é as %C3%A9.")
+        id_, query = _id_in_path(request), checked(WaitQuery, _query(request), "The request")
         if not (known := await self._index.outcome(id_, query.wait)):
             raise RefusedError(404, "unknown_image", f"No image {id_} is known here. Check the id, or add ?wait=5.")
         return self._image_answer(id_, known)
@@ -184,6 +196,18 @@ class Intake:
         answer = {"accepted": len(records), "unmatched": [id_ for id_ in ids if not self._index.find(id_)]}
         ambiguous = list(filter(self._index.is_reused, ids))
         return reply(answer | {"ambiguous": ambiguous} if ambiguous else answer)
+
+    async def _post_queue(self, request: web.Request) -> web.Response:
+        async with self._bodies.holding(request) as body:
+            given = parse_json(body.data) if body.data else {}
+        if not isinstance(given, dict):
+            raise RefusedError(400, "malformed", 'The body must be empty, or a JSON object such as {"n": 20}.')
+        query = checked(QueueQuery, given | _query(request), "The request")
+        return reply(await self._queue.hand_out(query))
+
+    async def _get_picture(self, request: web.Request) -> web.Response:
+        picture = await self._queue.picture(_id_in_path(request))
+        return web.Response(body=picture, content_type="image/jpeg", headers={"Cache-Control": "no-store"})
 
     async def _post_webhook(self, request: web.Request) -> web.Response:
         """A stored webhook always succeeds, since Label Studio switches off a webhook that keeps failing."""
@@ -291,6 +315,12 @@ def _parse_export(data: bytes) -> object:
         return parse_json(data)
     except BadRecordError as error:
         raise LookbackError(f"{error} Export as JSON, not as CSV or another format.") from None
+
+
+def _id_in_path(request: web.Request) -> str:
+    if (id_ := request.match_info["id"]) != encodable(id_):
+        raise RefusedError(400, "bad_id", "The id is not UTF-8. Write é as %C3%A9.")
+    return id_
 
 
 def _query(request: web.Request) -> dict[str, str]:

@@ -8,7 +8,7 @@ import base64
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
-from urllib.parse import parse_qs, unquote, urlsplit
+from urllib.parse import parse_qs, quote, unquote, urlsplit
 
 from lookback.core.errors import LookbackError
 from lookback.core.json_depth import load_json
@@ -18,6 +18,8 @@ from lookback.core.times import FOREVER, SECOND
 from lookback.producers.label_formats.warnings import DataWarnings
 from lookback.producers.tables.cells import as_class, encodable
 
+KEY_FIELD, _KEY_START = "lookback_key", "id:"
+"""A task from the queue has its image's exact id here, spelled so that no export or spreadsheet changes it."""
 ID_FIELDS = ("lookback_id", "image_id", "id")
 _IMAGE_FIELDS = ("image", "_data_image", "$undefined$")
 _CSV_MARKS = {"annotation_id", "annotator", "lead_time"}
@@ -65,12 +67,13 @@ def labels_from_json(tasks: object, columns: ColumnSettings, data_warnings: Data
         place = f"task {task.get('id', number)}"
         name = image_name(task.get("data"), place, columns)
         uploads.add(name, task["data"], place)
-        found.append(StudioLabel(name, None, None, place))
+        own = [StudioLabel(name, None, None, place)]
         for annotation in sorted(annotations_of(task, place), key=lambda a: _number(a.get("id"))):
             where = f"{place}, annotation {annotation.get('id', '?')}"
-            found.append(
+            own.append(
                 StudioLabel(name, chosen_class(annotation, where, columns), changed_at(annotation, where), where)
             )
+        found += [one for one in own if one.label or not _is_suspect(task["data"])]
     if not any(one.label for one in found) and any(a.get("result") for t in listed for a in annotations_of(t, "")):
         control = f" named {columns.label!r}" if columns.label else ""
         raise LookbackError(
@@ -99,7 +102,8 @@ def labels_from_csv(
         data = {key: cell for key, cell in row.items() if key != control and (own_ids or key != "id")}
         label = _one_class(_choices_in(row.get(control, "")), place)
         uploads.add(name := image_name(data, place, columns), data, place)
-        found.append(StudioLabel(name, label, changed_at(row, place), place))
+        if label or not _is_suspect(data):
+            found.append(StudioLabel(name, label, changed_at(row, place), place))
     return _latest_per_image(found)
 
 
@@ -118,6 +122,8 @@ def image_name(data: object, place: str, columns: ColumnSettings) -> str:
     given = data.items() if isinstance(data, dict) else ()
     texts = ((key, encodable(str(value).strip())) for key, value in given if isinstance(value, str | int))
     fields = {key: text for key, text in texts if text}
+    if (exact := fields.get(KEY_FIELD, "")).startswith(_KEY_START):
+        return unquote(exact.removeprefix(_KEY_START))
     images = [name for text in fields.values() if _IMAGE_SUFFIX.search(name := name_in_url(text))]
     # A bare number under `id` most likely counts the rows of the table from which the tasks were made.
     passed_over = "id" if images and _WHOLE_NUMBER.fullmatch(fields.get("id", "")) else None
@@ -132,6 +138,14 @@ def image_name(data: object, place: str, columns: ColumnSettings) -> str:
     )
 
 
+def key_of(id_: str) -> str:
+    """
+    >>> key_of(" 007"), image_name({KEY_FIELD: key_of(" 007")}, "", ColumnSettings())
+    ('id:%20007', ' 007')
+    """
+    return _KEY_START + quote(id_, safe="")
+
+
 def name_in_url(url: str) -> str:
     """The path or file name that Label Studio's address of an image holds.
 
@@ -140,6 +154,8 @@ def name_in_url(url: str) -> str:
     >>> name_in_url("s3://bucket/cam/1.jpg"), name_in_url("cam/100%25 #1.jpg")
     ('cam/1.jpg', 'cam/100%25 #1.jpg')
     """
+    if url.startswith("data:image/"):
+        return url
     scheme, _, rest = url.partition("://")
     if rest and scheme not in ("http", "https"):
         return rest.partition("/")[2] or rest
@@ -191,6 +207,11 @@ def changed_at(record: Mapping[str, Any], place: str) -> int | None:
         ) from None
 
 
+def _is_suspect(data: Mapping[str, object]) -> bool:
+    """Such an image has a label from elsewhere, which a task that is not done yet must not withdraw."""
+    return data.get("lookback_reason") == "suspect"
+
+
 def _latest_per_image(labels: Iterable[StudioLabel]) -> list[StudioLabel]:
     """Each image's latest annotation that has a class, if any has. Of two at one time, the one listed later wins."""
 
@@ -222,7 +243,7 @@ def _choice_column(table: Sequence[Mapping[str, str]], columns: ColumnSettings) 
         name
         for name in names
         if name not in {*_CSV_OWN, *ID_FIELDS, *_IMAGE_FIELDS, columns.id}
-        and not name.startswith("_data_")
+        and not name.startswith(("_data_", "lookback_"))
         and not any(_is_regions(cell := row.get(name, "")) or _IMAGE_SUFFIX.search(cell) for row in table)
     ]
     if len(others) == 1 and not columns.label:

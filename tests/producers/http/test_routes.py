@@ -140,12 +140,30 @@ def test_the_token_is_required_and_never_logged(served):
 def test_the_description_lists_routes_that_exist_and_what_they_answer(served):
     status, description = served.call("/openapi.json", Authorization="")
     assert status == 200
-    assert len(description["paths"]) == 7
+    assert len(description["paths"]) == 9
     for path, operations in description["paths"].items():
         ((method, operation),) = operations.items()
         status, answer = served.call(path.format(id="a"), b"{}" if method == "post" else None)
         assert answer["reason"] not in ("no_route", "wrong_method")
         assert str(status) in operation["responses"]
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "status", "words"),
+    [
+        ("/queue", b"", 503, "No learner has left a queue"),
+        ("/pictures/a", None, 503, "--out"),
+        ("/queue?n=0", b"", 400, "'n' should be greater"),
+        ("/queue", {"reason": "hard"}, 400, "'unsure'"),
+        ("/queue", [], 400, "JSON object"),
+        ("/queue", None, 405, "takes POST"),
+    ],
+)
+def test_the_queue_says_why_it_gives_nothing(served, path, body, status, words):
+    got, answer = served.call(path, body)
+    assert got == status
+    assert words in answer["error"]
+    assert not (served.out / "desk.sqlite").exists()
 
 
 def test_a_taken_port_and_a_taken_folder_are_named(served):

@@ -77,6 +77,37 @@ def test_the_client_polls_for_predictions_and_gets_each_once(served, client):
     assert (raised.value.status, raised.value.reason) == (400, "bad_cursor")
 
 
+def test_the_queue_gives_each_image_to_one_person_with_its_picture_and_audits_with_no_guess(served, client):
+    ids = [f"queue/ {n}?#%41é" for n in range(60)]
+    for n, id_ in enumerate(ids):
+        client.send_image(picture(100 + n, n % 2), id_, source="line")
+    client.send_labels({id_: f"kind {n % 2}" for n, id_ in enumerate(ids[:10])})
+
+    def is_ready():
+        listed = {one.id: one for one in client.queue(5000, peek=True) if one.reason != "suspect"}
+        return listed.keys() & set(ids) == set(ids[10:]) and any(one.predicted for one in listed.values())
+
+    assert client.prediction(ids[-1], wait=60)
+    served.await_(lambda: served.call("/queue?peek=true", b"")[0] == 200, "the learner's first listing")
+    served.await_(is_ready, "the images in the queue")
+    served.await_(lambda: client.queue(reason="audit", peek=True), "an audit")
+    first = client.queue(10, person="Ana & Bo")
+    status, answer = served.call("/queue?person=Cy", {"n": 5000})
+    second = messages.HandedOut.model_validate(answer).images  # OpenAPI is made from this model.
+    assert (status, len(first), client.queue(reason="unsure")) == (200, 10, [])
+    assert {"kind 0", "kind 1"} <= set(answer["classes"])
+    assert not {one.id for one in first} & {one.id for one in second}
+    audits = [one for one in (*first, *second) if one.reason == "audit"]
+    assert {(one.predicted, one.confidence, len(one.similar)) for one in audits} == {(None, None, 0)}
+
+    shown, sent = (np.asarray(Image.open(io.BytesIO(data)), int) for data in (client.picture(ids[11]), picture(111, 1)))
+    assert abs(shown - sent).mean() < 8
+    assert served.call("/pictures/never-sent")[1]["reason"] == "unknown_image"
+    client.send_label(first[0].id, "kind 0")
+    served.await_standing({first[0].id: "kind 0"})
+    served.await_(lambda: "Ana & Bo" in {row["person"] for row in rows(served.out, "asks")}, "the rows of asks")
+
+
 def test_an_id_may_come_again_only_with_the_same_bytes(client):
     assert client.predict(picture(4), "again", wait=60) == client.predict(picture(4), "again")
     with pytest.raises(ServerError) as raised:
