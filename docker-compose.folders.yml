@@ -48,6 +48,11 @@ services:
   dashboard:
     command: dashboard ${LOOKBACK_OUT:-/runs/${LOOKBACK_NAME:-folders}} --wait --host 0.0.0.0 --port ${DASHBOARD_PORT:-8050}
     restart: unless-stopped
+  review:
+    command: review ${LOOKBACK_OUT:-/runs/${LOOKBACK_NAME:-folders}} --wait --host 0.0.0.0 --port ${REVIEW_PORT:-8051}
+    environment:
+      LOOKBACK_SERVE__TOKEN:
+    restart: unless-stopped
 
 volumes:
   watched:  # Which files have been sent. It lasts as long as Kafka's own volume.

@@ -40,6 +40,11 @@ services:
   dashboard:
     command: dashboard ${LOOKBACK_OUT:-/runs/${LOOKBACK_NAME:-http}} --wait --host 0.0.0.0 --port ${DASHBOARD_PORT:-8050}
     restart: unless-stopped
+  review:
+    command: review ${LOOKBACK_OUT:-/runs/${LOOKBACK_NAME:-http}} --wait --host 0.0.0.0 --port ${REVIEW_PORT:-8051}
+    environment:
+      LOOKBACK_SERVE__TOKEN:
+    restart: unless-stopped
 
 volumes:
   served:  # The index of images, and Label Studio's annotations. It lasts as long as Kafka's own volume.

@@ -129,6 +129,21 @@ services:
     volumes:
       - ./runs:/runs:ro
 
+  # The labeling page, for a live run: add `--profile review` before `up`, with LOOKBACK_SERVE__TOKEN set.
+  review:
+    <<: *stage
+    profiles: [review]
+    user: root
+    entrypoint: [as-owner, /runs, lookback]
+    command: review ${LOOKBACK_OUT:-/runs/${LOOKBACK_NAME:-lookback}} --wait --host 0.0.0.0 --port ${REVIEW_PORT:-8051}
+    ports:
+      - ${REVIEW_ADDRESS:-127.0.0.1}:${REVIEW_PORT:-8051}:${REVIEW_PORT:-8051}
+    healthcheck:
+      <<: *healthcheck
+      test: [CMD, is-healthy, 127.0.0.1, "${REVIEW_PORT:-8051}"]
+    volumes:
+      - ./runs:/runs
+
 volumes:
   kafka:
   # Downloaded networks and data sets. Each stage has its own, so that neither reads what the other is still fetching.

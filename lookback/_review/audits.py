@@ -63,14 +63,14 @@ def learning_curve(scores: Sequence[tuple[int, bool]]) -> list[dict[str, float]]
     >>> last["since"], last["labels"], last["audits"], last["accuracy"], round(last["low"], 2)
     (150, 295, 30, 1.0, 0.89)
     """
-    points = []
+    points = {}
     for end in reversed(range(len(scores), LEAST_AUDITS - 1, -(len(scores) // _MOST_POINTS + 1))):
         window = scores[max(end - max(end // 2, _LEAST_WINDOW), 0) : end]
         accuracy = sum(is_right for _, is_right in window) / len(window)
         low, high = wilson_interval(accuracy, len(window))
         span = {"since": window[0][0], "labels": window[-1][0], "audits": len(window)}
-        points.append({**span, "accuracy": accuracy, "low": low, "high": high})
-    return points
+        points[span["labels"]] = {**span, "accuracy": accuracy, "low": low, "high": high}
+    return list(points.values())
 
 
 def without_guesses(value: Any, blind: set[str]) -> Any:

@@ -161,5 +161,17 @@ def test_downloads_outlast_the_learners_container(resolve, override):
     assert cache["source"]  # A volume with no name is not given to the next container.
 
 
+@pytest.mark.parametrize("override", OVERRIDES[1:])
+def test_a_profile_adds_the_labeling_page_for_the_learners_run(resolve, override):
+    services = resolve(override, COMPOSE_PROFILES="review", LOOKBACK_SERVE__TOKEN="from-the-shell")
+    review, learner = services["review"], services["learner"]
+    assert review["command"][:2] == ["review", learner["environment"]["LOOKBACK_OUT"]]
+    assert mounts(review)["/runs"] == mounts(learner)["/runs"]
+    assert review["environment"]["LOOKBACK_SERVE__TOKEN"] == "from-the-shell"
+    assert [port["host_ip"] for port in review["ports"]] == ["127.0.0.1"]
+    from_dotenv = resolve(override, COMPOSE_PROFILES="review")["review"]["environment"]
+    assert from_dotenv["LOOKBACK_SERVE__TOKEN"] == REQUIRED["LOOKBACK_SERVE__TOKEN"]
+
+
 def test_up_shows_the_log_of_every_service_but_kafka(resolve):
     assert [name for name, service in resolve().items() if not service.get("attach", True)] == ["kafka"]

@@ -36,10 +36,10 @@ export async function updateCurve() {
   const last = points.at(-1);
   fill("curve", points, chart);
   fill("accuracy", [last], () =>
-    last ? [element("strong", {}, percent(last.accuracy)), ` likely between ${percent(last.low)} and ${percent(last.high)}`] : []);
+    last ? [element("strong", {}, percent(last.accuracy)), ` (95% interval: ${percent(last.low)} to ${percent(last.high)})`] : []);
   byId("accuracy").hidden = !last;
   const basis = last
-    ? `From the last ${last.audits} checks, at ${count(last.since)} to ${count(last.labels)} labels, with a 95% interval. When the curve is flat, more labels buy little.`
-    : `Some images are drawn at random to measure the model. The curve begins after ${least} of them, and you have answered ${audits}.`;
+    ? `From the last ${last.audits} checks, at ${count(last.since)} to ${count(last.labels)} labels, so it lags while the model improves. When the curve is flat, more labels buy little.`
+    : `Some images are drawn at random to measure the model. The curve begins after ${least} of them, and has ${audits}.`;
   say("curve-note", basis + (unanswered ? ` ${counted(unanswered, "check")} got no answer.` : ""));
 }

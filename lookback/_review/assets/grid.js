@@ -13,6 +13,7 @@ function round() {
   if (!shown.labels) {
     shown.labels = new Map(shown.offers.map((offer) => [offer, offer.predicted]));
     shown.decided = new Set();
+    scrollTo(0, 0);
     shown.usual = commonest([...shown.labels.values()]);
     shown.offers.sort((a, b) => (a.predicted !== shown.usual) - (b.predicted !== shown.usual));
   }
@@ -64,7 +65,7 @@ export const grid = {
       const [label, isDecided] = [labels.get(offer), decided.has(offer)];
       return {
         text: label ?? (isDecided ? "Skipped" : "No class yet"),
-        note: !isDecided && offer.predicted != null && offer.predicted !== label ? `The model now says ${offer.predicted}` : "",
+        note: !isDecided && offer.predicted != null && offer.predicted !== label ? `Now suggested: ${offer.predicted}` : "",
         differs: label != null && label !== usual,
         isLeftOut: isDecided && label == null,
       };
