@@ -82,6 +82,7 @@ class Queue:
             self._thin()
 
     def on_labels(self, tick: Tick, changes: Sequence[LabelChange]) -> None:
+        self.changes += 1  # Even a label that changes nothing may confirm a suspect.
         if not (self.is_on and changes):
             return
         for change in changes:
@@ -90,7 +91,6 @@ class Queue:
             elif change.slot is not None and not self._settings.ask.share:
                 self._put_back(change, change.slot)
         self.suspects.labels_changed(change.pair.id for change in changes)
-        self.changes += 1
 
     def on_rejections(self, rejections: Iterable[Rejection]) -> None:
         """A watched photo takes its label at any time. Any other image that has expired does not."""

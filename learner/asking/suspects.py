@@ -43,7 +43,8 @@ class Suspects:
         """How many more calls of `look` it takes until every label has been looked at since the last change."""
 
     def offers(self) -> list[Offer]:
-        return [suspect.offer for suspect in self._found.values()]
+        entries = self._ledger.find(self._found)
+        return [suspect.offer for id_, suspect in self._found.items() if not _is_confirmed(entries.get(id_))]
 
     def labels_changed(self, ids: Iterator[str] | None = None) -> None:
         """Without `ids`, any label may have changed."""
@@ -62,9 +63,8 @@ class Suspects:
         for record in records:
             self._found.pop(record.id, None)
         if len(records) >= _LEAST_LABELS:
-            found = list(_judge(records, self._model.features([inputs[record.slot] for record in records])))
-            entries = self._ledger.find(suspect.offer.id for suspect in found)
-            self._found |= {one.offer.id: one for one in found if not _is_confirmed(entries.get(one.offer.id))}
+            found = _judge(records, self._model.features([inputs[record.slot] for record in records]))
+            self._found |= {suspect.offer.id: suspect for suspect in found}
         self._found = dict(sorted(self._found.items(), key=lambda item: item[1].margin)[:_MOST_SUSPECTS])
 
     def _batches(self) -> int:
