@@ -39,6 +39,7 @@ class Offers:
         pending = [at for at, image in enumerate(images) if image.id in out]
         if not rows:
             return []
+        indices = {name: index for index, name in enumerate(self._classes)}
         unlabeled = Unlabeled(
             [images[at].id for at in rows],
             [images[at].source for at in rows],
@@ -47,7 +48,7 @@ class Offers:
             self._classes,
             self._sizes,
             np.concatenate([self._labeled, self._features[pending]]),
-            [*(one.source for one in self._references), *(images[at].source for at in pending)],
+            np.array([indices.get(one.label, -1) for one in self._references] + [-1] * len(pending), np.int64),
         )
         return [rows[at] for at in checked_choice(chooser, unlabeled, count, rng)]
 

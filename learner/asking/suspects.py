@@ -18,6 +18,7 @@ from lookback.learner.archive.archive import Archive
 from lookback.learner.archive.inputs import read_inputs
 from lookback.learner.archive.records import Record
 from lookback.learner.archive.shelves import STANDING
+from lookback.learner.asking.choosers import likeness
 from lookback.learner.model.model import Model
 from lookback.learner.novelty.familiar import NEIGHBOURS, nearest
 from lookback.learner.storage.ledger import Entry, Ledger
@@ -25,7 +26,7 @@ from lookback.learner.storage.ledger import Entry, Ledger
 _BATCH, _MOST_BYTES, _MOST_SUSPECTS = 3000, 256 << 20, 2000
 _LEAST_LABELS, _LEAST_OF_A_CLASS = 30, 4
 """A class with fewer labels has too few others to speak for it."""
-_SHARPNESS, _RIDGE = 1.5, 0.5
+_RIDGE = 0.5
 
 
 class Suspect(NamedTuple):
@@ -77,7 +78,7 @@ def _judge(records: list[Record], features: Tensor) -> Iterator[Suspect]:
     names, classes = np.unique([str(record.label) for record in records], return_inverse=True)
     rows = normalize(features - features.mean(dim=0))
     cosines, targets = rows @ rows.T, one_hot(torch.from_numpy(classes)).float()
-    kernel = (_SHARPNESS * (cosines - 1)).exp_()
+    kernel = torch.from_numpy(likeness(cosines.numpy()))
     kernel.diagonal().add_(_RIDGE)
     inverse = torch.cholesky_inverse(torch.linalg.cholesky(kernel))
     scores = (targets - inverse @ targets / inverse.diagonal()[:, None]).numpy()

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from itertools import islice
 
 import numpy as np
 
@@ -18,20 +19,19 @@ def chosen(cameras, count):
 
 
 def test_with_no_label_it_offers_varied_images():
-    cameras, common = Cameras(), clothes(only=["Trouser"])
-    rare = [next(clothes(only=[name]))[0] for name in ("Sandal", "Bag", "Sneaker")]
-    cameras.tick([("north", file, None) for file in rare + [next(common)[0] for _ in range(200)]])
-    offers = chosen(cameras, 25)
+    cameras, sizes = Cameras(), {"Trouser": 150, "Sneaker": 15, "Bag": 15, "Coat": 15}
+    shots = [item for name, size in sizes.items() for item in islice(clothes(only=[name]), size)]
+    cameras.tick([("north", file, None) for file, _ in shots])
+    offers = chosen(cameras, 10)
     assert {(offer.reason, offer.predicted) for offer in offers} == {("unfamiliar", None)}
-    assert len({"0", "1", "2"} & {offer.id for offer in offers}) >= 2
+    assert {shots[int(offer.id)][1] for offer in offers} == sizes.keys()
 
 
 def test_it_prefers_what_the_model_gets_wrong_and_what_was_never_labeled():
     cameras, items = Cameras(), clothes(without=["Bag"])
-    cameras.show(items, 100, labeled=True)
-    shots = [next(items) for _ in range(280)] + [
-        item for item, _ in zip(clothes(only=["Bag"]), range(20), strict=False)
-    ]
+    cameras.tick([("north", *item) for item in islice(items, 300)])
+    cameras.bench.rest()
+    shots = [next(items) for _ in range(280)] + list(islice(clothes(only=["Bag"]), 20))
     truth = {
         one.id: label
         for one, (_, label) in zip(cameras.tick([("north", f, None) for f, _ in shots]), shots, strict=True)
@@ -74,7 +74,7 @@ def test_an_image_leaves_with_its_label_or_its_expiry_and_returns_with_a_withdra
 
 def test_wrong_labels_lead_the_suspects_until_corrected_or_confirmed():
     cameras, names = Cameras(), ["Trouser", "Bag", "Sneaker"]
-    shots = [item for item, _ in zip(clothes(only=names), range(200), strict=False)]
+    shots = list(islice(clothes(only=names), 200))
     given = [names[names.index(label) - (n % 10 == 0)] for n, (_, label) in enumerate(shots)]
     cameras.tick([("north", file, label) for (file, _), label in zip(shots, given, strict=True)])
     (suspects := cameras.learner.queue.suspects).look()
@@ -90,7 +90,7 @@ def test_wrong_labels_lead_the_suspects_until_corrected_or_confirmed():
 
 
 def test_the_command_follows_a_restart_a_rename_a_promotion_and_an_erasure(tmp_path):
-    items = [item for item, _ in zip(clothes(only=["Bag", "Coat"]), range(120), strict=False)]
+    items = list(islice(clothes(only=["Bag", "Coat"]), 120))
     run = LiveRun(tmp_path / "run", model__classifier="lda")
     run.feed({f"={n}": item[0] for n, item in enumerate(items)}, {f"={n}": items[n][1] for n in range(20)})
 
