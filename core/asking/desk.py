@@ -161,7 +161,8 @@ class Desk:
         return list(map(Handout._make, self._after("handouts", number)))
 
     def _deal(self, listing: Listing, count: int, alike: bool) -> list[Offer]:
-        out = self.out(offer.id for offer in (*listing.chosen, *listing.audits)) | self._dealt_with(listing)
+        waiting = (offer.id for offer in (*listing.chosen, *listing.audits) if offer.is_shown)
+        out = self.out(waiting) | self._dealt_with(listing)
         audits = json.dumps([offer.id for offer in listing.audits])
         drawn = {id_ for (id_,) in self._rows(f"SELECT id FROM handouts WHERE chance IS NOT NULL AND {_AMONG}", audits)}
         return listing.deal(count, self._last_handout()[1], out, drawn, alike)
