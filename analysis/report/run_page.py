@@ -25,7 +25,7 @@ from lookback.core.settings.loading import flatten
 from lookback.core.times import SECOND, parse_duration
 
 IRRELEVANT = ("out", "log_level")
-MAIN_SETTINGS = ("data", "order", "delay", "strategy", "budget", "seed")
+MAIN_SETTINGS = ("data", "order", "delay", "ask.share", "strategy", "budget", "seed")
 
 _LIVE_SETTINGS = ("strategy", "budget", "tick", "wait")
 _SPAN = "SELECT max(tick) AS last_image, (SELECT min(tick) FROM labels) AS first_label FROM predictions"

@@ -15,12 +15,14 @@ from lookback.analysis.report.sweep_answer import verdict
 from lookback.analysis.report.sweep_trends import trends
 from lookback.analysis.runs.curves import Curve, read_curve
 from lookback.analysis.runs.database import open_database
+from lookback.analysis.sweeps.doubling import described, doublings
 from lookback.analysis.sweeps.filter import Selection
 from lookback.analysis.sweeps.sweep import (
     UNEVEN_SEEDS,
     Cell,
     as_listed,
     as_text,
+    asks,
     compared_axis,
     has_uneven_seeds,
     result_file,
@@ -59,6 +61,7 @@ class _SweepPage:
         self._baseline = baseline
         self._pens = chart_style.pens(selection.every_value.get(self._axis or "", self._names))
         self._done = [cell for cell in sweep.cells if cell.status == "done"]
+        self._compared = COMPARED + " labeled balanced_accuracy audit_accuracy" * asks(sweep)
         self._panels: dict[Values, dict[str, list[Curve]]] = defaultdict(lambda: defaultdict(list))
         with ThreadPoolExecutor(_READERS) as readers:
             for cell, curve in zip(self._done, readers.map(_read_curve, self._done), strict=True):
@@ -71,6 +74,7 @@ class _SweepPage:
         sections = [
             Section("Means over seeds", list(self._mean_tables(means))),
             Section("Paired differences", list(self._paired_tables())),
+            Section("More labels", list(map(described, doublings(self._sweep)))),
             Section("Failed runs", list(self._failures())),
             Section("Accuracy against a setting", trends(self._selection, means)),
             *self._curve_sections(),
@@ -103,7 +107,7 @@ class _SweepPage:
         if not self._done:
             return []
         rows = self._with_text_axes(self._sweep.means("online_accuracy").to_pylist())
-        for measure in COMPARED.split() & self._done[0].summary.keys():
+        for measure in self._compared.split() & self._done[0].summary.keys():
             for row, found in zip(rows, self._sweep.means(measure).to_pylist(), strict=True):
                 row |= {measure: found["mean"], measure + _MEAN_SD: mean_and_sd(found["mean"], found["sd"])}
         for row in rows:
@@ -117,7 +121,12 @@ class _SweepPage:
         if not means:
             return
         interval = [MEASURES["online_accuracy"], Column("low", "95% interval", "share", until="high")]
-        columns = [*self._axis_columns(), Column("runs", "Runs", "count"), *interval, *known_measures(means, COMPARED)]
+        columns = [
+            *self._axis_columns(),
+            Column("runs", "Runs", "count"),
+            *interval,
+            *known_measures(means, self._compared),
+        ]
         caption = "Online accuracy with its 95% interval, beside the blind baseline and the holdout measures."
         yield Table("means", caption, columns, means, _MOST_ROWS, in_one_piece=True)
         spreads = [

@@ -75,8 +75,8 @@ def as_assignments(values: Mapping[str, Any]) -> str:
 
 
 def compared_axis(axes: Sequence[str]) -> str | None:
-    """The axis whose values are set against each other: the strategy if it varies, else the last."""
-    return "strategy" if "strategy" in axes else axes[-1] if axes else None
+    """The axis whose values are set against each other: the strategy, else the way of choosing, else the last."""
+    return next((axis for axis in ("strategy", "ask.choose", *axes[-1:]) if axis in axes), None)
 
 
 def read_cells(folder: Path) -> list[dict[str, Any]]:
@@ -237,6 +237,11 @@ def narrowed(sweep: Sweep, keep: Callable[[Cell], bool]) -> Sweep:
     part = copy.copy(sweep)
     part.cells = list(filter(keep, sweep.cells))
     return part
+
+
+def asks(sweep: Sweep) -> bool:
+    """Whether the queue decided which labels came, in any finished run."""
+    return any(cell.summary.get("audits") or cell.summary.get("chosen_labels") for cell in sweep.cells)
 
 
 def has_uneven_seeds(sweep: Sweep) -> bool:

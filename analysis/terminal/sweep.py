@@ -3,24 +3,29 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from lookback.analysis.sweeps.doubling import described, doublings
 from lookback.analysis.sweeps.sweep import (
     UNEVEN_SEEDS,
     Sweep,
     as_assignments,
     as_text,
+    asks,
     compared_axis,
     has_uneven_seeds,
     result_file,
 )
 from lookback.analysis.text import mean_and_sd
 
-_MEASURES = ("online_accuracy", "final_accuracy", "blind_accuracy")
+_MEASURES = {"online_accuracy": "online", "final_accuracy": "final holdout", "blind_accuracy": "blind"}
+_ASKING_MEASURES = {"balanced_accuracy": "balanced", "audit_accuracy": "audited"}
 _FAILURES_SHOWN = 5
 
 
 def describe(sweep: Sweep) -> str:
     counts = Counter(cell.status for cell in sweep.cells)
     lines = [*_means(sweep), *_differences(sweep)] if counts["done"] else []
+    if doubled := doublings(sweep):
+        lines += [*map(described, doubled), ""]
     failed = [cell for cell in sweep.cells if cell.error]
     for cell in failed[:_FAILURES_SHOWN]:
         values = as_assignments(cell.values | {"seed": cell.seed})
@@ -34,7 +39,8 @@ def describe(sweep: Sweep) -> str:
 
 
 def _means(sweep: Sweep) -> Iterator[str]:
-    per_measure = [sweep.means(measure).to_pylist() for measure in _MEASURES]
+    measures = _MEASURES | (_ASKING_MEASURES if asks(sweep) else {})
+    per_measure = [sweep.means(measure).to_pylist() for measure in measures]
     rows = [
         [
             *(as_text(means[0][axis]) for axis in sweep.axes),
@@ -44,7 +50,7 @@ def _means(sweep: Sweep) -> Iterator[str]:
         for means in zip(*per_measure, strict=True)
     ]
     yield "Accuracy in percent: mean ± standard deviation over seeds"
-    yield from _columns([*sweep.axes, "runs", "online", "final holdout", "blind"], rows, len(sweep.axes))
+    yield from _columns([*sweep.axes, "runs", *measures.values()], rows, len(sweep.axes))
     if has_uneven_seeds(sweep):
         yield from (UNEVEN_SEEDS, "")
 

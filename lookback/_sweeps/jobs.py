@@ -12,6 +12,7 @@ from lookback.core.plugins.loading import parse_spec
 from lookback.core.settings.identity import identity_hash, replay_identity
 from lookback.core.settings.loading import departures
 from lookback.core.settings.schema import Settings
+from lookback.learner.asking.choosers import make_chooser
 from lookback.learner.strategies.built_in import make_strategy
 from lookback.producers.datasets.load import DatasetCache
 from lookback.producers.injector.delays import Delays
@@ -35,8 +36,13 @@ class Job(NamedTuple):
 
 def run_name(settings: Settings, fingerprint: str) -> str:
     """Changed data or plug-in code gives a new name, so the cell runs again and nothing need be deleted."""
-    strategy = re.sub(r"[^\w-]", "_", parse_spec(settings.strategy, {}).name.rpartition(":")[2])
-    return f"{strategy}-seed{settings.seed}-{identity_hash(replay_identity(settings, fingerprint))}"
+    asking = f"-ask{settings.ask.share:g}-{_short_name(settings.ask.choose)}" if settings.ask.share else ""
+    tag = identity_hash(replay_identity(settings, fingerprint))
+    return f"{_short_name(settings.strategy)}{asking}-seed{settings.seed}-{tag}"
+
+
+def _short_name(spec: str) -> str:
+    return re.sub(r"[^\w-]", "_", parse_spec(spec, {}).name.rpartition(":")[2])
 
 
 def request_hash(settings: Settings, data_label: str) -> str:
@@ -59,6 +65,9 @@ def make_jobs(grid: Grid, stop: threading.Event) -> list[Job]:
         try:
             per_seed = [grid.settings(values, seed) for seed in grid.seeds]
             make_strategy(per_seed[0])
+            make_chooser(per_seed[0].ask.choose)
+            if not per_seed[0].ask.share and any(name.startswith("ask.") for name in grid.axes):
+                raise LookbackError("Without ask.share every image gets its label. Add one, such as ask.share = 0.1.")
             dataset = datasets.load(per_seed[0], stop)
             for warning in dataset.warnings:
                 if warning not in warned:

@@ -16,7 +16,7 @@ commands = typer.Typer()
 @commands.command()
 def sweep(
     grid: Annotated[
-        str, typer.Argument(metavar="GRID", help="A TOML file, a recording, or a ready grid: paper, delays.")
+        str, typer.Argument(metavar="GRID", help="A TOML file, a recording, or a ready grid: paper, delays, asking.")
     ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The sweep folder; running again resumes it.")],
     jobs: Annotated[int | None, typer.Option(min=1, metavar="N", help="Runs at a time. Default: all cores.")] = None,
@@ -50,12 +50,19 @@ def sweep(
 
     result = run_sweep(whole, chosen, out, jobs, stop)
     typer.echo(describe(result))
+    has_failed = any(cell.error for cell in result.cells)
     if is_recording(grid):
-        from lookback.analysis.terminal.what_if import answer
+        from lookback._sweeps.what_if import FOLDER, fewer_labels
+        from lookback.analysis.terminal.what_if import answer, labels_answer, read_about
 
-        if text := answer(result, Path(grid)):
+        if text := answer(result, recording := Path(grid)):
             typer.echo(f"\n{text}")
-    if not stop.is_set() and any(cell.error for cell in result.cells):
+        if text and not (only or stop.is_set()) and (fewer := fewer_labels(whole, read_about(recording)["budget"])):
+            result = run_sweep(fewer, fewer.narrowed({}, seeds), out / FOLDER, jobs, stop)
+            is_done = all(cell.status == "done" for cell in result.cells)
+            typer.echo(f"\n{labels_answer(result, recording) if is_done else describe(result)}")
+            has_failed |= any(cell.error for cell in result.cells)
+    if not stop.is_set() and has_failed:
         raise typer.Exit(1)
 
 

@@ -81,6 +81,8 @@ def test_flags_fix_point_and_narrow_a_grid(monkeypatch: pytest.MonkeyPatch) -> N
         ({"grid": {"pool.sise": [1]}}, {}, "Did you mean 'pool.size'"),
         ({"grid": {"batch": [1, 0]}}, {}, "batch=0: Setting batch"),
         ({"grid": {"strategy": ["er", "edt"]}}, {}, "no strategy 'edt'"),
+        ({"grid": {"ask.share": [0.1], "ask.choose": ["auto", "best"]}}, {}, "no chooser 'best'"),
+        ({"grid": {"ask.choose": ["auto", "random"]}}, {}, "Without ask.share"),
         ({"grid": {"delay": ["none", "fixed:soon"]}}, {}, "delay=fixed:soon"),
         ({"grid": {"data": ["sample", "nowhere"]}}, {}, "no folder or file nowhere"),
         ({"grid": {"holdout": [0, 0.1]}}, {}, "has a test split"),
