@@ -1,18 +1,11 @@
 """Predictions as CSV or JSON Lines. A row is exactly one line, which starts with its id and ends with its position."""
 
 import codecs
-import re
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import orjson
-
+from lookback.analysis.feed.cells import csv_line, json_line
 from lookback.analysis.feed.predictions import COLUMNS, Row
-from lookback.analysis.text import printable
-
-_FORMULA = re.compile(r"\s*[=+@-]")
-_NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
-_CONTROL_OR_BIDI = re.compile(r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
 
 
 class LineFormat(NamedTuple):
@@ -20,27 +13,6 @@ class LineFormat(NamedTuple):
     header: bytes = b""
     file_mark: bytes = b""
     """What a file starts with, ahead of the header."""
-
-
-def csv_line(row: Row) -> bytes:
-    return (",".join(map(_csv_cell, row.values())) + "\n").encode()
-
-
-def _csv_cell(value: Any) -> str:
-    r"""Text is quoted and a null is empty. A spreadsheet runs text that starts like a formula, unless ' comes first.
-
-    >>> print(*map(_csv_cell, ["=1+1", "-1", "a\nb", 0.5, True, None]), sep=",")
-    "'=1+1","-1","a\nb",0.5,true,
-    """
-    if not isinstance(value, str):
-        return "" if value is None else str(value).lower()
-    text = _CONTROL_OR_BIDI.sub(lambda found: printable(found[0]), value)
-    guard = "'" if _FORMULA.match(text) and not _NEGATIVE_NUMBER.fullmatch(text) else ""
-    return '"' + guard + text.replace('"', '""') + '"'
-
-
-def json_line(row: Row) -> bytes:
-    return orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE)
 
 
 FORMATS = {

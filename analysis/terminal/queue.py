@@ -3,7 +3,7 @@
 import codecs
 from collections.abc import Sequence
 
-from lookback.analysis.feed.lines import csv_line, json_line
+from lookback.analysis.feed.cells import csv_line, json_line
 from lookback.analysis.text import counted, percent, printable
 from lookback.core.asking.listing import Listing, Offer
 from lookback.core.asking.public import public_fields

@@ -7,21 +7,19 @@ from lookback.core.asking.desk import Desk
 from lookback.core.asking.listing import Listing
 from lookback.core.errors import LookbackError
 from lookback.core.formats.run_file import read_run_file
-from lookback.learner.storage.ownership import BusyError
+from lookback.learner.storage.ownership import BusyError, is_owned
 
 _MOST_BATCHES = 12
 
 
 def current_listing(run: Path) -> Listing:
-    from lookback.learner.storage.folder import is_locked
-
     stored = read_run_file(run)
     settings, listing = stored["settings"], Listing.read(run)
     if not settings["ask"].get("size", 1) or not (settings["live"] or settings["archive"]["size"]):
         raise LookbackError(
             f"{run} keeps no queue, as its ask.size or archive.size is 0. Make a run with a higher one."
         )
-    if not (listing and listing.is_complete) and not is_locked(run):
+    if not (listing and listing.is_complete) and not is_owned(run):
         with contextlib.suppress(BusyError):
             return _make_listing(run)
     if listing:
