@@ -22,7 +22,9 @@ class Audits:
     def blind(self, desk: Desk) -> set[str]:
         """The images that are audits or are about to be, and have no answer."""
         listing = self._folder.listing()
-        ids = self._handed_out(desk).keys() | {offer.id for offer in (listing.audits if listing else ())}
+        ids = self._handed_out(desk).keys() | {
+            offer.id for offer in (listing.audits if listing else ()) if offer.is_shown
+        }
         return ids - {id_ for id_, answer in desk.latest_answers(ids).items() if answer.label}
 
     def curve(self) -> dict[str, Any]:
@@ -81,7 +83,7 @@ def without_guesses(value: Any, blind: set[str]) -> Any:
     """
 
     def is_blind(one: Any) -> bool:
-        return isinstance(one, dict) and one.get("id") in blind and not one.get("label")
+        return isinstance(one, dict) and one.get("id") in blind and not (one.get("label") or one.get("standing"))
 
     if is_blind(value):
         return {"id": value["id"], "picture": value.get("picture", False)}

@@ -1,5 +1,6 @@
 """What the labeling page reads from the run's last checkpoint."""
 
+import sqlite3
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
@@ -39,7 +40,7 @@ def read_file(folder: Path, id_: str) -> bytes | None:
     """An image moves between two tables when it is labeled, so one transaction looks in both."""
     with read_only(folder) as database:
         database.execute("BEGIN")
-        tables = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
+        tables = _tables(database)
         queries = {"example_files": _FILE, "waiting_images": "SELECT picture FROM waiting_images WHERE id = ?"}
         rows = (row for table, query in queries.items() if table in tables for row in database.execute(query, [id_]))
         return next((bytes(data) for (data,) in rows if data), None)
@@ -48,4 +49,10 @@ def read_file(folder: Path, id_: str) -> bytes | None:
 def read_examples(folder: Path, label: str, before: int | None, count: int) -> list[tuple[int, str]]:
     """The slots and ids of a class's archived images, the newest first."""
     with read_only(folder) as database:
-        return database.execute(_EXAMPLES, [label, before or _AFTER_EVERY_SLOT, count]).fetchall()
+        values = label, before or _AFTER_EVERY_SLOT, count
+        return database.execute(_EXAMPLES, values).fetchall() if "examples" in _tables(database) else []
+
+
+def _tables(database: sqlite3.Connection) -> set[str]:
+    """A run from an earlier version lacks some, until its learner next starts."""
+    return {name for (name,) in database.execute("SELECT name FROM sqlite_master")}

@@ -23,7 +23,7 @@ def known_classes(folder: Folder, desk: Desk | None) -> dict[str, int]:
     for name, count in listed.items():
         counts[saved.classes.resolve(name)] += count
     if desk:
-        taken, recent = listing.answers_taken if listing else saved.answers, times.now() - _ON_ITS_WAY
+        taken, recent = (listing and listing.answers_taken) or saved.answers, times.now() - _ON_ITS_WAY
         for answer in {one.id: one for one in desk.answers_after(taken - _MOST_ON_THEIR_WAY)}.values():
             if answer.label and (answer.number > taken or answer.time > recent):
                 counts[saved.classes.resolve(answer.label)] += 0

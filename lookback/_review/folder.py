@@ -94,8 +94,13 @@ class Folder:
             problems.append("The join is not running. Answers wait in Kafka until it is back.")
         return {"state": "running", "up_s": row["up_s"] or 0, "problems": problems}
 
-    def make_listing(self) -> None:
-        """Have the listing of a stopped run made in the background. That takes the run's lock for some seconds."""
+    def make_listing(self) -> bool:
+        """Have the listing of a stopped run made in the background, and return whether that is under way.
+
+        It takes the run's lock for some seconds, which would turn away a learner that is starting.
+        """
+        if self._awaits_learner or self.listing_error:
+            return False
 
         def make() -> None:
             try:
@@ -104,6 +109,7 @@ class Folder:
                 logger.warning("%s", error)
                 self.listing_error = str(error)
 
-        if not (self._awaits_learner or self.listing_error or (self._lister and self._lister.is_alive())):
+        if not (self._lister and self._lister.is_alive()):
             self._lister = threading.Thread(target=make, daemon=True)
             self._lister.start()
+        return True

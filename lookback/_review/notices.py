@@ -39,7 +39,8 @@ def not_taken(folder: Folder, desk: Desk, person: str, after: int, learner_up_s:
     passed_on = folder.saved().answers
     answers = [answer for answer in desk.answers_after(after) if answer.number <= passed_on]
     own = [answer for answer in answers if answer.person == person]
-    history, texts = History(folder, desk, (answer.id for answer in own)), []
+    history = History(folder, desk, (answer.id for answer in own))
+    texts: list[tuple[str, str]] = []
     for answer in own:
         why, standing = (
             rejection(history.entries.get(answer.id), answer.time, answer.label),

@@ -1,5 +1,6 @@
 """The `lookback run --watch` that `lookback review --data` starts and stops."""
 
+import logging
 import os
 import socket
 import sys
@@ -14,6 +15,8 @@ from lookback.core.settings.identity import run_path
 from lookback.core.settings.loading import as_variables
 from lookback.core.settings.schema import Settings
 from lookback.producers.watch.watcher import watched_folder
+
+logger = logging.getLogger(__name__)
 
 _SAVING_S = 120
 
@@ -38,6 +41,8 @@ def serve_with_learner(settings: Settings, listener: socket.socket, token: str |
         serve(folder, listener, token, stop)
     finally:
         stop.set()
+        if learner.poll() is None:
+            logger.info("Waiting for the learner to save and stop")
         children.end([learner], _SAVING_S)
     if ended_alone.is_set() and learner.returncode < 0:
         raise LookbackError(

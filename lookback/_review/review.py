@@ -41,13 +41,14 @@ class Review:
             return about | {"is_ready": False}
         if not (settings := folder.settings())["live"]:
             return about | {"is_replay": True, "is_ready": False, "classes": list(known_classes(folder, None).items())}
-        if not (listing := folder.listing()) and learner["state"] == "stopped":
-            folder.make_listing()
+        listing = folder.listing()
+        is_listing = not listing and learner["state"] == "stopped" and folder.make_listing()
         with folder.desk() as desk:
             if pulse.renew:
                 desk.extend(pulse.held, pulse.person, _LEASE)
             return about | {
                 "is_ready": bool(listing),
+                "is_listing": is_listing,
                 "no_queue": folder.listing_error if settings["ask"].get("size", 1) else "Its ask.size is 0.",
                 "classes": list(known_classes(folder, desk).items()),
                 **self._of_queue(listing or Listing(), desk, pulse),
@@ -85,10 +86,9 @@ class Review:
     def examples(self, label: str, before: int | None) -> Body:
         """A page of the images that have this label, the newest first, and where the next page begins."""
         self.folder.saved()
-        settings = self.folder.settings()
-        rows = read_examples(self.folder.path, label, before, _EXAMPLES_A_PAGE) if settings["archive"]["size"] else []
+        rows = read_examples(self.folder.path, label, before, _EXAMPLES_A_PAGE)
         ids = [id_ for _, id_ in rows]
-        if settings["live"]:
+        if self.folder.settings()["live"]:
             with self.folder.desk() as desk:
                 taken = self.folder.saved().answers
                 unsaved = [] if before else [answer.id for answer in reversed(desk.answers_after(taken))]

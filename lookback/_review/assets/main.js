@@ -32,7 +32,8 @@ function whyIdle() {
   const { run } = state;
   if (!run) return ["Loading…", ""];
   if (run.no_queue) return ["This run has no queue", run.no_queue];
-  if (!run.is_ready && run.learner.state === "stopped") return ["Loading…", "The run is being read, to find what to ask for."];
+  if (run.is_listing) return ["Loading…", "The run is being read, to find what to ask for."];
+  if (!run.is_ready && run.learner.state === "stopped") return ["Waiting for the learner…", "The images appear here once it runs."];
   if (run.learner.state === "starting" && !run.waiting) {
     return ["Loading the model…", "The images appear here as soon as it has looked at them. The first start may have to download its network."];
   }
@@ -58,7 +59,9 @@ function drawPanel(view) {
   say("last", describeLast());
   drawPicker(view?.suggested?.());
   const labels = classes().reduce((sum, { labels }) => sum + labels, 0);
-  say("counts", `${counted(state.run.images, "image")}, ${count(labels)} labeled, ${count(state.run.waiting)} in the queue.`);
+  const { images, waiting, learner } = state.run;
+  const starting = learner.state === "starting" ? " The learner is starting, and will then take the answers." : "";
+  say("counts", `${counted(images, "image")}, ${count(labels)} labeled, ${count(waiting)} in the queue.${starting}`);
 }
 
 function draw() {
