@@ -132,7 +132,7 @@ class Learner:
             self.predictor.class_prior.observe(changes)
             self.trainer.take(changes, tick)
         if tick.learn:  # After the trainer, which has then put the inputs in the encoder's cache.
-            self.novelty.take(changes)
+            self.novelty.take(changes, self.archive)
 
     def snapshot(self) -> dict[str, Any]:
         """All the state that labels have shaped."""

@@ -122,7 +122,7 @@ class Live:
         elif now >= self._rests_at:
             self._rests_at = FOREVER
             model.settle()
-            self.learner.novelty.renew()
+            self.learner.novelty.rest()
 
     def _warn_of_date(self, image: Image, tick: Tick) -> None:
         if image.source not in self._sources_logged and len(self._sources_logged) < _MOST_SOURCES_LOGGED:

@@ -94,7 +94,7 @@ class Alerts:
 
     def doubt(self) -> str | None:
         """Why the accuracy estimate cannot be trusted now. Empty if it can, and None if that is not watched."""
-        if "unfamiliar" not in self._kinds:
+        if not self._kinds:
             return None
         sources = filter(None, map(self._sources.get, dict.fromkeys(self._recent_sources)))
         return trust.doubt(self.board, sources, self._recent) or self._unfamiliar.suspicion(self._images)
@@ -107,7 +107,7 @@ class Alerts:
         self._strangers = Strangers()
 
     def _judge_picture(self, source: Source, at: Occasion) -> None:
-        if change := source.picture.judge(at.time, partial(self._are_others_dim, source)):
+        if change := source.picture.judge(at.time, self._kinds, partial(self._are_others_dim, source)):
             (self.board.begin if change.begins else self.board.end)(source.name, change.kind, change.detail, at)
 
     def _are_others_dim(self, source: Source) -> bool:
@@ -121,8 +121,7 @@ class Alerts:
         return Occasion(self._at.tick, self._at.time if self._is_live else image.time, image.id)
 
     def _drop(self, source: Source) -> None:
-        for name, kind in [key for key in self.board.open if key[0] == source.name and key != (None, "unfamiliar")]:
-            self.board.end(name, kind, "The source is no longer watched, as there are too many.", self._at)
+        self.board.end_all(source.name, "The source is no longer watched, as there are too many.", self._at)
 
     def state_dict(self) -> dict[str, Any]:
         return {

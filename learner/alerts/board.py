@@ -45,6 +45,11 @@ class Board:
             self._rows.of(AlertEndRow).append(row)
             self._announce("ended", row, logging.INFO)
 
+    def end_all(self, source: str | None, detail: str, at: Occasion) -> None:
+        """End one source's alerts. That of the whole run is not among them."""
+        for name, kind in [key for key in self.open if key[0] == source and key != (None, "unfamiliar")]:
+            self.end(name, kind, detail, at)
+
     def _announce(self, event: str, row: AlertRow | AlertEndRow, level: int) -> None:
         where = "" if row.source is None else f", source {row.source!r}"
         text = f"Alert {row.number} {event} ({row.kind}{where}): {row.detail}"
@@ -58,5 +63,5 @@ class Board:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.open = {(row.source, row.kind): row for row in map(AlertRow._make, state["open"])}
-        self.unsent.extend(state["unsent"] if self._settings.webhook else ())
+        self.unsent.extend(state["unsent"])  # Even with no webhook: a command on a stopped run lacks that secret.
         self._count = state["count"]

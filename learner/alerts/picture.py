@@ -4,7 +4,7 @@ Pictures are taken in blocks, and each block counts by its medians. A trouble mu
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import asdict, dataclass, field
 from statistics import median
 from typing import Any, NamedTuple, Self
@@ -109,23 +109,25 @@ class Picture:
         self.looks.append((*look, 1 if novelty is None else novelty))
         return len(self.looks) == _BLOCK
 
-    def judge(self, time: int, are_others_dim: Callable[[], bool]) -> Change | None:
+    def judge(self, time: int, kinds: Container[str], are_others_dim: Callable[[], bool]) -> Change | None:
         columns, self.looks = [sorted(column) for column in zip(*self.looks, strict=True)], []
         medians = [column[_BLOCK // 2] for column in columns]
         is_still = all(column[0] == column[-1] for column in columns[:3])
         block = Block._make([*medians, medians[:3] if is_still else None])
         self.blocks = [*self.blocks[1 - 2 * _BLOCKS :], block]
+        if self.trouble and self.trouble not in kinds:
+            self.trouble = None
         if self.trouble:
             return self._recovery(self.trouble, time)
         if len(self.blocks) < _BLOCKS:
             return None
-        if found := self._find_trouble(time, are_others_dim):
+        if found := self._find_trouble(time, kinds, are_others_dim):
             self.trouble, self.since = found.kind, time
         else:
             self._learn(self.blocks[-_BLOCKS])
         return found
 
-    def _find_trouble(self, time: int, are_others_dim: Callable[[], bool]) -> Change | None:
+    def _find_trouble(self, time: int, kinds: Container[str], are_others_dim: Callable[[], bool]) -> Change | None:
         earlier, latest = self.blocks[:-_BLOCKS], self.blocks[-_BLOCKS:]
         brightness, contrast, sharpness = (max(column) for column in zip(*(block[:3] for block in latest), strict=True))
         of = f"Most of the last {PICTURES} pictures"
@@ -133,12 +135,12 @@ class Picture:
         def is_night() -> bool:
             return are_others_dim() or self._has_spells_at(time)
 
-        if contrast < _BLANK_CONTRAST:
+        if "blank" in kinds and contrast < _BLANK_CONTRAST:
             if brightness < _DUSK * self.daylight and is_night():
                 return None
             detail = f"{of} show nothing but an even level of {brightness:.0f} out of 255."
             return Change("blank", True, f"{detail} Check the lens, the light and the cable.")
-        if latest[0].still and all(block.still == latest[0].still for block in latest):
+        if "frozen" in kinds and latest[0].still and all(block.still == latest[0].still for block in latest):
             return Change(
                 "frozen", True, f"The last {PICTURES} pictures are the same. Check the camera and its sender."
             )
@@ -146,13 +148,13 @@ class Picture:
             return None
         before = median(block.brightness for block in earlier)
         if brightness < _DARK * before and brightness < self.brightness.unusual_share(_SURELY_DARK, _DARK) * before:
-            if is_night():
+            if "dark" not in kinds or is_night():
                 return None
             self.recovers_at = math.sqrt(_DARK) * before
             detail = f"{of} have at most {brightness / before:.0%} of the brightness of those just before."
             return Change("dark", True, f"{detail} Check the light and the exposure.")
         usual = math.exp(self.sharpness.mean)
-        if sharpness >= _BLURRED * usual or self.sharpness.count < _BLOCKS:
+        if "blurred" not in kinds or sharpness >= _BLURRED * usual or self.sharpness.count < _BLOCKS:
             return None
         limit = self.sharpness.unusual_share(_SURELY_BLURRED, _BLURRED)
         if sum(block.novelty for block in latest) < _LEAST_NOVELTY * _BLOCKS:

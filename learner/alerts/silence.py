@@ -37,7 +37,7 @@ class Silence:
             if pause <= limit:
                 self.due = min(self.due, rhythm.last + limit + 1)
             elif pause > given_up:
-                self._board.end(source.name, "silent", "It has sent nothing for a week, so it counts as retired.", at)
+                self._board.end_all(source.name, "It has sent nothing for a week, so it counts as retired.", at)
             elif (
                 self._fixed_limit
                 or newest > rhythm.last + limit // 2

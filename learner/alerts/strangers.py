@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lookback.learner.novelty.familiar import Measured
+from lookback.learner.novelty.novelty import ENOUGH_REFERENCES
 from lookback.learner.novelty.survey import Survey
 
 WINDOW = 300
@@ -20,8 +21,6 @@ _NOVEL = 0.7
 """The novelty from which an image may be a stranger, or kin."""
 _CHANCE, _MOST_WEIGHT = 0.02, 2
 """An image of the highest novelty weighs 1 if a familiar one has as many kin with this chance."""
-_LEAST_REFERENCES = 150
-"""With fewer labeled images, much that is usual is still unlike them all."""
 _BURST = 24
 """An image is part of a burst if its nearest kin is at most this many of its source's images back."""
 _BURST_WEIGHT = 1 / 16
@@ -57,7 +56,7 @@ class Strangers:
         self._places = np.concatenate([self._places[kept], places[new]])
         self._images += count
         weights, novel = np.zeros(count), np.flatnonzero(new)
-        if not len(novel) or len(survey.ids) < _LEAST_REFERENCES:
+        if not len(novel) or len(survey.ids) < ENOUGH_REFERENCES:
             return weights
         cosines = measured.directions[novel] @ self._directions.T
         cosines[places[novel, :1] <= self._places[:, 0]] = -np.inf

@@ -22,7 +22,7 @@ def doubt(board: Board, sources: Iterable[Source], recent: NDArray[np.float64]) 
         of = "" if source.name is None else f" of {source.name!r}"
         if (kind := source.picture.trouble) and (source.name, kind) in board.open:
             return f"The pictures{of} are {kind}."
-        if (count := source.unfamiliar.bit_count()) >= _SOURCE_TOO_MANY:
+        if len(recent) and (count := source.unfamiliar.bit_count()) >= _SOURCE_TOO_MANY:
             return f"{count} of the last {SOURCE_RECENT} images{of} are unfamiliar."
         if (source.name, "unfamiliar") in board.open:
             return f"Many images{of} are unlike all that has been labeled."

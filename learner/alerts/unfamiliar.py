@@ -46,6 +46,8 @@ class Unfamiliar:
         detail = f"The last {_CALM} images were familiar."
         for name in [name for name, kind in self._board.open if kind == "unfamiliar"]:
             source = None if name is None else self._sources.get(name)
+            if any(one.picture.trouble for one in ([source] if source else self._sources)):
+                continue  # Strangers are not counted meanwhile.
             strangers, images = (source.strangers, source.images) if source else (self._strangers, run_images)
             if sum(one[1] for one in strangers if one[0] > images - _CALM) <= _FEW:
                 self._board.end(name, "unfamiliar", detail, at)

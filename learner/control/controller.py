@@ -138,6 +138,8 @@ class Controller:
     def _set_paused(self, paused: bool | None) -> None:
         if paused is not None and paused != self._learner.paused:
             self._learner.paused = paused
+            if not paused and self._learner.keeper.is_on:
+                self._learner.novelty.follow(self._learner.archive)
             self._record(Action("pause" if paused else "resume"))
             logger.info("Learning is paused, and predictions go on" if paused else "Learning goes on")
 

@@ -38,6 +38,8 @@ def prepare_renames(learner: Learner, renames: list[tuple[str, str]]) -> Edit:
     def rename() -> list[Action]:
         model, names = learner.model, list(learner.model.classes.names)
         for old, new in renames:
+            if model.classes.is_active(new):
+                learner.estimator.forget_scores()
             model.rename(old, new)
             names = [new if name == old else name for name in names]
             learner.ledger.rename(old, new)

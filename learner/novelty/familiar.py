@@ -61,6 +61,7 @@ class Familiar:
     def __init__(self, features: Tensor, classes: Tensor, folds: Tensor, weights: Tensor) -> None:
         """`features` are the model's. `weights` say how many of the stream's labeled images each one stands for."""
         self._center = features.mean(dim=0)
+        self._has_spread = bool((features != features[0]).any())
         self._directions = rows = self.directions(features)
         targets = one_hot(classes).float()
         targets -= targets.mean(dim=0)
@@ -79,8 +80,8 @@ class Familiar:
         return normalize(features - self._center)
 
     def measure(self, features: Tensor, allowance: float) -> Measured | None:
-        """`allowance` is taken off each strangeness. None if there are no rows."""
-        starts = range(0, len(features), _ROWS_AT_ONCE)
+        """`allowance` is taken off each strangeness. None if there are no rows, or the labeled are all alike."""
+        starts = range(0, len(features) * self._has_spread, _ROWS_AT_ONCE)
         return Measured.joined([self._measure(features[start : start + _ROWS_AT_ONCE], allowance) for start in starts])
 
     def _measure(self, features: Tensor, allowance: float) -> Measured:

@@ -8,7 +8,6 @@ import contextlib
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,12 +20,14 @@ from lookback.learner.archive.inputs import read_inputs
 from lookback.learner.archive.records import UNDONE
 from lookback.learner.archive.shelves import STANDING
 from lookback.learner.labels import LabelChange
+from lookback.learner.model.classes import NO_PLACE
 from lookback.learner.model.model import Model
 from lookback.learner.novelty.familiar import HIGH, Measured
 from lookback.learner.novelty.references import Reference, References
 from lookback.learner.novelty.survey import Survey, make_survey
 
-LEAST_LABELS = 32
+LEAST_LABELS, ENOUGH_REFERENCES = 32, 150
+"""With fewer than the second number, much that is usual is still unlike all the references."""
 _MOST_REFERENCES, _MOST_BYTES = 2048, 64 << 20
 _FEW_REFERENCES, _REFERENCES_A_CLASS = 512, 16
 """A model that is fast, or whose features change as it learns, has only this many, unless it has many classes."""
@@ -48,6 +49,8 @@ class _Progress:
     """Whether the references have changed since the survey."""
     recipe: str = ""
     """That of the encoder which made the references' inputs."""
+    drift: tuple[float, int] = (1, 1)
+    """As in the last survey, for the one that follows an erasure or a rename."""
     excesses: list[float] = field(default_factory=list)
     """The latest of these that images had on arrival, whose labels then showed them to be of a known class."""
 
@@ -70,7 +73,7 @@ class Novelty:
 
     def similar(self, measured: Measured | None) -> Callable[[int], list[Similar]]:
         """For the images that were last measured, a function from an image's index to its nearest labeled images."""
-        return partial(self.survey.similar, measured) if self.survey and measured else lambda at: []
+        return self.survey.similar(measured) if self.survey and measured else lambda at: []
 
     def renew(self) -> None:
         """Survey the references now, if they or their features have changed."""
@@ -78,14 +81,22 @@ class Novelty:
         if len(self._references) < LEAST_LABELS:
             self.survey = None
         elif not self.survey or progress.has_changed or (model.version != progress.surveyed_version and self._drifts):
-            self.survey = make_survey(self._references, model, self.survey)
+            before, self.survey = self.survey, make_survey(self._references, model, self.survey)
+            if self._drifts and not before:
+                self.survey.drift, self.survey.drift_updates = progress.drift
+            progress.drift = self.survey.drift, self.survey.drift_updates
             if self._drifts and len(progress.excesses) >= LEAST_LABELS:
                 self.survey.allowance = max(float(np.quantile(progress.excesses, HIGH)), 0)
             progress.work += self._work_of_updates()
             progress.surveyed_work, progress.surveyed_version = progress.work, model.version
             progress.has_changed = False
 
-    def take(self, changes: Sequence[LabelChange]) -> None:
+    def rest(self) -> None:
+        """Use a lull for a survey, unless that would pass the references through a large network."""
+        if self._model.settings.is_small or not self._drifts:
+            self.renew()
+
+    def take(self, changes: Sequence[LabelChange], archive: Archive) -> None:
         """Follow corrections and withdrawals, and sample the newly labeled images."""
         if not changes:
             return
@@ -97,12 +108,13 @@ class Novelty:
             id_, label, hashed = change.pair.id, change.pair.label, change.digest or 0
             if change.revision and self._relabel(id_, label):
                 continue
-            if label and change.file and references.wants(label, change.source, hashed, classes.size(label), capacity):
-                with contextlib.suppress(BadRecordError):  # The trainer reports that.
-                    if digest(file := bytes(change.file)) == hashed:
-                        input_ = self._model.encoder.encode_file(file, hashed)
-                        references.make_room(capacity, hashed)
-                        self._add(Reference(id_, label, change.source, change.image_time, change.slot, input_))
+            if not label or change.class_index == NO_PLACE:  # During a pause, a new class must stay unfamiliar.
+                continue
+            if references.wants(label, change.source, hashed, classes.size(label), capacity) and (
+                input_ := self._input(change, archive)
+            ):
+                references.make_room(capacity, hashed)
+                self._add(Reference(id_, label, change.source, change.image_time, change.slot, input_))
 
     def ids(self) -> list[str]:
         return [reference.id for reference in self._references]
@@ -179,7 +191,17 @@ class Novelty:
         wanted = max(_FEW_REFERENCES, _REFERENCES_A_CLASS * len(model.classes))
         if model.settings.is_frozen:
             wanted = _MOST_REFERENCES
-        return max(min(wanted, _MOST_REFERENCES, _MOST_BYTES // model.encoder.input_bytes), LEAST_LABELS)
+        return max(min(wanted, _MOST_REFERENCES, _MOST_BYTES // model.encoder.input_bytes), ENOUGH_REFERENCES)
+
+    def _input(self, change: LabelChange, archive: Archive) -> bytes | None:
+        """Only an image's first class comes with its file."""
+        encoder = self._model.encoder
+        if not change.file and change.slot is not None:
+            return read_inputs(archive, encoder, [change.slot], keep=False).get(change.slot)
+        with contextlib.suppress(BadRecordError):  # The trainer reports that.
+            if (hashed := digest(file := bytes(change.file))) == change.digest:
+                return encoder.encode_file(file, hashed)
+        return None
 
     def _add(self, reference: Reference) -> None:
         if not len(self._references):

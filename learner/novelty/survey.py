@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
@@ -51,13 +51,16 @@ class Survey:
         share = max(version - self.version, 0) / self.drift_updates
         return _DRIFT_FELT * self.drift * max(share, math.sqrt(share))
 
-    def similar(self, measured: Measured, at: int) -> list[Similar]:
-        nearest = zip(measured.neighbours[at].tolist(), measured.similarities[at].tolist(), strict=True)
-        return [
-            Similar(self.ids[place], label, round(cosine, 3))
-            for place, cosine in nearest
-            if (label := self.labels[place]) is not None
-        ]
+    def similar(self, measured: Measured) -> Callable[[int], list[Similar]]:
+        """A function from an image's index to its nearest labeled images. It may be kept, as it holds no features."""
+        neighbours, cosines = measured.neighbours, measured.similarities
+        named = {place: (self.ids[place], self.labels[place]) for place in set(neighbours.ravel().tolist())}
+
+        def similar(at: int) -> list[Similar]:
+            nearest = zip(map(named.__getitem__, neighbours[at].tolist()), cosines[at].tolist(), strict=True)
+            return [Similar(id_, label, round(cosine, 3)) for (id_, label), cosine in nearest if label is not None]
+
+        return similar
 
     def state_dict(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}

@@ -88,7 +88,7 @@ class Estimator:
                 sums[:] = (
                     sums[0] + sign,
                     sums[1] + sign * guess.estimate,
-                    sums[2] + sign * is_right,
+                    min(max(sums[2] + sign * is_right, 0), sums[0] + sign),
                     sums[3] + sign * came,
                 )
                 # A miss from before the class was known says nothing of the model that knows it.
@@ -107,6 +107,10 @@ class Estimator:
                 sums[3] += fresh
         if len(self._blocks) > 2 * _MOST_BLOCKS:
             self._blocks = dict(sorted(self._blocks.items())[-_MOST_BLOCKS:])
+
+    def forget_scores(self) -> None:
+        """Start afresh, as after a merge of classes, which changes which of the old answers were right."""
+        self.calibration, self._blocks = np.zeros_like(self.calibration), {}
 
     def current(self) -> float | None:
         """The estimate for the latest answers, in the light of all labels so far."""

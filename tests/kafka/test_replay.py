@@ -15,7 +15,8 @@ from lookback.learner.learner import Learner
 from tests.support import LOOKBACK, assert_refused, clean_environment, command, rows, run_embedded, wait_for
 
 SAME = {"preset": "paper", "limit": 2000, "batch": 16, "delay": "paper:p=0.4,d=20,never=0.1", "wait": "60"}
-FLAGS = [f"--set={key}={value}" for key, value in SAME.items()]
+SAME |= {"alerts.kinds": ["unfamiliar", "blurred"]}
+FLAGS = [f"--set={key}={json.dumps(value)}" for key, value in SAME.items()]
 
 
 @pytest.fixture(scope="module")
@@ -23,6 +24,7 @@ def embedded(tmp_path_factory):
     folder = run_embedded(tmp_path_factory.mktemp("embedded"), **SAME)
     assert len(rows(folder, "predictions")) == 2000
     assert rows(folder, "expired")
+    assert rows(folder, "alerts")
     return folder
 
 
@@ -39,7 +41,9 @@ def is_alive(pid):
 def test_one_partition_on_a_local_broker_gives_the_embedded_result(kafka_installed, tmp_path, embedded):
     done = command("run", *FLAGS, "--broker=local", "--partitions=1", f"--out={tmp_path}")
     assert done.returncode == 0, done.stderr
-    assert not [line for line in done.stderr.splitlines() if "WARNING" in line and "expired as" not in line]
+    assert not [
+        line for line in done.stderr.splitlines() if "WARNING" in line and not re.search("expired as|Alert", line)
+    ]
     assert str(tmp_path) in done.stdout
     assert differences(embedded, tmp_path) == []
     assert not (tmp_path / ".kafka").exists()

@@ -66,3 +66,20 @@ def test_a_kind_that_is_switched_off_ends_and_does_not_begin():
     cameras.restart(alerts__kinds=["dark"])
     cameras.show(items, 30, changes=dict.fromkeys(NAMES, FAULTS["blank"]))
     assert (cameras.began(), cameras.ended()) == ([], [("south", "blank")])
+
+
+def test_a_still_scene_that_is_allowed_can_still_go_blank_and_be_retired():
+    cameras, items = Cameras(alerts__kinds=["blank", "silent"]), clothes()
+    for kind in ("frozen", "blank"):
+        cameras.show(items, 30, changes={"south": FAULTS[kind]})
+    assert cameras.began() == [("south", "blank")]
+    assert cameras.learner.alerts.doubt() == "The pictures of 'south' are blank."
+    cameras.tick(after=200 * HOUR)
+    assert cameras.ended() == [("south", "blank")]
+
+
+def test_a_start_without_the_webhook_keeps_its_messages():
+    cameras = Cameras(alerts__webhook="http://127.0.0.1:1/unused")
+    cameras.show(clothes(), 30, changes={"south": FAULTS["blank"]})
+    cameras.restart(alerts__webhook=None)
+    assert [message["kind"] for message in cameras.learner.alerts.board.unsent] == ["blank"]

@@ -1,14 +1,17 @@
 """Novelty, unknown answers and similar images, and how they follow the labels."""
 
 import json
+import weakref
 
 import numpy as np
 import pytest
 
 from lookback.core.events import Labeled
+from lookback.learner.control.snapshots import list_snapshots
 from lookback.learner.novelty.novelty import LEAST_LABELS
 from tests.learner.cameras import Cameras, clothes
 from tests.learner.control.live import LiveRun
+from tests.support import rows, run_embedded
 
 SHOES, TOPS = ("Sandal", "Sneaker", "Ankle boot"), ("T-shirt/top", "Pullover", "Dress")
 
@@ -45,11 +48,11 @@ def test_it_is_null_while_too_little_is_labeled():
 def test_an_unknown_image_has_no_answer_and_its_label_is_learned():
     cameras, _ = taught(decision__unknown_above=0.9)
     cameras.show(shoes := clothes(only=["Sneaker"]), 10)
-    rows = cameras.bench.table("predictions", "novelty", "unknown", "predicted", "estimate")[-30:]
+    last = cameras.bench.table("predictions", "novelty", "unknown", "predicted", "estimate")[-30:]
     assert all(
-        unknown == (novelty > 0.9) == (answer is None) == (chance is None) for novelty, unknown, answer, chance in rows
+        unknown == (novelty > 0.9) == (answer is None) == (chance is None) for novelty, unknown, answer, chance in last
     )
-    assert sum(row[1] for row in rows) >= 25
+    assert sum(row[1] for row in last) >= 25
     cameras.show(shoes, 80, labeled=True)
     cameras.show(shoes, 10)
     assert cameras.bench.table("predictions", "predicted")[-30:].count(("Sneaker",)) >= 24
@@ -67,6 +70,44 @@ def test_similar_images_follow_a_correction_and_a_withdrawal():
     assert nearest()[:2] == ("0", "Coat")
     cameras.send(pairs=[Labeled("0", 0, cameras.time + 1, None, b"")])
     assert nearest().id != "0"
+
+
+def test_labels_that_are_withdrawn_and_given_again_count_again():
+    cameras, items = taught(rounds=5)
+    labels = cameras.bench.table("labels", "id", "label")
+    cameras.send(pairs=[Labeled(id_, 0, cameras.time + 1, None, b"") for id_, _ in labels])
+    cameras.send(pairs=[Labeled(id_, 0, cameras.time + 2, label, b"") for id_, label in labels])
+    assert len(cameras.learner.novelty.ids()) == 40
+    assert novelties(cameras, items, 1)[0] is not None
+
+
+def test_a_class_that_is_labeled_during_a_pause_stays_unfamiliar():
+    cameras, _ = taught()
+    cameras.learner.paused = True
+    cameras.show(shoes := clothes(only=["Sneaker"]), 60, labeled=True)
+    cameras.learner.novelty.renew()
+    assert np.median(novelties(cameras, shoes, 30)) > 0.9
+
+
+def test_an_erasure_keeps_what_is_known_of_a_networks_drift():
+    cameras, items = taught(model__classifier="mlp")
+    cameras.learner.novelty.forget(["0"])
+    cameras.show(items, 5, labeled=True)
+    assert cameras.learner.novelty.survey.staleness(cameras.learner.model.version) < 0.2
+
+
+def test_identical_labeled_images_give_no_novelty():
+    cameras, items = Cameras(), clothes()
+    cameras.tick([("north", *next(items))] * 40)
+    assert novelties(cameras, items, 1)[0] is None
+
+
+def test_what_the_dashboard_keeps_holds_no_old_survey():
+    cameras, items = taught(rounds=6)
+    old = weakref.ref(cameras.learner.novelty.survey)
+    cameras.show(items, 2, labeled=True)
+    cameras.learner.novelty.renew()
+    assert old() is None
 
 
 @pytest.mark.parametrize("classifier", ["auto", "lda"])
@@ -99,6 +140,10 @@ def test_predict_names_similar_images_through_a_rename_a_promotion_and_an_erasur
     run("classes", f"--rename={items[0][1]}=renamed")
     assert answer(known)["similar"][0]["label"] == "renamed"
     run("rebuild", "--set=model.classifier=mlp", "--promote")
+    assert answer(known)["similar"][0]["id"] == "0"
+    second = run_embedded(tmp_path / "second", model__start=run.folder, model__classifier="mlp", limit=32)
+    assert None not in [row["novelty"] for row in rows(second, "predictions")]
+    run("rollback", "--to", list_snapshots(run.folder)[-1].version, "--keep-labels")
     assert answer(known)["similar"][0]["id"] == "0"
     run("forget", "0")
     assert "0" not in [one["id"] for one in answer(known)["similar"]]
