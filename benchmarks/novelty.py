@@ -26,6 +26,7 @@ from scipy.stats import mannwhitneyu
 import lookback
 from lookback._launch.process_setup import prepare_process
 from lookback._pipeline.run_learner import learn
+from lookback.cli.flags import assignment
 from lookback.core.settings.loading import load_settings
 from lookback.learner.novelty.novelty import Novelty
 from lookback.producers.datasets.load import load_dataset
@@ -127,7 +128,7 @@ class Bench:
             values |= {"data": data, "out": Path(folder, "run"), "preset": self.options.preset}
             values |= {"order": "recorded", "delay": "fixed:5", "batch": BATCH, "seed": seed}
             values |= {"output.checkpoint": "1h"} if keeps_features else {}
-            settings = load_settings(values | dict(pair.split("=", 1) for pair in self.options.set), variables=False)
+            settings = load_settings(values | dict(map(assignment, self.options.set)), variables=False)
             started = time.perf_counter()
             out = learn(settings, threading.Event(), features=self.options.features if keeps_features else None)
             seconds, run = time.perf_counter() - started, lookback.open_run(out)
@@ -166,7 +167,7 @@ def auroc(bench: Bench) -> Iterator[str]:
             is_new = bench.labels[[shot.row for shot in shots]] == label
             for shot, flag in zip(shots, is_new, strict=True):
                 shot.is_labeled = not flag
-            novelty, half = bench.replay(shots, seed).novelty, len(shots) // 2
+            novelty, half = bench.replay(shots, seed, **{"alerts.kinds": []}).novelty, len(shots) // 2
             whole.append(area_under_curve(novelty, is_new))
             later.append(area_under_curve(novelty[half:], is_new[half:]))
         yield f"{name}: {fmean(whole[-len(bench.seeds) :]):.3f}"
