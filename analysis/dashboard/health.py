@@ -140,7 +140,10 @@ def _alert_warnings(learner: Heartbeat, is_current: bool) -> Iterator[str]:
     when = "" if is_current else ", open when the learner last ran"
     for alert in (listed := learner.alerts[:_MOST_ALERT_WARNINGS]):
         where = "" if alert.source is None else f' for "{alert.source}"'
-        yield f"Alert{where} ({alert.kind}){when}: {alert.detail}"
+        ago = f", raised {duration(max(learner.time - alert.time, 0) // times.SECOND)} ago" * (
+            is_current and learner.live
+        )
+        yield f"Alert{where} ({alert.kind}){when}{ago}: {alert.detail}"
     if more := max(int(learner.gauges.get("open_alerts", 0)), len(learner.alerts)) - len(listed):
         yield f"And {counted(more, 'more open alert')}. The dashboard and the table `alerts` list them all."
 

@@ -123,6 +123,8 @@ def inputs(database: Database, summary: dict[str, Any], window: int) -> Iterator
     )
     repeats = f", and {counted(summary['repeated'], 'repeat')} of either" * bool(summary["repeated"])
     yield f"This accounts for {images} and {labels}{repeats}. Each is in one row."
+    if database.run_file["settings"]["live"] and summary["rejected"]:
+        yield "An input that was rejected, and then mended and sent again, counts as two."
     if not counts_every_label(database):
         sent = "each change of an image's label" if replays_history(database.run_file) else "only an image's last label"
         yield (

@@ -30,7 +30,9 @@ def _learning(gauges: dict[str, float], doubt: str, is_running: bool) -> Iterato
         off = f"the last 256 images; lately off by {100 * error:.1f} points on average"
         note = f"cannot be trusted. {doubt}" if doubt else off
         lines.append(("Estimated accuracy", percent(gauges["estimated_accuracy"]), note))
-        lines.append(("Last measured", percent(gauges["measured_accuracy"]), "the newest images with labels"))
+        lines.append(
+            ("Last measured", percent(gauges["measured_accuracy"]), "the newest images with an answer and a label")
+        )
     silence_s = gauges.get("label_silence_seconds")
     last = f"; no label for {duration(round(silence_s))}" if is_running and silence_s and silence_s >= 2 else ""
     lines.append(("Waiting", _number(gauges["waiting_images"]), f"unlabeled images{last}"))

@@ -95,7 +95,7 @@ class MetricsRow(NamedTuple):
     archived: Annotated[int, "Images in the archive then"]
     let_go: Annotated[int, "Images that the archive dropped to stay within `archive.size`"]
     estimate_trusted: Annotated[
-        bool | None, "False if, for any of these images, novelty or an alert gave reason to distrust the estimate"
+        bool | None, "False if novelty or an alert gave reason to distrust an estimate, or its error is over 0.1"
     ] = None
 
 

@@ -39,6 +39,8 @@ class Monitor:
         self.counts: Counter[str] = Counter(images=0, labels=0)
         self.gauges: dict[str, float] = {}
         self.problems: list[str] = []
+        self.unread: int | None = None
+        """For a stage that watches files, the photos and rows that it has yet to read."""
         self.alerts: list[OpenAlert] = []
         self.estimate_doubt = ""
         self._settings, self._stage, self._clock = settings, stage, Clock()
@@ -87,7 +89,7 @@ class Monitor:
             rates={name: (counts[name] - before[name]) / seconds for name in ("images", "labels")},
             gauges=self.gauges,
             positions=self._positions,
-            lag=self._lag,
+            lag=self._lag if self.unread is None else self.unread,
             problems=self.problems,
             alerts=self.alerts,
             estimate_doubt=self.estimate_doubt,

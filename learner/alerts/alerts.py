@@ -1,5 +1,6 @@
 """Shows each image to the rules that raise alerts. None of them needs a label, and none changes an answer."""
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -49,9 +50,10 @@ class Alerts:
             self.board.end(name, kind, "This kind of alert was switched off.", self._at)
         if not self._kinds:
             return
+        counts = Counter(image.source for image in tick.images)
         for image in reversed(firsts := list({image.source: image for image in reversed(tick.images)}.values())):
             source = self._sources.get(image.source) or self._sources.add(image.source, tick.time)
-            self._silence.hear(source, tick.time, self._occasion(image))
+            self._silence.hear(source, counts[image.source], tick.time, self._occasion(image))
         if "silent" in self._kinds and (self._is_live or firsts):  # A replay's sources do not fall silent by its end.
             self._silence.check(tick)
 

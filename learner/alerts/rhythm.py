@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from lookback.core.times import FOREVER, SECOND
 
 _LEAST_SILENCE, _USUAL_PAUSES = 30 * SECOND, 4
-_LEAST_ARRIVALS = 20
+_LEAST_IMAGES, _LEAST_ARRIVALS = 20, 5
 _MEMORY = 14 * 86_400 * SECOND
 """A pause is remembered for between one and two of these."""
 
@@ -18,6 +18,7 @@ class Rhythm:
     last: int
     arrivals: int = 1
     """How many ticks had an image of this source."""
+    images: int = 0
     period: int = 0
     longest: int = 0
     longest_before: int = 0
@@ -39,4 +40,5 @@ class Rhythm:
 
     def limit(self) -> int:
         """The pause after which the source is silent."""
-        return max(_USUAL_PAUSES * self.usual_pause(), _LEAST_SILENCE) if self.arrivals >= _LEAST_ARRIVALS else FOREVER
+        is_known = self.images >= _LEAST_IMAGES and self.arrivals >= _LEAST_ARRIVALS
+        return max(_USUAL_PAUSES * self.usual_pause(), _LEAST_SILENCE) if is_known else FOREVER

@@ -19,11 +19,12 @@ class Silence:
         """No source becomes silent before this time, on the scale of the ticks."""
         self._awaits_image = False
 
-    def hear(self, source: Source, now: int, at: Occasion) -> None:
+    def hear(self, source: Source, images: int, now: int, at: Occasion) -> None:
         if (source.name, "silent") in self._board.open:
             pause = describe_span((now - source.rhythm.last) / SECOND)
             self._board.end(source.name, "silent", f"An image came, after {pause}.", at)
         source.rhythm.arrive(now)
+        source.rhythm.images += images
         self.due = now if self._awaits_image else min(self.due, now + self._limit(source))
 
     def check(self, tick: Tick) -> None:

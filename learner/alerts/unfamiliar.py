@@ -43,13 +43,16 @@ class Unfamiliar:
             self._begin(None, len(self._strangers), run_number - self._strangers[0][0] + 1, at)
 
     def end_calm_ones(self, run_images: int, at: Occasion) -> None:
-        detail = f"The last {_CALM} images were familiar."
-        for name in [name for name, kind in self._board.open if kind == "unfamiliar"]:
+        names = [name for name, kind in self._board.open if kind == "unfamiliar"]
+        for name in names:
             source = None if name is None else self._sources.get(name)
             if any(one.picture.trouble for one in ([source] if source else self._sources)):
                 continue  # Strangers are not counted meanwhile.
             strangers, images = (source.strangers, source.images) if source else (self._strangers, run_images)
             if sum(one[1] for one in strangers if one[0] > images - _CALM) <= _FEW:
+                detail = f"The last {_CALM} images show no group of novel ones."
+                if name is None and len(names) > 1:
+                    detail = f"It goes on as the alert for {' and '.join(map(repr, filter(None, names)))}."
                 self._board.end(name, "unfamiliar", detail, at)
                 strangers.clear()
                 for other in () if source else self._sources:  # The run's alert has stood for theirs.

@@ -7,6 +7,7 @@ from typing import Any
 from lookback.core.accuracy import accuracy, is_correct
 from lookback.core.formats.tables import MetricsRow
 from lookback.core.times import SECOND, Ticks
+from lookback.learner.alerts.trust import MOST_ERROR
 from lookback.learner.labels import Effect, LabelChange
 from lookback.learner.prediction.predictions import Predictions
 from lookback.learner.storage.rows import Rows
@@ -95,11 +96,13 @@ class Metrics:
                 repeated=counts["repeated"],
                 refused_updates=counts["refused_updates"],
                 estimated_accuracy=counts["estimate"] / counts["estimated"] / 1e6 if counts["estimated"] else None,
-                estimate_error=self._estimate_error(),
+                estimate_error=(error := self._estimate_error()),
                 unlearned=self._archive[0],
                 archived=self._archive[1],
                 let_go=counts["let_go"],
-                estimate_trusted=not counts["distrusted"] if counts["trusted"] or counts["distrusted"] else None,
+                estimate_trusted=(not counts["distrusted"] and (error or 0) <= MOST_ERROR)
+                if counts["trusted"] or counts["distrusted"]
+                else None,
             )
             self._rows.of(MetricsRow).append(row)
         self.totals.update(counts)

@@ -13,6 +13,7 @@ from lookback.core.monitoring.heartbeat import MOST_ALERTS, SILENCE, Heartbeat, 
 from lookback.core.monitoring.monitor import Monitor
 from lookback.core.monitoring.webhook import posting
 from lookback.core.settings.schema import Settings
+from lookback.learner.alerts.trust import MOST_ERROR
 from lookback.learner.loop import Loop
 from lookback.learner.storage.checkpoint import Store
 
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
 
 _COUNTS = ("images", "labels", "correct", "updates", "refused_updates", "evicted", "repeated", "rejected", "expired")
 _READ_S = 0.25
-_MOST_ERROR = 0.1
 
 
 @contextlib.contextmanager
@@ -92,7 +92,7 @@ def show_stopped(settings: Settings, store: Store, loop: Loop) -> None:
 
 def _estimate_doubt(loop: Loop) -> str:
     error = loop.learner.estimator.error() or 0
-    is_off = error > _MOST_ERROR
+    is_off = error > MOST_ERROR
     return loop.learner.alerts.doubt() or (f"It has lately been off by {100 * error:.0f} points." if is_off else "")
 
 

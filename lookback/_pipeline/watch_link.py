@@ -64,7 +64,7 @@ class WatchedLink:
             size += _add(tick, [event] if isinstance(event, Rejection) else self._join.join(event, now))
         _add(tick, self._join.expire(now))
         if self._monitor:
-            self._monitor.problems = self._watcher.problems()
+            self._monitor.problems, self._monitor.unread = self._watcher.problems(), self._watcher.unread()
         tick.time = self._clock.steady()
         return tick if has_work(tick, wake) else None
 

@@ -92,6 +92,9 @@ class WatchedLabels:
     def is_ready(self) -> bool:
         return bool(self._ready)
 
+    def unsent(self) -> int:
+        return len(self._ready)
+
     def take(self) -> Label | Rejection | None:
         """Deal with the next row. Returns None if it gives no event yet."""
         id_ = self._ready.popleft()

@@ -62,7 +62,7 @@ def _watch(settings: Settings, monitor: Monitor, stop: threading.Event) -> None:
                 monitor.counts["labels"] += 1
             sender.flush()
             database.commit()
-            monitor.problems = watcher.problems()
+            monitor.problems, monitor.unread = watcher.problems(), watcher.unread()
             monitor.pulse()
             if clock.steady() < until:
                 stop.wait(_NAP_S)

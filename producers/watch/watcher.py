@@ -69,6 +69,10 @@ class Watcher:
         found = [text for part in (self._photos, self._labels) if part is not None for text in part.problems()]
         return [encodable(text)[:_LONGEST_PROBLEM] for text in found]
 
+    def unread(self) -> int:
+        """How many photos and rows of the label file wait to be sent."""
+        return len(self._photos or ()) + (self._labels.unsent() if self._labels else 0)
+
     def note_wait(self, wait: int) -> None:
         """Say which wait the join has, if it was started apart and may have other settings."""
         if self._late:

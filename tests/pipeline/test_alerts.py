@@ -35,6 +35,7 @@ def test_an_alert_reaches_the_table_the_log_status_prometheus_and_the_webhook(tm
         wait_for(lambda: 'lookback_alert{kind="blank",source="south",stage="learner"} 1' in metrics(), "the metric")
         warnings = wait_for(lambda: json.loads(command("status", out, "--json").stdout)["warnings"], "the warning")
         assert any(alert["detail"] in warning and "south" in warning for warning in warnings)
+        assert 'lookback_lag_records{stage="learner"} 0' in metrics()
         drop(range(30, 60))
         wait_for(lambda: len(receiver.accepted) == 2, "the alert's end")
         wait_for(lambda: "lookback_alert{" not in metrics(), "the metric to go")

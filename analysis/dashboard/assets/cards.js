@@ -69,7 +69,7 @@ function showDetails(about, archived) {
   });
   fill("why-similar", similar);
   const none = about.similar ? "It has none: too little was labeled when it came, or this run measures no novelty." : "They are kept only for recent images, and for mistakes whose label came soon. For this one, give its file to lookback predict.";
-  say("why-note", similar.length ? "As the model saw them when it answered, the nearest first." : none);
+  say("why-note", similar.length ? "Those nearest when the model answered, with the labels that they have now." : none);
 }
 
 byId("why").addEventListener("click", ({ target }) => target === byId("why") && byId("why").close());

@@ -18,6 +18,13 @@ def test_one_camera_falls_silent_and_comes_back():
     assert cameras.bench.table("alert_ends", "source", "detail") == [("south", "An image came, after 32 s.")]
 
 
+def test_a_learner_that_is_behind_still_knows_each_cameras_pace():
+    cameras, items = Cameras(), clothes()
+    for step in range(16):
+        cameras.tick([(name, *next(items)) for name in ["north", "south"][: 1 + (step < 6)] * 4], after=5 * SECOND)
+    assert cameras.began() == [("south", "silent")]
+
+
 def test_a_slow_camera_is_judged_by_its_own_pauses():
     cameras, items = Cameras(), clothes()
     cameras.show(items, 60, names=["meter"], after=HOUR)
