@@ -32,7 +32,10 @@ def _learning(gauges: dict[str, float], doubt: str, is_running: bool) -> Iterato
         off += ", on the images that the queue chose" * is_biased
         note = f"cannot be trusted. {doubt}" if doubt else off
         lines.append(("Estimated accuracy", percent(gauges["estimated_accuracy"]), note))
-        note = "the newest images with labels" + "; biased by the queue, and most likely too low" * is_biased
+        note = (
+            "the newest images with an answer and a label"
+            + "; biased by the queue, and most likely too low" * is_biased
+        )
         lines.append(("Last measured", percent(gauges["measured_accuracy"]), note))
     silence_s = gauges.get("label_silence_seconds")
     last = f"; no label for {duration(round(silence_s))}" if is_running and silence_s and silence_s >= 2 else ""

@@ -19,11 +19,12 @@ class Silence:
         """No source becomes silent before this time, on the scale of the ticks."""
         self._awaits_image = False
 
-    def hear(self, source: Source, now: int, at: Occasion) -> None:
+    def hear(self, source: Source, images: int, now: int, at: Occasion) -> None:
         if (source.name, "silent") in self._board.open:
             pause = describe_span((now - source.rhythm.last) / SECOND)
             self._board.end(source.name, "silent", f"An image came, after {pause}.", at)
         source.rhythm.arrive(now)
+        source.rhythm.images += images
         self.due = now if self._awaits_image else min(self.due, now + self._limit(source))
 
     def check(self, tick: Tick) -> None:
@@ -37,7 +38,7 @@ class Silence:
             if pause <= limit:
                 self.due = min(self.due, rhythm.last + limit + 1)
             elif pause > given_up:
-                self._board.end(source.name, "silent", "It has sent nothing for a week, so it counts as retired.", at)
+                self._board.end_all(source.name, "It has sent nothing for a week, so it counts as retired.", at)
             elif (
                 self._fixed_limit
                 or newest > rhythm.last + limit // 2
