@@ -33,7 +33,10 @@ def reviewing(port, *flags):
 
 
 def shown_image(page):
-    script = "() => (image => image?.checkVisibility() && image.naturalWidth && image.alt)(document.querySelector('#frame img'))"
+    script = """() => {
+        const image = document.querySelector("#frame img");
+        return image?.checkVisibility() && image.naturalWidth && image.alt;
+    }"""
     return page.wait_for_function(script, timeout=60_000).json_value()
 
 
