@@ -3,7 +3,7 @@
 
 import { explain, pause, post, Refusal } from "./server.js";
 import { changed, randomKey, recallAll, remember } from "./state.js";
-import { notify } from "./warnings.js";
+import { mention, notify } from "./warnings.js";
 
 const AT_ONCE = 200;
 export const outbox = { unsent: [], saved: 0, failure: null };
@@ -51,7 +51,7 @@ function settle(batch, results) {
     const { refused, note } = (answer.result = results[at]);
     if (refused) notify(`${answer.id}: not saved. ${refused}`);
     else outbox.saved += 1;
-    if (note) notify(`${answer.id}: ${note}`);
+    if (note) mention(`${answer.id}: ${note}`);
     remember(`unsent ${answer.key}`, null);
   });
   changed();

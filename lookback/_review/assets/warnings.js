@@ -3,7 +3,6 @@
 import { element, fill, onPress } from "./show.js";
 import { changed, recall, remember, state } from "./state.js";
 
-const SHOWN = 3;
 let notices = [];
 
 export const restoreNotices = () => (notices = recall("notices") ?? []);
@@ -13,7 +12,9 @@ function keep(kept) {
   changed();
 }
 
-export const notify = (text) => notices.includes(text) || keep([...notices, text]);
+/** Only one notice is shown at a time, so that they never crowd out the image. A failure goes before a mere note. */
+export const notify = (text) => notices.includes(text) || keep([text, ...notices]);
+export const mention = (text) => notices.includes(text) || keep([...notices, text]);
 
 function conditions(unsentBecause) {
   const { run, trouble } = state;
@@ -31,11 +32,8 @@ export function drawWarnings(unsentBecause) {
   fill("warnings", [conditions(unsentBecause), notices], ([lasting]) => {
     const dismiss = (name, rest) => onPress(element("button", {}, name), () => keep(rest));
     const line = (text, ...more) => element("p", {}, element("span", {}, text), ...more);
-    const more = notices.length - SHOWN;
-    return [
-      ...lasting.map((text) => line(text)),
-      ...notices.slice(0, SHOWN).map((text) => line(text, dismiss("Dismiss", notices.filter((other) => other !== text)))),
-      ...(more > 0 ? [line(`And ${more} more.`, dismiss("Dismiss all", []))] : []),
-    ];
+    const [first, ...rest] = notices;
+    const all = rest.length ? [dismiss(`Dismiss all ${notices.length}`, [])] : [];
+    return [...lasting.map((text) => line(text)), ...(first ? [line(first, dismiss(rest.length ? "Next" : "Dismiss", rest), ...all)] : [])];
   });
 }
