@@ -55,7 +55,7 @@ def audit_warnings(summary: Mapping[str, Any]) -> Iterator[str]:
             f"for being hard or unfamiliar. {figures} therefore biased, and most likely too low."
         )
         if summary["audit_accuracy"] is None:
-            text += f" An honest estimate needs labels for {LEAST_AUDITS} audits that the model answered."
+            text += f" An honest estimate needs {LEAST_AUDITS} labeled audits that got an answer on arrival."
         yield text
     if summary["audits_unanswered"] and summary["audit_accuracy"] is not None:
         yield unanswered_audits(summary)

@@ -5,6 +5,7 @@ from typing import Any
 
 from lookback.analysis.runs.audits import unanswered_audits
 from lookback.analysis.text import counted, duration, percent, printable
+from lookback.core.asking.audit_estimate import LEAST_AUDITS
 
 
 def describe(health: dict[str, Any]) -> str:
@@ -57,7 +58,7 @@ def _audits(gauges: dict[str, float]) -> Iterator[tuple[str, str, str]]:
     if not (audits := int(gauges.get("audits", 0))):
         return
     labeled = audits - int(gauges["audits_unanswered"])
-    note = f"it needs more audits; {labeled:,} of {audits:,} have a label"
+    note = f"it needs {LEAST_AUDITS} labeled audits that got an answer on arrival"
     if "audit_accuracy" in gauges:
         interval = f"95% interval {percent(gauges['audit_low'])} to {percent(gauges['audit_high'])}"
         note = f"all answers, by {counted(labeled, 'random audit')}; {interval}"

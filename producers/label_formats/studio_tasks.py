@@ -23,5 +23,6 @@ def studio_task(offer: Offer, jpeg: bytes, control: str | None) -> dict[str, Any
     if fields["predicted"] is None:
         return {"data": data}
     choice = {"from_name": control or "choice", "to_name": "image", "type": "choices"}
+    # A project fills in the predictions of one model version only, so that must never change.
     prediction = {"model_version": "lookback", "result": [choice | {"value": {"choices": [fields["predicted"]]}}]}
     return {"data": data, "predictions": [prediction | {"score": fields["confidence"]}]}

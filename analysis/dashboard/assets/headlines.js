@@ -44,9 +44,9 @@ function showAudits({ audits, audits_unanswered: missing, audit_accuracy: accura
   if (!audits) return;
   const labeled = counted(audits - missing, "random audit");
   say("audit_accuracy", percent(accuracy));
-  say("audit-note", accuracy == null ? `It needs more than ${labeled}` : `95% interval ${percent(low)} to ${percent(high)}, from ${labeled}`);
+  say("audit-note", accuracy == null ? "It needs 5 labeled audits that got an answer on arrival" : `95% interval ${percent(low)} to ${percent(high)}, from ${labeled}`);
   const worst = accuracy == null ? "" : `; were they all wrong, near ${Math.round(100 * accuracy * (1 - missing / audits))}%`;
-  say("audit-gap", missing ? `${count(missing)} more with no label${worst}` : "");
+  say("audit-gap", missing ? `${counted(missing, "audit")} with no label${worst}` : "");
 }
 
 export function showTotals({ totals, answers, keeps_evicted: keepsEvicted }) {

@@ -38,14 +38,15 @@ _VARIABLES = {
 @contextlib.contextmanager
 def running_studio(program, folder):
     port, token = free_port(), secrets.token_hex(20)
-    variables = _VARIABLES | {"PASSWORD": secrets.token_hex(8), "USER_TOKEN": token, "BASE_DATA_DIR": str(folder)}
+    password = secrets.token_hex(8)
+    variables = _VARIABLES | {"PASSWORD": password, "USER_TOKEN": token, "BASE_DATA_DIR": str(folder)}
     environment = {"HOME": str(folder), "PATH": os.environ["PATH"]}
     environment |= {f"LABEL_STUDIO_{name}": value for name, value in variables.items()}
     line = [program, "start", "--no-browser", "--enable-legacy-api-token", "--internal-host=127.0.0.1", f"-p{port}"]
     folder.mkdir(exist_ok=True)
     with (folder / "log").open("wb") as log:
         process = spawn(line, env=environment, cwd=folder, stdout=log, stderr=subprocess.STDOUT)
-    studio = Studio(f"http://127.0.0.1:{port}", token)
+    studio = Studio(f"http://127.0.0.1:{port}", token, password)
 
     def answers():
         assert process.poll() is None, (folder / "log").read_text()[-3000:]
@@ -60,8 +61,8 @@ def running_studio(program, folder):
 
 
 class Studio:
-    def __init__(self, url, token):
-        self._url, self._token = url, token
+    def __init__(self, url, token, password):
+        self._url, self._token, self._password = url, token, password
         self.project = None
 
     def fetch(self, method, path, body=None, kind="application/json"):
@@ -84,6 +85,23 @@ class Studio:
 
     def add_task(self, **data):
         return self._import(json.dumps([{"data": data}]).encode(), "application/json")
+
+    def import_tasks(self, file):
+        """Returns the new tasks' ids."""
+        return json.loads(self.fetch("POST", f"/api/projects/{self.project}/import?return_task_ids=true", file))[
+            "task_ids"
+        ]
+
+    def begin_labeling(self, tab):
+        """Log in with a browser, and open the project's first task."""
+        tab.route(lambda url: not url.startswith(f"{self._url}/"), lambda route: route.abort())
+        tab.set_default_timeout(120_000)
+        tab.goto(f"{self._url}/user/login/")
+        tab.fill("#email", _VARIABLES["USERNAME"])
+        tab.fill("#password", self._password)
+        tab.press("#password", "Enter")
+        tab.wait_for_url(lambda url: "login" not in url)
+        tab.goto(f"{self._url}/projects/{self.project}/data?labeling=1")
 
     def label(self, task, choice):
         """Returns the new annotation's id. With no choice, the task is skipped."""
