@@ -51,6 +51,12 @@ groups:
         annotations:
           summary: Labels contradict the model's confidence. They may be wrong, or a class may be new.
 
+      - alert: LookbackAuditsUnanswered
+        expr: lookback_audits_unanswered > 10 and lookback_audits_unanswered > 0.25 * lookback_audits
+        for: 2d
+        annotations:
+          summary: Over a quarter of the audits have no label. If people skip hard images, audited accuracy is too high.
+
       - alert: LookbackManyRejected
         expr: rate(lookback_rejected_total[15m]) > 0.05 * rate(lookback_images_total[15m])
         for: 15m

@@ -19,6 +19,8 @@ from harness.stages import Stages
 from lookback._launch.children import spawn
 from lookback._launch.local_broker import free_port
 from lookback.analysis.dashboard.health import folder_health
+from lookback.core.asking.desk import Desk
+from lookback.core.asking.listing import Listing
 from lookback.core.monitoring.prometheus import COUNTERS, GAUGES
 from tests.support import LOOKBACK, assert_refused, command, picture, rows, wait_for
 
@@ -99,6 +101,14 @@ def fetched(port, path, **options):
 
 def test_prometheus_scrapes_the_stages_and_accepts_the_rules(run, prometheus, tmp_path):
     server, promtool = prometheus
+
+    def is_audited():
+        if listing := Listing.read(run.out):
+            with contextlib.closing(Desk(run.out)) as desk:
+                desk.hand_out(listing.only("audit"), 1, None)  # These images have their labels already.
+        return "lookback_audit_accuracy" in fetched(run.ports["learn"], "/metrics")
+
+    wait_for(is_audited, "the audited accuracy")
     wait_for(lambda: "lookback_lag_records" in fetched(run.ports["learn"], "/metrics"), "the lag")
     texts = [fetched(port, "/metrics") for port in run.ports.values()]
     for text in texts:
