@@ -74,7 +74,7 @@ def test_tasks_from_the_queue_show_their_pictures_and_predictions_and_find_their
         client.send_labels(known)
         ids = [*ODD_IDS, *(f"plain {n}" for n in range(30))]
         for n, id_ in enumerate([*known, *ids]):
-            client.predict(picture(n, n % 2), id_, wait=120)
+            client.send_image(picture(n, n % 2), id_)
         served.await_standing(known)
 
         def is_ready():
