@@ -99,7 +99,7 @@ def main() -> int:
             command_s = median(measure.run(*measure.LOOKBACK, "queue", folder).seconds for _ in range(ROUNDS))
             desk_s = median(hand_out_s(folder) for _ in range(ROUNDS))
         print(
-            f"{images:,}: {mb:.0f} MB; ordering {ordering_s:.2f} s; handing out {desk_s:.3f} s; the command {command_s:.2f} s"
+            f"{images:,}: {mb:.0f} MB; ordering {ordering_s:.2f} s; the desk {desk_s:.3f} s; the command {command_s:.2f} s"
         )
         peaks.append(mb)
         met &= command_s < MOST_SECONDS

@@ -160,6 +160,11 @@ class Desk:
     def handouts_after(self, number: int) -> list[Handout]:
         return list(map(Handout._make, self._after("handouts", number)))
 
+    def times_of(self, handout: int, answer: int) -> list[int | None]:
+        """These tell one desk from another that has the same numbers."""
+        query = "SELECT (SELECT time FROM handouts WHERE number = ?), (SELECT time FROM answers WHERE number = ?)"
+        return list(self._rows(query, handout, answer)[0])
+
     def _deal(self, listing: Listing, count: int, alike: bool) -> list[Offer]:
         waiting = (offer.id for offer in (*listing.chosen, *listing.audits) if offer.is_shown)
         out = self.out(waiting) | self._dealt_with(listing)

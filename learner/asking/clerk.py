@@ -25,6 +25,9 @@ class Clerk:
         self._handouts: int = state["handouts"] if state else 0
         self._answers: int = state["answers"] if state else 0
         """The last of each that has been taken in. Both are saved with their effects."""
+        if state and state["times"] != self._times():
+            logger.warning("%s is not the one that this run last read, so all of it is read.", folder / DESK_FILE)
+            self._handouts = self._answers = 0
         self._saved_images = self._saving_images = learner.queue.images
         self._listed: tuple[int, ...] = ()
         self._look_due = self._answers_due = self._changed_at = 0.0
@@ -66,13 +69,16 @@ class Clerk:
         """Returns the state to save."""
         self._take_handouts(tick)
         self._saving_images = self._learner.queue.images
-        return {"handouts": self._handouts, "answers": self._answers}
+        return {"handouts": self._handouts, "answers": self._answers, "times": self._times()}
 
     def publish_saved(self) -> None:
         """Bring the listing up to date now. Call this when all is saved."""
         self._saved_images = self._saving_images
         if self._state() != self._listed:
             self._publish()
+
+    def _times(self) -> list[int | None]:
+        return self._desk.times_of(self._handouts, self._answers)
 
     def _is_due(self, work: str, pauses: int) -> bool:
         ended, took = self._work[work]

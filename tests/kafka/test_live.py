@@ -16,6 +16,8 @@ from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
 from harness.audit import Sent, audit, read_topic
 from lookback import open_run
 from lookback.core import times
+from lookback.core.asking.desk import Desk, Given
+from lookback.core.asking.listing import Listing
 from lookback.core.kafka.cluster import Cluster
 from lookback.core.kafka.reader import Reader
 from lookback.producers.injector.stage import run_injector
@@ -258,3 +260,26 @@ def test_a_recording_notes_a_conflict_that_comes_after_its_last_image(stages_wit
     with recording(settings, tmp_path / "recording", None, until, threading.Event()) as (folder, stretch):
         assert pq.read_table(folder / "labels.parquet")["label"].to_pylist() == ["first"]
         assert (stretch.images, stretch.left_out) == (1, 1)
+
+
+def test_answers_from_the_desk_go_by_the_topic_and_outlive_a_kill(stages_with):
+    stages = stages_with(live=True, model__classifier="lda")
+    stages.start("join", "learn")
+    stages.await_log("learn", "Predicting")
+    stages.send("images", [(f"photo {n}", picture(n, n % 2)) for n in range(40)])
+    stages.await_(lambda: (found := Listing.read(stages.out)) and len(found.chosen + found.audits) == 40, "the queue")
+    desk = Desk(stages.out)
+    given = [
+        Given(one.id, one.id, "ab"[int(one.id[6:]) % 2]) for one in desk.hand_out(Listing.read(stages.out), 10, "ann")
+    ]
+    desk.answer(given[:5], "ann")
+    stages.kill("learn")
+    desk.answer(given[5:], "ann")
+    stages.start("learn")
+    stages.await_rows("labels", 10)
+    stages.stop("learn", "join")
+    assert sorted((row["id"], row["label"]) for row in rows(stages.out, "labels")) == sorted(one[1:3] for one in given)
+    assert sorted(row["id"] for row in rows(stages.out, "asks")) == sorted(one.id for one in given)
+    assert open_run(stages.out).summary()["audits"] == 2
+    listing = Listing.read(stages.out)
+    assert sum(offer.is_shown for offer in listing.chosen + listing.audits) == 30

@@ -6,8 +6,9 @@ from itertools import islice
 
 import numpy as np
 
-from lookback.core.asking.desk import Desk
+from lookback.core.asking.desk import DESK_FILE, Desk, Given
 from lookback.core.events import EXPIRED, Labeled, Rejection
+from lookback.learner.asking.clerk import Clerk
 from lookback.learner.stream.ticks import Tick
 from tests.learner.cameras import Cameras, clothes
 from tests.learner.control.live import LiveRun
@@ -22,7 +23,7 @@ def test_with_no_label_it_offers_varied_images():
     cameras, sizes = Cameras(), {"Trouser": 150, "Sneaker": 15, "Bag": 15, "Coat": 15}
     shots = [item for name, size in sizes.items() for item in islice(clothes(only=[name]), size)]
     cameras.tick([("north", file, None) for file, _ in shots])
-    offers = chosen(cameras, 10)
+    offers = chosen(cameras, 20)
     assert {(offer.reason, offer.predicted) for offer in offers} == {("unfamiliar", None)}
     assert {shots[int(offer.id)][1] for offer in offers} == sizes.keys()
 
@@ -114,3 +115,16 @@ def test_the_command_follows_a_restart_a_rename_a_promotion_and_an_erasure(tmp_p
     assert rest[0]["id"] not in [one["id"] for one in queue("--n=200", "--peek")]
     assert run("queue", "--n=1", "--csv").splitlines()[1].startswith("\"'=")
     assert len(Desk(run.folder).leased()) == 11
+
+
+def test_a_desk_that_was_deleted_or_restored_loses_no_new_answer(tmp_path, caplog):
+    learner = Cameras().learner
+    Desk(tmp_path).answer([Given("old", "1", "cat")], None)
+    clerk = Clerk(tmp_path, learner, None)
+    assert [label.label for label in clerk.new_answers()] == ["cat"]
+    state = clerk.before_checkpoint(0)
+    assert Clerk(tmp_path, learner, state).new_answers() == []
+    (tmp_path / DESK_FILE).unlink()
+    Desk(tmp_path).answer([Given("new", "2", "dog")], None)
+    assert [label.label for label in Clerk(tmp_path, learner, state).new_answers()] == ["dog"]
+    assert "is not the one" in caplog.text
