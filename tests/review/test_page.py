@@ -24,7 +24,7 @@ def reviewing(port, *flags):
             return not probe.connect_ex(("127.0.0.1", port))
 
     words = [*LOOKBACK, "review", "--port", *map(str, (port, *flags))]
-    with subprocess.Popen(words, env=clean_environment()) as process:
+    with subprocess.Popen(words, env=clean_environment(OMP_NUM_THREADS="1")) as process:
         try:
             wait_for(listens, "the page")
             yield process
