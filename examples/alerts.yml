@@ -41,6 +41,7 @@ groups:
         expr: >
           avg_over_time(lookback_estimated_accuracy[1d]) - lookback_estimated_accuracy
           > 0.05 + 2 * lookback_estimate_error
+          unless lookback_labels_biased == 1
         for: 10m
         annotations:
           summary: Estimated accuracy is {{ $value | humanizePercentage }} below the day's mean, more than its error explains.

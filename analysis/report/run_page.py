@@ -20,6 +20,7 @@ from lookback.analysis.runs.shared_images import Answers, read_answers
 from lookback.analysis.runs.summary import summarize
 from lookback.analysis.runs.wording import why_unanswered
 from lookback.analysis.text import counted, duration, percent, too_late
+from lookback.core.asking.bias import BIASED_ESTIMATE
 from lookback.core.events import TOO_LATE
 from lookback.core.settings.loading import flatten
 from lookback.core.times import SECOND, parse_duration
@@ -31,7 +32,7 @@ _LIVE_SETTINGS = ("strategy", "budget", "tick", "wait")
 _SPAN = "SELECT max(tick) AS last_image, (SELECT min(tick) FROM labels) AS first_label FROM predictions"
 _MOST_ALERTS = 5
 _SCORED_SECTIONS = ("Accuracy over time", "Estimated accuracy", "Sources", "Classes")
-_BIAS_NOTE = "The queue chose hard images to label, so what is measured here is biased, and most likely too low."
+_BIAS_NOTE = "The queue chose hard images to label, so the figures here are biased, and most likely too low."
 
 
 class RunReport(NamedTuple):
@@ -67,6 +68,7 @@ def report_run(run: Run, title: str, with_answers: bool = False) -> RunReport:
         notes = dict.fromkeys(_SCORED_SECTIONS, (_BIAS_NOTE,)) if scores_are_biased(summary) else {}
         if summary["labels_biased"] and not notes:
             notes = {"Sources": ("The queue chose hard images to label, so observed accuracy is biased.",)}
+            notes["Estimated accuracy"] = (f"This estimate cannot be trusted. {BIASED_ESTIMATE}",)
         sections = [
             Section(name, [*notes.get(name, ()), *items]) for name, found in parts.items() if (items := list(found))
         ]

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from lookback.analysis.runs.database import Database
 from lookback.analysis.text import counted, percent
+from lookback.core.asking.bias import BIASED_ESTIMATE
 
 _LAST = """
 SELECT sum(images) AS images, sum(images * estimated_accuracy) / sum(images) AS accuracy,
@@ -22,13 +23,14 @@ SELECT min(stop - images) AS start, max(stop) AS stop FROM (
 
 
 def last_estimate(database: Database, labels_biased: bool) -> Iterator[str]:
-    where = ", on labeled images that the queue chose. On the others their error is not known" * labels_biased
     for row in database.rows(_LAST):
         lead = f"For {counted(row['images'], 'recent image')}, accuracy is estimated at {percent(row['accuracy'])}"
-        if row["doubts"]:
+        if labels_biased:
+            yield f"{lead}, but that estimate cannot be trusted. {BIASED_ESTIMATE}"
+        elif row["doubts"]:
             yield f"{lead}, but that estimate cannot be trusted. Only labels for those images can tell."
         else:
-            yield f"{lead}. Such estimates had lately been off by {100 * row['error']:.1f} points on average{where}."
+            yield f"{lead}. Such estimates had lately been off by {100 * row['error']:.1f} points on average."
 
 
 def untrusted_stretches(database: Database) -> list[tuple[int, int]]:

@@ -30,7 +30,6 @@ def _learning(gauges: dict[str, float], doubt: str, is_running: bool) -> Iterato
     lines, is_biased = list(_audits(gauges)), bool(gauges.get("labels_biased"))
     if (error := gauges.get("estimate_error")) is not None:
         off = f"the last 256 images; lately off by {100 * error:.1f} points on average"
-        off += ", on the images that the queue chose" * is_biased
         note = f"cannot be trusted. {doubt}" if doubt else off
         lines.append(("Estimated accuracy", percent(gauges["estimated_accuracy"]), note))
         note = (

@@ -1,5 +1,6 @@
 """Says when the queue's choosing has made the labeled images a poor sample of the stream."""
 
+BIASED_ESTIMATE = "It learns from the hard images that the queue chose, so it may be far too low."
 _NOTABLE = 0.05
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from lookback.core import times
+from lookback.core.asking.bias import BIASED_ESTIMATE
 from lookback.core.formats.view_files import STATUS_FILE, read_view, write_view
 from lookback.core.monitoring.heartbeat import MOST_ALERTS, SILENCE, Heartbeat, OpenAlert
 from lookback.core.monitoring.monitor import Monitor
@@ -93,9 +94,8 @@ def show_stopped(settings: Settings, store: Store, loop: Loop) -> None:
 def _estimate_doubt(loop: Loop) -> str:
     error = loop.learner.estimator.error() or 0
     is_off = error > MOST_ERROR
-    where = ", on the images that the queue chose" * loop.learner.labels_biased()
-    off = f"It has lately been off by {100 * error:.0f} points{where}." if is_off else ""
-    return loop.learner.alerts.doubt() or off
+    off = f"It has lately been off by {100 * error:.0f} points." if is_off else ""
+    return loop.learner.alerts.doubt() or (BIASED_ESTIMATE if loop.learner.labels_biased() else off)
 
 
 def _gauges(settings: Settings, loop: Loop) -> dict[str, float]:

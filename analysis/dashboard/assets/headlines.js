@@ -30,7 +30,7 @@ export function showStatus(status) {
     say("estimate-note", Object.keys(learner).length ? "It needs 128 labels first" : "The learner has left no heartbeat here");
   } else {
     say("estimate", `${percent(estimate)} ± ${(100 * error).toFixed(1)}`);
-    say("estimate-note", `${isRunning(status) ? "of the last 256 images" : "when the learner last ran"}, ± its past error${learner.labels_biased ? " on the images that the queue chose" : ""}`);
+    say("estimate-note", `${isRunning(status) ? "of the last 256 images" : "when the learner last ran"}, ± its past error`);
   }
   showAudits(learner);
   say("measured", percent(learner.measured_accuracy));
@@ -41,6 +41,7 @@ export function showStatus(status) {
 function showAudits({ audits, audits_unanswered: missing, audit_accuracy: accuracy, audit_low: low, audit_high: high, labels_biased: isBiased }) {
   for (const note of document.querySelectorAll(".bias")) note.hidden = !isBiased;
   byId("audited").hidden = !audits;
+  byId("lead").hidden = Boolean(isBiased) && accuracy != null; // The estimate cannot be trusted then.
   if (!audits) return;
   const labeled = counted(audits - missing, "random audit");
   say("audit_accuracy", percent(accuracy));

@@ -92,4 +92,5 @@ def test_a_replay_has_the_same_estimate_in_its_status_and_does_not_score_its_mod
     for text in (health.describe(status), describe(run)):
         assert f"95% interval {summary['audit_low']:.1%} to {summary['audit_high']:.1%}" in text
     assert summary["model_accuracy"] is None
+    assert "the queue chose" in status["estimate_doubt"]
     assert "For more, lower --batch" in caplog.text
