@@ -98,9 +98,8 @@ def main() -> int:
             mb, ordering_s = measure.apart(fill, folder := Path(scratch, "run"), images)
             command_s = median(measure.run(*measure.LOOKBACK, "queue", folder).seconds for _ in range(ROUNDS))
             desk_s = median(hand_out_s(folder) for _ in range(ROUNDS))
-        print(
-            f"{images:,}: {mb:.0f} MB; ordering {ordering_s:.2f} s; the desk {desk_s:.3f} s; the command {command_s:.2f} s"
-        )
+        seconds = f"ordering {ordering_s:.2f} s; the desk {desk_s:.3f} s; the command {command_s:.2f} s"
+        print(f"{images:,}: {mb:.0f} MB; {seconds}", flush=True)
         peaks.append(mb)
         met &= command_s < MOST_SECONDS
     print(f"Memory grows by {peaks[1] / peaks[0]:.2f}")

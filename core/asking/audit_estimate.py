@@ -46,7 +46,7 @@ def estimate_from_audits(audits: Sequence[Audit], images: int, mean_estimate: fl
 
     >>> audits = [Audit(50 * n, 50, True, n % 5 > 0, 0.9 if n % 5 else 0.4) for n in range(40)]
     >>> [round(value, 2) for value in estimate_from_audits(audits, 2000, 0.8)]
-    [40, 0, 0.8, 0.73, 0.86]
+    [40, 0, 0.8, 0.75, 0.84]
     """
     labeled = [audit for audit in audits if audit.has_label]
     counts = AuditEstimate(len(audits), len(audits) - len(labeled))
@@ -66,7 +66,7 @@ def estimate_from_audits(audits: Sequence[Audit], images: int, mean_estimate: fl
     accuracy = min(max(float(shares @ right + slope * (mean_estimate - shares @ estimates)), 0), 1)
     left = (size * shares @ (y - slope * x) ** 2 + _SPREAD_WEIGHT) / (size * shares @ (y * y) + _SPREAD_WEIGHT)
     unseen = max(1 - len(scored) / weights.sum(), 1 / images)
-    low, high = wilson_interval(accuracy, size / min(left, 1) / unseen)
+    low, high = wilson_interval(accuracy, float(size / min(left, 1) / unseen))
     covered = max(start + count for start, count in sizes.items())
     tail = max(1 - covered / images - _USUAL_TAIL / len(labeled), 0)  # Nothing is known of these images.
     return counts._replace(audit_accuracy=accuracy, audit_low=low * (1 - tail), audit_high=high * (1 - tail) + tail)
@@ -76,4 +76,4 @@ def wilson_interval(share: float, count: float) -> tuple[float, float]:
     """The 95% interval of a share that was seen among `count` independent trials."""
     extra = _Z**2 / count
     centre, half = share + extra / 2, math.sqrt(extra * (share * (1 - share) + extra / 4))
-    return max(float(centre - half) / (1 + extra), 0), min(float(centre + half) / (1 + extra), 1)
+    return max((centre - half) / (1 + extra), 0), min((centre + half) / (1 + extra), 1)

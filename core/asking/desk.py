@@ -19,6 +19,8 @@ from lookback.core.formats.run_file import require_known_format
 DESK_FILE = "desk.sqlite"
 MOST_AT_ONCE = 5000
 _FORMAT = 1
+_ON_ITS_WAY = 600 * times.SECOND
+"""An image that still waits this long after its answer is asked for again, as when that answer was rejected."""
 _SCHEMA = (
     """CREATE TABLE IF NOT EXISTS handouts (
         number INTEGER PRIMARY KEY, id TEXT NOT NULL, time INTEGER, reason TEXT, person TEXT, predicted TEXT,
@@ -125,9 +127,15 @@ class Desk:
         """The images that are handed out now, each with its person."""
         return dict(self._rows("SELECT id, person FROM leases WHERE until > ?", times.now()))
 
-    def out(self, ids: Iterable[str]) -> set[str]:
-        """The images that nobody is to be asked for: those that are handed out, and of `ids` those with an answer."""
-        return self.leased().keys() | {id_ for id_, answer in self.latest_answers(ids).items() if answer.label}
+    def out(self, ids: Iterable[str], taken: int) -> set[str]:
+        """The images that nobody is to be asked for: those handed out, and of `ids` those whose answer is on its way.
+
+        `taken` is the number of the last answer that the learner has passed on.
+        """
+        since, answers = times.now() - _ON_ITS_WAY, self.latest_answers(ids).values()
+        return self.leased().keys() | {
+            one.id for one in answers if one.label and (one.number > taken or one.time > since)
+        }
 
     def answer(self, answers: Sequence[Given], person: str | None) -> list[Answer]:
         """Save all of the answers or none, on the disk. Of two answers for one image, the later stands."""
@@ -167,7 +175,7 @@ class Desk:
 
     def _deal(self, listing: Listing, count: int, alike: bool) -> list[Offer]:
         waiting = (offer.id for offer in (*listing.chosen, *listing.audits) if offer.is_shown)
-        out = self.out(waiting) | self._dealt_with(listing)
+        out = self.out(waiting, listing.answers_taken) | self._dealt_with(listing)
         audits = json.dumps([offer.id for offer in listing.audits])
         drawn = {id_ for (id_,) in self._rows(f"SELECT id FROM handouts WHERE chance IS NOT NULL AND {_AMONG}", audits)}
         return listing.deal(count, self._last_handout()[1], out, drawn, alike)

@@ -64,7 +64,8 @@ class Auto(Chooser):
         _, sources = np.unique([f"{source}" for source in images.sources], return_inverse=True)
         rows = _shortlist(worths * (1 - covered), sources, _SHORTLIST + count)
         cosines, own, sources = features[rows] @ features.T, np.sqrt(worths[rows]), sources[rows]
-        gains, turns, chosen = (cosines - covered).clip(min=0) @ worths * own, np.zeros(sources.max() + 1), []
+        gains, turns = (cosines - covered).clip(min=0) @ worths * own, np.zeros(sources.max() + 1)
+        chosen: list[int] = []
         is_current, is_left = np.ones(len(rows), bool), np.ones(len(rows), bool)
         while len(chosen) < min(count, len(rows)):
             fair = (1 - _FAIRNESS) ** (turns[sources] - turns[sources[is_left]].min())

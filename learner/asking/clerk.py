@@ -98,7 +98,7 @@ class Clerk:
 
     def _publish(self) -> None:
         queue, self._listed = self._learner.queue, self._state()
-        queue.out = self._desk.out(self._learner.waiting.images)
+        queue.out = self._desk.out(self._learner.waiting.images, self._answers)
         listing = queue.listing(LISTED, self._saved_images, is_whole=True)
         listing.answers_taken = self._answers
         try:

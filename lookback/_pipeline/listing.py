@@ -45,7 +45,7 @@ def _make_listing(run: Path) -> Listing:
         model.settle()
         for _ in range(min(queue.suspects.batches_left, _MOST_BATCHES)):
             queue.suspects.look()
-        queue.out = desk.out(store.waiting.images)
+        queue.out = desk.out(store.waiting.images, taken=0)
         listing = queue.listing(LISTED, is_whole=True)
         listing.is_complete = True
         listing.write(run)

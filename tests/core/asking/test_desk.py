@@ -1,5 +1,6 @@
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pytest
 
@@ -73,6 +74,13 @@ def test_an_answer_counts_once_and_each_follows_the_last_whatever_the_clock_says
     desk.answer([Given("undo", "c0", None)], "ann")
     assert [(one.label, one.time - future) for one in Desk(tmp_path).answers_after(0)] == [("cat", 1), (None, 2)]
     assert ids(desk.peek(listing(), 1)) == ["c0"]
+
+
+def test_an_answer_that_came_to_nothing_lets_its_image_back(tmp_path):
+    desk = Desk(tmp_path)
+    with mock.patch("lookback.core.times.now", return_value=0):
+        desk.answer([Given("key", "c0", "one class too many")], "ann")
+    assert [ids(desk.peek(listing(answers_taken=taken), 1)) for taken in (0, 1)] == [["c1"], ["c0"]]
 
 
 def test_a_desk_of_a_later_version_or_a_damaged_one_is_refused(tmp_path):
