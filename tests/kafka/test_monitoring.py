@@ -116,6 +116,7 @@ def test_prometheus_scrapes_the_stages_and_accepts_the_rules(run, prometheus, tm
         assert set(re.findall(r"\{(.*)\}", text)) <= {'stage="learner"', 'stage="join"'}
     names = set(re.findall(r"^lookback_\w+", texts[0], re.MULTILINE))
     assert names == {f"lookback_{name}_total" for name in COUNTERS} | {f"lookback_{name}" for name in GAUGES}
+    names.add("lookback_alert")  # It has a series only while an alert is open.
     assert set(re.findall(r"lookback_\w+", (ROOT / "examples/alerts.yml").read_text())) <= names
     assert set(re.findall(r"`(lookback_\w+)`", (ROOT / "docs/guides/monitoring.md").read_text())) == names
 
