@@ -39,7 +39,7 @@ def show_progress(
             return
         shown, text = counts, f"{counts['images']:,}" + (f" of {images:,}" if images else "")
         text += f" images, {counts['labels']:,} labels, {counts['updates']:,} updates"
-        if counts["labels"]:
+        if counts["correct"]:  # None is right if all came before any class was known.
             text += f", {counts['correct'] / counts['labels']:.1%} right" + " before corrections" * bool(
                 counts["revised"]
             )
