@@ -88,7 +88,7 @@ class Learner:
         self._listeners: list[Listener] = [self.tables, self.metrics, self.gallery, watchdog, self.queue]
         self._listeners += [self.audit_scores] if settings.live or settings.ask.share else []
         self.trainer.on_update = watchdog.on_update
-        self.paused = False
+        self._is_live, self.paused = settings.live, False
         """During a pause, labels are scored and archived, but no update is made."""
 
     def predict(self, tick: Tick) -> Outcome:
@@ -150,6 +150,8 @@ class Learner:
         for listener in self._listeners:
             listener.on_labels(tick, changes)
         self.estimator.observe(changes)
+        if self._is_live and any(change.replaces for change in changes):  # No new image may come to show the effect.
+            self.estimator.reconsider()
         self.label_gaps.note(tick.time)
         if self.paused:
             self.metrics.counts["evicted"] += sum(change.effect is Effect.FIRST for change in changes)

@@ -37,8 +37,8 @@ class Estimator:
         self.calibration = np.zeros((2, len(_KNOTS)))
         """At each knot, the faded counts of labels that matched and of all labels."""
         self._images = 0
-        self._recent = np.zeros((2, 0))
-        """For the latest answers: their sureness, and the chance that their images are of a familiar kind."""
+        self._recent = np.zeros((3, 0))
+        """For the latest answers: their sureness, the chance that their images are familiar, and their estimates."""
         self._blocks: dict[int, list[float]] = {}
         """For each block: how many of its images have a label, the sum of their estimates, how many were right, and
         the sum of `_labels` as it was when each label came."""
@@ -59,8 +59,9 @@ class Estimator:
         facts = np.array([sureness, np.ones(len(rows)) if familiar is None else familiar])
         blocks = (self._images + rows) // _BLOCK
         self._images += len(rows)
-        self._recent = np.concatenate([self._recent, facts], axis=1)[:, -_BLOCK:]
-        return list(map(Guess, sureness.tolist(), self._estimates(facts).tolist(), blocks.tolist()))
+        estimates = self._estimates(facts)
+        self._recent = np.concatenate([self._recent, [*facts, estimates]], axis=1)[:, -_BLOCK:]
+        return list(map(Guess, sureness.tolist(), estimates.tolist(), blocks.tolist()))
 
     def _estimates(self, facts: NDArray[np.float64]) -> NDArray[np.float64]:
         right, labeled = self.calibration
@@ -112,9 +113,13 @@ class Estimator:
         """Start afresh, as after a merge of classes, which changes which of the old answers were right."""
         self.calibration, self._blocks = np.zeros_like(self.calibration), {}
 
+    def reconsider(self) -> None:
+        """Estimate the latest answers anew, as after corrections. Their rows in the tables stay as they are."""
+        self._recent[2] = self._estimates(self._recent)
+
     def current(self) -> float | None:
-        """The estimate for the latest answers, in the light of all labels so far."""
-        return float(self._estimates(self._recent).mean()) if self._recent.size else None
+        """The mean estimate of the latest answers."""
+        return float(self._recent[2].mean()) if self._recent.size else None
 
     def measured(self) -> float | None:
         """The accuracy of the newest block that has labels enough."""

@@ -47,7 +47,7 @@ def _widen_estimator(state: State) -> None:
         estimator |= {"labels": 0, "stretches": [(block, [*sums, 0]) for block, sums in estimator["stretches"]]}
         if isinstance(estimates := estimator["recent"], np.ndarray):  # An outline has no arrays.
             sureness = np.arcsinh(np.log((estimates + 1e-9) / (1 - estimates + 1e-9)))
-            estimator["recent"] = np.array([sureness, np.ones_like(sureness)])
+            estimator["recent"] = np.array([sureness, np.ones_like(sureness), estimates])
 
 
 def _add_class_history(model: State) -> None:

@@ -58,7 +58,7 @@ def heartbeat(stage, state="running", ago_s=0, **more):
             "impaired running running",
             ["The producer cannot do all of its work. No folder."],
         ),
-        ([heartbeat("learner", on_kafka=False, alerts=[DARK])], "running", ['Alert for "north" (dark): It is dark.']),
+        ([heartbeat("learner", on_kafka=False, alerts=[DARK])], "running", ['Alert for "north" (dark), raised']),
         ([heartbeat("learner", ago_s=9, on_kafka=False, alerts=[DARK])], "silent", ["has stopped", "last ran"]),
         ([heartbeat("learner", "finished", on_kafka=False, alerts=[DARK])], "finished", []),
         (

@@ -75,9 +75,12 @@ def test_corrected_labels_leave_it_as_right_ones_would_have(via_withdrawal):
     clean.observe([change(*row) for row in rows])
     mended.observe([change(guess, answer, (answer + 1) % 4) for guess, answer, _ in rows])
     assert mended.measured() == 0
+    mended.reconsider()
     assert mended.current() < 0.3
     if via_withdrawal:
         mended.observe([change(guess, answer, None, (answer + 1) % 4) for guess, answer, _ in rows])
     mended.observe([change(*row, None if via_withdrawal else (row[1] + 1) % 4) for row in rows])
     assert mended.measured() == clean.measured() == 0.75
+    for estimator in (clean, mended):
+        estimator.reconsider()
     assert mended.current() == pytest.approx(clean.current(), abs=0.02)
