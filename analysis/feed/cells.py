@@ -24,9 +24,12 @@ def _csv_cell(value: Any) -> str:
     """
     if not isinstance(value, str):
         return "" if value is None else str(value).lower()
+    return '"' + inert(value).replace('"', '""') + '"'
+
+
+def inert(value: str) -> str:
     text = _CONTROL_OR_BIDI.sub(lambda found: printable(found[0]), value)
-    guard = "'" if _FORMULA.match(text) and not _NEGATIVE_NUMBER.fullmatch(text) else ""
-    return '"' + guard + text.replace('"', '""') + '"'
+    return f"'{text}" if _FORMULA.match(text) and not _NEGATIVE_NUMBER.fullmatch(text) else text
 
 
 def json_line(row: dict[str, Any]) -> bytes:

@@ -3,7 +3,7 @@
 import codecs
 from collections.abc import Sequence
 
-from lookback.analysis.feed.cells import csv_line, json_line
+from lookback.analysis.feed.cells import csv_line, inert, json_line
 from lookback.analysis.text import counted, percent, printable
 from lookback.core.asking.listing import Listing, Offer
 from lookback.core.asking.public import public_fields
@@ -20,6 +20,18 @@ def as_csv_file(offers: Sequence[Offer]) -> bytes:
     rows = [fields | {"suggestion": fields["predicted"]} for fields in map(public_fields, offers)]
     lines = [csv_line({name: row[name] for name in _CSV_COLUMNS}) for row in rows]
     return b"".join([codecs.BOM_UTF8, f"{','.join(_CSV_COLUMNS)}\n".encode(), *lines])
+
+
+def csv_warning(offers: Sequence[Offer]) -> str:
+    changed = [text for offer in offers for text in (offer.id, offer.label) if text and inert(text) != text]
+    return (
+        ""
+        if not changed
+        else (
+            f"To keep a spreadsheet from running them, {counted(len(changed), 'name')} had to be changed, as to "
+            f"{printable(inert(changed[0]))}. Change them back before you use the file as labels, or use --json."
+        )
+    )
 
 
 def as_table(offers: Sequence[Offer]) -> bytes:

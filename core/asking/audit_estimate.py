@@ -18,7 +18,7 @@ _USUAL_SLOPE, _SLOPE_WEIGHT = 0.8, 1.0
 _SPREAD_WEIGHT = 0.5
 """Likewise, few audits must not claim that it foretells much."""
 _USUAL_TAIL = 3
-"""The images after the last audit may be as many as this number of audits stands for, without widening the interval."""
+"""The images that no audit covers may be as many as this many audits stand for, without widening the interval."""
 
 
 class Audit(NamedTuple):
@@ -67,7 +67,9 @@ def estimate_from_audits(audits: Sequence[Audit], images: int, mean_estimate: fl
     left = (size * shares @ (y - slope * x) ** 2 + _SPREAD_WEIGHT) / (size * shares @ (y * y) + _SPREAD_WEIGHT)
     unseen = max(1 - len(scored) / weights.sum(), 1 / images)
     low, high = wilson_interval(accuracy, float(size / min(left, 1) / unseen))
-    covered = max(start + count for start, count in sizes.items())
+    last = max(sizes)
+    stretches = {audit.stretch: audit.stretch_images for audit in audits if audit.stretch <= last}
+    covered = sum(stretches.values())
     tail = max(1 - covered / images - _USUAL_TAIL / len(labeled), 0)  # Nothing is known of these images.
     return counts._replace(audit_accuracy=accuracy, audit_low=low * (1 - tail), audit_high=high * (1 - tail) + tail)
 

@@ -175,17 +175,17 @@ class Desk:
 
     def _deal(self, listing: Listing, count: int, alike: bool) -> list[Offer]:
         waiting = (offer.id for offer in (*listing.chosen, *listing.audits) if offer.is_shown)
-        out = self.out(waiting, listing.answers_taken) | self._dealt_with(listing)
+        out = self._out_with_suspects(listing, self.out(waiting, listing.answers_taken))
         audits = json.dumps([offer.id for offer in listing.audits])
         drawn = {id_ for (id_,) in self._rows(f"SELECT id FROM handouts WHERE chance IS NOT NULL AND {_AMONG}", audits)}
         return listing.deal(count, self._last_handout()[1], out, drawn, alike)
 
-    def _dealt_with(self, listing: Listing) -> set[str]:
-        """The suspects that have had a second look. The answer that gave a suspect its label does not count as one."""
+    def _out_with_suspects(self, listing: Listing, out: set[str]) -> set[str]:
+        """A suspect is out if handed out as one, or after a second look. What got it its label does not count."""
         labels = {offer.id: offer.label for offer in listing.suspects}
         query = f"SELECT id, min(time) FROM handouts WHERE reason = 'suspect' AND {_AMONG} GROUP BY id"
         asked = dict(self._rows(query, json.dumps(list(labels))))
-        return {
+        return out - (labels.keys() - asked.keys()) | {
             id_
             for id_, answer in self.latest_answers(labels).items()
             if answer.time >= asked.get(id_, times.FOREVER)

@@ -93,7 +93,7 @@ class Listing:
             count = min(count, math.ceil(len(chosen) / max(1 - self.audit_share, 1 / count)))
 
         def shown_audits() -> Iterator[Offer]:
-            for offer in self.audits:
+            for offer in {offer.id: offer for offer in self.audits}.values():
                 is_shown, draw = offer.is_shown and offer.id not in out, None if offer.id in drawn else offer.draw
                 if is_shown:
                     yield replace(offer, draw=draw)

@@ -9,12 +9,11 @@ import heapq
 from bisect import insort
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import takewhile
 from typing import Any
 
 from xxhash import xxh3_64_intdigest
 
-_MOST_LOTS, _MOST_DRAWN_STRETCHES = 128, 8
+_MOST_DRAWN_STRETCHES = 8
 
 
 @dataclass
@@ -27,16 +26,18 @@ class _Stretch:
     lots: list[tuple[float, int, str]] = field(default_factory=list)
     """In order: each image's lot, its number in the stream and its id."""
 
-    def trim(self) -> None:
-        if len(self.lots) > _MOST_LOTS:
-            self.limit = min(self.limit, self.lots[_MOST_LOTS][0])
-        self.lots = list(takewhile(lambda lot: lot[0] < self.limit, self.lots))
+    @property
+    def end(self) -> int:
+        return self.start + self.size
+
+    def part(self, start: int, end: int) -> "_Stretch":
+        return _Stretch(start, self.limit, end - start, 0, [lot for lot in self.lots if start <= lot[1] < end])
 
 
 class Audits:
-    def __init__(self, seed: int, most: float) -> None:
-        """At most the share `most` of a stretch can be drawn."""
-        self._seed, self._most = xxh3_64_intdigest(b"audit", seed), most
+    def __init__(self, seed: int, most: float, most_lots: int) -> None:
+        """At most the share `most` of a stretch can be drawn, and no more than `most_lots` of its images."""
+        self._seed, self._most, self._most_lots = xxh3_64_intdigest(b"audit", seed), most, most_lots
         self._stretches = [_Stretch(0, most)]
         """The oldest first. The last takes the new images, and is never drawn from."""
 
@@ -50,7 +51,7 @@ class Audits:
         if lot >= stretch.limit:
             return False
         insort(stretch.lots, (lot, stretch.start + stretch.size - 1, id_))
-        if len(stretch.lots) > _MOST_LOTS:
+        if len(stretch.lots) > self._most_lots:
             stretch.limit = stretch.lots.pop()[0]
         return lot < stretch.limit
 
@@ -62,18 +63,15 @@ class Audits:
         """Make the first `until` images of the stream ready to be drawn from, as far as earlier cuts allow."""
         stretches = self._stretches
         if (last := stretches[-1]).size:
-            is_idle = len(stretches) > 1 and not (before := stretches[-2]).drawn and len(before.lots) == _MOST_LOTS
-            stretches.append(_Stretch(last.start + last.size, before.limit if is_idle else self._most))
+            is_idle = len(stretches) > 1 and not (before := stretches[-2]).drawn and len(before.lots) == self._most_lots
+            stretches.append(_Stretch(last.end, before.limit if is_idle else self._most))
         merged = stretches[:1]
         for stretch in stretches[1:-1]:
             previous = merged[-1]
-            is_ready, was_ready = (one.start + one.size <= until for one in (stretch, previous))
-            if previous.drawn or stretch.drawn or not (is_ready and was_ready):
+            if previous.drawn or stretch.drawn or stretch.end > until or previous.end != stretch.start:
                 merged.append(stretch)
-                continue
-            previous.size, previous.limit = previous.size + stretch.size, min(previous.limit, stretch.limit)
-            previous.lots = sorted(previous.lots + stretch.lots)
-            previous.trim()
+            else:
+                merged[-1] = self._joined([previous, stretch])
         stale = [stretch.start for stretch in merged if stretch.drawn][:-_MOST_DRAWN_STRETCHES]
         self._stretches = [stretch for stretch in merged if stretch.start not in stale] + stretches[1:][-1:]
 
@@ -82,20 +80,28 @@ class Audits:
         turns = (
             [((one.drawn + at + 0.5) / one.size, one.start, one.size, lot[2]) for at, lot in enumerate(one.lots)]
             for one in self._stretches[:-1]
-            if one.start + one.size <= until
+            if one.end <= until
         )
         return ((id_, (start, size, turn + 0.5 / size)) for turn, start, size, id_ in heapq.merge(*turns))
 
     def note_drawn(self, id_: str, start: int, size: int) -> None:
-        for at, stretch in enumerate(self._stretches[:-1]):
-            if stretch.start != start:
-                continue
-            if stretch.size > size:  # Later images were merged in after this audit was offered.
-                later = [lot for lot in stretch.lots if lot[1] >= start + size]
-                self._stretches.insert(at + 1, _Stretch(start + size, stretch.limit, stretch.size - size, 0, later))
-                stretch.size = size
-            stretch.drawn += 1
-            stretch.lots = [lot for lot in stretch.lots if lot[2] != id_ and lot[1] < start + size]
+        """The stretch becomes the one from which the audit was offered, even if a merge or a restart came between."""
+        end, stretches = start + size, self._stretches
+        if not (places := [at for at, one in enumerate(stretches) if one.start < end and start < one.end]):
+            return
+        first, last = stretches[places[0]], stretches[places[-1]]
+        drawn = self._joined([stretches[at] for at in places]).part(start, end)
+        drawn.drawn = 1 + sum(stretches[at].drawn for at in places if stretches[at].start >= start)
+        drawn.lots = [lot for lot in drawn.lots if lot[2] != id_]
+        before = [first.part(first.start, start)] if first.start < start else []
+        after = [last.part(end, max(last.end, end))] if last.end > end or last is stretches[-1] else []
+        stretches[places[0] : places[-1] + 1] = [*before, drawn, *after]
+
+    def _joined(self, stretches: list[_Stretch]) -> _Stretch:
+        lots = sorted(lot for one in stretches for lot in one.lots)
+        limit = min([one.limit for one in stretches] + [lot[0] for lot in lots[self._most_lots :][:1]])
+        size = stretches[-1].end - stretches[0].start
+        return _Stretch(stretches[0].start, limit, size, 0, [lot for lot in lots if lot[0] < limit])
 
     def state_dict(self) -> list[dict[str, Any]]:
         return [vars(stretch) | {"lots": list(stretch.lots)} for stretch in self._stretches]

@@ -8,6 +8,7 @@ from typing import Any
 from lookback.core.asking.desk import DESK_FILE, Desk
 from lookback.core.errors import LookbackError
 from lookback.core.events import Label
+from lookback.core.formats.view_files import LISTING_FILE
 from lookback.learner.learner import Learner
 
 logger = logging.getLogger(__name__)
@@ -58,7 +59,8 @@ class Clerk:
             self._seen, self._changed_at = seen, now
         is_wanted = now - self._used_at < _IN_USE_S or now - self._changed_at > _REST_S
         pauses = _PAUSES_IN_USE if is_wanted else _PAUSES_UNUSED
-        if self._state() != self._listed and self._is_due("listing", pauses):
+        is_stale = self._state() != self._listed or not (self._folder / LISTING_FILE).exists()
+        if is_stale and self._is_due("listing", pauses):
             self._publish()
             self._work["listing"] = time.monotonic(), time.monotonic() - now
         elif queue.is_on and queue.suspects.batches_left and self._is_due("suspects", 5 * pauses):

@@ -37,7 +37,7 @@ from lookback.learner.stream.ticks import Tick
 _MOST_BYTES, _SLACK = 64 << 20, 1.125
 _ADMITTED_AN_IMAGE, _ADMITTED_A_SECOND = 1 / 8, 1
 """Keeping an image takes time, so after the first `ask.size` only this many are kept: the most promising ones."""
-_MOST_AUDITED, _MOST_OPEN_AUDITS = 0.25, 256
+_SPARE_AUDITS, _LEAST_LOTS, _MOST_OPEN_AUDITS, _UNDOABLE_AUDITS = 1.25, 128, 1024, 64
 _ENCODED_AT_ONCE = 16
 
 
@@ -51,9 +51,10 @@ class Queue:
         self._chooser, self.audit_share = make_chooser(ask.choose), 1 if ask.choose == "random" else ask.audit
         if ask.choose == "random" and not ask.share:  # Audits alone would run out.
             self.audit_share = ask.audit
-        self._audits = Audits(settings.seed, 1 if ask.share else _MOST_AUDITED)
+        most_audited = 1 if ask.share else min(_SPARE_AUDITS * ask.audit, 1)
+        self._audits = Audits(settings.seed, most_audited, max(math.ceil(ask.size * ask.audit), _LEAST_LOTS))
         self._open_audits: list[str] = []
-        """Those that have been drawn, and whose images still wait."""
+        """Those that have been drawn, and whose images still wait or may again, after an undo."""
         self.suspects = Suspects(model, archive, ledger)
         self.out: Collection[str] = ()
         """The images whose labels are on their way. Whoever hands images out keeps this current."""
@@ -110,8 +111,9 @@ class Queue:
         for one in handouts:
             if one.stretch is not None and one.stretch_images:
                 self._audits.note_drawn(one.id, one.stretch, one.stretch_images)
-                waiting = [id_ for id_ in (*self._open_audits, one.id) if id_ in self._waiting.images]
-                self._open_audits = waiting[-_MOST_OPEN_AUDITS:]
+                drawn = [*self._open_audits, one.id]
+                older = [id_ for id_ in drawn[:-_UNDOABLE_AUDITS] if id_ in self._waiting.images]
+                self._open_audits = older[-_MOST_OPEN_AUDITS:] + drawn[-_UNDOABLE_AUDITS:]
             facts = one.reason, one.person, one.predicted, one.labels, one.chance, one.stretch, one.stretch_images
             rows.of(AskRow).append(AskRow(one.id, tick, one.time, *facts))
 
@@ -128,7 +130,10 @@ class Queue:
         A listing that `is_whole` has all the other images too, in case those run out or are given back.
         """
         model, waiting = self._model, self._waiting
-        audits = self.next_audits(math.ceil(count * self.audit_share), self.images if until is None else until)
+        audit_count = self.images if is_whole else math.ceil(count * self.audit_share)
+        audits = self.next_audits(audit_count, self.images if until is None else until)
+        # People must not be shown the guess for an image that may yet be drawn.
+        audited = {offer.id for offer in audits} | (self._audits.ids() if is_whole else set())
         classes = {name: model.classes.labels[name] for name in sorted(model.classes.active())}
         lapse = self._settings.duration(self._settings.ask.lapse)
         listing = Listing(
@@ -142,7 +147,7 @@ class Queue:
         usable = [one for one in waiting.images.values() if until is None or waiting.is_saved(one.id)]
         usable.sort(key=lambda one: (one.number, one.id))
         if images := [one for one in usable if one.recipe == recipe]:
-            offers, audited = Offers(images, model, self._novelty), {offer.id for offer in audits}
+            offers = Offers(images, model, self._novelty)
             rng = np.random.default_rng([self._settings.seed, self.images, *b"ask"])
             rows = offers.choose(self._chooser, count, self.out, audited, rng)
             others = [at for at, one in enumerate(images) if is_whole or one.id in audited]
@@ -154,7 +159,7 @@ class Queue:
                 for one in audits
             ]
         if is_whole:
-            listed = {offer.id for offer in (*listing.chosen, *audits)}
+            listed = {offer.id for offer in listing.chosen} | audited
             listing.chosen += [Offer(one.id, "unsure", one.time, one.source) for one in usable if one.id not in listed]
         return listing
 

@@ -95,5 +95,7 @@ def _judge(records: list[Record], features: Tensor) -> Iterator[Suspect]:
 
 
 def _is_confirmed(entry: Entry | None) -> bool:
-    """Whether the standing label has been given twice."""
-    return bool(entry and any(label == entry.label for _, label in orjson.loads(entry.earlier or b"[]")))
+    """Whether the standing label has been given twice in a row."""
+    if not (entry and entry.earlier):
+        return False
+    return bool(max(orjson.loads(entry.earlier), key=lambda seen: seen[0])[1] == entry.label)

@@ -40,7 +40,7 @@ def queue(
 ) -> None:
     """Hand out the images to label next. The next call gives others, until `ask.lapse` has passed."""
     from lookback._pipeline.listing import current_listing
-    from lookback.analysis.terminal.queue import as_csv_file, as_json_lines, as_table, why_few
+    from lookback.analysis.terminal.queue import as_csv_file, as_json_lines, as_table, csv_warning, why_few
     from lookback.core.formats.run_file import read_run_file
 
     if as_json + as_csv + as_tasks > 1:
@@ -56,6 +56,8 @@ def queue(
         offers = desk.peek(listing, n) if is_peek else desk.hand_out(listing, n, person)
         if len(offers) < n:
             typer.echo(why_few(len(offers), len(desk.leased()), listing), err=True)
+    if as_csv and (warning := csv_warning(offers)):
+        typer.echo(warning, err=True)
     if as_tasks:
         _print_tasks(run, offers, settings)
     else:

@@ -13,7 +13,7 @@ IMAGES = 1000
 
 def drawn(seed, audits_at):
     """The draws of a stream in which, after every 20 images, people take as many audits as `audits_at` says."""
-    audits, draws = Audits(seed, 0.25), {}
+    audits, draws = Audits(seed, 0.25, 128), {}
     for number in range(IMAGES):
         audits.add(str(number), audits.lot(str(number)))
         if number % 20 == 19:
@@ -55,6 +55,8 @@ def test_images_after_the_last_audit_widen_the_interval():
     audits = [Audit(10 * n, 10, True, True, 0.95) for n in range(100)]
     assert estimate_from_audits(audits, 1000, 0.95).audit_low > 0.95
     assert estimate_from_audits(audits, 2000, 0.95).audit_low < 0.55
+    later = [audit._replace(stretch=audit.stretch + 1000) for audit in audits]  # As after an upgrade.
+    assert estimate_from_audits(later, 2000, 0.95).audit_low < 0.55
 
 
 def test_unanswered_audits_are_counted_and_too_few_give_no_figure():
@@ -63,10 +65,25 @@ def test_unanswered_audits_are_counted_and_too_few_give_no_figure():
 
 
 def test_what_is_remembered_is_bounded():
-    audits = Audits(0, 0.25)
+    audits = Audits(0, 0.25, 128)
     for number in range(40_000):
         audits.add(str(number), audits.lot(str(number)))
         if number % 500 == 0:
             audits.cut(number)
     assert len(audits.ids()) <= 3 * 128
     assert len(audits.state_dict()) <= 3
+
+
+def test_a_restart_between_an_offer_and_its_draw_changes_nothing():
+    audits, restarted = Audits(0, 0.25, 128), Audits(0, 0.25, 128)
+    for number in range(600):
+        audits.add(str(number), audits.lot(str(number)))
+        if number == 299:
+            audits.cut(300)
+    restarted.load_state_dict(audits.state_dict())
+    audits.cut(600)
+    offered = list(islice(audits.upcoming(600), 40))
+    for id_, (start, size, _) in offered[:20]:
+        restarted.note_drawn(id_, start, size)
+    restarted.cut(600)
+    assert list(islice(restarted.upcoming(600), 20)) == offered[20:]
