@@ -5,7 +5,7 @@ BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --constraint constraints.txt
 
-.PHONY: setup demo quick test bytecode lint format bench chaos compose-test constraints
+.PHONY: setup demo quick test test-all bytecode lint format bench chaos compose-test constraints
 
 setup: .venv/.installed
 
@@ -23,9 +23,12 @@ demo: setup
 
 # This leaves out the end-to-end tests, the checks of docs and packaging, and the heavy tests (tests/quick.py).
 quick: bytecode
-	$(PYTEST) -p tests.quick -m "not kafka" --ignore tests/pipeline --ignore tests/project -r fE
+	$(PYTEST) -p tests.quick -m "not kafka and not slow" --ignore tests/pipeline --ignore tests/project -r fE
 
 test: bytecode
+	$(PYTEST) -m "not slow"
+
+test-all: bytecode
 	$(PYTEST)
 
 # The tests start hundreds of processes. Under PYTHONDONTWRITEBYTECODE, each would compile Lookback again.

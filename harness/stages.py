@@ -14,6 +14,7 @@ from contextlib import ExitStack, contextmanager
 import pyarrow.parquet as pq
 from confluent_kafka import Producer
 
+from harness.forked import Forked
 from lookback._launch.children import spawn
 from lookback._launch.local_broker import Broker, free_port
 
@@ -38,6 +39,9 @@ def wait_for(condition, what, timeout_s=120):
 
 class Stages:
     """One run's processes. `join#2` is a second join worker, with a disk of its own."""
+
+    forks = False
+    """Whether the learner skips its imports. The tests set this, and the benchmarks must not."""
 
     def __init__(self, address, folder, **settings):
         self.address, self.folder, self.out = address, folder, folder / "run"
@@ -68,7 +72,9 @@ class Stages:
 
     def flags(self, stage="join"):
         values = self.settings | {"kafka.state": self.disk(stage)}
-        plain = {key: json.dumps(value) if isinstance(value, bool | dict) else value for key, value in values.items()}
+        plain = {
+            key: json.dumps(value) if isinstance(value, bool | dict | list) else value for key, value in values.items()
+        }
         return [f"--set={key}={value}" for key, value in plain.items()]
 
     def topic(self, topic):
@@ -82,7 +88,11 @@ class Stages:
             with (self.folder / f"{stage}.log").open("ab") as log:
                 self.started_at[stage] = len(self.log(stage))
                 line = [*program, stage.partition("#")[0], *self.flags(stage)]
-                self.processes[stage] = spawn(line, stdout=log, stderr=log, env=clean_environment(**self.environment))
+                env = clean_environment(**self.environment)
+                if self.forks and stage == "learn" and program is LOOKBACK and not self.environment:
+                    self.processes[stage] = Forked(line[len(LOOKBACK) :], env, log.name, log.name)
+                else:
+                    self.processes[stage] = spawn(line, stdout=log, stderr=log, env=env)
 
     def kill(self, stage):
         """Whether it was still running."""

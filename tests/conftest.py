@@ -15,7 +15,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 pytest.register_assert_rewrite("tests.chaos")
-
+Stages.forks = True
 
 _LONG_FOLDERS = ("kafka", "sweeps", "pipeline", "cli")
 

@@ -31,16 +31,21 @@ def describe(run: Run) -> str:
         answer,
         [f"{name:<20}{percent(share):>10}   {note}" for name, share, note in _shares(summary) if share is not None],
         [f"{name:<20}{count:>10,}   {note}".rstrip() for name, count, note in counts],
-        list(_weakest(summary)) if summary["scored_answers"] else [],
+        [] if _has_nothing_to_score(summary) else list(_weakest(summary)),
         list(_alerts(summary["alerts"])),
         list(_closing(run, summary, found)),
     ]
     return "\n\n".join("\n".join(lines) for lines in blocks if lines)
 
 
+def _has_nothing_to_score(summary: dict[str, Any]) -> bool:
+    """As when a folder is labeled after all of it was predicted. The line "Unanswered" then says so."""
+    return bool(summary["scored"] and not summary["scored_answers"] and not summary["finished"])
+
+
 def _shares(summary: dict[str, Any]) -> Iterator[tuple[str, float | None, str]]:
-    if summary["scored"] and not summary["scored_answers"] and not summary["finished"]:
-        return  # As when a folder is labeled afterwards: the line "Unanswered" says why there is nothing to score.
+    if _has_nothing_to_score(summary):
+        return
     early = "" if summary["model_accuracy"] is None else ", including the time before it had learned"
     scored = "scored " if summary["scored"] < summary["images"] else ""
     bias = _BIASED * scores_are_biased(summary)

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import watchfiles
 
 from lookback.producers.photos import is_hidden, is_photo
+from lookback.producers.tables.cells import encodable
 
 logger = logging.getLogger(__name__)
 
@@ -155,7 +156,7 @@ class FolderChanges:
         except OSError as error:
             if under and not isinstance(error, FileNotFoundError | NotADirectoryError):
                 if under not in self._unlisted:
-                    logger.warning("Cannot read %s: %s. Waiting for it.", folder, error.strerror)
+                    logger.warning("Cannot read %s: %s. Waiting for it.", encodable(str(folder)), error.strerror)
                 self._unlisted[under] = str(error.strerror)
 
 

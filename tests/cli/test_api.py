@@ -71,6 +71,7 @@ def test_a_mistake_raises_before_anything_is_written(tmp_path: Path, settings: d
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_a_script_sweeps_with_no_main_guard(tmp_path: Path) -> None:
     script = """
 import lookback

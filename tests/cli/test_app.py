@@ -71,6 +71,7 @@ def test_a_run_says_what_it_does_and_where_its_results_are(tmp_path):
     assert "already finished" in command("run", "--limit", 100, "--budget", "5/s", cwd=tmp_path).stderr
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_progress_bar(tmp_path):
     ours, theirs = pty.openpty()
     line = [*LOOKBACK, "run", "--limit=320", "--speed=1"]

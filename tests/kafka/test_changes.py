@@ -1,10 +1,13 @@
 """Changes to a live run on Kafka, while images flow."""
 
+import pytest
+
 from harness.audit import query
 from tests import chaos
 from tests.support import picture, rows
 
 
+@pytest.mark.slow
 def test_a_run_that_is_killed_while_it_changes_its_model_loses_nothing_and_can_go_back(stages_with):
     values = {"model__classifier": "lda", "delay": "fixed:1s", "partitions": 1, "kafka__session_timeout": "4s"}
     changes = chaos.Changes(stages := stages_with(live=True, **values))

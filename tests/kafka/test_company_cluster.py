@@ -94,7 +94,7 @@ def assert_secret_kept(stages):
     assert not [path for path in files for word in (SECRET, TOKEN_START) if word.encode() in path.read_bytes()]
 
 
-@pytest.mark.parametrize("way", ["certificate", "scram", "plain", "function"])
+@pytest.mark.parametrize("way", ["certificate", "scram", "plain", pytest.param("function", marks=pytest.mark.slow)])
 def test_every_stage_logs_in_from_one_place_and_shows_no_secret(company, tmp_path, way):
     address, security = {
         "certificate": (
@@ -188,6 +188,7 @@ def test_a_failed_login_names_its_cause(company, changed, words):
     assert SECRET not in str(refusal.value)
 
 
+@pytest.mark.slow
 def test_a_run_outlives_its_tokens_and_an_outage_of_the_token_server(company, tmp_path):
     def send(numbers):
         outsider.send("images", [(str(n), picture(n)) for n in numbers])

@@ -132,6 +132,7 @@ def test_recreated_topics_stop_each_reader(stages):
     assert rows(stages.out, "predictions") == before
 
 
+@pytest.mark.slow
 def test_a_replay_under_seeded_faults_ends_as_an_undisturbed_one(kafka_installed, tmp_path):
     chaos.replay(tmp_path, seed=1, kills=6)
 

@@ -38,6 +38,7 @@ def is_alive(pid):
     return stat.exists() and not re.search(r"\) Z ", stat.read_text())
 
 
+@pytest.mark.slow
 def test_one_partition_on_a_local_broker_gives_the_embedded_result(kafka_installed, tmp_path, embedded):
     done = command("run", *FLAGS, "--broker=local", "--partitions=1", f"--out={tmp_path}")
     assert done.returncode == 0, done.stderr

@@ -17,6 +17,7 @@ from lookback.learner.archive.archive import Archive
 from lookback.learner.loop import Loop
 from lookback.learner.model.model import Model
 from lookback.learner.storage.ledger import Ledger
+from lookback.learner.storage.waiting import Waiting
 from lookback.learner.stream.ticks import Tick
 from tests.support import picture, run_embedded, settings_of, write_idx
 from tests.support.clocks import DAY, FakeClock
@@ -30,7 +31,8 @@ class Live:
     def __init__(self, folder, **values):
         settings = settings_of(live=True, broker="local", **values)
         database = sqlite3.connect(":memory:")
-        store = SimpleNamespace(folder=folder, ledger=Ledger(database), archive=Archive(database), load=lambda: None)
+        parts = {"ledger": Ledger(database), "archive": Archive(database), "waiting": Waiting(database)}
+        store = SimpleNamespace(folder=folder, load=lambda: None, **parts)
         self.learner = Loop(settings, store, Model(settings), FakeClock(NOW)).learner
         self.index, self.labeled = 0, set()
 

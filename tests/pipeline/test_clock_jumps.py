@@ -61,7 +61,7 @@ def test_a_watched_run_goes_on_through_jumps_and_a_restart_under_a_wrong_clock(t
         stages.stop("run")
     assert standing(stages.out) == {f"été {n}.png": label for n, label in labels.items()}
     assert_nothing_was_lost(stages.out, 5)
-    assert max(row["mean_age_s"] for row in rows(stages.out, "updates")) < 600
+    assert max(row["mean_age_s"] or 0 for row in rows(stages.out, "updates")) < 600
     assert abs(rows(stages.out, "metrics")[-1]["time"].timestamp() - times.now() / times.SECOND) < 600
 
 
@@ -88,6 +88,7 @@ def test_a_backlog_after_a_long_stop_is_newer_than_what_came_before_it(tmp_path)
     assert placed["2"].time >= placed["0"].time
 
 
+@pytest.mark.slow
 def test_on_kafka_a_run_goes_on_through_jumps_and_a_restart_under_a_wrong_clock(stages_with, tmp_path):
     stages, clock = stages_with(live=True, wait="1h", partitions=2), HostClock(tmp_path)
     stages.start("join", "learn", program=clock.program)

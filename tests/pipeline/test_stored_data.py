@@ -31,7 +31,7 @@ def in_a_copy(request, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(FIXTURES / request.param, tmp_path / "stored"))
 
 
-@pytest.fixture(autouse=True, params=["today", "later"])
+@pytest.fixture(autouse=True, params=["today", pytest.param("later", marks=pytest.mark.slow)])
 def program(request, monkeypatch):
     """The later Lookback has a new table, new columns, new settings and other defaults."""
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))

@@ -1,18 +1,19 @@
 """`lookback run --watch` from end to end, with and without Kafka."""
 
 import contextlib
+import os
 import sqlite3
-import subprocess
 from collections import Counter
 
 import pytest
 
+from harness.forked import Forked
 from lookback import open_run
 from lookback._pipeline.watch_link import WatchedLink
 from lookback.core import times
 from lookback.core.formats.view_files import STATUS_FILE, read_view
 from lookback.core.monitoring.monitor import Monitor
-from tests.support import LOOKBACK, assert_refused, clean_environment, command, picture, rows, settings_of, wait_for
+from tests.support import assert_refused, clean_environment, command, picture, rows, settings_of, wait_for
 from tests.support.clocks import DAY, FakeClock
 
 
@@ -30,13 +31,8 @@ def standing(out):
     return {row["id"]: row["label"] for row in sorted(rows(out, "labels"), key=lambda row: row["revision"])}
 
 
-@contextlib.contextmanager
 def running(*args):
-    with subprocess.Popen([*LOOKBACK, "run", *map(str, args)], env=clean_environment()) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
+    return Forked(["run", *args], clean_environment(), *(f"/proc/{os.getpid()}/fd/{number}" for number in (1, 2)))
 
 
 def test_a_kill_neither_skips_nor_repeats(tmp_path):

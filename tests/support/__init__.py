@@ -3,11 +3,14 @@
 import io
 import struct
 import subprocess
+import tempfile
 import threading
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
+from harness.forked import Forked
 from harness.patterns import pattern
 from harness.stages import LOOKBACK, clean_environment
 from harness.stages import rows as rows
@@ -55,11 +58,17 @@ class LiveLink:
 
 
 def command(*args, env=None, cwd=None, timeout=200):
+    """With `env`, a new Python is started, since some variables count only then."""
+    if env is None:
+        with tempfile.TemporaryDirectory() as folder:
+            outputs = Path(folder, "out"), Path(folder, "err")
+            with Forked(args, clean_environment(), *outputs, cwd) as process:
+                return subprocess.CompletedProcess(args, process.wait(timeout), *(one.read_text() for one in outputs))
     return subprocess.run(
         [*LOOKBACK, *map(str, args)],
         capture_output=True,
         text=True,
-        env=clean_environment(**env or {}),
+        env=clean_environment(**env),
         cwd=cwd,
         timeout=timeout,
     )

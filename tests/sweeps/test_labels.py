@@ -60,6 +60,7 @@ def test_what_if_says_only_what_the_trend_allows(tmp_path, right, outlook):
     assert outlook in labels_answer(lookback.open_sweep(make_sweep(tmp_path / "sweep", cells)), tmp_path)
 
 
+@pytest.mark.slow
 def test_a_recording_is_replayed_with_fewer_labels_and_scored_on_the_same_images(tmp_path):
     images = [{"id": str(n), "time": n * 10_000, "image": picture(n, n % 3)} for n in range(200)]
     labels = [{"id": str(n), "time": n * 10_000 + 50_000, "label": str(n % 3)} for n in range(0, 200, 2)]

@@ -156,6 +156,7 @@ def test_a_lost_run_or_result_is_made_again_and_other_files_stay(folder: Path, f
     assert [path.read_text() for path in notes] == ["mine"] * 3
 
 
+@pytest.mark.slow
 def test_data_runs_again_when_changed_but_not_when_moved(tmp_path: Path) -> None:
     def sweep(data: Path) -> Path:
         grid = {"settings": {"data": "mine", "limit": 64}}
@@ -172,6 +173,7 @@ def test_data_runs_again_when_changed_but_not_when_moved(tmp_path: Path) -> None
     assert lookback.open_run(first).finished
 
 
+@pytest.mark.slow
 def test_a_subset_keeps_cells_on_other_data_and_drops_those_on_changed_data(tmp_path: Path) -> None:
     def sweep(name: str, strategies: list[str]) -> list[tuple[str, str, int]]:
         grid = {"grid": {"data": ["a", "b"], "strategy": ["er", "edr"]}}
@@ -194,6 +196,7 @@ def test_a_folder_of_other_files_is_refused(tmp_path: Path) -> None:
     assert [path.name for path in tmp_path.iterdir()] == ["thesis.tex"]
 
 
+@pytest.mark.slow
 def test_an_exception_and_a_killed_worker_fail_only_their_runs(tmp_path: Path) -> None:
     grid, out = trouble_grid(tmp_path, ["raise", "die", "none"], limit=64), tmp_path / "sweep"
     process = start(grid, out)

@@ -73,6 +73,7 @@ def test_a_strategys_state_survives_a_stop(tmp_path: Path, monkeypatch: pytest.M
     assert predictions(lookback.run(**settings, out=tmp_path / "b")) != whole  # So the state does matter.
 
 
+@pytest.mark.slow
 def test_parameters_sweep_and_an_edit_runs_only_its_cells_again(tmp_path: Path) -> None:
     rule = Path(shutil.copy(EXAMPLES / "gradient_norm.py", tmp_path))
     grid = {

@@ -218,6 +218,7 @@ def test_a_trained_network_predicts_as_before_until_its_first_update_and_then_le
     assert 0 < (weights["0.weight"] - original[0].weight).abs().max() < 1e-4
 
 
+@pytest.mark.slow
 def test_a_sweep_computes_features_once_for_all_its_runs(stream, kinds, tmp_path, monkeypatch):
     seen, forward = [], Pretrained.forward
 
@@ -240,6 +241,7 @@ def test_balancing_and_tracking_each_help_on_tasks(tmp_path):
     assert online("both", model__balanced=True, decision__track=True) > max(either) + 0.01
 
 
+@pytest.mark.slow
 def test_iwms_brings_new_classes_to_lda(stream, tmp_path):
     run = run_embedded(tmp_path, **stream, preset="pixels", strategy="iwms", budget=3)
     assert sum(row["correct"] > 0 for row in rows(run, "holdout")[-6:]) >= 5
