@@ -18,6 +18,10 @@ from lookback.core.events import NO_IMAGE, NO_LABEL, TOO_LATE
 _MOST_NAMES = 3
 _MOST_ALERTS = 10
 _WIDTH = 120
+_NOTHING_TO_SCORE = (
+    "Most of the labeled images got no answer when they came, so accuracy on arrival is left out. "
+    "The learning curve in `lookback review` shows how good the model is now."
+)
 _BIASED = "; biased by the queue"
 
 
@@ -28,7 +32,7 @@ def describe(run: Run) -> str:
         answer, found = model_answer(database.assessment), list(findings(database, summary))
     counts = _counts(summary, learns_from_archive(run.settings))
     blocks = [
-        answer,
+        [_NOTHING_TO_SCORE] if _has_nothing_to_score(summary) else answer,
         [f"{name:<20}{percent(share):>10}   {note}" for name, share, note in _shares(summary) if share is not None],
         [f"{name:<20}{count:>10,}   {note}".rstrip() for name, count, note in counts],
         [] if _has_nothing_to_score(summary) else list(_weakest(summary)),
@@ -39,8 +43,9 @@ def describe(run: Run) -> str:
 
 
 def _has_nothing_to_score(summary: dict[str, Any]) -> bool:
-    """As when a folder is labeled after all of it was predicted. The line "Unanswered" then says so."""
-    return bool(summary["scored"] and not summary["scored_answers"] and not summary["finished"])
+    """As when a folder is labeled after it was predicted. Accuracy on arrival then says nothing of the model."""
+    answered, scored = summary["scored_answers"], summary["scored"]
+    return bool(not summary["finished"] and 2 * answered < scored and (summary["labels_biased"] or not answered))
 
 
 def _shares(summary: dict[str, Any]) -> Iterator[tuple[str, float | None, str]]:

@@ -26,7 +26,8 @@ from lookback.learner.storage.ledger import Entry, Ledger
 _BATCH, _MOST_BYTES, _MOST_SUSPECTS = 3000, 256 << 20, 2000
 _LEAST_LABELS, _LEAST_OF_A_CLASS = 30, 4
 """A class with fewer labels has too few others to speak for it."""
-_RIDGE = 0.5
+_RIDGE, _LEAST_MARGIN = 0.5, 0.2
+"""An image that is merely hard, as the queue's own often are, loses by less than this margin."""
 
 
 class Suspect(NamedTuple):
@@ -85,7 +86,7 @@ def _judge(records: list[Record], features: Tensor) -> Iterator[Suspect]:
     own = np.arange(len(records)), classes
     margins, scores[own] = scores[own], -np.inf
     margins -= scores.max(axis=1)
-    doubted = np.flatnonzero((margins < 0) & (np.bincount(classes)[classes] >= _LEAST_OF_A_CLASS))
+    doubted = np.flatnonzero((margins < -_LEAST_MARGIN) & (np.bincount(classes)[classes] >= _LEAST_OF_A_CLASS))
     places, highest = nearest(cosines.fill_diagonal_(-torch.inf).numpy()[doubted], NEIGHBOURS)
     for at, near, values in zip(doubted.tolist(), places.tolist(), highest.tolist(), strict=True):
         record, other = records[at], str(names[scores[at].argmax()])

@@ -39,11 +39,10 @@ def show_progress(
             return
         shown, text = counts, f"{counts['images']:,}" + (f" of {images:,}" if images else "")
         text += f" images, {counts['labels']:,} labels, {counts['updates']:,} updates"
-        if counts["correct"]:  # None is right if all came before any class was known.
+        if counts["correct"] and not labels_biased():  # None is right if all came before any class was known.
             text += f", {counts['correct'] / counts['labels']:.1%} right" + " before corrections" * bool(
                 counts["revised"]
             )
-            text += " (biased by the queue)" * labels_biased()
         if counts["rejected"]:
             text += f", {counts['rejected']:,} rejected"
         if on_terminal:

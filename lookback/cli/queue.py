@@ -50,6 +50,8 @@ def queue(
     settings = read_run_file(run)["settings"]
     listing = current_listing(run)
     listing = listing.only(reason.value) if reason else listing
+    if as_csv and not reason:  # In a label file, a row that nobody has edited would undo a later correction.
+        listing.suspects = []
     with contextlib.closing(Desk(run)) as desk:
         # No label can reach a replay, so nothing is on its way, and nothing is kept back.
         is_peek = peek or not settings["live"]
