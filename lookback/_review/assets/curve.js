@@ -41,5 +41,5 @@ export async function updateCurve() {
   const basis = last
     ? `From the last ${last.audits} checks, at ${count(last.since)} to ${count(last.labels)} labels, so it lags while the model improves. When the curve is flat, more labels buy little.`
     : `Some images are drawn at random to measure the model. The curve begins after ${least} of them, and has ${audits}.`;
-  say("curve-note", basis + (unanswered ? ` ${counted(unanswered, "check")} got no answer.` : ""));
+  say("curve-note", basis + (unanswered ? ` ${counted(unanswered, "check")} so far skipped or put back will come again.` : ""));
 }

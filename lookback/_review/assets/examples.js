@@ -6,7 +6,7 @@ import { picture } from "./pictures.js";
 import { explain, get, post } from "./server.js";
 import { byId, count, element, fill, onPress, say } from "./show.js";
 import { changed, state } from "./state.js";
-import { doStep } from "./steps.js";
+import { doStep, noteFinal } from "./steps.js";
 import { Tiles } from "./tiles.js";
 import { notify } from "./warnings.js";
 
@@ -64,6 +64,7 @@ async function rename(event) {
     if (other && (await confirmMerge(old, other))) ({ name } = await ask(true));
     if (name) {
       followRename(old, name);
+      noteFinal(`Saved: “${old}” is now “${name}”`);
       const others = state.run.classes.filter(([one]) => one !== old && one !== name);
       state.run.classes = [...others, [name, 0]];
       field.value = "";

@@ -19,6 +19,12 @@ export function doStep(given, skipped, restore) {
   changed();
 }
 
+/** Undo cannot take such a change back, and must not reach past it. */
+export function noteFinal(text) {
+  steps.length = 0;
+  last = { final: text };
+}
+
 export const canUndo = () => steps.length > 0;
 
 export function undo() {
@@ -32,7 +38,8 @@ export function undo() {
 
 export function describeLast() {
   if (!last) return "";
-  const { answers, text, isUndo } = last;
+  const { answers, text, isUndo, final } = last;
+  if (final) return final;
   if (answers.some(({ result }) => !result)) return `${isUndo ? "Undoing" : "Saving"}: ${text}`;
   if (answers.some(({ result }) => result.refused)) return `${isUndo ? "Not undone" : "Not saved"}: ${text}`;
   return `${isUndo ? "Undone" : answers.length ? "Saved" : "Skipped"}: ${text}`;
