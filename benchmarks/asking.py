@@ -215,6 +215,7 @@ def main() -> int:
     prepare_process()
     logging.disable(logging.WARNING)
     data = load_dataset(load_settings(given(options), variables=False), threading.Event())
+    data = replace(data, train=replace(data.train, times=None))  # Each tick then has one batch, in the stored order.
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(options, data, Path(scratch))
         for name in options.table or TABLES:
