@@ -129,9 +129,9 @@ class Bench:
             values |= {"order": "recorded", "delay": "fixed:5", "batch": BATCH, "seed": seed}
             values |= {"output.checkpoint": "1h"} if keeps_features else {}
             settings = load_settings(values | dict(map(assignment, self.options.set)), variables=False)
-            started = time.perf_counter()
+            started = time.process_time()
             out = learn(settings, threading.Event(), features=self.options.features if keeps_features else None)
-            seconds, run = time.perf_counter() - started, lookback.open_run(out)
+            seconds, run = time.process_time() - started, lookback.open_run(out)
             rows, windows = run.table("predictions").sort_by("id"), run.table("metrics")
             alerts = run.table("alerts").to_pylist()
         window_of = windows["tick"].to_numpy().searchsorted(rows["tick"].to_numpy(), "right") - 1
@@ -243,7 +243,7 @@ def steady(bench: Bench) -> Iterator[str]:
 
 
 def cost(bench: Bench) -> Iterator[str]:
-    """The same stream in turns: as it is, and with no alerts and no labeled image to compare with."""
+    """CPU time of the same stream in turns: as it is, and with no alerts and no labeled image to compare with."""
     bench.replay(bench.shuffled(0)[:200], 0, keeps_features=False)  # Warms up.
     shares = []
     for seed in bench.seeds:
