@@ -48,7 +48,7 @@ def main() -> None:
         settings = {"data": folders.get(data, data), "order": order, "delay": "fixed:100", "tasks": {"evaluations": 1}}
         settings |= {"model": {"classifier": "mlp"}, "archive": {"size": 0}}
         runs = [
-            lookback.run(**settings, seed=seed, out=options.out / f"{data}-{order}-{seed}")
+            lookback.run(**settings, alerts={"kinds": []}, seed=seed, out=options.out / f"{data}-{order}-{seed}")
             for seed in range(FIRST_SEED, FIRST_SEED + options.seeds)
         ]
         ours, repeated, plain = np.mean([errors(run) for run in runs], axis=0)

@@ -60,10 +60,11 @@ class Strangers:
             return weights
         cosines = measured.directions[novel] @ self._directions.T
         cosines[places[novel, :1] <= self._places[:, 0]] = -np.inf
-        kin_counts = (cosines > measured.similarities[novel, :1] + survey.staleness(version)).sum(axis=1).tolist()
-        for at, kin, closest in zip(novel.tolist(), kin_counts, cosines.argmax(axis=1).tolist(), strict=True):
-            if not kin:
-                continue
+        is_kin = cosines > measured.similarities[novel, :1] + survey.staleness(version)
+        for row in np.flatnonzero(is_kin.any(axis=1)).tolist():
+            at, closest = novel[row], cosines[row].argmax()
+            shots = set(map(tuple, self._places[is_kin[row], 1:].tolist()))
+            kin = sum((source, number - 1) not in shots for source, number in shots)  # A run of shots counts once.
             surprise = min(kin / self._kin_enough(int(nearest[at]), survey), _MOST_WEIGHT)
             weights[at] = surprise * (2 * novelty[at] - 1) ** 2
             _, same_source, back = (places[at] - self._places[closest]).tolist()
