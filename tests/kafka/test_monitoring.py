@@ -209,8 +209,8 @@ def test_the_page_follows_the_run(run, page):
         for name in ("images", "labeled", "waiting", "updates", "rejected"):
             expect(page.locator(f"#{name}")).to_have_text(f"{summary[name]:,}")
         expect(page.locator("#observed_accuracy")).to_have_text(f"{summary['observed_accuracy']:.1%}")
-        expect(page.locator("#estimate")).to_have_text("Cannot be trusted")  # Labels have contradicted the model.
-        expect(page.locator("#estimate-note")).to_contain_text(re.compile(r"off by \d+ points"))
+        expect(page.locator("#estimate")).to_have_text("Cannot be trusted")
+        expect(page.locator("#estimate-note")).to_have_text(folder_health(run.out)["estimate_doubt"])
         for name in CLASSES:
             recall = f"{summary['per_class'][name]['recall']:.1%}"
             expect(page.locator("#classes tr", has_text=name)).to_contain_text(recall)
