@@ -5,7 +5,6 @@ Exits 1 if a target is missed. The streams are made from any labeled data, and l
 
 import argparse
 import json
-import logging
 import subprocess
 import sys
 import tempfile
@@ -23,12 +22,13 @@ from torch.nn.functional import normalize
 
 import lookback
 from benchmarks.races.environments import PEERS, python_with
-from lookback._launch.process_setup import prepare_process
+from benchmarks.tables import prepared_options, print_tables, table_parser
 from lookback._pipeline.listing import current_listing
 from lookback._pipeline.run_learner import learn, make_model
+from lookback.cli.flags import assignment
 from lookback.core.asking.audit_estimate import wilson_interval
 from lookback.core.events import digest
-from lookback.core.settings.loading import load_settings, parse_value
+from lookback.core.settings.loading import load_settings
 from lookback.core.settings.schema import Settings
 from lookback.learner.model.loading import open_model
 from lookback.learner.model.model import Model
@@ -71,8 +71,7 @@ class Bench:
 
 
 def given(options: argparse.Namespace) -> dict[str, Any]:
-    pairs = (pair.split("=", 1) for pair in options.set)
-    return {"data": options.data, "preset": options.preset} | {name: parse_value(value) for name, value in pairs}
+    return {"data": options.data, "preset": options.preset} | dict(map(assignment, options.set))
 
 
 def thinned(data: Dataset, seed: int) -> Dataset:
@@ -199,29 +198,15 @@ TABLES = {table.__name__: table for table in (choosing, rare, peers, interval, s
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", help="as for `lookback run --data`")
-    parser.add_argument("table", nargs="*", help=f"any of {', '.join(TABLES)}; default: all")
-    parser.add_argument("--preset")
-    parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE")
+    parser = table_parser(__doc__, TABLES, seeds=10, features=Path("runs/asking"))
     parser.add_argument("--choose", action="append", help="as ask.choose; may be repeated; default: auto")
     parser.add_argument("--random", type=float, nargs="*", default=[0.1, 0.2, 0.333], help="the shares to compare with")
-    parser.add_argument("--seeds", type=int, default=10)
-    parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--replays", type=int, default=200, help="of each stream, for `interval`")
-    parser.add_argument("--features", type=Path, default=Path("runs/asking"), help="keeps a backbone's features")
-    options = parser.parse_args()
-    options.features.mkdir(parents=True, exist_ok=True)
-    prepare_process()
-    logging.disable(logging.WARNING)
+    options = prepared_options(parser)
     data = load_dataset(load_settings(given(options), variables=False), threading.Event())
     data = replace(data, train=replace(data.train, times=None))  # Each tick then has one batch, in the stored order.
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(options, data, Path(scratch))
-        for name in options.table or TABLES:
-            for line in TABLES[name](bench):
-                print(f"{name}: {line}", flush=True)
-    return int(bench.missed)
+        return print_tables(TABLES, Bench(options, data, Path(scratch)))
 
 
 if __name__ == "__main__":

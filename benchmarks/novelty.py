@@ -5,7 +5,6 @@ The streams are made from any labeled data. Labels come five ticks late, and sto
 
 import argparse
 import io
-import logging
 import sys
 import tempfile
 import threading
@@ -24,7 +23,7 @@ from PIL import Image, ImageDraw, ImageEnhance, ImageFilter
 from scipy.stats import mannwhitneyu
 
 import lookback
-from lookback._launch.process_setup import prepare_process
+from benchmarks.tables import prepared_options, print_tables, table_parser
 from lookback._pipeline.run_learner import learn
 from lookback.cli.flags import assignment
 from lookback.core.settings.loading import load_settings
@@ -258,24 +257,9 @@ TABLES = {table.__name__: table for table in (auroc, faults, new_class, steady, 
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", help="as for `lookback run --data`")
-    parser.add_argument("table", nargs="*", help=f"any of {', '.join(TABLES)}; default: all")
-    parser.add_argument("--preset")
-    parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE")
+    parser = table_parser(__doc__, TABLES, seeds=3, features=Path("runs/novelty"))
     parser.add_argument("--images", type=int, default=6000, help="the most to use")
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--first-seed", type=int, default=0)
-    parser.add_argument("--features", type=Path, default=Path("runs/novelty"), help="keeps a backbone's features")
-    options = parser.parse_args()
-    options.features.mkdir(parents=True, exist_ok=True)
-    prepare_process()
-    logging.disable(logging.WARNING)
-    bench = Bench(options)
-    for name in options.table or TABLES:
-        for line in TABLES[name](bench):
-            print(f"{name}: {line}", flush=True)
-    return int(bench.missed)
+    return print_tables(TABLES, Bench(prepared_options(parser)))
 
 
 if __name__ == "__main__":
