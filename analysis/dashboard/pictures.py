@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from lookback.core.errors import BadRecordError
+from lookback.core.formats.read_only import read_only_uri
 from lookback.core.image_files import as_jpeg
 
 _CHECKPOINT = "checkpoint.sqlite"
@@ -41,10 +42,8 @@ def archived_picture(folder: Path, id_: str, side: int) -> bytes | None:
 
 def _query(folder: Path, query: str, value: str) -> list[Any]:
     path = folder.absolute() / _CHECKPOINT
-    # Without a log there is no writer, and then SQLite needs no right to make one.
-    mode = "mode=ro" if path.with_name(f"{_CHECKPOINT}-wal").exists() else "mode=ro&immutable=1"
     try:
-        with contextlib.closing(sqlite3.connect(f"{path.as_uri()}?{mode}", uri=True, timeout=2)) as database:
+        with contextlib.closing(sqlite3.connect(read_only_uri(path), uri=True, timeout=2)) as database:
             return database.execute(query, [value]).fetchall()
     except sqlite3.Error:  # A copy of the tables has no checkpoint, and one of format 1 has no archive.
         return []

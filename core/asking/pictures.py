@@ -5,6 +5,7 @@ import sqlite3
 from pathlib import Path
 
 from lookback.core.errors import BadRecordError, LookbackError
+from lookback.core.formats.read_only import read_only_uri
 from lookback.core.image_files import as_jpeg
 
 _CHECKPOINT = "checkpoint.sqlite"
@@ -17,10 +18,8 @@ UNION ALL SELECT data FROM images JOIN example_files USING (slot) WHERE id = :id
 def queued_picture(folder: Path, id_: str, side: int) -> bytes | None:
     """A JPEG that fits a square of this side, of a waiting image or an archived one. None if the run keeps none."""
     path = folder.absolute() / _CHECKPOINT
-    # Without a log there is no writer, and then SQLite needs no right to make one.
-    mode = "mode=ro" if path.with_name(f"{_CHECKPOINT}-wal").exists() else "mode=ro&immutable=1"
     try:
-        with contextlib.closing(sqlite3.connect(f"{path.as_uri()}?{mode}", uri=True, timeout=10)) as database:
+        with contextlib.closing(sqlite3.connect(read_only_uri(path), uri=True, timeout=10)) as database:
             files = database.execute(_FILE, {"id": id_}).fetchall()
     except sqlite3.Error as error:
         raise LookbackError(f"Cannot read pictures from {path}: {error}. Check that you may read it.") from None

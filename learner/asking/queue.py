@@ -48,9 +48,9 @@ class Queue:
         ask, self._settings = settings.ask, settings
         self._model, self._novelty, self._waiting, self._archive = model, novelty, waiting, archive
         self.is_on = ask.size > 0 and bool(settings.live or ask.share or settings.archive.size)
-        self._chooser, self.audit_share = make_chooser(ask.choose), 1 if ask.choose == "random" else ask.audit
-        if ask.choose == "random" and not ask.share:  # Audits alone would run out.
-            self.audit_share = ask.audit
+        self._chooser = make_chooser(ask.choose)
+        # Outside a replay that asks, audits alone would run out.
+        self.audit_share = 1 if ask.choose == "random" and ask.share else ask.audit
         most_audited = 1 if ask.share else min(_SPARE_AUDITS * ask.audit, 1)
         self._audits = Audits(settings.seed, most_audited, max(math.ceil(ask.size * ask.audit), _LEAST_LOTS))
         self._open_audits: list[str] = []

@@ -42,10 +42,9 @@ class Changes(NamedTuple):
 
 
 class Waiting:
-    def __init__(self, database: sqlite3.Connection, create: bool = True) -> None:
+    def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
-        if create:
-            database.execute(_SCHEMA)
+        database.execute(_SCHEMA)
         self.images: dict[str, WaitingImage] = {}
         self._unwritten: dict[str, ImageBytes] = {}
         """The file of each image that is not written yet."""
