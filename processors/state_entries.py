@@ -9,12 +9,13 @@ from typing import Any
 
 import msgpack
 
+from lookback.core.image_bytes import Reference
 from lookback.core.kafka.wire import FORMAT, Headers, Outgoing
 from lookback.core.times import FOREVER
 from lookback.processors.join import JoinState, Seen
 
-IMAGE, WAITING, SENT, TOMBSTONE = "image", "waiting", "sent", "tombstone"
-FORMATS = {IMAGE: FORMAT, WAITING: FORMAT, SENT: FORMAT, TOMBSTONE: b"2"}
+IMAGE, WAITING, SENT, TOMBSTONE, REFERENCE = "image", "waiting", "sent", "tombstone", "reference"
+FORMATS = {IMAGE: FORMAT, WAITING: FORMAT, SENT: FORMAT, TOMBSTONE: b"2", REFERENCE: b"3"}
 """The format that brought each kind of entry. A worker that meets a later one asks to be upgraded."""
 _HEADERS: dict[str, Headers] = {kind: [("format", version)] for kind, version in FORMATS.items()}
 _pack = msgpack.Packer().pack
@@ -28,7 +29,9 @@ def to_entries(state: JoinState) -> Entries:
     if state.image:
         for key, origin in state.sent.items():
             entries[SENT, *key] = (*state.image, origin)
-        if state.data is not None:
+        if isinstance(state.data, Reference):
+            entries[REFERENCE,] = (*state.image, state.data.uri, state.data.size, state.data.sha256)
+        elif state.data is not None:
             entries[IMAGE,] = (*state.image, state.data)
     for key, seen in state.waiting.items():
         entries[WAITING, *key] = tuple(seen)
@@ -50,6 +53,8 @@ def from_entries(entries: Entries) -> JoinState:
         state.image = state.image or seen
         if key[0] == IMAGE:
             state.data = value[3]
+        elif key[0] == REFERENCE:
+            state.data = Reference(*value[3:])
         else:
             state.sent[key[1:]] = value[3]
     return state
@@ -81,12 +86,13 @@ def read_change(key: bytes, value: bytes | None) -> tuple[str, tuple[Any, ...], 
 
 def _is_entry(key: object, value: object) -> bool:
     match key, value:
-        case (str(), "image" | "tombstone"), None:
+        case (str(), "image" | "reference" | "tombstone"), None:
             return True
         case (str(), "waiting" | "sent", int(), str() | None), None:
             return True
         case (
             ((str(), "image"), (int(since), int(), str(), bytes()))
+            | ((str(), "reference"), (int(since), int(), str(), str(), int() | None, str() | None))
             | ((str(), "tombstone"), (int(since), int(), str()))
             | ((str(), "waiting", int(), str() | None), (int(since), int(), str()))
             | ((str(), "sent", int(), str() | None), (int(since), int(), str(), str()))

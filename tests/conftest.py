@@ -5,6 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from harness.browser import chromium_tab, find_chromium
+from harness.object_store import ObjectStore, find_weed
 from harness.stages import Stages, running
 from lookback._launch.kafka_jars import find_jars, find_java
 from lookback._launch.local_broker import Broker, free_port
@@ -68,6 +69,15 @@ def missing(name):
 
 def program(name):
     return shutil.which(name) or missing(name)
+
+
+@pytest.fixture(scope="session")
+def object_store(tmp_path_factory):
+    """A real S3-compatible server that all tests share, each under a prefix of its own."""
+    if not find_weed():
+        missing("SeaweedFS (weed)")
+    with ObjectStore(tmp_path_factory.mktemp("objects")) as store:
+        yield store
 
 
 @pytest.fixture

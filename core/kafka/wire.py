@@ -22,8 +22,10 @@ from lookback.core.events import (
     Rejection,
     Watermark,
 )
+from lookback.core.image_bytes import ImageBytes, Reference
 from lookback.core.json_depth import load_json
 from lookback.core.kafka.replay_header import ReplayHeader
+from lookback.core.object_names import MAX_URI_BYTES
 from lookback.core.times import format_time, parse_time
 
 FORMAT = b"1"
@@ -71,17 +73,41 @@ _VERSION = ("format", FORMAT)
 
 def write_image(image: Image) -> Outgoing:
     source: Headers = [("source", image.source)] if image.source else []
-    return Outgoing(image.id.encode(), bytes(image.data), [_VERSION, ("time", format_time(image.time)), *source])
+    return _with_image(image.id, image.data, [_VERSION, ("time", format_time(image.time)), *source])
 
 
 def read_image(record: Incoming) -> Image:
     _require_known_format(record)
-    id_, data = _id(record.key), record.value or b""
+    id_, data = _id(record.key), _image_data(record)
     if len(data) > MAX_IMAGE_BYTES:
         raise BadRecordError("too_large", f"The file has {len(data):,} bytes; the limit is {MAX_IMAGE_BYTES:,}.")
     source = record.headers.get("source")
     time = _time(record.headers.get("time"), record)
     return Image(id_, time, data, source[:MAX_ID_BYTES].decode(errors="replace") if source else None, record.origin)
+
+
+def _with_image(id_: str, data: ImageBytes, headers: Headers) -> Outgoing:
+    if not isinstance(data, Reference):
+        return Outgoing(id_.encode(), bytes(data), headers)
+    named = {"uri": data.uri, "size": data.size, "sha256": data.sha256}
+    return Outgoing(id_.encode(), b"", [*headers, *((key, str(v)) for key, v in named.items() if v is not None)])
+
+
+def _image_data(record: Incoming) -> bytes | Reference:
+    """A record that has a value carries its image, whatever its headers say."""
+    if record.value or not (uri := record.headers.get("uri")):
+        return record.value or b""
+    size, sha256 = record.headers.get("size"), record.headers.get("sha256")
+    if size and not re.fullmatch(rb"[0-9]{1,18}", size):
+        raise BadRecordError("malformed", "The header 'size' must be the object's number of bytes, in digits.")
+    if sha256 and not re.fullmatch(rb"[0-9a-fA-F]{64}", sha256):
+        raise BadRecordError("malformed", "The header 'sha256' must be the object's SHA-256, as 64 hex digits.")
+    if len(uri) > MAX_URI_BYTES:
+        raise BadRecordError("malformed", f"The header 'uri' has {len(uri):,} bytes; the limit is {MAX_URI_BYTES:,}.")
+    try:
+        return Reference(uri.decode(), int(size) if size else None, sha256.decode().lower() if sha256 else None)
+    except UnicodeDecodeError:
+        raise BadRecordError("malformed", "The header 'uri' is not UTF-8 text.") from None
 
 
 def write_label(label: Label) -> Outgoing:
@@ -137,7 +163,7 @@ def write_labeled(pair: Labeled) -> Outgoing:
     ]
     if pair.label is not None:
         headers.append(("label", pair.label))
-    return Outgoing(pair.id.encode(), bytes(pair.data), headers)
+    return _with_image(pair.id, pair.data, headers)
 
 
 def read_labeled(record: Incoming) -> Labeled:
@@ -145,7 +171,7 @@ def read_labeled(record: Incoming) -> Labeled:
     label = record.headers.get("label")
     image_time, label_time = (_time(record.headers.get(name), record) for name in ("time", "label-time"))
     text = class_name(label.decode(errors="replace")) if label else None
-    return Labeled(_id(record.key), image_time, label_time, text, record.value or b"")
+    return Labeled(_id(record.key), image_time, label_time, text, _image_data(record))
 
 
 def write_prediction(prediction: Prediction) -> Outgoing:

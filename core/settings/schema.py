@@ -17,6 +17,7 @@ from pydantic import (
     model_validator,
 )
 
+from lookback.core.object_names import as_prefix, is_uri
 from lookback.core.settings.alerts import AlertSettings
 from lookback.core.settings.ask import AskSettings
 from lookback.core.settings.files import ColumnSettings, FileSettings
@@ -25,6 +26,7 @@ from lookback.core.settings.kafka import Group as Group
 from lookback.core.settings.kafka import Topic as Topic
 from lookback.core.settings.model import DecisionSettings, ModelSettings
 from lookback.core.settings.monitor import MonitorSettings, SnapshotSettings
+from lookback.core.settings.objects import ObjectSettings
 from lookback.core.settings.section import Duration, Section, UserPath
 from lookback.core.settings.serve import ServeSettings
 from lookback.core.times import LONGEST, SECOND, parse_duration, parse_rate
@@ -181,6 +183,7 @@ class Settings(Section):
     ask: AskSettings = AskSettings()
     kafka: KafkaSettings = KafkaSettings()
     serve: ServeSettings = ServeSettings()
+    objects: ObjectSettings = ObjectSettings()
 
     @model_validator(mode="before")
     @classmethod
@@ -193,7 +196,7 @@ class Settings(Section):
     @field_validator("data", mode="before")
     @classmethod
     def _path_as_text(cls, data: Any) -> Any:
-        return str(data) if isinstance(data, Path) else data
+        return as_prefix(data) if is_uri(data) else str(data) if isinstance(data, Path) else data
 
     @field_validator("tick")
     @classmethod
@@ -219,6 +222,11 @@ class Settings(Section):
     @property
     def watches_in_process(self) -> bool:
         return self.watch and not self.broker
+
+    @property
+    def allowed_prefixes(self) -> list[str]:
+        """Where in object storage a record may point."""
+        return [*(self.objects.allow or ()), *filter(is_uri, (self.data, self.objects.uploads or ""))]
 
     @property
     def learns_from_archive(self) -> bool:
@@ -252,4 +260,5 @@ class Settings(Section):
         return self.kafka.groups.get(group, f"{self.name}.{group}")
 
     def without_secrets(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude={"kafka": set(SECRETS), "serve": {"token"}, "alerts": {"webhook"}})
+        secrets = {"kafka": set(SECRETS), "serve": {"token"}, "alerts": {"webhook"}}
+        return self.model_dump(mode="json", exclude=secrets | {"objects": {"access_key", "secret_key"}})

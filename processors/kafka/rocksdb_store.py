@@ -10,13 +10,13 @@ from rocksdict import BlockBasedOptions, Cache, DBCompressionType, Options, Rdic
 from lookback.core.errors import LookbackError
 from lookback.core.times import FOREVER
 from lookback.processors.join import Horizon
-from lookback.processors.state_entries import IMAGE, SENT, TOMBSTONE, WAITING, Entries
+from lookback.processors.state_entries import IMAGE, REFERENCE, SENT, TOMBSTONE, WAITING, Entries
 
 # Keys: "c" + id holds an id's entries. "o" + partition holds the next changelog offset to read.
 # "x" + partition + field of `Horizon` + since + id is the expiry index. An index key may outlive its entry.
 _OFFSET = struct.Struct(">cH")
 _INDEX = struct.Struct(">cHBQ")
-_HORIZON_FIELD = {IMAGE: 0, SENT: 0, WAITING: 1, TOMBSTONE: 2}
+_HORIZON_FIELD = {IMAGE: 0, REFERENCE: 0, SENT: 0, WAITING: 1, TOMBSTONE: 2}
 """For each kind of entry, the field of `Horizon` by which it expires."""
 
 
