@@ -1,5 +1,6 @@
 """How the user's own files are read."""
 
+import codecs
 from typing import Literal
 from zoneinfo import ZoneInfo
 
@@ -10,9 +11,9 @@ from lookback.core.settings.section import Duration, Section
 
 class ColumnSettings(Section):
     id: str | None = None
-    """The column that names the image. Default: found by its usual names."""
+    """The column that names the image, or several as in `folder,file`. Default: found by its usual names."""
     label: str | None = None
-    """The column that holds the class. Default: found by its usual names."""
+    """The column that holds the class, or one for each class as in `cat,dog`. Default: found by its usual names."""
     time: str | None = None
     """The column that holds the label's time, or `none`. Default: found by its usual names."""
     image: str | None = None
@@ -34,12 +35,23 @@ class FileSettings(Section):
     """The zone of times that state none, as in `Europe/Paris`."""
     photo_time: Literal["taken", "modified"] | None = None
     """A photo's recorded time: from its EXIF data, or its file's. Default: EXIF if all photos have it."""
+    encoding: str = "utf-8"
+    """The encoding of a label file or manifest that is text, as in `cp1252` or `utf-16`."""
     sheet: str | None = None
     """The sheet of a workbook to read. Default: the one that has the columns."""
     settle: Duration = "1s"
     """A watched file is read once it has not changed for this long."""
     patience: Duration = "10s"
     """A watched file that looks unfinished is read once it has not changed for this long."""
+
+    @field_validator("encoding")
+    @classmethod
+    def _is_for_text(cls, name: str) -> str:
+        try:
+            "a".encode(name)
+        except (LookupError, ValueError):
+            raise ValueError("must name a text encoding, as in utf-8, cp1252 or utf-16") from None
+        return codecs.lookup(name).name
 
     @field_validator("timezone")
     @classmethod

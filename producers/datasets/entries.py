@@ -26,7 +26,8 @@ class Entry(NamedTuple):
 
 def collect(entries: Iterable[Entry], settings: Settings, collector: Collector, has_columns: bool) -> Dataset:
     """An image may be listed again with another label. A label file takes the place of the entries' own labels."""
-    rows = read_labels(settings.labels, settings, collector.data_warnings) if settings.labels else []
+    given = read_labels(settings.labels, settings, collector.data_warnings) if settings.labels else None
+    rows = []
     image_times: dict[str, tuple[str, Any]] = {}
     label_times = []
     for found, content, label, time, label_time in entries:
@@ -43,4 +44,4 @@ def collect(entries: Iterable[Entry], settings: Settings, collector: Collector, 
     if label_times:
         times = read_times(label_times, settings.files, "--time-column" if has_columns else None)
         rows = [row._replace(time=time) for row, time in zip(rows, times, strict=True)]
-    return collector.finish(rows)
+    return collector.finish(rows if given is None else given)

@@ -34,6 +34,7 @@ def list_photos(folder: Path) -> list[PurePath]:
 
 def read_folder(folder: Path, photos: Sequence[PurePath], settings: Settings, collector: Collector) -> Dataset:
     has_sources, is_split = settings.files.source_folders, False
+    rows: Sequence[LabelFileRow]
     if settings.labels:
         rows, test_folder = read_labels(settings.labels, settings, collector.data_warnings), None
     else:

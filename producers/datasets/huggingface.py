@@ -1,6 +1,5 @@
 """Reads an image data set in Hugging Face's Parquet layout: a column of image files and one of labels."""
 
-import json
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ from lookback.core.errors import BadRecordError, LookbackError
 from lookback.core.kafka.wire import class_name
 from lookback.producers.datasets.dataset import UNLABELED, Dataset, Split
 from lookback.producers.photos import natural_order
+from lookback.producers.tables.parquet import declared_classes
 
 _IMAGE_COLUMNS = ("image", "img")
 _LABEL_COLUMNS = ("label", "labels", "fine_label")
@@ -76,12 +76,6 @@ def _column(path: Path, schema: pa.Schema, usual: tuple[str, ...]) -> str:
         if name in present:
             return present[name]
     raise LookbackError(f"{path} has the columns {', '.join(schema.names)}. Name one of them {usual[0]!r}.")
-
-
-def declared_classes(schema: pa.Schema, column: str) -> list[str]:
-    info = json.loads((schema.metadata or {}).get(b"huggingface", b"{}")).get("info", {})
-    feature = info.get("features", {}).get(column)  # For a column of lists, the feature is a list.
-    return [str(name).strip() for name in feature.get("names", [])] if isinstance(feature, dict) else []
 
 
 def _name(cell: Any, declared: list[str]) -> str | None:

@@ -2,10 +2,10 @@
 
 import base64
 import contextlib
-import itertools
+import functools
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path, PurePath
 from typing import Any
 from unicodedata import normalize
@@ -16,8 +16,9 @@ from lookback.core.settings.schema import Settings
 from lookback.producers.datasets.collector import Collector, Found
 from lookback.producers.datasets.dataset import Dataset
 from lookback.producers.datasets.entries import Entry, collect
-from lookback.producers.photos import photo_id
-from lookback.producers.tables.cells import as_name, plain
+from lookback.producers.label_formats.rows import Reading, lacks_label
+from lookback.producers.photos import has_photo_suffix, photo_id
+from lookback.producers.tables.cells import as_classes, as_name, plain
 from lookback.producers.tables.columns import (
     FILE_NAMES,
     ID_NAMES,
@@ -26,10 +27,11 @@ from lookback.producers.tables.columns import (
     NO_COLUMN,
     TIME_NAMES,
     Column,
-    choose,
-    describe,
+    spelled,
 )
+from lookback.producers.tables.layout import Layout, find_layout, folder_column, in_folders
 from lookback.producers.tables.reader import read_table
+from lookback.producers.tables.table import Table
 
 logger = logging.getLogger(__name__)
 
@@ -41,36 +43,53 @@ _BASE64 = re.compile(r"(?:data:[\w/+.-]*;base64,|(?=/9j/|iVBORw0|UklGR|SUkqA|TU0
 _ROWS_TO_LOOK_AT = 3
 _LONGEST_HASH_BYTES = 64
 
+_Listing = Callable[[Path], dict[str, list[str]]]
+
 
 def read_manifest(path: Path, settings: Settings, collector: Collector) -> Dataset:
     """With a label file, the manifest's own labels are not read, and `columns.id` is the label file's."""
     wanted = _wanted(settings)
-    header, records = read_table(path, wanted, None if settings.labels else settings.files.sheet)
-    records = iter(records)
-    first = list(itertools.islice(records, _ROWS_TO_LOOK_AT))
-    with_bytes = {name for _, cells in first for name, cell in cells.items() if _holds_bytes(cell)}
+    files = settings.files.model_copy(update={"sheet": None}) if settings.labels else settings.files
+    table = read_table(path, wanted, files, with_images=True)
+    first = table.sample(table.header, _ROWS_TO_LOOK_AT)
+    with_bytes = [name for name, cells in first.items() if any(map(_holds_bytes, cells))]
     if len(with_bytes) == 1 and not settings.columns.image:
-        wanted["image"] = wanted["image"]._replace(named=with_bytes.pop())
-    chosen = choose(path.name, header, wanted)
-    if not settings.labels and "label" not in chosen:
-        raise LookbackError(f"{path.name} has no column of labels. Name it with --label-column, or add --labels FILE.")
-    logger.info("%s: taking %s", path.name, describe(chosen, wanted))
+        wanted["image"] = wanted["image"]._replace(named=with_bytes[0])
+    layout = find_layout(table, wanted, needs_label=not settings.labels)
+    if not with_bytes and (folder := folder_column(table, layout)):
+        names = [name for name in first[layout.chosen["image"]] if isinstance(name, str)]
+        if not any(isinstance(_on_disk(path.parent, PurePath(name), _listing)[0], Path) for name in names):
+            layout = layout._replace(folders=[folder])
+    key = Column("the name that the label file uses", (), settings.columns.id, "")
+    if settings.labels and (shared := [n for n in key.candidates(table.header) if n not in layout.chosen.values()]):
+        wanted["key"], layout.chosen["key"] = key, shared[0]
+    reading = Reading(path.name, collector.data_warnings)
+    reading.format, reading.columns = f"a manifest in {table.format}", layout.describe(wanted)
+    logger.info("%s", reading.summary)
+    return collect(_entries(table, layout, path.parent, reading), settings, collector, has_columns=True)
 
-    def entries() -> Iterator[Entry]:
-        for number, (place, cells) in enumerate(itertools.chain(first, records)):
-            if "label" in chosen and chosen["label"] not in cells and cells.keys() - chosen.values():
-                collector.data_warnings.add_missing_label(place, cells, chosen["label"])  # The key may be misspelled.
-            yield _entry(number, place, {role: cells.get(name) for role, name in chosen.items()}, path.parent)
 
-    return collect(entries(), settings, collector, has_columns=True)
-
-
-def _entry(number: int, place: str, cells: dict[str, Any], folder: Path) -> Entry:
-    content, file = _content(cells["image"], folder, place)
-    file = file or as_name(cells.get("file"), place)
-    id_ = as_name(cells.get("id"), place) or file or f"row-{number:06d}"
-    found = Found(id_, place, as_name(cells.get("source"), place), file)
-    return Entry(found, content, cells.get("label"), cells.get("time"), cells.get("label_time"))
+def _entries(table: Table, layout: Layout, folder: Path, reading: Reading) -> Iterator[Entry]:
+    chosen, listing = layout.chosen, functools.cache(_listing)
+    has_labels = False
+    # Another key that may hold the label shows a row whose own is misspelled.
+    rivals = [name for name in table.header if spelled(name) in " ".join(LABEL_NAMES).split() and "label" in chosen]
+    columns = list(dict.fromkeys([*chosen.values(), *layout.folders, *layout.classes, *rivals]))
+    for number, (place, record) in enumerate(table.records(columns)):
+        cells = {role: record.get(name) for role, name in chosen.items()}
+        if "label" in chosen and chosen["label"] not in record and record.keys() - chosen.values():
+            reading.leave_out(lacks_label(chosen["label"]), f"{place} has only {', '.join(record):.200}")
+        given = layout.marked(map(record.get, layout.classes), place) if layout.classes else cells.get("label")
+        label = reading.one_class(as_classes(given, place), place)
+        has_labels |= label is not None
+        if layout.folders and (name := as_name(cells["image"], place)):
+            cells["image"] = in_folders([record.get(name) for name in layout.folders], name, place)
+        content, file = _content(cells["image"], folder, place, listing)
+        file = file or as_name(cells.get("file"), place)
+        id_ = as_name(cells.get("id"), place) or file or f"row-{number:06d}"
+        found = Found(id_, place, as_name(cells.get("source"), place), as_name(cells.get("key"), place) or file)
+        yield Entry(found, content, label, cells.get("time"), cells.get("label_time"))
+    reading.require_not_multi_label(has_labels)
 
 
 def _wanted(settings: Settings) -> dict[str, Column]:
@@ -95,11 +114,13 @@ def _holds_bytes(cell: Any) -> bool:
     return isinstance(cell, str) and bool(_BASE64.fullmatch(cell.strip()))
 
 
-def _content(cell: Any, folder: Path, place: str) -> tuple[Path | bytes | BadRecordError, str | None]:
+def _content(
+    cell: Any, folder: Path, place: str, listing: _Listing
+) -> tuple[Path | bytes | BadRecordError, str | None]:
     """The image, and its path as the manifest gives it. Hugging Face stores both in one cell."""
     if isinstance(cell, dict):
-        content, file = _content(cell.get("path"), folder, place)
-        return content if cell.get("bytes") is None else _content(cell["bytes"], folder, place)[0], file
+        content, file = _content(cell.get("path"), folder, place, listing)
+        return content if cell.get("bytes") is None else _content(cell["bytes"], folder, place, listing)[0], file
     if isinstance(cell, bytes):
         return cell, None
     text = plain(cell, place)
@@ -120,14 +141,34 @@ def _content(cell: Any, folder: Path, place: str) -> tuple[Path | bytes | BadRec
     elif "://" in text:
         return BadRecordError("unreadable", "Lookback fetches no URL. Download the file, and give its path."), text
     relative = PurePath(text.replace("\\", "/"))
-    return _on_disk(folder, relative), photo_id(relative)
+    content, relative = _on_disk(folder, relative, listing)
+    return content, photo_id(relative)
 
 
-def _on_disk(folder: Path, relative: PurePath) -> Path | BadRecordError:
-    """macOS and other systems spell an accent in different ways, and a manifest may come from either."""
+def _on_disk(folder: Path, relative: PurePath, listing: _Listing) -> tuple[Path | BadRecordError, PurePath]:
+    """The file, and its path with any extension that the manifest leaves out.
+
+    macOS and other systems spell an accent in different ways, and a manifest may come from either.
+    """
     spellings = dict.fromkeys([text := str(relative), normalize("NFC", text), normalize("NFD", text)])
-    with contextlib.suppress(OSError):
-        if not (found := [folder / spelled for spelled in spellings if (folder / spelled).exists()]):
-            return BadRecordError("unreadable", "There is no such file. Paths count from the manifest's own folder.")
-        return found[0]
-    return folder / relative
+    try:
+        if found := [folder / one for one in spellings if (folder / one).exists()]:
+            return found[0], relative
+    except OSError:
+        return folder / relative, relative
+    names = listing(folder / relative.parent).get(normalize("NFC", relative.name), [])
+    if len(names) == 1:
+        return folder / relative.with_name(names[0]), relative.with_name(names[0])
+    if names:
+        return BadRecordError("unreadable", f"It could be any of {', '.join(names)}. Give its extension."), relative
+    return BadRecordError("unreadable", "There is no such file. Paths count from the manifest's own folder."), relative
+
+
+def _listing(folder: Path) -> dict[str, list[str]]:
+    """A folder's photos, by their names without the extension."""
+    names: dict[str, list[str]] = {}
+    with contextlib.suppress(OSError, ValueError):
+        for path in sorted(folder.iterdir()):
+            if has_photo_suffix(path.name):
+                names.setdefault(normalize("NFC", path.stem), []).append(path.name)
+    return names

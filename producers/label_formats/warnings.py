@@ -2,8 +2,8 @@
 
 import re
 import unicodedata
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Collection
 
 from lookback.producers.label_formats.matching import folder_above
 
@@ -15,15 +15,19 @@ _WORDS_FOR_NOTHING = {"na", "n/a", "nan", "null", "<na>", "\\n", "-", "?"}
 class DataWarnings:
     def __init__(self) -> None:
         self._lines: dict[str, list[str]] = defaultdict(list)
+        self._counts: Counter[str] = Counter()
 
     def add(self, heading: str, line: str) -> None:
-        self._lines[heading].append(line)
+        self._counts[heading] += 1
+        if self._counts[heading] <= MOST_LISTED:
+            self._lines[heading].append(line)
 
-    def add_missing_label(self, place: str, cells: Mapping[str, object], column: str) -> None:
-        heading = f"Rows that give no label, as they lack the cell {column!r} (add it, even if empty)"
-        self.add(heading, f"{place} has only {', '.join(cells):.200}")
-
-    def check_classes(self, classes: Iterable[str]) -> None:
+    def check_classes(self, classes: Collection[str]) -> None:
+        for name in _combinations(classes):
+            heading = (
+                "Labels that look like several classes, each kept as one (Lookback does not learn multi-label data)"
+            )
+            self.add(heading, repr(name))
         alike: dict[str, list[str]] = defaultdict(list)
         for name in classes:
             folded = unicodedata.normalize("NFKC", name).casefold()
@@ -44,7 +48,29 @@ class DataWarnings:
                 self.add("Folders that the labels tell apart and the images do not", line)
 
     def as_warnings(self) -> list[str]:
-        return [_listing(heading, lines) for heading, lines in self._lines.items()]
+        return [_listing(heading, lines, self._counts[heading]) for heading, lines in self._lines.items()]
+
+
+def _combinations(classes: Collection[str]) -> list[str]:
+    """The classes that seem to be lists of others.
+
+    >>> _combinations(["dent", "rust", "dent rust", "hole|rust", "green glass", "glass", "tench, Tinca tinca"])
+    ['dent rust', 'hole|rust']
+    """
+    parts = {name: frozenset(filter(None, re.split(r"[\s,;|+/&]+", name))) for name in classes}
+    lists = {name: words for name, words in parts.items() if len(words) > 1}
+    alone, orders = {word for words in parts.values() if len(words) == 1 for word in words}, Counter(lists.values())
+    # Names of several words seldom outnumber their words, and combinations soon do.
+    are_many = len(lists) > len(frozenset().union(*lists.values())) and len(set(map(len, parts.values()))) > 2
+    return [
+        name
+        for name, words in lists.items()
+        if are_many
+        or words <= alone
+        or orders[words] > 1
+        or re.search(r"[|;]|\S,\S", name)
+        or (all(part.strip() in parts for part in name.split(",")) and "," in name)
+    ]
 
 
 def _less_a_letter(name: str) -> list[str]:
@@ -57,7 +83,7 @@ def _less_a_letter(name: str) -> list[str]:
     return sorted({name[:at] + name[at + 1 :] for at in range(len(name))}) if is_word else []
 
 
-def _listing(heading: str, lines: list[str]) -> str:
-    more = [f"and {len(lines) - MOST_LISTED:,} more"] if len(lines) > MOST_LISTED else []
-    shown = ("".join(c if c.isprintable() else repr(c)[1:-1] for c in line) for line in lines[:MOST_LISTED])
-    return "\n  ".join([f"{heading}: {len(lines):,}", *shown, *more])
+def _listing(heading: str, lines: list[str], count: int) -> str:
+    more = [f"and {count - MOST_LISTED:,} more"] if count > MOST_LISTED else []
+    shown = ("".join(c if c.isprintable() else repr(c)[1:-1] for c in line) for line in lines)
+    return "\n  ".join([f"{heading}: {count:,}", *shown, *more])

@@ -1,8 +1,9 @@
 """Finds a table's columns by their usual names, or by the names that the user gave."""
 
+import functools
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from lookback.core.errors import LookbackError
@@ -14,7 +15,13 @@ FILE_NAMES = (
     "image img photo picture",
 )
 ID_NAMES = ("imageid imgid photoid fileid", "id")
-LABEL_NAMES = ("label labels", "class classname labelname category choice", "tag target annotation")
+LABEL_NAMES = (
+    "label labels",
+    "class classname labelname category choice",
+    "tag target annotation",
+    "categoryname",
+    "classid categoryid labelid classindex labelindex classidx labelidx",
+)
 LABEL_TIME_NAMES = (
     "labeltime labeledat labelledat labeledon labelledon labeldate labeltimestamp datelabeled datelabelled "
     "annotatedat annotationtime",
@@ -42,10 +49,17 @@ class Column(NamedTuple):
             return [name for name in names if name == self.named]
         if self.named == NO_COLUMN:
             return []
-        for line in [_spelled(self.named)] if self.named else self.usual:
-            if found := [name for name in names if _spelled(name) in line.split()]:
+        for line in [spelled(self.named)] if self.named else self.usual:
+            if found := [name for name in names if spelled(name) in line.split()]:
                 return found
         return []
+
+    def several(self, header: Sequence[str]) -> list[str]:
+        """The columns that the user has listed, as in `folder,file`. It is empty unless all are there."""
+        if not self.named or "," not in self.named or self.named in header:
+            return []
+        found = [self._replace(named=part.strip()).candidates(header) for part in self.named.split(",")]
+        return [names[0] for names in found] if all(len(names) == 1 for names in found) else []
 
     @property
     def is_needed(self) -> bool:
@@ -54,7 +68,7 @@ class Column(NamedTuple):
 
 def fit(header: list[str], wanted: Mapping[str, Column]) -> tuple[bool, int]:
     """Whether a row can be the header, and how many of the wanted columns it names."""
-    found = [column for column in wanted.values() if column.candidates(header)]
+    found = [column for column in wanted.values() if column.candidates(header) or column.several(header)]
     return all(column in found for column in wanted.values() if column.required), len(found)
 
 
@@ -65,14 +79,17 @@ def choose(file: str, header: list[str], wanted: Mapping[str, Column]) -> dict[s
         found = column.candidates(name for name in header if column.named or name not in chosen.values())
         if len(found) > 1:
             remedy = f"Name the right one with {column.option}" if len(set(found)) > 1 else "Rename all but one"
-            raise LookbackError(f"{file} has several columns that could hold {column.holds}: {_list(found)}. {remedy}.")
+            raise LookbackError(
+                f"{file} has several columns that could hold {column.holds}: {listed(found)}. {remedy}."
+            )
         if found:
             chosen[role] = found[0]
         elif column.is_needed:
             missing = repr(column.named) if column.named else f"for {column.holds}"
             raise LookbackError(
-                f"{file} has no column {missing}. Its header is: {_list(header)}. "
-                f"Name the column with {column.option}, or add a header that calls it {column.usual[0].split()[0]!r}."
+                f"{file} has no column {missing}. Its header is: {listed(header)}. "
+                f"Name the column with {column.option}, or add a header that calls it {column.usual[0].split()[0]!r}. "
+                "If that row is no header, give the columns' numbers instead, as in --id-column 1 --label-column 2."
             )
     return chosen
 
@@ -81,13 +98,14 @@ def describe(chosen: Mapping[str, str], wanted: Mapping[str, Column]) -> str:
     return ", ".join(f"{name!r} for {wanted[role].holds}" for role, name in chosen.items())
 
 
-def _spelled(name: str) -> str:
+@functools.lru_cache(4096)
+def spelled(name: str) -> str:
     """
-    >>> {_spelled(name) for name in ("file_name", " File Name ", "FILENAME:")}
+    >>> {spelled(name) for name in ("file_name", " File Name ", "FILENAME:")}
     {'filename'}
     """
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
-def _list(names: list[str]) -> str:
-    return ", ".join(f"{name!r:.60}" for name in names[:20] if name) or "empty"
+def listed(names: Sequence[str]) -> str:
+    return ", ".join(f"{name!r:.60}" for name in names[:20] if name) + " and more" * (len(names) > 20) or "empty"

@@ -1,7 +1,8 @@
 """Reads a column of times as people and spreadsheets write them, and refuses what could be read two ways."""
 
 import re
-from collections.abc import Sequence
+from array import array
+from collections.abc import Callable, Sequence
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from typing import Any, cast
 from zoneinfo import ZoneInfo
@@ -12,11 +13,16 @@ from lookback.core.errors import LookbackError
 from lookback.core.settings.files import FileSettings
 from lookback.producers.tables.cells import plain
 
+NO_TIME = -(2**63)
+
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_NAIVE_EPOCH = datetime(1970, 1, 1)
+_MICROSECOND = timedelta(microseconds=1)
 _EXCEL_EPOCH = datetime(1899, 12, 30)
 _YEAR_LAST = re.compile(r"(?<![\d:./-])(\d\d?)([./-]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?![\d:])")
 _YEAR_FIRST = re.compile(r"^(\d{4})([./:-]) ?(\d\d?)\2 ?(\d\d?)(?!\d)")  # EXIF writes colons.
 _ISO = re.compile(r"\d{4}-?\d\d-?\d\d([T _]\d\d:?\d\d(:?\d\d([.,]\d+)?)?(Z|[+-]\d\d(:?\d\d)?)?)?")
+_ISO_WITH_DASHES = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:\d\d)?)?", re.ASCII)
 _WEEKDAY = re.compile(r"^(MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*\W*")
 _MONTH_NAME = re.compile("JAN|FEB|MAR|APR|MAY|JUN|JUL|AUG|SEP|OCT|NOV|DEC")
 _CLOCK = re.compile(r"\d\d?(:\d\d(:\d\d([.,]\d+)?)?|(?= ?[AP]))( ?[A-Z]+){0,2}( ?[+-]\d\d?(:?\d\d)?)?")
@@ -51,6 +57,45 @@ def read_times(
                 f"{place}: cannot read the time {value!r:.60}{why}. Write it as 2025-01-31 09:30:00{other}."
             ) from None
     return times
+
+
+class TimeColumn:
+    """Reads a long column a cell at a time. Only cells whose meaning may depend on the others are kept."""
+
+    def __init__(self, files: FileSettings, place: Callable[[int], str]) -> None:
+        self._files, self._place = files, place
+        self._zone = UTC if files.timezone == "UTC" else ZoneInfo(files.timezone)
+        self._times = array("q")
+        self._waiting: dict[int, Any] = {}
+        self._has_date_cell = False
+
+    def add(self, cell: Any) -> None:
+        time = self._at_once(cell)
+        if time == NO_TIME and cell is not None and cell != "":
+            self._waiting[len(self._times)] = cell
+            self._has_date_cell |= isinstance(cell, datetime)
+        self._times.append(time)
+
+    def _at_once(self, cell: Any) -> int:
+        try:
+            if type(cell) is str and _ISO_WITH_DASHES.fullmatch(cell):
+                return _microseconds(datetime.fromisoformat(cell), self._zone)
+            if isinstance(cell, datetime) and self._has_date_cell:  # The first one waits, for `_require_one_kind`.
+                return _microseconds(cell, self._zone)
+        except ValueError:
+            pass  # `read_times` will explain.
+        return NO_TIME
+
+    def finish(self) -> Sequence[int]:
+        """Each cell's time, or `NO_TIME`. Raises `LookbackError`."""
+        first: dict[str, int] = {}
+        for index, cell in self._waiting.items():
+            first.setdefault(repr(cell), index)
+        cells = [(self._place(index), self._waiting[index]) for index in first.values()]
+        time_of = dict(zip(first, read_times(cells, self._files), strict=True))
+        for index, cell in self._waiting.items():
+            self._times[index] = time_of[repr(cell)] or NO_TIME
+        return self._times
 
 
 def _require_one_kind(values: Sequence[tuple[str, Any]]) -> None:
@@ -101,8 +146,8 @@ def _microseconds(moment: datetime, zone: tzinfo) -> int:
     if moment.year not in _YEARS:
         raise ValueError(f"that is in the year {moment.year}")
     if moment.tzinfo is None:
-        moment = moment.replace(tzinfo=zone)
-    return (moment - _EPOCH) // timedelta(microseconds=1)
+        return (moment - _NAIVE_EPOCH - cast(timedelta, zone.utcoffset(moment))) // _MICROSECOND
+    return (moment - _EPOCH) // _MICROSECOND
 
 
 def _moment(value: Any, day_first: bool) -> datetime:

@@ -1,12 +1,12 @@
 """Refuses rows of a table that parse, but not as their author meant."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import PurePosixPath
-from typing import Any
 
 from lookback.core.errors import LookbackError
 from lookback.producers.photos import has_photo_suffix
+from lookback.producers.tables.table import Table
 
 DELIMITERS = ",;\t|"
 
@@ -38,33 +38,30 @@ def require_no_swallowed_rows(place: str, row: Sequence[str], delimiter: str, wi
             )
 
 
-def require_split(place: str, cells: Mapping[str, Any], name_column: str, label_column: str) -> None:
-    """A row with another delimiter, or with quotes around it all, lies whole in its first cell."""
-    (column, first), *rest = cells.items()
-    if not isinstance(first, str) or any(cell not in (None, "") for _, cell in rest):
-        return
+def require_split(place: str, first: str, is_name: bool, is_alone: bool) -> None:
+    """For a row that fills only its first cell, as one does that has another delimiter, or quotes around it all."""
     *before, _ = parts = _DELIMITER.split(first)
-    may_be_name = has_photo_suffix(first) or (label_column in cells and not re.search("[;\t]", first))
-    if any(map(has_photo_suffix, before)) or (len(parts) > 1 and not (column == name_column and may_be_name)):
+    may_be_name = has_photo_suffix(first) or (not is_alone and not re.search("[;\t]", first))
+    if any(map(has_photo_suffix, before)) or (len(parts) > 1 and not (is_name and may_be_name)):
         raise LookbackError(
             f"{place} is all in one cell: {first!r:.60}. "
             "Part its cells as the header's are parted, with no quotes around the whole row."
         )
 
 
-def require_no_better_names(file: str, rows: Sequence[Mapping[str, Any]], chosen: Mapping[str, str]) -> None:
+def require_no_better_names(table: Table, name: str, used: Collection[str]) -> None:
     """A column such as `id` may only number the rows, and its numbers would fit photos named 1.jpg, 2.jpg."""
-    name = chosen["name"]
-    named = [cells for cells in rows if cells.get(name) not in (None, "")]
-    if 2 * sum(has_photo_suffix(str(cells[name])) for cells in named) >= len(named):
+    ids = table.sample([name])[name]
+    named = [id_ for id_ in ids if id_ not in (None, "")]
+    if 2 * sum(has_photo_suffix(str(id_)) for id_ in named) >= len(named):
         return
-    for other in dict.fromkeys(column for cells in named for column in cells if column not in chosen.values()):
-        filled = [(cells[name], cells[other]) for cells in named if cells.get(other) not in (None, "")]
+    for other, cells in table.sample([column for column in table.header if column not in used]).items():
+        filled = [pair for pair in zip(ids, cells, strict=False) if not any(cell in (None, "") for cell in pair)]
         files = [(id_, cell) for id_, cell in filled if isinstance(cell, str) and has_photo_suffix(cell.split("?")[0])]
         differing = [(id_, cell) for id_, cell in files if _stem(cell) != _stem(str(id_))]
         if differing and 2 * len(files) > len(filled):
             raise LookbackError(
-                f"{file} has two columns that could name the image: {name!r} has {differing[0][0]!r:.60} where "
+                f"{table.file} has two columns that could name the image: {name!r} has {differing[0][0]!r:.60} where "
                 f"{other!r} has {differing[0][1]!r:.60}. Name the right one with --id-column."
             )
 

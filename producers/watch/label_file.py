@@ -8,9 +8,10 @@ from pathlib import Path
 from lookback.core.clock import Clock
 from lookback.core.errors import LookbackError
 from lookback.core.settings.schema import Settings
-from lookback.producers.label_formats.files import LabelFileRow, read_labels
+from lookback.producers.label_formats.files import read_labels
+from lookback.producers.label_formats.rows import LabelRows
 from lookback.producers.label_formats.warnings import DataWarnings
-from lookback.producers.tables.reader import UnreadableError
+from lookback.producers.tables.table import UnreadableError
 from lookback.producers.watch.scan import Stamp
 
 logger = logging.getLogger(__name__)
@@ -35,7 +36,7 @@ class LabelFile:
         """Why the file's present labels are not being taken, with the remedy."""
         self._failing_since: int | None = None
 
-    def new_rows(self, now: int) -> list[LabelFileRow] | None:
+    def new_rows(self, now: int) -> LabelRows | None:
         """All of the file's rows. Returns None if the file is unchanged, or cannot be read yet."""
         try:
             rows = self._reread(now, data_warnings := DataWarnings())
@@ -66,7 +67,7 @@ class LabelFile:
             remedy = "Put it back or mount its drive, or correct --labels" if is_missing else "Make it readable"
             self.problem = f"{cause} No new label is taken meanwhile. {remedy}."
 
-    def _reread(self, now: int, data_warnings: DataWarnings) -> list[LabelFileRow] | None:
+    def _reread(self, now: int, data_warnings: DataWarnings) -> LabelRows | None:
         stamp = Stamp.of(self._path)
         self.is_expected = True
         if self._seen is None or self._seen[0] != stamp.text:
@@ -89,7 +90,7 @@ class LabelFile:
         rows = read_labels(self._path, self._settings, data_warnings)
         return rows if Stamp.of(self._path) == stamp else None
 
-    def _whole_lines(self, data_warnings: DataWarnings) -> list[LabelFileRow]:
+    def _whole_lines(self, data_warnings: DataWarnings) -> LabelRows:
         """Read a copy that ends at the last whole line. A file that a program keeps adding to is never still."""
         data = self._path.read_bytes()
         with tempfile.TemporaryDirectory() as folder:

@@ -50,7 +50,7 @@ class WatchedLabels:
             database.execute(statement)
         self._sent = {id_: _Sent(*rest) for id_, *rest in database.execute("SELECT * FROM watched_labels")}
         self._rejected: set[tuple[str, str]] = set(database.execute("SELECT * FROM watched_problems"))
-        self._rows: list[LabelFileRow] = []
+        self._rows: Sequence[LabelFileRow] = []
         self._due: dict[str, LabelFileRow] = {}
         self._ready: deque[str | tuple[LabelFileRow, BadRecordError]] = deque()
         self._fits: dict[tuple[str, bool], str] = {}

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from lookback.core.errors import LookbackError
 from lookback.core.kafka import wire
+from lookback.core.settings.files import FileSettings
 from lookback.producers.tables.reader import read_table
 from tests.support.readers import check_annotations, check_record, check_request
 
@@ -86,4 +87,4 @@ def test_any_export_is_stored_or_refused(body):
 def test_a_deeply_nested_label_file_is_refused(tmp_path, name, form, depth):
     (file := tmp_path / name).write_text(form % f'{{"file": "1.jpg", "label": {"[" * depth}{"]" * depth}}}')
     with pytest.raises(LookbackError, match="is not valid JSON"):
-        read_table(file, {}, None)
+        read_table(file, {}, FileSettings())

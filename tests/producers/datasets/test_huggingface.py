@@ -5,8 +5,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from lookback.core.errors import LookbackError
-from lookback.producers.datasets.huggingface import declared_classes
 from lookback.producers.datasets.load import load_dataset
+from lookback.producers.tables.parquet import declared_classes
 from tests.producers.own import names
 from tests.support import picture, settings_of
 

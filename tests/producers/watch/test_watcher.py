@@ -372,7 +372,7 @@ def test_a_label_file_is_read_again_after_a_passing_error(rig, monkeypatch):
 
     rig.save("1,cat")
     with monkeypatch.context() as outage:
-        outage.setattr("lookback.producers.tables.reader._open", fail)
+        outage.setattr("lookback.producers.tables.text._open", fail)
         assert rig.start(data="sample", broker="local").after() == []
     assert rig.after() == [("1", "cat")]
 

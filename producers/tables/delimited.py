@@ -1,0 +1,114 @@
+"""Reads a text table whose cells are parted by commas, semicolons, tabs, bars or spaces."""
+
+import csv
+import functools
+import itertools
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from lookback.core.errors import LookbackError
+from lookback.producers.photos import has_photo_suffix
+from lookback.producers.tables.columns import Column
+from lookback.producers.tables.headers import MOST_ROWS_ABOVE_HEADER, Header, as_names, find_header
+from lookback.producers.tables.row_checks import DELIMITERS, repeats_header, require_no_swallowed_rows, require_split
+from lookback.producers.tables.table import MISSING, Row, Table
+from lookback.producers.tables.text import opened, require_few_lines
+
+csv.field_size_limit(2**31 - 1)  # A cell may hold an image.
+
+_NAMES = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
+_SUFFIX = re.compile(r"(\.\w{3,4})(?:\s+|$)")
+_NUMBERS = re.compile(r"[-\d.\s]+")
+
+
+def delimited_table(path: Path, wanted: Mapping[str, Column], encoding: str) -> Table:
+    """The delimiter is the one under which a header shows, or else the name of a photo."""
+    require_few_lines(path, encoding)
+    name = next(iter(wanted.values()))
+
+    def top(delimiter: str) -> Header:
+        with opened(path, encoding) as file:
+            if delimiter == " ":
+                rows: Iterable[list[str]] = (_spaced(line, name.named in (None, "1"), None) for line in file)
+            else:
+                rows = csv.reader(file, delimiter=delimiter, skipinitialspace=True)
+            return find_header(list(enumerate(itertools.islice(rows, MOST_ROWS_ABOVE_HEADER), 1)), wanted)
+
+    delimiter, header = max(((delimiter, top(delimiter)) for delimiter in DELIMITERS), key=lambda pair: pair[1].rank)
+    if (not header.rank[0] or len(header.names) < 2) and (spaced := top(" ")).rank > header.rank:
+        delimiter, header = " ", spaced
+    name_at = header.names.index(found[0]) if (found := name.candidates(header.names)) else 0
+    rows = functools.partial(_rows, path, encoding, delimiter, header, name_at)
+    return Table(path.name, f"text parted by {_NAMES[delimiter]}", header.names, rows, has_header=header.is_written)
+
+
+def _rows(
+    path: Path, encoding: str, delimiter: str, header: Header, name_at: int, columns: Sequence[str]
+) -> Iterator[Row]:
+    """The slow checks see only the rows that a quick one finds odd."""
+    names = header.names
+    width = max((place for place, name in enumerate(names, 1) if name), default=0)
+    place_of = {name: place for place, name in enumerate(names)}
+    places = [place_of[name] for name in columns]
+    folded = {name.casefold() for name in names if name} if header.is_written else set()
+    folded |= {f"\ufeff{name}" for name in folded}
+    last, least = width - 1, max(places, default=0) + 1
+    with opened(path, encoding) as file:
+        reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True, strict=True)
+        spaced = (_spaced(line, name_at == 0, width) for line in file)
+        line = 0
+        try:
+            for number, row in enumerate(spaced if delimiter == " " else reader, 1):
+                spans_lines, line = reader.line_num > line + 1, reader.line_num
+                if number < header.first_row:
+                    continue
+                if (
+                    spans_lines
+                    or len(row) != width
+                    or not (end := row[last].strip())
+                    or end.casefold() in folded
+                    or row[name_at].strip().casefold() in folded
+                ):
+                    if not _is_data(f"{path.name}, row {number}", row, header, delimiter, width, name_at):
+                        continue
+                    row.extend([MISSING] * (least - len(row)))
+                yield number, [row[place] for place in places]
+        except csv.Error as error:
+            raise LookbackError(
+                f"{path.name}, line {line + 1}: the quotes do not pair up ({error}). "
+                "Close each quote right before the delimiter, and double any quote inside a cell."
+            ) from None
+
+
+def _is_data(place: str, row: list[str], header: Header, delimiter: str, width: int, name_at: int) -> bool:
+    """False for a blank row or the header again. Raises `LookbackError` for a row that is not as its author meant."""
+    texts = as_names(row)
+    if not any(texts) or (header.is_written and repeats_header(place, texts, header.names)):
+        return False
+    require_no_swallowed_rows(place, row, delimiter, width)
+    if any(texts[width:]):
+        raise LookbackError(
+            f"{place} has more cells than {'the header has names' if header.is_written else 'the first rows'}. "
+            "Put quotes around any cell that holds the delimiter, or name every column."
+        )
+    if width > 1 and not any(texts[1:]):
+        require_split(place, row[0], is_name=name_at == 0, is_alone=len(row) == 1)
+    return True
+
+
+def _spaced(line: str, begins_with_name: bool, width: int | None) -> list[str]:
+    """A photo's name ends at its extension, so it may hold spaces. So may the one label that follows it.
+
+    >>> _spaced("my cat.jpg green glass", True, None), _spaced("my cat.jpg 3 1", True, None)
+    (['my cat.jpg', 'green glass'], ['my cat.jpg', '3', '1'])
+    """
+    line, cells = line.strip(), []
+    if begins_with_name and not line.startswith('"'):
+        for match in _SUFFIX.finditer(line):
+            if has_photo_suffix(match[1]):
+                cells, line = [line[: match.end(1)]], line[match.end() :]
+                if line and width in (None, 2) and '"' not in line and not _NUMBERS.fullmatch(line):
+                    return [*cells, line]
+                break
+    return cells + (next(csv.reader([line], delimiter=" ", skipinitialspace=True)) if '"' in line else line.split())

@@ -1,0 +1,92 @@
+"""Reads a table from JSON or JSON Lines: an object for each row."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from lookback.core.errors import LookbackError
+from lookback.core.json_depth import MAX_DEPTH, shallow
+from lookback.producers.tables.table import MISSING, Row, Table, require_few_rows
+from lookback.producers.tables.text import opened, require_few_lines
+
+
+def read_json(path: Path, encoding: str) -> Any:
+    with opened(path, encoding) as file:
+        text = file.read()
+    return _parse(path.name, text)
+
+
+def json_table(path: Path, items: Any) -> Table:
+    if not isinstance(items, list):
+        raise LookbackError(
+            f'{path.name} must hold a list of objects, as in [{{"file": "1.jpg", "label": "cat"}}]. '
+            "An export in COCO's format goes to --labels, with the folder of photos as --data."
+        )
+    require_few_rows(path, len(items))
+    return _table(path, "JSON", "item", lambda: enumerate(items, 1))
+
+
+def json_lines_table(path: Path, encoding: str) -> Table:
+    def items() -> Iterator[tuple[int, Any]]:
+        with opened(path, encoding) as file:
+            for number, line in enumerate(file, 1):
+                if not line.isspace():
+                    yield number, _flat_object(line) or _parse(f"{path.name}, line {number}", line)
+
+    require_few_lines(path, encoding)
+    return _table(path, "JSON Lines", "line", items)
+
+
+def _table(path: Path, format_: str, unit: str, items: Callable[[], Iterable[tuple[int, Any]]]) -> Table:
+    def objects() -> Iterator[tuple[int, dict[str, Any]]]:
+        for number, item in items():
+            if not isinstance(item, dict):
+                raise LookbackError(
+                    f'{path.name}, {unit} {number} must be an object, as in {{"file": "1.jpg", "label": "cat"}}.'
+                )
+            if item:
+                yield number, item
+
+    def rows(columns: Sequence[str]) -> Iterator[Row]:
+        return ((number, [item.get(name, MISSING) for name in columns]) for number, item in objects())
+
+    keys: dict[str, Any] = {}
+    for _, item in objects():
+        keys |= item
+    return Table(path.name, format_, list(keys), rows, unit)
+
+
+def _flat_object(line: str) -> dict[str, Any] | None:
+    """A quick parse of the usual line: an object that is not deep, and has no key twice."""
+    if len(line) <= 2 * MAX_DEPTH:
+        try:
+            item = orjson.loads(line)
+        except ValueError:
+            return None
+        if isinstance(item, dict) and line.count('":') == len(item):
+            return item
+    return None
+
+
+def _parse(place: str, text: str) -> Any:
+    try:
+        value = _DECODER.decode(text)
+        return shallow(value) if text.count("[") + text.count("{") > MAX_DEPTH else value
+    except (ValueError, RecursionError) as error:
+        raise LookbackError(
+            f"{place} is not valid JSON: {error}. A .json file holds one list, and a .jsonl file one object a line."
+        ) from None
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(cells := dict(pairs)) < len(pairs):
+        raise ValueError("an object has the same key twice")
+    if isinstance(cells.get("segmentation"), list | dict):
+        del cells["segmentation"]  # Outlines are nine tenths of a COCO file.
+    return cells
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_object)

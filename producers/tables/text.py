@@ -1,0 +1,46 @@
+"""Opens a user's text file."""
+
+import contextlib
+import io
+from collections.abc import Iterator
+from pathlib import Path
+
+from lookback.core.errors import LookbackError
+from lookback.producers.tables.table import UnreadableError, require_few_rows
+
+_CHUNK = 1 << 20
+
+
+@contextlib.contextmanager
+def explained(path: Path, encoding: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UnreadableError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    except UnicodeError:
+        raise LookbackError(
+            f'{path} is not {encoding.upper()} text. Save it as UTF-8, which Excel calls "CSV UTF-8", or name its '
+            'encoding: --set files.encoding=cp1252 for Excel\'s plain "CSV" in Western Europe and the Americas, '
+            'or --set files.encoding=utf-16 for its "Unicode Text".'
+        ) from None
+
+
+@contextlib.contextmanager
+def opened(path: Path, encoding: str) -> Iterator[io.TextIOWrapper]:
+    with explained(path, encoding), _open(path, encoding) as file:
+        yield file
+
+
+def _open(path: Path, encoding: str) -> io.TextIOWrapper:
+    return path.open(encoding="utf-8-sig" if encoding == "utf-8" else encoding, newline="")
+
+
+def require_few_lines(path: Path, encoding: str) -> None:
+    """Counting is far quicker than parsing. A line is allowed for the header."""
+    feeds = returns = 0
+    with opened(path, encoding) as file:
+        while chunk := file.read(_CHUNK):
+            if "\0\0" not in chunk and chunk.count("\0") > len(chunk) // 3:
+                raise UnicodeError  # UTF-16 that has only Latin letters is valid in most other encodings.
+            feeds, returns = feeds + chunk.count("\n"), returns + chunk.count("\r")
+            require_few_rows(path, max(feeds, returns) - 1)
