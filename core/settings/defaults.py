@@ -42,6 +42,7 @@ CHANGES: list[Added | Changed] = [
     Added("files.source_folders", before=False, now=False),
     Added("decision.unknown_above", before=None, now=None),
     Added("ask.share", before=None, now=None),
+    Added("files.folders", before={}, now={}),
 ]
 """Only ever append to this, since run folders count its entries. Values are as JSON holds them. See docs/formats.md."""
 

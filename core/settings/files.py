@@ -8,6 +8,8 @@ from pydantic import Field, field_validator
 
 from lookback.core.settings.section import Duration, Section
 
+FolderRole = Literal["class", "stream", "holdout", "unlabeled", "ignore"]
+
 
 class ColumnSettings(Section):
     id: str | None = None
@@ -29,6 +31,8 @@ class FileSettings(Section):
     """Shrink each image at its source, to at most this many pixels a side. Default: send the file as it is."""
     source_folders: bool = False
     """Take each photo's source from its top subfolder, so that `cam-1/2026/a.jpg` comes from `cam-1`."""
+    folders: dict[str, FolderRole] = {}
+    """What a subfolder is, by its name or path: `class`, `stream`, `holdout`, `unlabeled` or `ignore`."""
     dates: Literal["day-first", "month-first"] | None = None
     """How to read a date such as 01/02/2025. Default: as the other dates in its column show."""
     timezone: str = "UTC"

@@ -38,6 +38,7 @@ from lookback.learner.strategies.built_in import make_strategy
 from lookback.processors.sqlite_join import forget_waiting
 from lookback.producers.datasets.dataset import Dataset
 from lookback.producers.datasets.load import load_dataset
+from lookback.producers.datasets.reading import doubts, log_reading
 from lookback.producers.replay.plan import Plan, make_plan
 from lookback.producers.watch.watcher import watched_folder
 
@@ -80,7 +81,7 @@ def _learn(
     folder = run_path(settings)
     settings = as_begun(settings, folder)
     budget_factor = make_strategy(settings).budget_factor
-    plan = None if settings.live else make_plan(dataset or load_dataset(settings, stop), settings)
+    plan = None if settings.live else _plan(settings, stop, dataset)
     embedded = (
         (AskingLink if settings.ask.share else EmbeddedLink)(settings, plan) if plan and not settings.broker else None
     )
@@ -89,8 +90,6 @@ def _learn(
 
     with contextlib.ExitStack() as stack:
         _announce(settings.model_copy(update={"model": present_settings(folder, settings)}), plan, budget_factor)
-        for warning in plan.warnings if plan and not dataset else ():  # A sweep logs them once.
-            logger.warning("%s", warning)
         stored = stored_run(folder, settings, identity)
         model = make_model(settings, folder, cache, features)
         stack.callback(model.feature_cache.close)
@@ -136,6 +135,15 @@ def _learn(
             if settings.updates_per_tick:
                 _report_unlearned(settings, loop.totals())
     return folder
+
+
+def _plan(settings: Settings, stop: threading.Event, shared: Dataset | None) -> Plan:
+    plan = make_plan(dataset := shared or load_dataset(settings, stop), settings)
+    if not shared:  # A sweep says this once for all its runs.
+        log_reading(dataset)
+        for warning in (*plan.warnings, *doubts(dataset, settings)):
+            logger.warning("%s", warning)
+    return plan
 
 
 def make_model(

@@ -15,6 +15,7 @@ from lookback.core.settings.schema import Settings
 from lookback.learner.asking.choosers import make_chooser
 from lookback.learner.strategies.built_in import make_strategy
 from lookback.producers.datasets.load import DatasetCache
+from lookback.producers.datasets.reading import doubts, log_reading
 from lookback.producers.injector.delays import Delays
 from lookback.producers.replay.plan import make_plan
 
@@ -58,6 +59,7 @@ def make_jobs(grid: Grid, stop: threading.Event) -> list[Job]:
     """
     datasets = DatasetCache(DATASETS_HELD)
     jobs: dict[str, Job] = {}
+    described: set[str] = set()
     warned: set[str] = set()
     for values in grid.combinations():
         if stop.is_set():
@@ -69,10 +71,13 @@ def make_jobs(grid: Grid, stop: threading.Event) -> list[Job]:
             if not per_seed[0].ask.share and any(name.startswith("ask.") for name in grid.axes):
                 raise LookbackError("Without ask.share every image gets its label. Add one, such as ask.share = 0.1.")
             dataset = datasets.load(per_seed[0], stop)
-            for warning in dataset.warnings:
-                if warning not in warned:
-                    warned.add(warning)
-                    logger.warning("%s", warning)
+            if dataset.fingerprint not in described:
+                described.add(dataset.fingerprint)
+                log_reading(dataset)
+                for warning in (*dataset.warnings, *doubts(dataset, per_seed[0])):
+                    if warning not in warned:
+                        warned.add(warning)
+                        logger.warning("%s", warning)
             Delays(per_seed[0], make_plan(dataset, per_seed[0]).ticks)
         except LookbackError as error:
             place = f"In the cell with {as_assignments(values)}: " if values else ""

@@ -16,6 +16,7 @@ import typer
 from lookback._launch.process_setup import SUPERVISED, logs_json, prepare_process, set_up_logging, stop_on_signals
 from lookback.cli import (
     archive,
+    check,
     control,
     inspect_run,
     model,
@@ -147,6 +148,7 @@ def _options(
     pass
 
 
+app.add_typer(check.commands)
 app.add_typer(serve.commands)
 app.add_typer(inspect_run.commands)
 app.add_typer(queue.commands)

@@ -19,7 +19,6 @@ from lookback.core.settings.loading import PRESETS, flatten, given_settings, par
 from lookback.core.settings.resuming import resumed_settings
 from lookback.core.settings.schema import Group, Settings
 
-Stage = Callable[[Settings, threading.Event], None]
 _SETTING_OF_FLAG = {
     "id_column": "columns.id",
     "label_column": "columns.label",
@@ -39,8 +38,8 @@ def _option(panel: str, metavar: str | None, text: str, *names: str) -> Any:
     return typer.Option(*names, help=text, metavar=metavar, rich_help_panel=panel, show_default=False)
 
 
-def with_settings(stage: Stage) -> Callable[..., None]:
-    """The command that runs a stage with the settings that its flags give."""
+def with_settings(stage: Callable[..., None]) -> Callable[..., None]:
+    """The command that calls `stage(settings, stop)` with what its flags give. Further parameters become flags too."""
 
     def command(
         data: Annotated[
@@ -133,6 +132,7 @@ def with_settings(stage: Stage) -> Callable[..., None]:
         assignments: Annotated[
             list[str] | None, _option("Settings", "KEY=VALUE", "Any setting, as in pool.size=512.", "--set")
         ] = None,
+        **own: Any,
     ) -> None:
         given = {name: value for name, value in locals().items() if value is not None}
         flags = {name: value for name, value in given.items() if name in Settings.model_fields}
@@ -143,12 +143,15 @@ def with_settings(stage: Stage) -> Callable[..., None]:
         stop = stop_on_signals()
         with contextlib.suppress(StoppedError):
             ask_topics = partial(_identity_on_topics, _CONSUMER_GROUPS.get(stage.__name__, "learner"), stop)
-            asks = stage.__name__ != "serve"  # The server must listen while the broker is down.
-            stage(resumed_settings(values, recorded_edition(config), ask_topics if asks else None), stop)
+            asks = stage.__name__ not in ("serve", "check")  # These must work while the broker is down.
+            stage(resumed_settings(values, recorded_edition(config), ask_topics if asks else None), stop, **own)
         if stop.is_set() and SUPERVISED in os.environ:
             raise typer.Exit(STOPPED_EARLY)
 
     command.__name__, command.__doc__ = stage.__name__, inspect.getdoc(stage)
+    shared, of_stage = (list(inspect.signature(function).parameters.values()) for function in (command, stage))
+    command.__signature__ = inspect.Signature([*shared[:-1], *of_stage[2:]])  # type: ignore[attr-defined]
+    command.__annotations__ |= {parameter.name: parameter.annotation for parameter in of_stage[2:]}
     return command
 
 

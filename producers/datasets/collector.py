@@ -20,7 +20,7 @@ from lookback.producers.injector.delays import is_recorded
 from lookback.producers.label_formats.files import LabelFileRow
 from lookback.producers.label_formats.history import as_delays, count_roles, in_order, labels_in_turn, match_rows
 from lookback.producers.label_formats.matching import Matcher
-from lookback.producers.label_formats.warnings import MOST_LISTED, DataWarnings
+from lookback.producers.label_formats.warnings import DataWarnings
 
 logger = logging.getLogger(__name__)
 
@@ -47,6 +47,7 @@ class Collector:
         self.times: dict[str, int | None] = {}
         """The images' times by their ids, where the source has them."""
         self.data_warnings = DataWarnings()
+        self.notes: list[str] = []
         self._settings, self._stop = settings, stop
         self._report_at = monotonic() + _REPORT_S
         self._keeper = Keeper(settings.files.shrink)
@@ -100,10 +101,10 @@ class Collector:
         used = {*final.values(), *(change.label for changes in history or () for change in changes)}
         classes = sorted((name for name in used if name is not None), key=photos.natural_order)
         self.data_warnings.check_classes(classes)
-        labeled = sum(label is not None for label in final.values())
-        logger.info("Found %s images, %s with a label. %s", f"{len(self._images):,}", f"{labeled:,}", _named(classes))
         if not recorded and any(row.time is not None for row in rows):
-            logger.info("The labels have times, but the delays are made up. For the real ones, add %s", _AS_RECORDED)
+            self.notes.append(
+                f"The labels have times, but the delays are made up. For the real ones, add {_AS_RECORDED}"
+            )
         index_of: dict[str | None, int] = {None: UNLABELED} | {name: n for n, name in enumerate(classes)}
 
         def split(ids: list[str], times: list[int] | None, history: list[tuple[Change, ...]] | None) -> Split:
@@ -124,6 +125,7 @@ class Collector:
             self.data_warnings.as_warnings(),
             self._added - len(self._images) - sum(kind == "image" for kind, _, _ in self._rejections),
             self._label_rows,
+            self.notes,
         )
 
     def _checked(self, found: Found, content: Path | bytes | BadRecordError) -> bytes:
@@ -219,8 +221,3 @@ class Collector:
                 "Name the column that holds those with --id-column."
             )
         return f"The first {kind} is {rejection.id!r:.200}. {rejection.detail}"
-
-
-def _named(classes: list[str]) -> str:
-    more = f" and {len(classes) - MOST_LISTED:,} more" if len(classes) > MOST_LISTED else ""
-    return f"Classes: {', '.join(map(repr, classes[:MOST_LISTED]))}{more}"

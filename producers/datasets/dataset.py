@@ -76,6 +76,11 @@ class Dataset:
     """How often an image was listed again."""
     label_rows: Counter[str] = field(default_factory=Counter)
     """The rows of a label file or manifest by `count_roles`, and as `unusable` those that fit no usable image."""
+    notes: Sequence[str] = ()
+    """What was decided in reading it, a line each."""
+    has_class_folders: bool = False
+    holdout_flags: str = ""
+    """What to type so that the folders of the holdout set join the stream."""
 
     @cached_property
     def fingerprint(self) -> str:

@@ -1,165 +1,118 @@
-"""Reads a folder of photos once. Its subfolders may name the sources and, without a label file, the classes."""
+"""Reads a folder of photos once. Its subfolders may name the splits, the sources and the classes."""
 
-import itertools
-import logging
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from pathlib import Path, PurePath
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from zoneinfo import ZoneInfo
 
 from lookback.core.errors import LookbackError
 from lookback.core.settings.schema import Settings
 from lookback.producers.datasets.collector import Collector, Found
 from lookback.producers.datasets.dataset import Dataset
+from lookback.producers.datasets.folder_labels import FolderLabels
+from lookback.producers.datasets.folder_tree import Folder, give_roles, named
+from lookback.producers.datasets.leaving_out import Extra, find_extras
 from lookback.producers.injector.delays import is_recorded
 from lookback.producers.label_formats.files import LabelFileRow, read_labels
-from lookback.producers.label_formats.warnings import DataWarnings
-from lookback.producers.photos import is_hidden, is_photo, natural_order, photo_id, taken_at, top_folder
-from lookback.producers.tables.cells import as_class
+from lookback.producers.label_formats.matching import Matcher
+from lookback.producers.photos import natural_order, taken_at, top_folder
 
-logger = logging.getLogger(__name__)
-
-_TEST_FOLDERS = ("test", "val", "valid", "validation")
-_SPLIT_FOLDERS = {"train", "training", "testing", *_TEST_FOLDERS}
-
-
-def list_photos(folder: Path) -> list[PurePath]:
-    """The paths under the folder, in the order of their ids."""
-    files = list(_walk(folder, PurePath(), ()))
-    photos, others = list(filter(is_photo, files)), list(itertools.filterfalse(is_photo, files))
-    if photos and others:
-        logger.info("Passing over files that are not photos: %s, such as %r", len(others), photo_id(min(others)))
-    return sorted(photos, key=lambda relative: (natural_order(photo_id(relative)), relative))
+_WHY_LEFT_OUT = {
+    "ignored": "by files.folders",
+    "masks": "as masks",
+    "mask files": "as masks of the photos beside them",
+    "copy": "as a second copy",
+}
 
 
-def read_folder(folder: Path, photos: Sequence[PurePath], settings: Settings, collector: Collector) -> Dataset:
-    has_sources, is_split = settings.files.source_folders, False
-    rows: Sequence[LabelFileRow]
+def read_folder(top: Folder, settings: Settings, collector: Collector) -> Dataset:
+    give_roles(top, settings.files.folders)
+    others = {folder.id_of(name) for folder in top.tree() for name in folder.other_files}
+    extras = list(find_extras(top))
     if settings.labels:
-        rows, test_folder = read_labels(settings.labels, settings, collector.data_warnings), None
+        rows = read_labels(settings.labels, settings, collector.data_warnings)
+        _leave_out(extras, collector, are_in_the_way=_are_in_the_way(extras, top, rows))
+        held_out = set(_held_out(top, False))
+        sources = {folder: top_folder(f"{folder.id}/") or None for folder in top.tree()}
+        has_class_folders, holdout_flags = False, ""
     else:
-        is_split = _is_split(photos)
-        photos, rows, test_folder = _class_folders(folder, photos, is_split, has_sources, collector.data_warnings)
-        if is_recorded(settings):
-            raise LookbackError("Class folders do not say when each label came. Give --labels, or another --delay.")
-    clock = settings.files.photo_time
+        _leave_out(extras, collector, are_in_the_way=True)
+        labels = FolderLabels(top, settings, collector)
+        rows, held_out, sources = labels.rows, labels.held_out, labels.sources
+        has_class_folders, holdout_flags = labels.has_class_folders, labels.holdout_flags
+        others -= labels.files_read
+    if others:
+        collector.notes.append(f"Passing over files that are not photos: {len(others):,}, such as {min(others)!r}")
+    clock, has_sources = settings.files.photo_time, settings.files.source_folders
     wants_times = is_recorded(settings) or (clock is not None and settings.order == "recorded")
     zone = ZoneInfo(settings.files.timezone)
     taken, modified = {}, {}
-    for relative in photos:
-        id_, path = photo_id(relative), folder / relative
-        source = top_folder(id_.partition("/")[2] if is_split else id_) if has_sources else None
+    photos = [(folder.id_of(name), folder, name) for folder in sources for name in folder.photos]
+    photos.sort(key=lambda photo: (natural_order(photo[0]), photo[1].path, photo[2]))
+    for id_, folder, name in photos:
+        path, source = folder.path / name, sources[folder] if has_sources else None
         if has_sources and source is None:
             collector.data_warnings.add("Photos outside the sources' folders, which have no source", id_)
-        data = collector.add(Found(id_, id_, source, in_test=relative.parts[0] == test_folder), path)
+        data = collector.add(Found(id_, id_, source, in_test=id_ in held_out), path)
         if data and wants_times:
             modified[id_] = path.stat().st_mtime_ns // 1000
             taken[id_] = None if clock == "modified" else taken_at(data, zone)
     if wants_times:
-        collector.times |= _chosen_times(taken, modified, clock)
-    return collector.finish(rows)
+        collector.times |= _chosen_times(taken, modified, clock, collector.notes)
+    return replace(collector.finish(rows), has_class_folders=has_class_folders, holdout_flags=holdout_flags)
 
 
-def _walk(folder: Path, relative: PurePath, above: tuple[Path, ...]) -> Iterator[PurePath]:
-    """Links are followed, unless they form a loop."""
-    here = folder / relative
-    if (real := here.resolve()) in above:
-        return
-    try:
-        entries = [(path.name, path.is_dir()) for path in here.iterdir() if not is_hidden(path.name)]
-    except OSError as error:
-        raise LookbackError(f"Cannot list {here}: {error.strerror}. Make it readable, or move it away.") from None
-    for name, is_folder in entries:
-        if is_folder:
-            yield from _walk(folder, relative / name, (*above, real))
-        else:
-            yield relative / name
+def _leave_out(extras: Iterable[Extra], collector: Collector, are_in_the_way: bool) -> None:
+    """Masks and copies that do no harm stay, so that a stored run with a label file still resumes."""
+    left_out = defaultdict(list)
+    for extra in extras:
+        folder = extra.folder
+        if extra.kind == "ignored" or (are_in_the_way and extra.kind in _WHY_LEFT_OUT):
+            extra.remove()
+            left_out[extra.kind].append(folder)
+        elif extra.kind != "mask files":
+            heading = f"Folders that may hold {'a second copy' if extra.kind == 'copy' else 'masks'}, and are kept"
+            remedy = f"to leave it out, add {folder.flag('ignore')}; to keep it, {folder.flag('class')}"
+            collector.data_warnings.add(heading, f"{folder.id} ({remedy})")
+    for kind, folders in left_out.items():
+        count = sum(folder.count() for folder in folders)
+        can_keep = kind != "ignored" and folders[0].id
+        remedy = f". To keep a folder whole as a class, add {folders[0].flag('class')}" if can_keep else ""
+        collector.notes.append(f"Left out {_WHY_LEFT_OUT[kind]}: {count:,} in {named(folders)}{remedy}")
 
 
-def _tops(photos: Sequence[PurePath]) -> dict[str, str]:
-    """The top subfolders, by their names in lower case."""
-    return {relative.parts[0].lower(): relative.parts[0] for relative in photos if len(relative.parts) > 1}
+def _are_in_the_way(extras: Sequence[Extra], top: Folder, rows: Iterable[LabelFileRow]) -> bool:
+    """Whether a label's name fits both a photo and its mask or copy."""
+    folders = [folder for extra in extras if extra.kind != "ignored" for folder in extra.folder.tree()]
+    if not (doubted := {id_ for folder in folders for id_ in folder.ids()}):
+        return False
+    matcher = Matcher()
+    for folder in top.tree():
+        for id_ in folder.ids():
+            matcher.add(id_)
+    fits = (matcher.candidates(row.name, row.from_studio) for row in rows)
+    return any(len(ids) > 1 and not doubted.isdisjoint(ids) for ids in fits)
 
 
-def _is_split(photos: Sequence[PurePath]) -> bool:
-    tops = _tops(photos)
-    return "train" in tops and tops.keys() <= {"train", *_TEST_FOLDERS}
+def _held_out(folder: Folder, is_held: bool) -> Iterator[str]:
+    is_held = folder.role == "holdout" or (is_held and folder.role != "stream")
+    yield from folder.ids() if is_held else ()
+    for child in folder.children:
+        yield from _held_out(child, is_held)
 
 
-def _class_folders(
-    folder: Path, photos: Sequence[PurePath], is_split: bool, has_sources: bool, data_warnings: DataWarnings
-) -> tuple[list[PurePath], list[LabelFileRow], str | None]:
-    """The photos to use, their labels, and any subfolder of test images. The levels are split, source and class."""
-    tops = _tops(photos)
-    if has_sources and not is_split:
-        _check_no_splits_near_sources(folder, photos)
-    elif not is_split:
-        _check_tops_are_classes(folder, photos, data_warnings)
-    test = next((tops[name] for name in _TEST_FOLDERS if name in tops), None) if is_split else None
-    unused = set(tops.values()) - {tops["train"], test} if is_split else set()
-    for name in sorted(unused):
-        data_warnings.add(f"Folders left out, as {test} is the holdout set", name)
-    used, rows = [relative for relative in photos if relative.parts[0] not in unused], []
-    for relative in used:
-        id_ = photo_id(relative)
-        if folders := id_.split("/")[is_split + has_sources : -1]:
-            rows.append(LabelFileRow(id_, as_class(folders[0], id_), None, id_))
-        else:
-            heading = "Photos outside the class folders, which have no label (if those are no classes, add --labels)"
-            data_warnings.add(heading, id_)
-    if not rows and has_sources:
-        raise LookbackError(
-            f"{folder} has photos but no labels, since files.source_folders takes its subfolders for sources. "
-            "Add --labels FILE, lay the photos out as CAMERA/CLASS/photo.jpg, or drop that setting."
-        )
-    if not rows:
-        raise LookbackError(
-            f"{folder} has photos but no labels. Add --labels FILE, or put the photos in one subfolder for each class."
-        )
-    levels = "sources, and the folders in those for classes" if has_sources else "classes"
-    logger.info("Taking the subfolders for %s. If the labels are in a file, add --labels FILE", levels)
-    return used, rows, test
-
-
-def _check_no_splits_near_sources(folder: Path, photos: Sequence[PurePath]) -> None:
-    for level, role in enumerate(("sources", "classes")):
-        names = {relative.parts[level] for relative in photos if len(relative.parts) > level + 1}
-        if len(splits := sorted(name for name in names if name.lower() in _SPLIT_FOLDERS)) > 1:
-            raise LookbackError(
-                f"In {folder}, the folders {' and '.join(splits)} would become {role}. With files.source_folders, "
-                "lay the photos out as train/CAMERA/CLASS and test/CAMERA/CLASS, or as CAMERA/CLASS."
-            )
-
-
-def _check_tops_are_classes(folder: Path, photos: Sequence[PurePath], data_warnings: DataWarnings) -> None:
-    tops = sorted({relative.parts[0] for relative in photos if len(relative.parts) > 1})
-    if len(splits := [top for top in tops if top.lower() in _SPLIT_FOLDERS]) > 1:  # `train` alone may be a class.
-        raise LookbackError(
-            f"{folder} has the subfolders {', '.join(tops):.200}, and {' and '.join(splits)} would become classes. "
-            "Leave only two, named train and test, or give --data the one that holds the classes."
-        )
-    tops_of: dict[str, set[str]] = defaultdict(set)
-    for top, *below in (relative.parts for relative in photos if len(relative.parts) > 2):
-        tops_of[below[0]].add(top)
-    for name, sharing in tops_of.items():
-        if len(sharing) > 1:
-            heading = (
-                "Subfolders that several classes share (if these are the classes, give --data one folder below, "
-                "or with cameras above them add --set files.source_folders=true)"
-            )
-            data_warnings.add(heading, f"{name} is in {', '.join(sorted(sharing)):.200}")
-
-
-def _chosen_times(taken: dict[str, int | None], modified: dict[str, int], clock: str | None) -> dict[str, int | None]:
+def _chosen_times(
+    taken: dict[str, int | None], modified: dict[str, int], clock: str | None, notes: list[str]
+) -> dict[str, int | None]:
     """The photos' times, all from EXIF or all from the files. A file's own time is often when it was copied."""
     undated = [id_ for id_, time in taken.items() if time is None]
     if clock == "modified" or (clock is None and len(undated) == len(taken)):
-        logger.info("Each photo's time is when its file was last changed")
+        notes.append("Each photo's time is when its file was last changed")
         return dict(modified)
     if undated:
         raise LookbackError(
             f"{len(undated):,} of the {len(taken):,} photos do not say when they were taken, such as {undated[0]!r}. "
             "Add --set files.photo_time=modified to use the files' own times, or give --data a manifest with times."
         )
-    logger.info("Each photo's time is when it was taken, by its EXIF data")
+    notes.append("Each photo's time is when it was taken, by its EXIF data")
     return taken

@@ -16,7 +16,8 @@ from lookback.core.plugins.loading import parse_spec
 from lookback.core.settings.schema import Settings
 from lookback.producers.datasets.collector import Collector
 from lookback.producers.datasets.dataset import Dataset, Split, as_files
-from lookback.producers.datasets.folders import list_photos, read_folder
+from lookback.producers.datasets.folder_tree import list_folder
+from lookback.producers.datasets.folders import read_folder
 from lookback.producers.datasets.huggingface import holds_parquet, read_parquet_folder
 from lookback.producers.datasets.idx import holds_idx, read_idx_folder
 from lookback.producers.datasets.iterables import read_iterable
@@ -49,10 +50,10 @@ def load_dataset(settings: Settings, stop: threading.Event | None = None) -> Dat
     if is_file:
         if is_photo(PurePath(path.name)):
             raise LookbackError(f"{path} is a single photo. Give --data the folder that holds the photos.")
-        _refuse_source_folders(settings, "a manifest", "give the manifest a column named source")
+        _refuse_folder_settings(settings, "a manifest", "give the manifest a column named source")
         return read_manifest(path, settings, collector)
     if (spec := parse_spec(data, {})).is_plugin:
-        _refuse_source_folders(settings, "an iterable", "give each item a source")
+        _refuse_folder_settings(settings, "an iterable", "give each item a source")
         return read_iterable(spec, settings, collector)
     raise LookbackError(
         f"There is no folder or file {path}. Give --data a folder of photos, a manifest, file.py:function, "
@@ -67,8 +68,8 @@ def _from_folder(folder: Path, settings: Settings, collector: Collector) -> Data
         return _ready_made(settings, lambda: read_parquet_folder(folder))
     if holds_idx(folder):
         return _ready_made(settings, lambda: read_idx_folder(folder))
-    if photos := list_photos(folder):
-        return read_folder(folder, photos, settings, collector)
+    if (top := list_folder(folder)).count():
+        return read_folder(top, settings, collector)
     raise LookbackError(
         f"{folder} holds no data set. It needs photos (JPEG, PNG, WebP, TIFF or BMP), a train.parquet in Hugging "
         "Face's layout, or IDX files (train-images-idx3-ubyte and train-labels-idx1-ubyte, gzipped or not)."
@@ -83,18 +84,20 @@ def _ready_made(settings: Settings, read: Callable[[], Dataset]) -> Dataset:
             f"{flag} is for a folder of photos, a manifest or an iterable, and {settings.data} is a ready-made "
             "data set. Drop it, or give --data your own images."
         )
-    _refuse_source_folders(settings, "a ready-made data set", "give --data your own images")
+    _refuse_folder_settings(settings, "a ready-made data set", "give --data your own images")
     dataset = read()
     if not dataset.classes or not len(dataset.train):
         raise LookbackError(f"{settings.data} has no labeled training images. Check that its files are complete.")
     return dataset
 
 
-def _refuse_source_folders(settings: Settings, kind: str, remedy: str) -> None:
+def _refuse_folder_settings(settings: Settings, kind: str, remedy: str) -> None:
     if settings.files.source_folders:
         raise LookbackError(
             f"files.source_folders is for a folder of photos, and {settings.data} is {kind}. Drop it, and {remedy}."
         )
+    if settings.files.folders:
+        raise LookbackError(f"files.folders is for a folder of photos, and {settings.data} is {kind}. Drop it.")
 
 
 def _by_name(name: str) -> Dataset:
@@ -141,7 +144,7 @@ class DatasetCache:
     def load(self, settings: Settings, stop: threading.Event) -> Dataset:
         times = settings.order == "recorded", is_recorded(settings) and settings.wait
         limit = settings.limit if parse_spec(settings.data, {}).is_plugin else None
-        key = (settings.data, settings.labels, settings.columns, settings.files, times, limit)
+        key = (settings.data, settings.labels, settings.columns, settings.files.model_dump_json(), times, limit)
         self._held[key] = dataset = self._held.pop(key, None) or load_dataset(settings, stop)
         if len(self._held) > self._size:
             del self._held[next(iter(self._held))]

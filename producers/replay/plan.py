@@ -231,7 +231,7 @@ def _split_off_holdout(
     rows = rng.permutation(len(dataset.train))
     if not share:
         return rows, dataset.test
-    if dataset.test:
+    if dataset.test and (dataset.test.labels != UNLABELED).any():
         raise LookbackError("This data has a test split, which serves as the holdout set. Drop --holdout.")
     labeled = np.flatnonzero(dataset.train.labels[rows] != UNLABELED)
     held = labeled[: max(1, round(share * len(labeled)))]

@@ -15,6 +15,7 @@ from lookback.core.kafka.watermarks import await_header, read_watermark
 from lookback.core.monitoring.monitor import Monitor, monitoring
 from lookback.core.settings.schema import Settings
 from lookback.producers.datasets.load import load_dataset
+from lookback.producers.datasets.reading import doubts, log_reading
 from lookback.producers.injector.delays import Delays
 from lookback.producers.replay.pace import Pace
 from lookback.producers.replay.plan import Batch, Plan, make_plan
@@ -29,7 +30,10 @@ def run_producer(settings: Settings, stop: threading.Event) -> None:
 
 
 def _produce(settings: Settings, monitor: Monitor, stop: threading.Event) -> None:
-    plan = make_plan(load_dataset(settings, stop), settings)
+    plan = make_plan(dataset := load_dataset(settings, stop), settings)
+    log_reading(dataset)
+    for warning in (*plan.warnings, *doubts(dataset, settings)) if settings.live else ():  # Or else the learner does.
+        logger.warning("%s", warning)
     mode = _Live(plan) if settings.live else _Replay(plan, settings)
     cluster = Cluster(settings, stop)
     topics = prepare_topics(cluster, "truth")
@@ -65,8 +69,6 @@ class _Live:
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        for warning in plan.warnings:  # In a replay the learner logs these.
-            logger.warning("%s", warning)
 
     def open(self, cluster: Cluster, sender: Sender, topics: list[TopicInfo]) -> int:
         return 0

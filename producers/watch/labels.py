@@ -10,6 +10,7 @@ from typing import NamedTuple
 from lookback.core.clock import Clock
 from lookback.core.errors import BadRecordError
 from lookback.core.events import Label, Rejection
+from lookback.producers.datasets.reading import named_counts
 from lookback.producers.label_formats.files import LabelFileRow
 from lookback.producers.label_formats.history import in_order, without_rivals
 from lookback.producers.label_formats.warnings import DataWarnings
@@ -56,6 +57,7 @@ class WatchedLabels:
         self._fits: dict[tuple[str, bool], str] = {}
         """What each name fitted when the file was last matched: an id, or the reason why none."""
         self._warnings: list[str] = []
+        self._has_named_classes = False
         self._matched_version, self._next_matching = -1, 0
         self._misfit: str | None = None
         """Why the first label fits no single photo, if none of the file's labels does."""
@@ -175,7 +177,11 @@ class WatchedLabels:
             if rows:
                 changes = in_order(id_, rows, data_warnings) if len(rows) > 1 else rows
                 standing[id_] = changes[-1] if changes else rows[-1]._replace(label=None)
-        data_warnings.check_classes(sorted({row.label for row in standing.values() if row.label}))
+        counts = Counter(row.label for row in standing.values() if row.label)
+        data_warnings.check_classes(sorted(counts))
+        if counts and not self._has_named_classes:
+            self._has_named_classes = True
+            logger.info("%s images have a label so far. %s", f"{counts.total():,}", named_counts(counts))
         data_warnings.check_folders({id_: row.name for id_, row in standing.items() if row.name != id_})
         said, self._warnings = self._warnings, self._file.data_warnings.as_warnings() + data_warnings.as_warnings()
         for warning in self._warnings:

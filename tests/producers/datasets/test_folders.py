@@ -186,12 +186,6 @@ def test_shrinking_lets_a_file_over_the_byte_limit_through(tmp_path):
     assert Image.open(io.BytesIO(batch.images[0].data)).getcolors() == [(256, (255, 0, 0))]
 
 
-@pytest.mark.parametrize("tops", [("train", "test", "samples"), ("Training", "Test")])
-def test_other_splits_do_not_become_classes(tmp_path, tops):
-    with pytest.raises(LookbackError, match=r"would become classes.*named train and test"):
-        load(write_photos(tmp_path, [f"{top}/cat/1.png" for top in tops]))
-
-
 def test_classes_that_share_their_subfolders_are_pointed_out(tmp_path):
     assert load(write_photos(tmp_path, ["a/cat/1.png", "b/cat/1.png"])).warnings[0].endswith("cat is in a, b")
 
@@ -201,12 +195,12 @@ def test_an_exact_name_wins_over_a_longer_path(photos):
     assert (labels_of(dataset)["10.png"], rejections(dataset)) == ("a", {("archive/2024/10.png", "ambiguous")})
 
 
-def test_labels_with_times_and_a_made_up_delay_get_a_hint(photos, caplog):
-    caplog.set_level("INFO")
-    labeled(photos, ("9", "a"))
-    labeled(photos, ("9", "a", "2025-01-01"))
-    (warning,) = labeled(photos, ("9", "a", "2001-01-01"), delay="recorded").warnings
-    assert caplog.text.count("--order recorded --delay recorded") == 1
+def test_labels_with_times_and_a_made_up_delay_get_a_hint(photos):
+    untimed, timed = labeled(photos, ("9", "a")), labeled(photos, ("9", "a", "2025-01-01"))
+    recorded = labeled(photos, ("9", "a", "2001-01-01"), delay="recorded")
+    hints = ["--order recorded --delay recorded" in str(dataset.notes) for dataset in (untimed, timed, recorded)]
+    assert hints == [False, True, False]
+    (warning,) = recorded.warnings
     assert "copying has reset" in warning
 
 
@@ -249,7 +243,7 @@ def test_train_and_test_folders_lie_above_the_sources(tmp_path):
     [
         (["cat/1.png", "dog/1.png"], "CAMERA/CLASS/photo.jpg"),
         (["north/train/cat/1.png", "north/test/cat/1.png"], "test and train would become classes"),
-        (["Training/north/cat/1.png", "Test/north/cat/1.png"], "Test and Training would become sources"),
+        (["val/north/cat/1.png", "Test/north/cat/1.png"], "Test and val would become sources"),
     ],
 )
 def test_a_layout_that_does_not_fit_source_folders_is_refused(tmp_path, names, words):

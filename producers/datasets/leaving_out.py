@@ -1,0 +1,86 @@
+"""Finds what lies among the photos and is not to be read: masks, a second copy, and what the user ignores."""
+
+import filecmp
+import re
+from collections.abc import Iterator
+from posixpath import splitext
+from typing import Literal, NamedTuple
+
+from lookback.producers.datasets.folder_names import is_container, names_images, names_masks, split_name, words
+from lookback.producers.datasets.folder_tree import Folder
+
+_MASK_ENDING = re.compile(r"[-_. ](mask|gt|seg|segmentation)([-_]\d+)?$", re.IGNORECASE)
+
+
+class Extra(NamedTuple):
+    kind: Literal["ignored", "masks", "mask files", "copy", "perhaps masks"]
+    parent: Folder
+    folder: Folder
+    """Under "mask files", a folder that stands for some of the parent's own photos."""
+
+    def remove(self) -> None:
+        if self.kind == "mask files":
+            masks = set(self.folder.photos)
+            self.parent.photos = [name for name in self.parent.photos if name not in masks]
+        else:
+            self.parent.children.remove(self.folder)
+
+
+def find_extras(folder: Folder, guess: bool = True) -> Iterator[Extra]:
+    """Nothing is guessed of a folder that has a role, or inside one that the user calls a class."""
+    guess = guess and folder.role != "class"
+    if guess and (masks := _mask_files(folder)):
+        yield Extra("mask files", folder, Folder(folder.path, folder.id, masks))
+    for child in folder.children:
+        if child.role == "ignore":
+            yield Extra("ignored", folder, child)
+        elif guess and not child.role and _is_copy(child, folder):
+            yield Extra("copy", folder, child)
+        elif guess and not child.role and names_masks(child.name) and (kind := _mask_kind(child, folder)):
+            yield Extra(kind, folder, child)
+        else:
+            yield from find_extras(child, guess)
+
+
+def _mask_files(folder: Folder) -> list[str]:
+    """Such as 1_mask.png beside 1.jpg."""
+    masks = [name for name in folder.photos if _MASK_ENDING.search(name.rpartition(".")[0])]
+    stems = {splitext(name)[0] for name in folder.photos} if masks else set()
+    return [name for name in masks if _original(name) in stems]
+
+
+def _original(name: str) -> str:
+    return _MASK_ENDING.sub("", splitext(name)[0])
+
+
+def _mask_kind(masks: Folder, parent: Folder) -> Literal["masks", "perhaps masks"] | None:
+    """A folder with such a name may be a class, so what lies beside it decides."""
+    others = [child for child in parent.children if child is not masks and not names_masks(child.name)]
+    if any("mask" in word for child in others for word in words(child.name)):  # As in "no_mask".
+        return None
+    splits = [child for child in others if (name := split_name(child.name)) and not name.rest]
+    if (
+        any(names_images(child.name) and is_container(child.name) for child in others)
+        or (splits and (len(splits) == len(others) > 1 or split_name(masks.name)))
+        or (len(splits) == len(others) == 1 and splits[0].children)
+        or (masks.children and {child.name for child in masks.children} <= {child.name for child in others})
+    ):
+        return "masks"
+    photos = [*parent.photos, *(name for child in others for folder in child.tree() for name in folder.photos)]
+    if {_original(name) for folder in masks.tree() for name in folder.photos} <= {splitext(name)[0] for name in photos}:
+        return "perhaps masks" if others else "masks"
+    return None
+
+
+def _is_copy(copy: Folder, parent: Folder) -> bool:
+    """Whether a folder repeats, byte for byte, the folders beside it. Many zip files hold their data twice so."""
+    if len(copy.children) < 2 or not {child.name for child in copy.children} <= {c.name for c in parent.children}:
+        return False
+    try:
+        return all(
+            filecmp.cmp(folder.path / name, parent.path / folder.path.relative_to(copy.path) / name, shallow=False)
+            for folder in copy.tree()
+            for name in folder.photos
+        )
+    except OSError:  # There is no such file beside it.
+        return False
