@@ -17,9 +17,10 @@ from lookback.producers import photos
 from lookback.producers.datasets.dataset import UNLABELED, Change, Dataset, Split
 from lookback.producers.datasets.lazy_images import Keeper, Kept, LazyImages
 from lookback.producers.injector.delays import is_recorded
-from lookback.producers.label_formats.files import LabelFileRow
+from lookback.producers.label_formats.files import LabelFileRow, read_labels
 from lookback.producers.label_formats.history import as_delays, count_roles, in_order, labels_in_turn, match_rows
 from lookback.producers.label_formats.matching import Matcher
+from lookback.producers.label_formats.rows import LabelRows
 from lookback.producers.label_formats.warnings import DataWarnings
 
 logger = logging.getLogger(__name__)
@@ -79,6 +80,11 @@ class Collector:
             self._reject(found.id, "image", error, found.place)
             return None
         return data
+
+    def read_labels(self, path: Path) -> LabelRows:
+        rows = read_labels(path, self._settings, self.data_warnings)
+        self.notes.append(rows.reading.summary)
+        return rows
 
     def finish(self, rows: Sequence[LabelFileRow]) -> Dataset:
         """Join the labels. Times that the settings do not use are left out, so that they do not tell runs apart."""

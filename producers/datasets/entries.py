@@ -9,7 +9,7 @@ from lookback.core.settings.schema import Settings
 from lookback.producers.datasets.collector import Collector, Found
 from lookback.producers.datasets.dataset import Dataset
 from lookback.producers.injector.delays import is_recorded
-from lookback.producers.label_formats.files import LabelFileRow, read_labels
+from lookback.producers.label_formats.files import LabelFileRow
 from lookback.producers.tables.cells import as_class
 from lookback.producers.tables.dates import read_times
 
@@ -26,7 +26,7 @@ class Entry(NamedTuple):
 
 def collect(entries: Iterable[Entry], settings: Settings, collector: Collector, has_columns: bool) -> Dataset:
     """An image may be listed again with another label. A label file takes the place of the entries' own labels."""
-    given = read_labels(settings.labels, settings, collector.data_warnings) if settings.labels else None
+    given = collector.read_labels(settings.labels) if settings.labels else None
     rows = []
     image_times: dict[str, tuple[str, Any]] = {}
     label_times = []

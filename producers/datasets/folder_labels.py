@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from lookback.core.errors import LookbackError
+from lookback.core.settings.files import ColumnSettings
 from lookback.core.settings.schema import Settings
 from lookback.producers.datasets.collector import Collector
 from lookback.producers.datasets.folder_names import HOLDOUT_WORDS, split_name
@@ -14,6 +15,9 @@ from lookback.producers.datasets.split_labels import LabelFile, kind_of_split, l
 from lookback.producers.injector.delays import is_recorded
 from lookback.producers.label_formats.files import LabelFileRow, read_labels
 from lookback.producers.tables.cells import as_class
+
+_TINY_IMAGENET = "val_annotations.txt"
+"""It has no header. Each row has an image, its class and a box."""
 
 
 class FolderLabels:
@@ -84,7 +88,7 @@ class FolderLabels:
         beside = [file for file in label_files_in(part.above) if file.split == kind]
         return [file._replace(split=kind) for file in inside if file.split in (None, kind)] or beside
 
-    def _from_common_file(self) -> list[LabelFileRow]:
+    def _from_common_file(self) -> Sequence[LabelFileRow]:
         folders = [folder for part in self._layout.parts if not part.word for folder in part.places]
         if files := [file for file in label_files_in(folders) if not file.split]:
             return self._read(self._only(files))
@@ -107,12 +111,16 @@ class FolderLabels:
             )
         return files[0]
 
-    def _read(self, file: LabelFile) -> list[LabelFileRow]:
+    def _read(self, file: LabelFile) -> Sequence[LabelFileRow]:
+        settings = self._settings
+        if file.name == _TINY_IMAGENET:
+            settings = settings.model_copy(update={"columns": ColumnSettings(id="1", label="2")})
         try:
-            rows = read_labels(file.path, self._settings, self._warnings)
+            rows = read_labels(file.path, settings, self._warnings)
         except LookbackError as error:
             raise LookbackError(f"{file.id} was taken for a label file, as there is no --labels. {error}") from None
-        self._notes.append(f"Labels are read from {file.id}. To read another file, add --labels FILE")
+        rows.reading.file = file.id
+        self._notes.append(f"{rows.reading.summary}. To read another file, add --labels FILE")
         self.files_read.add(file.id)
         return rows
 

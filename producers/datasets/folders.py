@@ -13,7 +13,7 @@ from lookback.producers.datasets.folder_labels import FolderLabels
 from lookback.producers.datasets.folder_tree import Folder, give_roles, named
 from lookback.producers.datasets.leaving_out import Extra, find_extras
 from lookback.producers.injector.delays import is_recorded
-from lookback.producers.label_formats.files import LabelFileRow, read_labels
+from lookback.producers.label_formats.files import LabelFileRow
 from lookback.producers.label_formats.matching import Matcher
 from lookback.producers.photos import natural_order, taken_at, top_folder
 
@@ -29,8 +29,9 @@ def read_folder(top: Folder, settings: Settings, collector: Collector) -> Datase
     give_roles(top, settings.files.folders)
     others = {folder.id_of(name) for folder in top.tree() for name in folder.other_files}
     extras = list(find_extras(top))
+    rows: Sequence[LabelFileRow]
     if settings.labels:
-        rows = read_labels(settings.labels, settings, collector.data_warnings)
+        rows = collector.read_labels(settings.labels)
         _leave_out(extras, collector, are_in_the_way=_are_in_the_way(extras, top, rows))
         held_out = set(_held_out(top, False))
         sources = {folder: top_folder(f"{folder.id}/") or None for folder in top.tree()}

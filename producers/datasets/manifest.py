@@ -3,7 +3,6 @@
 import base64
 import contextlib
 import functools
-import logging
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path, PurePath
@@ -32,8 +31,6 @@ from lookback.producers.tables.columns import (
 from lookback.producers.tables.layout import Layout, find_layout, folder_column, in_folders
 from lookback.producers.tables.reader import read_table
 from lookback.producers.tables.table import Table
-
-logger = logging.getLogger(__name__)
 
 _BYTES_NAMES = "bytes imagebytes imagedata base64 imagebase64"
 _IMAGE_TIME_NAMES = "imagetime imagetimestamp capturetime capturedat captured takenat taken datetaken"
@@ -65,7 +62,7 @@ def read_manifest(path: Path, settings: Settings, collector: Collector) -> Datas
         wanted["key"], layout.chosen["key"] = key, shared[0]
     reading = Reading(path.name, collector.data_warnings)
     reading.format, reading.columns = f"a manifest in {table.format}", layout.describe(wanted)
-    logger.info("%s", reading.summary)
+    collector.notes.append(reading.summary)
     return collect(_entries(table, layout, path.parent, reading), settings, collector, has_columns=True)
 
 

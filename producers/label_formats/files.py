@@ -1,7 +1,6 @@
 """Reads a label file: a plain table, or the export of a labeling tool."""
 
 import json
-import logging
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -19,15 +18,12 @@ from lookback.producers.tables.table import Table
 
 __all__ = ["LabelFileRow", "read_labels"]
 
-logger = logging.getLogger(__name__)
-
 
 def read_labels(path: Path, settings: Settings, data_warnings: DataWarnings) -> LabelRows:
     """Every row, and as `reading` how they were understood. Raises `LookbackError` rather than guess."""
     reading = Reading(path.name, data_warnings)
     rows = _read(path, settings, reading)
     reading.require_not_multi_label(any(rows.labels))
-    logger.info("%s", reading.summary)
     return rows
 
 

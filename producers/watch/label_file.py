@@ -26,7 +26,7 @@ class LabelFile:
         self._quiet_span, self._patience = map(settings.duration, (settings.files.settle, settings.files.patience))
         self._seen: tuple[str, int] | None = None
         """The file's stamp, and since when it has had it."""
-        self._read_stamp = self._last_warning = ""
+        self._read_stamp = self._last_warning = self._summary = ""
         self._unread_since: int | None = None
         self.data_warnings = DataWarnings()
         """Warnings about the rows that were read last."""
@@ -54,6 +54,9 @@ class LabelFile:
         if rows is not None:
             self.problem = self._failing_since = None
             logger.info("Read %s: %s rows", self._path, f"{len(rows):,}")
+            if rows.reading.summary != self._summary:
+                self._summary = rows.reading.summary
+                logger.info("%s", self._summary)
             self._last_warning, self.data_warnings = "", data_warnings
         return rows
 

@@ -159,6 +159,20 @@ def test_label_files_among_the_photos_are_read(tmp_path, layout, files):
     assert (as_layout(dataset), all_warnings(dataset)) == (kept(layout), "")
 
 
+def test_tiny_imagenets_annotations_label_its_holdout_set(tmp_path):
+    layout = "train/a/images/1=a train/b/images/1=b val/images/1=b! test/images/1-"
+    (written(tmp_path, layout) / "val/val_annotations.txt").write_text("1.png\tb\t0\t32\t44\t62\n")
+    assert as_layout(load(tmp_path)) == kept(layout)
+
+
+def test_roboflows_column_for_each_class_is_read_in_each_split(tmp_path):
+    layout = "train/1=moss train/2= train/3=fern valid/1=fern!"
+    header = "filename, Unlabeled, fern, moss\n"
+    (written(tmp_path, layout) / "valid/_classes.csv").write_text(f"{header}1.png, 0, 1, 0\n")
+    (tmp_path / "train/_classes.csv").write_text(f"{header}1.png, 0, 0, 1\n2.png, 1, 0, 0\n3.png, 0, 1, 0\n")
+    assert as_layout(load(tmp_path)) == kept(layout)
+
+
 def test_a_splits_file_labels_no_photo_of_another_split(tmp_path):
     write_csv(written(tmp_path, "train/1 test/2") / "train.csv", [("id", "label"), ("1", "a"), ("2", "b")])
     write_csv(tmp_path / "test.csv", [("id",), ("2",)])

@@ -7,7 +7,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from lookback.core.errors import LookbackError
+from lookback.producers.label_formats.files import read_labels
+from lookback.producers.label_formats.warnings import DataWarnings
 from tests.producers.label_files import read, saved
+from tests.support import settings_of
 
 CLEAN = "file,label,labeled_at\n007,007,2025-03-04 09:30\ncafé 2.png,green glass,2025-03-25 16:00\n"
 ROWS = [("007", "007", "2025-03-04T09:30"), ("café 2.png", "green glass", "2025-03-25T16:00")]
@@ -108,10 +111,10 @@ def test_settings_decide_what_is_ambiguous(tmp_path):
     assert read(path, **columns, files__dates="day-first", files__timezone="Europe/Berlin") == ROWS[:1]
 
 
-def test_what_only_resembles_a_slip_is_read_and_the_columns_are_told(tmp_path, caplog):
-    caplog.set_level("INFO")
+def test_what_only_resembles_a_slip_is_read_and_the_columns_are_told(tmp_path):
     assert read(saved(tmp_path, 'id,url,label,note\n7,x/7.jpg,a,"big\nred, round, wet, old"\n')) == [("7", "a", None)]
-    assert "taking 'id' for the image's name, 'label' for the label" in caplog.text
+    rows = read_labels(tmp_path / "labels.csv", settings_of(), DataWarnings())
+    assert "taking 'id' for the image's name, 'label' for the label" in rows.reading.summary
     assert read(saved(tmp_path, 'file,label\n"a,b.jpg",\n"c,d",\n')) == [("a,b.jpg", None, None), ("c,d", None, None)]
     assert read(saved(tmp_path, "id,name,label\n1,3.jpg,a\n"), columns__id="id") == [("1", "a", None)]
 
