@@ -66,7 +66,7 @@ class Layout:
         unlabeled = [child for child in folder.children if self._is_unlabeled(child, folder, part)]
         guessed = [child for child in folder.children if not child.role and child not in unlabeled]
         wants_source = self._has_sources and source is None
-        splits = {} if source or (part.word and len(guessed) == 1) else self._splits(guessed)
+        splits = {} if source else self._splits(guessed, folder, is_in_split=bool(part.word))
         if not splits and (not part.word or source):
             self._refuse_splits_among(guessed, folder, "sources" if wants_source else "classes")
             _refuse_data_set_among(guessed, folder)
@@ -114,16 +114,21 @@ class Layout:
             "label" in words(child.name) and not names_unlabeled(child.name) for child in parent.children
         )
 
-    def _splits(self, folders: list[Folder]) -> dict[Folder, str]:
+    def _splits(self, folders: list[Folder], parent: Folder, is_in_split: bool) -> dict[Folder, str]:
         """All of these folders with their words, if they are splits. "freight_train" beside "test_tube" is none."""
         names = {folder: name for folder in folders if (name := split_name(folder.name))}
-        if not names or len(names) < len(folders) or any(folder.name in self._class_names for folder in folders):
-            return {}
         trains = {folder: name for folder, name in names.items() if name.word in TRAIN_WORDS}
-        is_plain = not any(name.rest for name in names.values())
-        if trains and (is_plain or any(_go_with(folder, name, trains) for folder, name in names.items())):
-            return {folder: name.word for folder, name in names.items()}
-        return {}
+        if not trains or len(names) < len(folders) or any(folder.name in self._class_names for folder in folders):
+            return {}
+        halves = {name.word for folder, name in names.items() if _go_with(folder, name, trains)}
+        has_labels = any(map(_names_side_by_side, trains)) or bool(label_files_in([parent, *trains]))
+        if is_in_split:
+            are_splits = has_labels and bool(halves & SURE_SPLIT_WORDS)
+        elif len(trains) == len(names):
+            are_splits = not any(name.rest for name in names.values())
+        else:
+            are_splits = bool(halves if has_labels else halves & SURE_SPLIT_WORDS)
+        return {folder: name.word for folder, name in names.items()} if are_splits else {}
 
     def _refuse_splits_among(self, folders: list[Folder], parent: Folder, level: str) -> None:
         names = {f: name for f in folders if (name := split_name(f.name)) and name.word in SURE_SPLIT_WORDS}
@@ -189,7 +194,8 @@ def _unwrapped(folder: Folder) -> Folder:
 def _go_with(folder: Folder, name: SplitName, trains: dict[Folder, SplitName]) -> bool:
     """Whether a folder is the held-out half of one of the training folders, by its name or by its subfolders."""
     return name.word not in TRAIN_WORDS and any(
-        name.rest == other.rest or _names_side_by_side(folder) & _names_side_by_side(train)
+        name.rest == other.rest
+        or (not (name.rest and other.rest) and _names_side_by_side(folder) & _names_side_by_side(train))
         for train, other in trains.items()
     )
 
@@ -197,4 +203,6 @@ def _go_with(folder: Folder, name: SplitName, trains: dict[Folder, SplitName]) -
 def _names_side_by_side(folder: Folder) -> set[str]:
     """The names at the first level under a folder that has several, but for splits in a split."""
     names = {child.name for child in _unwrapped(folder).children}
-    return set() if all(map(split_name, names)) else names
+    splits = [split.word for split in map(split_name, names) if split and not split.rest]
+    are_splits = len(splits) == len(names) and len(SURE_SPLIT_WORDS.intersection(splits)) > 1
+    return set() if are_splits else names

@@ -6,7 +6,15 @@ from collections.abc import Iterator
 from posixpath import splitext
 from typing import Literal, NamedTuple
 
-from lookback.producers.datasets.folder_names import is_container, names_images, names_masks, split_name, words
+from lookback.producers.datasets.folder_names import (
+    SURE_SPLIT_WORDS,
+    TRAIN_WORDS,
+    is_container,
+    names_images,
+    names_masks,
+    split_name,
+    words,
+)
 from lookback.producers.datasets.folder_tree import Folder
 
 _MASK_ENDING = re.compile(r"[-_. ](mask|gt|seg|segmentation)([-_]\d+)?$", re.IGNORECASE)
@@ -58,11 +66,11 @@ def _mask_kind(masks: Folder, parent: Folder) -> Literal["masks", "perhaps masks
     others = [child for child in parent.children if child is not masks and not names_masks(child.name)]
     if any("mask" in word for child in others for word in words(child.name)):  # As in "no_mask".
         return None
-    splits = [child for child in others if (name := split_name(child.name)) and not name.rest]
+    splits = {name.word if (name := split_name(child.name)) and not name.rest else None for child in others}
+    are_splits = None not in splits and len(splits & SURE_SPLIT_WORDS) > 1 and not split_name(parent.name)
     if (
         any(names_images(child.name) and is_container(child.name) for child in others)
-        or (splits and (len(splits) == len(others) > 1 or split_name(masks.name)))
-        or (len(splits) == len(others) == 1 and splits[0].children)
+        or (not splits.isdisjoint(TRAIN_WORDS) and (are_splits or split_name(masks.name)))
         or (masks.children and {child.name for child in masks.children} <= {child.name for child in others})
     ):
         return "masks"

@@ -29,6 +29,7 @@ GOOD = {
     "the class mask": "mask/1=mask no_mask/1=no_mask",
     "the class mask among others": "train/mask/1=mask train/helmet/2=helmet test/mask/1=mask!",
     "the class test": "test/1=test control/1=control",
+    "the classes mask and test": "train/mask/1=mask train/test/2=test train/train/3=train val/test/1=test!",
     "the class train": "train/train/1=train train/car/1=car test/train/1=train!",
     "classes with the words of splits": "freight_train/1=freight_train test_tube/1=test_tube",
     "the class unknown": "train/unknown/1=unknown train/a/1=a test/unknown/1=unknown!",
