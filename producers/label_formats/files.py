@@ -9,12 +9,19 @@ from lookback.core.errors import LookbackError
 from lookback.core.settings.files import ColumnSettings
 from lookback.core.settings.schema import Settings
 from lookback.producers.label_formats import label_studio
+from lookback.producers.label_formats.camtrap import is_camtrap, read_camtrap
+from lookback.producers.label_formats.coco import is_coco, read_coco
+from lookback.producers.label_formats.cvat import read_cvat
+from lookback.producers.label_formats.ground_truth import is_ground_truth, read_ground_truth
+from lookback.producers.label_formats.open_images import is_open_images, read_open_images
 from lookback.producers.label_formats.plain import read_plain, wanted_columns
 from lookback.producers.label_formats.rows import LabelFileRow, LabelRows, Reading
 from lookback.producers.label_formats.warnings import DataWarnings
 from lookback.producers.tables.cells import encodable
+from lookback.producers.tables.json_tables import json_table, read_json
 from lookback.producers.tables.reader import read_table
-from lookback.producers.tables.table import Table
+from lookback.producers.tables.table import MOST_BYTES, Table, require_small
+from lookback.producers.tables.text import explained
 
 __all__ = ["LabelFileRow", "read_labels"]
 
@@ -29,9 +36,27 @@ def read_labels(path: Path, settings: Settings, data_warnings: DataWarnings) -> 
 
 def _read(path: Path, settings: Settings, reading: Reading) -> LabelRows:
     columns, wanted = settings.columns, wanted_columns(settings.columns)
-    table = read_table(path, wanted, settings.files)
+    suffix, encoding = path.suffix.lower(), settings.files.encoding
+    with explained(path, encoding):
+        if suffix in (".xml", ".json"):
+            require_small(path, path.stat().st_size, MOST_BYTES)
+        if suffix == ".xml":
+            return read_cvat(path, columns.label, reading)
+    if suffix != ".json":
+        table = read_table(path, wanted, settings.files)
+    elif is_coco(document := read_json(path, encoding)):
+        return read_coco(document, columns.label, reading)
+    else:
+        table = json_table(path, document)
     if not table.header:
         return LabelRows.of(reading, [])
+    if is_ground_truth(table, columns):
+        return read_ground_truth(table, columns, settings.files, reading)
+    if is_camtrap(table, columns):
+        folder = settings.labels.parent if settings.watch and settings.labels else path.parent  # It may read a copy.
+        return read_camtrap(table, folder, settings, reading)
+    if is_open_images(table, columns):
+        return read_open_images(table, reading)
     if (exported := _from_label_studio(table, columns, reading)) is not None:
         return exported
     return read_plain(table, wanted, settings.files, reading)

@@ -1,15 +1,15 @@
 """Works out what a label file says of each image: which rows name it, in which order, and which label stands."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from itertools import dropwhile
 from typing import NamedTuple
 
 from lookback.core.errors import BadRecordError, LookbackError
 from lookback.core.labels import class_changes
 from lookback.producers.datasets.dataset import Change
-from lookback.producers.label_formats.files import LabelFileRow
 from lookback.producers.label_formats.matching import folder_above, rival_names
+from lookback.producers.label_formats.rows import LabelFileRow
 from lookback.producers.label_formats.warnings import DataWarnings
 
 
@@ -18,32 +18,9 @@ class Unmatched(NamedTuple):
     error: BadRecordError
 
 
-def match_rows(
-    rows: Iterable[LabelFileRow], match: Callable[[str, bool], str]
-) -> tuple[dict[str, list[LabelFileRow]], list[Unmatched]]:
-    """Each image's rows in the file's order, and the first label of each name that fits no single image."""
-    by_id: dict[str, list[LabelFileRow]] = defaultdict(list)
-    failed = []
-    for row in rows:
-        try:
-            by_id[match(row.name, row.from_studio)].append(row)
-        except BadRecordError as error:
-            failed.append(Unmatched(row, error.with_traceback(None)))
-    for id_, its_rows in list(by_id.items()):
-        by_id[id_], rivals = without_rivals(id_, its_rows)
-        failed += rivals
-        if not by_id[id_]:
-            del by_id[id_]
-    unmatched: dict[str, Unmatched] = {}
-    for one in failed:
-        if one.row.label is not None:
-            unmatched.setdefault(one.row.name, one)
-    return by_id, list(unmatched.values())
-
-
 def without_rivals(id: str, rows: list[LabelFileRow]) -> tuple[list[LabelFileRow], list[Unmatched]]:
     """Split the rows that fit one image: its own, and those that may mean a file of that name in another folder."""
-    if len(rows) < 2:
+    if len(rows) < 2 or not any(folder_above(id, name) for name in {row.name for row in rows}):
         return rows, []
     exact = [row for row in rows if not folder_above(id, row.name)]
     if not exact:
@@ -79,7 +56,7 @@ def _one_row_per_time(id: str, rows: Sequence[LabelFileRow], data_warnings: Data
         moment = (row.time or 0) if timed else 0
         if (earlier := by_time.get(moment)) and earlier.label != row.label:
             clash = earlier, row
-        by_time[moment] = row if timed else row._replace(time=None)
+        by_time[moment] = row if timed or row.time is None else row._replace(time=None)
     if clash:
         data_warnings.add(
             "Images with two labels and no times to order them, where the later row stands",

@@ -3,12 +3,14 @@
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
-from posixpath import splitext
 from urllib.parse import unquote
 
 from lookback.core.errors import BadRecordError
 
 _MOST_SHOWN = 3
+
+_Table = dict[str, str | list[str]]
+"""Ids by a spelling. Nearly all have it to themselves, and a list for each would double the memory."""
 
 
 class Matcher:
@@ -28,14 +30,16 @@ class Matcher:
         self._indexes = (
             _Index(self._in_order, str, str),
             _Index(self._in_order, _folded, _folded),
-            _Index(self._in_order, lambda path: _folded(splitext(path)[0]), _folded),
+            _Index(self._in_order, _without_extension, _folded),
         )
+        self._all_have_extensions = True
         self._uploads = _Index(self._in_order, as_uploaded, str.casefold)
 
     def add(self, id: str) -> None:
         if id not in self._ids:
             self._ids.add(id)
             self._in_order.append(id)
+            self._all_have_extensions &= "." in id and id.rpartition(".")[2].isalnum()
 
     def match(self, name: str, from_studio: bool = False) -> str:
         """The id. Raises `BadRecordError` with the reason "unmatched" or "ambiguous"."""
@@ -44,7 +48,8 @@ class Matcher:
             return found[0]
         if found:
             shown = ", ".join(found[:_MOST_SHOWN]) + (" and more" if len(found) > _MOST_SHOWN else "")
-            raise BadRecordError("ambiguous", f"{name!r} could be any of {shown}. Give its path under the folder.")
+            remedy = "Give its path under the folder, or its folder's column too, as in --id-column folder,file"
+            raise BadRecordError("ambiguous", f"{name!r} could be any of {shown}. {remedy}.")
         raise BadRecordError("unmatched", f"No image is named {name!r}.")
 
     def candidates(self, name: str, from_studio: bool = False) -> Sequence[str]:
@@ -52,8 +57,11 @@ class Matcher:
         if name in self._ids:
             return [name]
         path = _as_path(name)
-        indexes = (*self._indexes, self._uploads) if from_studio else self._indexes
-        return next((found for index in indexes if (found := index.find(path))), [])
+        is_bare = self._all_have_extensions and path.isascii() and "." not in path  # Spares building two indexes.
+        for index in self._indexes[2:] if is_bare else self._indexes:
+            if found := index.find(path):
+                return found
+        return self._uploads.find(path) if from_studio else []
 
 
 def folder_above(id: str, name: str) -> str | None:
@@ -62,6 +70,8 @@ def folder_above(id: str, name: str) -> str | None:
     >>> folder_above("1.jpg", "D:/photos/north/1.jpg"), folder_above("north/1.jpg", "1.jpg")
     ('north', None)
     """
+    if "/" not in name and "\\" not in name:
+        return None
     above = _as_path(name).split("/")[: -1 - _plain(id).count("/")]
     return _folded(above[-1]) if above else None
 
@@ -81,23 +91,33 @@ class _Index:
     def __init__(self, ids: list[str], spell_id: Callable[[str], str], spell_name: Callable[[str], str]) -> None:
         self._ids, self._indexed = ids, 0
         self._spell_id, self._spell_name = spell_id, spell_name
-        self._whole: dict[str, list[str]] = {}
-        self._ends: dict[str, list[str]] = {}
+        self._whole: _Table = {}
+        self._ends: _Table = {}
 
     def find(self, path: str) -> Sequence[str]:
+        if self._indexed < len(self._ids):
+            self._catch_up()
+        end = self._spell_name(path)
+        if found := self._whole.get(end) or self._ends.get(end):
+            return _as_list(found)
+        while end := end.partition("/")[2]:
+            if found := self._whole.get(end):
+                return _as_list(found) + _as_list(self._ends.get(end, []))  # The dropped folder may be another id's.
+        return ()
+
+    def _catch_up(self) -> None:
         for id_ in self._ids[self._indexed :]:
-            for place, end in enumerate(_ends(self._spell_id(_plain(id_)))):
-                table = self._ends if place else self._whole
-                table.setdefault(end, []).append(id_)
+            table, end = self._whole, self._spell_id(_plain(id_))
+            while end:
+                if (there := table.setdefault(id_ if end == id_ else end, id_)) is not id_:
+                    table[end] = there = _as_list(there)
+                    there.append(id_)
+                table, end = self._ends, end.partition("/")[2]
         self._indexed = len(self._ids)
 
-        whole, *ends = _ends(self._spell_name(path))
-        if found := self._whole.get(whole) or self._ends.get(whole):
-            return found
-        for end in ends:
-            if found := self._whole.get(end):
-                return found + self._ends.get(end, [])  # The dropped folder may belong to another id.
-        return ()
+
+def _as_list(ids: str | list[str]) -> list[str]:
+    return [ids] if isinstance(ids, str) else ids
 
 
 def _as_path(name: str) -> str:
@@ -105,6 +125,13 @@ def _as_path(name: str) -> str:
 
 
 def _plain(name: str) -> str:
+    if (
+        name.isascii()
+        and name[:1].isalnum()
+        and name[-1].isalnum()
+        and not ("\\" in name or "//" in name or "/." in name)
+    ):
+        return name
     parts = unicodedata.normalize("NFC", name.strip()).replace("\\", "/").split("/")
     return "/".join(part for part in parts if part not in ("", "."))
 
@@ -122,6 +149,6 @@ def as_uploaded(path: str) -> str:
     return re.sub(r"[^-\w./]", "", path.replace(" ", "_")).casefold()
 
 
-def _ends(path: str) -> list[str]:
-    parts = path.split("/")
-    return ["/".join(parts[start:]) for start in range(len(parts))]
+def _without_extension(path: str) -> str:
+    stem, _, extension = path.rpartition(".")
+    return _folded(stem if stem and "/" not in extension and not stem.endswith("/") else path)

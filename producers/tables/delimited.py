@@ -4,7 +4,7 @@ import csv
 import functools
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from lookback.core.errors import LookbackError
@@ -19,7 +19,7 @@ csv.field_size_limit(2**31 - 1)  # A cell may hold an image.
 
 _NAMES = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
 _SUFFIX = re.compile(r"(\.\w{3,4})(?:\s+|$)")
-_NUMBERS = re.compile(r"[-\d.\s]+")
+_NUMBER = re.compile(r"-?[\d.]+")
 
 
 def delimited_table(path: Path, wanted: Mapping[str, Column], encoding: str) -> Table:
@@ -30,9 +30,8 @@ def delimited_table(path: Path, wanted: Mapping[str, Column], encoding: str) -> 
     def top(delimiter: str) -> Header:
         with opened(path, encoding) as file:
             if delimiter == " ":
-                rows: Iterable[list[str]] = (_spaced(line, name.named in (None, "1"), None) for line in file)
-            else:
-                rows = csv.reader(file, delimiter=delimiter, skipinitialspace=True)
+                return _spaced_header(list(itertools.islice(file, MOST_ROWS_ABOVE_HEADER)), wanted)
+            rows = csv.reader(file, delimiter=delimiter, skipinitialspace=True)
             return find_header(list(enumerate(itertools.islice(rows, MOST_ROWS_ABOVE_HEADER), 1)), wanted)
 
     delimiter, header = max(((delimiter, top(delimiter)) for delimiter in DELIMITERS), key=lambda pair: pair[1].rank)
@@ -56,7 +55,7 @@ def _rows(
     last, least = width - 1, max(places, default=0) + 1
     with opened(path, encoding) as file:
         reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True, strict=True)
-        spaced = (_spaced(line, name_at == 0, width) for line in file)
+        spaced = (_spaced(line, name_at == 0, width == 2) for line in file)
         line = 0
         try:
             for number, row in enumerate(spaced if delimiter == " " else reader, 1):
@@ -97,10 +96,23 @@ def _is_data(place: str, row: list[str], header: Header, delimiter: str, width: 
     return True
 
 
-def _spaced(line: str, begins_with_name: bool, width: int | None) -> list[str]:
-    """A photo's name ends at its extension, so it may hold spaces. So may the one label that follows it.
+def _spaced_header(lines: list[str], wanted: Mapping[str, Column]) -> Header:
+    """With no header, the words after a name are one label, unless they line up as columns of which one has numbers."""
+    begins_with_name = next(iter(wanted.values())).named in (None, "1")
 
-    >>> _spaced("my cat.jpg green glass", True, None), _spaced("my cat.jpg 3 1", True, None)
+    def split(is_pair: bool) -> list[tuple[int, list[str]]]:
+        return [(number, _spaced(line, begins_with_name, is_pair)) for number, line in enumerate(lines, 1)]
+
+    header = find_header(rows := split(is_pair=False), wanted)
+    data = [row for _, row in rows[header.first_row - 1 :] if row]
+    has_columns = len(set(map(len, data))) == 1 and all(any(map(_NUMBER.fullmatch, row[1:])) for row in data)
+    return header if header.is_written or has_columns else find_header(split(is_pair=True), wanted)
+
+
+def _spaced(line: str, begins_with_name: bool, is_pair: bool) -> list[str]:
+    """A photo's name ends at its extension, so it may hold spaces. So may a label that is the only other cell.
+
+    >>> _spaced("my cat.jpg green glass", True, True), _spaced("my cat.jpg 3 1", True, False)
     (['my cat.jpg', 'green glass'], ['my cat.jpg', '3', '1'])
     """
     line, cells = line.strip(), []
@@ -108,7 +120,7 @@ def _spaced(line: str, begins_with_name: bool, width: int | None) -> list[str]:
         for match in _SUFFIX.finditer(line):
             if has_photo_suffix(match[1]):
                 cells, line = [line[: match.end(1)]], line[match.end() :]
-                if line and width in (None, 2) and '"' not in line and not _NUMBERS.fullmatch(line):
+                if line and is_pair and '"' not in line:
                     return [*cells, line]
                 break
     return cells + (next(csv.reader([line], delimiter=" ", skipinitialspace=True)) if '"' in line else line.split())

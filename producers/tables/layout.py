@@ -81,7 +81,7 @@ def _by_position(table: Table, wanted: Mapping[str, Column], role: str, needs_la
         cells = ", ".join(f"{column}: {cell!r:.40}" for column, (cell,) in list(first.items())[:20])
         raise LookbackError(
             f"{table.file} has no header, and its first row has the cells {cells}. Give the numbers of the right "
-            f"columns with {wanted[role].option} and --label-column, or add a header such as file,label."
+            f"columns with {wanted[role].option} and --label-column, or add a header that calls them file and label."
         )
     return {role: wanted[role]._replace(named=name), "label": wanted["label"]._replace(named=label)}
 

@@ -32,7 +32,8 @@ def read_table(path: Path, wanted: Mapping[str, Column], files: FileSettings, wi
         if suffix not in (*DELIMITED, *JSON_LINES, ".json"):
             raise LookbackError(
                 f"{path} is not a kind of table that Lookback reads. "
-                "Give a .csv, .tsv, .txt, .xlsx, .json, .jsonl or .parquet file, and unpack any archive."
+                "Give a .csv, .tsv, .txt, .xlsx, .json, .jsonl or .parquet file, and unpack any archive. "
+                "CVAT's .xml goes to --labels."
             )
         if not with_images:
             require_small(path, path.stat().st_size, MOST_BYTES)

@@ -3,6 +3,9 @@
 import logging
 import os
 import tempfile
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
 from pathlib import Path
 
 from lookback.core.clock import Clock
@@ -11,13 +14,15 @@ from lookback.core.settings.schema import Settings
 from lookback.producers.label_formats.files import read_labels
 from lookback.producers.label_formats.rows import LabelRows
 from lookback.producers.label_formats.warnings import DataWarnings
-from lookback.producers.tables.table import UnreadableError
+from lookback.producers.tables.table import MOST_BYTES, UnreadableError, require_small
+from lookback.producers.tables.reader import DELIMITED, JSON_LINES
 from lookback.producers.watch.scan import Stamp
 
 logger = logging.getLogger(__name__)
 
-_DELIMITED = (".csv", ".tsv", ".txt")
-_IN_LINES = (*_DELIMITED, ".jsonl", ".ndjson")
+_IN_LINES = (*DELIMITED, *JSON_LINES)
+_LONGEST_WAIT_S = 1
+"""A file that is read within this time gives its labels in the same tick."""
 
 
 class LabelFile:
@@ -35,11 +40,12 @@ class LabelFile:
         self.problem: str | None = None
         """Why the file's present labels are not being taken, with the remedy."""
         self._failing_since: int | None = None
+        self._reading: Future[LabelRows | None] | None = None
 
     def new_rows(self, now: int) -> LabelRows | None:
-        """All of the file's rows. Returns None if the file is unchanged, or cannot be read yet."""
+        """All of the file's rows. Returns None if the file is unchanged, cannot be read yet, or is being read."""
         try:
-            rows = self._reread(now, data_warnings := DataWarnings())
+            rows = self._collect() if self._reading else self._reread(now)
         except (OSError, UnreadableError) as error:
             self._read_stamp, self._seen, self._unread_since = "", ("", now), None
             cause = f"Cannot read {self._path}: {error.strerror}." if isinstance(error, OSError) else error
@@ -57,7 +63,7 @@ class LabelFile:
             if rows.reading.summary != self._summary:
                 self._summary = rows.reading.summary
                 logger.info("%s", self._summary)
-            self._last_warning, self.data_warnings = "", data_warnings
+            self._last_warning, self.data_warnings = "", rows.reading.data_warnings
         return rows
 
     def _note_failure(self, cause: str, is_missing: bool, now: int) -> None:
@@ -70,7 +76,7 @@ class LabelFile:
             remedy = "Put it back or mount its drive, or correct --labels" if is_missing else "Make it readable"
             self.problem = f"{cause} No new label is taken meanwhile. {remedy}."
 
-    def _reread(self, now: int, data_warnings: DataWarnings) -> LabelRows | None:
+    def _reread(self, now: int) -> LabelRows | None:
         stamp = Stamp.of(self._path)
         self.is_expected = True
         if self._seen is None or self._seen[0] != stamp.text:
@@ -78,35 +84,71 @@ class LabelFile:
         still, suffix = now - self._seen[1], self._path.suffix.lower()
         if stamp.text == self._read_stamp:
             return None
+        if not (self._path.is_file() or self._path.is_dir()):
+            raise LookbackError(f"{self._path} is a pipe or a device, which may never end. Give an ordinary file.")
         self._unread_since = self._unread_since or now
         if still < self._quiet_span:
             if suffix not in _IN_LINES or now - self._unread_since < self._quiet_span + self._patience:
                 return None
             self._unread_since = None
-            return self._whole_lines(data_warnings)
+            return self._begin(self._whole_lines)
         # A last line with no end may be half a label, and `ca` would become a class for good.
-        if suffix in _DELIMITED and still < self._patience and not self._ends_a_line():
+        if suffix in DELIMITED and still < self._patience and not self._ends_a_line():
             wait = self._settings.files.patience
             self._warn_once(f"The last line of {self._path} has no end. Waiting {wait} in case more follows.")
             return None
         self._read_stamp, self._unread_since = stamp.text, None
-        rows = read_labels(self._path, self._settings, data_warnings)
+        return self._begin(lambda: self._if_unchanged(stamp))
+
+    def _begin(self, read: Callable[[], LabelRows | None]) -> LabelRows | None:
+        """Read in a thread, so that photos go on beside a long file. An executor's thread would hold up the exit."""
+        self._reading = reading = Future()
+
+        def work() -> None:
+            try:
+                reading.set_result(read())
+            except (OSError, LookbackError) as error:
+                reading.set_exception(error)
+            except Exception as error:  # Whatever a file makes a parser raise, the run goes on.
+                logger.debug("Reading %s failed", self._path, exc_info=True)
+                reading.set_exception(LookbackError(f"Cannot read {self._path}: {error!r:.200}. Save it as CSV."))
+
+        thread = threading.Thread(target=work, name="label file", daemon=True)
+        thread.start()
+        thread.join(_LONGEST_WAIT_S)
+        return self._collect()
+
+    def _collect(self) -> LabelRows | None:
+        if self._reading is None or not self._reading.done():
+            return None
+        done, self._reading = self._reading, None
+        return done.result()
+
+    def _if_unchanged(self, stamp: Stamp) -> LabelRows | None:
+        rows = read_labels(self._path, self._settings, DataWarnings())
         return rows if Stamp.of(self._path) == stamp else None
 
-    def _whole_lines(self, data_warnings: DataWarnings) -> LabelRows:
+    def _whole_lines(self) -> LabelRows:
         """Read a copy that ends at the last whole line. A file that a program keeps adding to is never still."""
-        data = self._path.read_bytes()
+        require_small(self._path, self._path.stat().st_size, MOST_BYTES)
+        data, (end, _) = self._path.read_bytes(), self._line_ends()
         with tempfile.TemporaryDirectory() as folder:
-            (copy := Path(folder, self._path.name)).write_bytes(data[: data.rfind(b"\n") + 1])
+            (copy := Path(folder, self._path.name)).write_bytes(b"".join(data.rpartition(end)[:2]))
             try:
-                return read_labels(copy, self._settings, data_warnings)
+                return read_labels(copy, self._settings, DataWarnings())
             except LookbackError as error:
                 raise LookbackError(str(error).replace(str(copy), str(self._path))) from None
 
     def _ends_a_line(self) -> bool:
+        ends = self._line_ends()
         with self._path.open("rb") as file:
-            file.seek(max(file.seek(0, 2) - 1, 0))
-            return file.read(1) in b"\r\n"
+            file.seek(max(file.seek(0, 2) - len(ends[0]), 0))
+            return file.read() in (b"", *ends)
+
+    def _line_ends(self) -> list[bytes]:
+        """A line feed and a carriage return in the file's encoding, less any byte-order mark."""
+        encoding = self._settings.files.encoding
+        return [end.encode(encoding).removeprefix("".encode(encoding)) for end in "\n\r"]
 
     def _warn_once(self, message: str) -> None:
         if message != self._last_warning:

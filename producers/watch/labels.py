@@ -4,15 +4,15 @@ import logging
 import sqlite3
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Generator, Iterator, Sequence
 from typing import NamedTuple
 
 from lookback.core.clock import Clock
 from lookback.core.errors import BadRecordError
 from lookback.core.events import Label, Rejection
 from lookback.producers.datasets.reading import named_counts
-from lookback.producers.label_formats.files import LabelFileRow
 from lookback.producers.label_formats.history import in_order, without_rivals
+from lookback.producers.label_formats.rows import LabelFileRow
 from lookback.producers.label_formats.warnings import DataWarnings
 from lookback.producers.watch.label_file import LabelFile
 from lookback.producers.watch.photos import WatchedPhotos
@@ -25,6 +25,7 @@ _SCHEMA = (
 )
 _REST_PER_MATCHING = 20
 """New photos make the file be matched again. Resting this many times as long keeps that a small share of the time."""
+_LONGEST_MATCHING_NS = 500_000_000
 _FEWEST_MISFITS = 5
 """A shorter file may fit no photo only because its photos are yet to come."""
 _UNDECIDED = "undecided"
@@ -59,6 +60,8 @@ class WatchedLabels:
         self._warnings: list[str] = []
         self._has_named_classes = False
         self._matched_version, self._next_matching = -1, 0
+        self._matching: Iterator[None] | None = None
+        self._matching_ns = 0
         self._misfit: str | None = None
         """Why the first label fits no single photo, if none of the file's labels does."""
         file.is_expected = bool(self._sent or self._rejected)
@@ -75,17 +78,19 @@ class WatchedLabels:
         return []
 
     def look(self, now: int) -> None:
-        version = 0 if self._photos is None else self._photos.version
-        if (rows := self._file.new_rows(now)) is not None:
-            self._rows = rows
-        if rows is not None or (version != self._matched_version and now >= self._next_matching):
-            started, due_before = time.monotonic_ns(), self._due
-            if rows is not None or self._fits_have_changed():
-                self._match()
-            if rows is not None:
-                self._log_changes(due_before)
-            self._matched_version = version
-            self._next_matching = now + _REST_PER_MATCHING * (time.monotonic_ns() - started) // 1000
+        """A long file is matched over several looks, so that photos go on meanwhile."""
+        if self._matching is None:
+            version = 0 if self._photos is None else self._photos.version
+            if (rows := self._file.new_rows(now)) is not None:
+                self._rows = rows
+            elif version == self._matched_version or now < self._next_matching:
+                return
+            self._matching, self._matched_version, self._matching_ns = self._rematch(rows is not None), version, 0
+        started = time.monotonic_ns()
+        if all(time.monotonic_ns() - started < _LONGEST_MATCHING_NS for _ in self._matching):
+            self._matching = None
+        self._matching_ns += time.monotonic_ns() - started
+        self._next_matching = now + _REST_PER_MATCHING * self._matching_ns // 1000
 
     def on_photo(self, id_: str) -> None:
         if id_ in self._due:
@@ -146,6 +151,14 @@ class WatchedLabels:
         labeled = [id_ for id_ in times if id_ in self._sent and self._sent[id_].name == name]
         return max(labeled or times, key=lambda id_: (times[id_], id_), default=None)
 
+    def _rematch(self, is_new: bool) -> Generator[None, None, None]:
+        """Yields after each small step. No label is due until it ends, so what has been sent stays the same."""
+        if is_new or (yield from self._fits_have_changed()):
+            due_before, self._due = self._due, {}
+            yield from self._match()
+            if is_new:
+                self._log_changes(due_before)
+
     def _log_changes(self, due_before: dict[str, LabelFileRow]) -> None:
         counts: Counter[str] = Counter()
         for id_, row in self._due.items():
@@ -154,10 +167,11 @@ class WatchedLabels:
                 counts["withdrawn" if row.label is None else "changed" if had_one else "new"] += 1
         logger.info("Labels: %s", ", ".join(f"{counts[kind]:,} {kind}" for kind in ("new", "changed", "withdrawn")))
 
-    def _fits_have_changed(self) -> bool:
+    def _fits_have_changed(self) -> Generator[None, None, bool]:
         """Whether new photos give any name another meaning. They cannot if the name is the id of a labeled image."""
         self._fits = {key: fit for key, fit in self._fits.items() if key[0] not in self._sent}
         for key, before in self._fits.items():
+            yield
             try:
                 fit = self._fit(*key)
             except BadRecordError as error:
@@ -166,12 +180,13 @@ class WatchedLabels:
                 return True
         return False
 
-    def _match(self) -> None:
+    def _match(self) -> Generator[None, None, None]:
         """Work out which labels are due. An image that the file does not name keeps the label that it has."""
         self._ready.clear()
-        by_id, standing = self._rows_by_image()
+        by_id, standing = yield from self._rows_by_image()
         data_warnings = DataWarnings()
         for id_, fitting in by_id.items():
+            yield
             rows, rivals = without_rivals(id_, fitting)
             self._ready += [rival for rival in rivals if rival.row.label is not None]
             if rows:
@@ -194,7 +209,7 @@ class WatchedLabels:
         }
         self._ready.extend(self._due)
 
-    def _rows_by_image(self) -> tuple[dict[str, list[LabelFileRow]], dict[str, LabelFileRow]]:
+    def _rows_by_image(self) -> Generator[None, None, tuple[dict[str, list[LabelFileRow]], dict[str, LabelFileRow]]]:
         """Each image's rows, and a withdrawal for each image whose label has turned out to be another's."""
         by_id: defaultdict[str, list[LabelFileRow]] = defaultdict(list)
         misplaced: dict[str, LabelFileRow] = {}
@@ -202,6 +217,7 @@ class WatchedLabels:
         self._fits = {}
         misfits: list[str] = []
         for row in self._rows:
+            yield
             earlier = given_to.get((row.name, row.label))
             key = row.name, row.from_studio
             try:
