@@ -18,7 +18,8 @@ from lookback.producers.datasets.dataset import UNLABELED, Change, Dataset, Spli
 from lookback.producers.datasets.lazy_images import Keeper, Kept, LazyImages
 from lookback.producers.injector.delays import is_recorded
 from lookback.producers.label_formats.files import LabelFileRow, read_labels
-from lookback.producers.label_formats.history import as_delays, count_roles, in_order, labels_in_turn, match_rows
+from lookback.producers.label_formats.history import as_delays
+from lookback.producers.label_formats.joining import JoinedLabels
 from lookback.producers.label_formats.matching import Matcher
 from lookback.producers.label_formats.rows import LabelRows
 from lookback.producers.label_formats.warnings import DataWarnings
@@ -147,23 +148,16 @@ class Collector:
             photos.check(data)
         return data
 
-    def _join(self, rows: Sequence[LabelFileRow]) -> dict[str, list[LabelFileRow]]:
-        by_id, unmatched = match_rows(rows, self._match)
-        for row, error in unmatched:
+    def _join(self, rows: Sequence[LabelFileRow]) -> JoinedLabels:
+        def reject(row: LabelFileRow, error: BadRecordError) -> None:
             self._reject(row.name, "label", error, row.place)
+
+        labels = JoinedLabels(rows, self._match, self._images, reject, self.data_warnings)
         if not self._id_of_path:
-            self.data_warnings.check_folders({id_: its_rows[0].name for id_, its_rows in by_id.items()})
-        labels = {}
-        for id_, its_rows in by_id.items():
-            changes = in_order(id_, its_rows, self.data_warnings)
-            if id_ in self._images:
-                labels[id_] = changes
-            elif changes:
-                self._reject(id_, "label", BadRecordError("image_rejected", "This label's image was rejected."), None)
-        self._label_rows = count_roles(labels_in_turn(by_id[id_]) for id_ in labels)
-        others = len(rows) - self._label_rows.total()
-        empty = sum(row.label is None for row in rows) - self._label_rows["empty"] - self._label_rows["withdrawals"]
-        self._label_rows.update(unusable=others - empty, empty=empty)
+            self.data_warnings.check_folders(labels.paths)
+        for id_ in labels.of_rejected_images:
+            self._reject(id_, "label", BadRecordError("image_rejected", "This label's image was rejected."), None)
+        self._label_rows = labels.roles
         return labels
 
     def _match(self, name: str, from_studio: bool) -> str:
@@ -187,9 +181,7 @@ class Collector:
             )
         return times
 
-    def _history(
-        self, ids: list[str], times: list[int], labels: dict[str, list[LabelFileRow]]
-    ) -> list[tuple[Change, ...]]:
+    def _history(self, ids: list[str], times: list[int], labels: JoinedLabels) -> list[tuple[Change, ...]]:
         wait, history = self._settings.wait_length, []
         for id_, time in zip(ids, times, strict=True):
             rows = labels.get(id_, [])

@@ -14,8 +14,8 @@ from lookback.core.settings.schema import Settings
 from lookback.producers.label_formats.files import read_labels
 from lookback.producers.label_formats.rows import LabelRows
 from lookback.producers.label_formats.warnings import DataWarnings
-from lookback.producers.tables.table import MOST_BYTES, UnreadableError, require_small
 from lookback.producers.tables.reader import DELIMITED, JSON_LINES
+from lookback.producers.tables.table import MOST_BYTES, UnreadableError, require_small
 from lookback.producers.watch.scan import Stamp
 
 logger = logging.getLogger(__name__)

@@ -14,3 +14,11 @@ def read(path, data_warnings=None, **values):
 def saved(folder, text, name="labels.csv"):
     (folder / name).write_bytes(text if isinstance(text, bytes) else text.encode())
     return folder / name
+
+
+def labels_in(path, data_warnings=None, **values):
+    return {name: label for name, label, _ in read(path, data_warnings, **values)}
+
+
+def reading_of(path):
+    return str(read_labels(path, settings_of(), DataWarnings()).reading)

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import sqlite3
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,7 @@ from lookback.core import times
 from lookback.core.errors import LookbackError
 from lookback.core.events import MAX_IMAGE_BYTES, Image, Label
 from lookback.producers.label_formats.matching import Matcher
-from lookback.producers.watch import scan
+from lookback.producers.watch import label_file, labels, scan
 from lookback.producers.watch.watcher import Watcher
 from tests.support import encoded, picture, settings_of, wait_for
 from tests.support.clocks import FakeClock
@@ -496,3 +497,50 @@ def test_a_label_file_that_fits_no_photo_is_a_problem(rig):
     assert "No image is named '0.png'" in problems(rig)
     rig.drop("3.png")
     assert problems(rig) == ""
+
+
+@pytest.mark.parametrize(
+    ("name", "form", "encoding"),
+    [
+        ("labels.txt", "a.png {}\r\n", "utf-16"),
+        ("labels.xml", '<annotations><image name="a.png"><tag label="{}"/></image></annotations>', "utf-8"),
+        ("output.manifest", '{{"source-ref": "s3://b/a.png", "j": 0, "j-metadata": {{"class-name": "{}"}}}}', "utf-8"),
+    ],
+)
+def test_other_formats_and_encodings_are_watched_too(rig, name, form, encoding):
+    rig.drop("a.png")
+    rig.start(labels=(path := rig.labels.with_name(name)), files__encoding=encoding).after()
+    for label in ("moss", "fougère"):
+        path.write_bytes(form.format(label).encode(encoding))
+        assert rig.after() == [("a.png", label)]
+
+
+def test_a_label_file_that_is_slow_or_breaks_its_parser_holds_up_no_photo(rig, monkeypatch):
+    def read_labels(*_):
+        release.wait(20)
+        raise ZeroDivisionError
+
+    release = threading.Event()
+    rig.drop("a.png")
+    rig.save("a.png,cat")
+    with monkeypatch.context() as patch:
+        patch.setattr(label_file, "read_labels", read_labels)
+        patch.setattr(label_file, "_LONGEST_WAIT_S", 0)
+        assert rig.start().after() == ["a.png"]
+        release.set()
+        wait_for(lambda: rig.after() == [] and rig.watcher.problems(), "the refusal", 20)
+    assert "ZeroDivisionError" in rig.watcher.problems()[0]
+    rig.labels.unlink()
+    os.mkfifo(rig.labels)
+    assert rig.after() == []
+    assert "is a pipe" in rig.watcher.problems()[0]
+
+
+def test_a_long_label_file_is_matched_between_photos(rig, monkeypatch):
+    monkeypatch.setattr(labels, "_LONGEST_MATCHING_NS", 0)
+    rig.drop("a.png")
+    rig.save(*["a.png,cat"] * 5, "b.png,dog")
+    assert rig.start().after() == ["a.png"]
+    rig.drop("b.png")
+    found = [event for _ in range(30) for event in rig.after()]
+    assert found == ["b.png", ("a.png", "cat"), ("b.png", "dog")]
