@@ -41,7 +41,7 @@ def read_cvat(path: Path, attribute: str | None, reading: Reading) -> LabelRows:
         )
     if not attribute and len(classes) == 1 and (varied := [key for key, seen in values[kind].items() if len(seen) > 1]):
         raise LookbackError(
-            f"Every {kind} in {path.name} has the label {classes.pop()!r}, and they differ in {', '.join(varied):.200}. "
+            f"Every {kind} in {path.name} has the label {classes.pop()!r}, but differs in {', '.join(varied):.200}. "
             f"If that holds the class, add --label-column {varied[0]!r}. Otherwise add --label-column label."
         )
     reading.format = "an export of CVAT"

@@ -29,7 +29,7 @@ class LabelFileRow(NamedTuple):
 
 
 class Reading:
-    """What was understood of one file. `str` gives it in plain words, a line for each fact."""
+    """What was understood of one file."""
 
     def __init__(self, file: str, data_warnings: DataWarnings) -> None:
         self.file, self.data_warnings = file, data_warnings
@@ -58,9 +58,6 @@ class Reading:
     @property
     def summary(self) -> str:
         return f"{self.file}: {self.format}, taking {self.columns}"
-
-    def __str__(self) -> str:
-        return "\n".join([self.summary, *(f"{reason}: {count:,}" for reason, count in self.left_out.items())])
 
 
 @dataclass(frozen=True)

@@ -102,7 +102,7 @@ class LabelFile:
 
     def _begin(self, read: Callable[[], LabelRows | None]) -> LabelRows | None:
         """Read in a thread, so that photos go on beside a long file. An executor's thread would hold up the exit."""
-        self._reading = reading = Future()
+        self._reading = reading = Future[LabelRows | None]()
 
         def work() -> None:
             try:

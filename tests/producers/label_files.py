@@ -21,4 +21,5 @@ def labels_in(path, data_warnings=None, **values):
 
 
 def reading_of(path):
-    return str(read_labels(path, settings_of(), DataWarnings()).reading)
+    reading = read_labels(path, settings_of(), DataWarnings()).reading
+    return "\n".join([reading.summary, *reading.data_warnings.as_warnings()])

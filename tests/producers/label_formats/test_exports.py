@@ -21,7 +21,7 @@ def coco(*pairs, **sections):
 def cvat(*images):
     listed = (f'<image id="{n}" name="{n}.png">{marks}</image>' for n, marks in enumerate(images, 1))
     meta = "<meta><task><labels><label><name>unused</name></label></labels></task></meta>"
-    return f'<?xml version="1.0" encoding="utf-8"?><annotations><version>1.1</version>{meta}{"".join(listed)}</annotations>'
+    return f'<?xml version="1.0"?><annotations><version>1.1</version>{meta}{"".join(listed)}</annotations>'
 
 
 def job(name, answer, kind="image-classification", **about):

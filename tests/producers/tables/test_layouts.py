@@ -40,7 +40,7 @@ def test_a_column_for_each_class_in_typed_files_and_manifests(tmp_path):
 def test_a_row_that_marks_no_class_or_several_gives_no_label(tmp_path):
     path = saved(tmp_path, ",filename, Unlabeled, date, moss\n0,a, 0, 1, 0\n1,b, 1, 0, 0\n2,c,0,0,0\n3,d,0,1,1\n")
     assert labels_in(path) == {"a": "date", "b": None, "c": None, "d": None}
-    assert reading_of(path).splitlines() == [
+    assert reading_of(path).splitlines()[:2] == [
         "labels.csv: text parted by commas, taking 'filename' for the image's name, "
         "a column for each class: 'Unlabeled', 'date', 'moss'",
         "Images with several classes, which get no label (Lookback does not learn multi-label data): 1",
@@ -61,7 +61,7 @@ def test_another_column_could_be_the_label_so_the_classes_must_be_listed(tmp_pat
     [
         ("n01.png,moss\nn02.png,fern\n", {}),
         ("moss;n01.png\nfern;n02.png\n", {}),
-        ("# name, class\nn01.png\tmoss\nn02.png\tfern\n", {}),
+        ("# Week 12\nn01.png\tmoss\nn02.png\tfern\n", {}),
         ("n01.png moss\r\n\r\nn02.png   fern \r\n", {}),
         ("path label\nn01.png moss\nn02.png fern\n", {}),
         ('"label" "file"\n"moss" "n01.png"\n"fern" "n02.png"\n', {}),

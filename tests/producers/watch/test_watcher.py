@@ -337,7 +337,7 @@ def test_a_short_row_withdraws_nothing_and_each_save_is_counted(rig, caplog):
     rig.start(data="sample", broker="local").after()
     rig.save("1", "2,", "3,dog", "4,dog", "5,dog")
     assert rig.after() == [("2", None), ("3", "dog"), ("4", "dog"), ("5", "dog")]
-    assert "row 2 has only file" in caplog.text and "2 new, 1 changed, 1 withdrawn" in caplog.text
+    assert "even if empty): 1\n  labels.csv, row 2" in caplog.text and "2 new, 1 changed, 1 withdrawn" in caplog.text
 
 
 def test_an_exact_name_wins_over_a_longer_path(rig):
