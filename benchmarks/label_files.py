@@ -49,6 +49,9 @@ def write(path: Path, count: int) -> None:
 
 def measure(path: Path, count: int) -> None:
     """Prints the labels matched, the processor time and the peak memory. The images are only names."""
+    import lookback
+
+    lookback.__path__.insert(0, os.environ["PYTHONPATH"])  # Older checkouts have no links to the root folders.
     from lookback.core.errors import LookbackError
     from lookback.core.settings.loading import load_settings
     from lookback.producers.datasets.collector import Collector

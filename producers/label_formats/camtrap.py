@@ -9,25 +9,24 @@ from lookback.core.settings.files import ColumnSettings
 from lookback.core.settings.schema import Settings
 from lookback.producers.label_formats.rows import LabelFileRow, LabelRows, Reading, one_per_image
 from lookback.producers.tables.cells import as_class, as_name
-from lookback.producers.tables.columns import Column, choose
+from lookback.producers.tables.columns import Column, choose, spelled
 from lookback.producers.tables.dates import read_times
 from lookback.producers.tables.reader import read_table
 from lookback.producers.tables.table import Table
 
-_ID, _SPECIES, _TYPE, _LEVEL, _METHOD = (
-    "mediaID", "scientificName", "observationType", "observationLevel", "classificationMethod",
-)  # fmt: skip
+_ID, _TYPE, _LEVEL, _METHOD = "mediaID", "observationType", "observationLevel", "classificationMethod"
 _TYPES_THAT_ARE_CLASSES = ("blank", "human", "vehicle")
 _OF_EVENTS = "Observations of a whole event, which do not say what each image shows"
 
 
 def is_camtrap(table: Table, columns: ColumnSettings) -> bool:
-    return {"observationID", _ID, _TYPE} <= set(table.header) and columns.id in (None, _ID)
+    has_columns = {"observationid", "mediaid", "observationtype"} <= set(map(spelled, table.header))
+    return has_columns and spelled(columns.id or _ID) == "mediaid"
 
 
 def read_camtrap(table: Table, folder: Path, settings: Settings, reading: Reading) -> LabelRows:
     """The class is the species, or else blank, human or vehicle. A person's observation overrules a machine's."""
-    columns = settings.columns
+    columns, table = settings.columns, table.respelled([_ID, _TYPE, _LEVEL, _METHOD])
     wanted = {
         "label": Column("the label", ("scientificname",), columns.label, "--label-column", required=True),
         "time": Column("the label's time", ("classificationtimestamp",), columns.time, "--time-column"),
@@ -70,7 +69,7 @@ def _files(folder: Path, settings: Settings) -> dict[str, str]:
         return {}
     wanted = {"id": Column("the medium's id", (), _ID, "", required=True)}
     media = read_table(path, wanted, settings.files.model_copy(update={"sheet": None}), with_images=True)
-    files = {}
+    media, files = media.respelled([_ID, "filePath", "fileName"]), {}
     for place, cells in _filled(media, [name for name in (_ID, "filePath", "fileName") if name in media.header]):
         id_, file, name = (as_name(cells.get(key), place) for key in (_ID, "filePath", "fileName"))
         if id_ and (best := name if name and "://" in (file or "://") else file):

@@ -5,18 +5,23 @@ from collections.abc import Iterator
 from lookback.core.settings.files import ColumnSettings
 from lookback.producers.label_formats.rows import LabelFileRow, LabelRows, Reading, one_per_image
 from lookback.producers.tables.cells import as_class, as_name, is_no
+from lookback.producers.tables.columns import spelled
 from lookback.producers.tables.table import Table
 
 _COLUMNS = _ID, _LABEL, _CONFIDENCE = "ImageID", "LabelName", "Confidence"
 
 
 def is_open_images(table: Table, columns: ColumnSettings) -> bool:
-    return set(_COLUMNS) <= set(table.header) and columns.id in (None, _ID) and columns.label in (None, _LABEL)
+    names = set(table.respelled([*_COLUMNS, "Source"]).header) - {"Source"}
+    is_unflagged = all(
+        spelled(given or name) == spelled(name) for given, name in ((columns.id, _ID), (columns.label, _LABEL))
+    )
+    return is_unflagged and (names == set(_COLUMNS) or set(_COLUMNS) <= set(table.header))
 
 
 def read_open_images(table: Table, reading: Reading) -> LabelRows:
     def rows() -> Iterator[LabelFileRow]:
-        for place, cells in table.records(_COLUMNS):
+        for place, cells in table.respelled(_COLUMNS).records(_COLUMNS):
             name, label = as_name(cells.get(_ID), place), as_class(cells.get(_LABEL), place)
             if name is None:
                 reading.leave_out(f"Rows with no {_ID}", place)

@@ -99,7 +99,10 @@ def _mark(cell: Any) -> bool | None:
     if isinstance(cell, str) and cell in _MARKS:
         return _MARKS[cell]
     text = "" if cell is None or cell != cell else str(cell)[:50].strip().casefold()  # NaN differs from itself.
-    return _MARKS.get(re.sub(r"(?<=^[01])[.,]0*(e\+00)?$", "", text))
+    try:
+        return {0.0: False, 1.0: True}.get(float(text.replace(",", ".")))
+    except ValueError:
+        return _MARKS.get(text)
 
 
 def as_class(cell: Any, place: str) -> str | None:

@@ -35,8 +35,10 @@ def delimited_table(path: Path, wanted: Mapping[str, Column], encoding: str) -> 
             return find_header(list(enumerate(itertools.islice(rows, MOST_ROWS_ABOVE_HEADER), 1)), wanted)
 
     delimiter, header = max(((delimiter, top(delimiter)) for delimiter in DELIMITERS), key=lambda pair: pair[1].rank)
-    if (not header.rank[0] or len(header.names) < 2) and (spaced := top(" ")).rank > header.rank:
-        delimiter, header = " ", spaced
+    if not header.rank[0] or len(header.names) < 2:
+        spaced, depth = top(" "), 2 if len(header.names) > 1 else None  # More words are no reason to part by spaces.
+        if spaced.rank[:depth] > header.rank[:depth]:
+            delimiter, header = " ", spaced
     name_at = header.names.index(found[0]) if (found := name.candidates(header.names)) else 0
     rows = functools.partial(_rows, path, encoding, delimiter, header, name_at)
     return Table(path.name, f"text parted by {_NAMES[delimiter]}", header.names, rows, has_header=header.is_written)

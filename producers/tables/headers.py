@@ -41,9 +41,11 @@ def find_header(rows: Sequence[Row], wanted: Mapping[str, Column]) -> Header:
             return Header((2, found, len(names)), names, number, is_written=False)  # The flags quote the first row.
         if not is_data and (rank := (0, found, sum(map(bool, names)))) > best.rank:
             best = Header(rank, names, number + 1)
-    if with_photo and with_photo[0] == data[0] and not (best.rank[1] and best.first_row <= data[0][0]):
-        header = _numbered(with_photo, rank=(1,))
-        return header if len(header.names) > 1 else header._replace(rank=(0, 0, 1))
+    if with_photo and all(sum(map(bool, names)) < 2 for number, names in data if number < with_photo[0][0]):
+        header = _numbered(with_photo, rank=(1,))  # Nothing but a title stands above the first photo.
+        if len(header.names) > 1:
+            return header
+        return best if best.names else header._replace(rank=(0, 0, 1))
     return best
 
 

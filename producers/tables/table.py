@@ -2,11 +2,12 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from lookback.core.errors import LookbackError
+from lookback.producers.tables.columns import spelled
 
 MOST_ROWS = 5_000_000
 MOST_BYTES = 2_000_000_000
@@ -43,6 +44,12 @@ class Table:
         """Each row's place, and those of the columns that it has."""
         for number, cells in self.rows(columns):
             yield self.place(number), {n: cell for n, cell in zip(columns, cells, strict=True) if cell is not MISSING}
+
+    def respelled(self, names: Sequence[str]) -> "Table":
+        """The table, with these names for the columns that differ from them only in case and punctuation."""
+        standard = {spelled(name): name for name in names}
+        own = {standard.get(spelled(name), name): name for name in self.header}
+        return replace(self, header=list(own), rows=lambda columns: self.rows([own[name] for name in columns]))
 
     def sample(self, columns: Sequence[str], rows: int = 200) -> dict[str, list[Any]]:
         """The first cells of each column, to tell what it holds."""

@@ -97,7 +97,7 @@ def test_camtrap_joins_its_two_tables(tmp_path):
     write_photos(tmp_path, names := [f"media/{n}.png" for n in range(1, 5)])
     rows = (f"m{n},{'https://x/y' if n == 2 else name},{n}.png\n" for n, name in enumerate(names, 1))
     media = saved(tmp_path, "mediaID,filePath,fileName\n" + "".join(rows), "media.csv")
-    path = saved(tmp_path, OBSERVATIONS, "observations.csv")
+    path = saved(tmp_path, OBSERVATIONS.replace(",", "\t").replace("mediaID", "media_id"), "observations.csv")
     assert list(labels_of(load(tmp_path / "media", labels=path)).values()) == ["Lepus fictus", "blank", None, None]
     dataset = load(media, labels=path, columns__id="mediaID", columns__label="scientificName")
     assert labels_of(dataset) == {"media/1.png": "Lepus fictus", "media/3.png": None, "media/4.png": None}
@@ -106,7 +106,7 @@ def test_camtrap_joins_its_two_tables(tmp_path):
 
 def test_open_images_leaves_out_what_is_verified_absent(tmp_path):
     rows = "a,v,moss,1\na,v,fern,0\nb,v,moss,0.0\nc,v,moss,1\nc,v,fern,1\n"
-    path = saved(tmp_path, f"ImageID,Source,LabelName,Confidence\n{rows}")
+    path = saved(tmp_path, f"image_id,Source,LabelName,Confidence\n{rows}")
     assert labels_in(path) == {"a": "moss", "b": None, "c": None}
 
 

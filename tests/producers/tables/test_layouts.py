@@ -18,7 +18,9 @@ LABELS = {"n01.png": "moss", "n02.png": "fern"}
 ONE_HOT = "file,fern,moss\nn01.png,{0},{1}\nn02.png,{1},{0}\n"
 
 
-@pytest.mark.parametrize("marks", [("0", "1"), ("0.0", "1.0"), ("FALSE", "TRUE"), ("", "x"), (' "0,0"', ' "1,0"')])
+@pytest.mark.parametrize(
+    "marks", [("0", "1"), ("0.0", "1.0"), ("0E0", "1.0e+00"), ("FALSE", "TRUE"), ("", "x"), (' "0,0"', ' "1,0"')]
+)
 def test_a_column_for_each_class(tmp_path, marks):
     assert labels_in(saved(tmp_path, ONE_HOT.format(*marks))) == LABELS
 
@@ -60,6 +62,7 @@ def test_another_column_could_be_the_label_so_the_classes_must_be_listed(tmp_pat
     ("text", "flags"),
     [
         ("n01.png,moss\nn02.png,fern\n", {}),
+        ("sep=;\nn01.png;moss\nn02.png;fern\n", {}),
         ("moss;n01.png\nfern;n02.png\n", {}),
         ("# Week 12\nn01.png\tmoss\nn02.png\tfern\n", {}),
         ("n01.png moss\r\n\r\nn02.png   fern \r\n", {}),
