@@ -1,18 +1,20 @@
 """Opens an image file within the limits, for any stage that looks inside one."""
 
 import contextlib
+import functools
 import io
+import re
 import struct
 import warnings
 from collections.abc import Iterator
 
-import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from lookback.core.errors import BadRecordError
 from lookback.core.events import MAX_IMAGE_PIXELS
 
-_FORMATS = ("JPEG", "PNG", "PPM", "WEBP", "TIFF", "BMP", "GIF")
+_FORMATS = ("JPEG", "PNG", "PPM", "WEBP", "TIFF", "BMP", "GIF", "AVIF")
+_HEIC = re.compile(rb"....ftyp(he[iv][cxms]|mif1|msf1)", re.DOTALL)
 _JPEG_END = b"\xff\xd9"
 
 # Our own limit is lower, and is checked before anything is decoded.
@@ -25,11 +27,12 @@ class OtherFormatError(BadRecordError):
 
 
 @contextlib.contextmanager
-def opened(data: bytes) -> Iterator[Image.Image]:
+def opened(data: bytes) -> Iterator[ImageFile.ImageFile]:
     """The image, with only its header read. Raises `BadRecordError`, also for damage that decoding then shows."""
     too_large = BadRecordError("too_large", f"The image has more than {MAX_IMAGE_PIXELS:,} pixels.")
+    formats = _FORMATS + _heic_formats() if (is_heic := _HEIC.match(data)) else _FORMATS
     try:
-        with Image.open(file := io.BytesIO(data), formats=_FORMATS) as image:
+        with Image.open(file := io.BytesIO(data), formats=formats) as image:
             if image.width * image.height > MAX_IMAGE_PIXELS:
                 raise too_large
             # Decoding a progressive JPEG takes memory for all of its pixels, even to find that it is cut off.
@@ -41,6 +44,9 @@ def opened(data: bytes) -> Iterator[Image.Image]:
     except UnidentifiedImageError:
         if not data:
             raise BadRecordError("undecodable", "The file is empty.") from None
+        if is_heic and not _heic_formats():
+            remedy = "In Lookback's folder, run: pip install '.[heic]'"
+            raise BadRecordError("undecodable", f"The file is HEIC, which needs pi-heif. {remedy}") from None
         raise OtherFormatError("undecodable", f"The file is not an image in {', '.join(_FORMATS)}.") from None
     except BadRecordError:
         raise
@@ -59,22 +65,11 @@ def as_shown(image: Image.Image) -> Image.Image:
     return image
 
 
-def as_jpeg(data: bytes, side: int) -> bytes:
-    """A copy for people to look at, which fits a square of this side. Raises `BadRecordError`."""
-    with opened(data) as image:
-        scale = side / max(image.size)
-        image.draft(None, (max(int(image.width * scale), 1), max(int(image.height * scale), 1)))
-        shown, file = _eight_bit(as_shown(image)), io.BytesIO()
-        shown.thumbnail((side, side))
-        shown.save(file, "JPEG", quality=88, comment=b"")
-        return file.getvalue()
-
-
-def _eight_bit(image: Image.Image) -> Image.Image:
-    """Deeper images are scaled to their brightest pixel, and transparent ones are laid on white."""
-    if image.mode.startswith(("I", "F")):
-        values = np.nan_to_num(np.asarray(image, np.float32), posinf=0).clip(min=0)
-        return Image.fromarray((values * (255 / (values.max() or 1))).astype(np.uint8))
-    if image.has_transparency_data:
-        return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
-    return image if image.mode in ("L", "RGB") else image.convert("RGB")
+@functools.cache
+def _heic_formats() -> tuple[str, ...]:
+    try:
+        import pi_heif
+    except ImportError:
+        return ()
+    pi_heif.register_heif_opener()
+    return ("HEIF",)

@@ -81,6 +81,7 @@ class Learner:
             model, settings.live, lambda: self.keeper.unlearned if self.keeper.is_on else None, self.labels_biased
         )
         self.waiting, self.queue = waiting, Queue(settings, model, self.novelty, waiting, archive, ledger)
+        waiting.ranges = lambda: model.encoder.ranges
         self.audit_scores = AuditScores(ledger)
         self._asker = (
             ReplayAsker(settings, self.queue, waiting, model, self.note_handouts) if settings.ask.share else None

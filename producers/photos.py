@@ -6,17 +6,22 @@ import unicodedata
 from datetime import datetime, tzinfo
 from pathlib import Path, PurePath
 
+import numpy as np
 from PIL import ExifTags, Image
 
+from lookback.core.deep_images import deep_values
 from lookback.core.errors import BadRecordError
 from lookback.core.events import MAX_IMAGE_BYTES
 from lookback.core.image_files import as_shown, opened
+from lookback.core.pixel_ranges import Values, extent
 from lookback.core.times import SECOND
 
 _MAX_SHRUNK_FROM_BYTES = 200 << 20
 
-_SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm"}
-_UNREADABLE_SUFFIXES = {".heic", ".heif", ".avif"}  # These count as photos, so that each is rejected by name.
+_SUFFIXES = {
+    ".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm",
+    ".avif", ".heic", ".heif",
+}  # fmt: skip
 _END_MARKS = {b"\xff\xd8": b"\xff\xd9", b"\x89PNG": b"IEND\xaeB`\x82"}
 _SYSTEM_FOLDERS = {"__macosx", "@eadir", "$recycle.bin", "#recycle", "system volume information"}
 
@@ -36,8 +41,7 @@ def is_photo(relative: PurePath) -> bool:
 
 
 def has_photo_suffix(name: str) -> bool:
-    suffix = name[name.rfind(".") :].rstrip().lower()
-    return suffix in _SUFFIXES or suffix in _UNREADABLE_SUFFIXES
+    return name[name.rfind(".") :].rstrip().lower() in _SUFFIXES
 
 
 def photo_id(relative: PurePath) -> str:
@@ -119,24 +123,45 @@ def shrunk(data: bytes, side: int) -> bytes:
     with opened(data) as image:
         if max(image.size) <= side and len(data) <= MAX_IMAGE_BYTES:
             return data
-        lossy = image.format in ("JPEG", "MPO")
-        image.draft(None, (side, side))
-        small = _resized(as_shown(image), side)
-        kind = "JPEG" if lossy else "PNG" if small.mode in ("L", "LA", "RGB", "RGBA", "I;16") else "TIFF"
-        options = {"quality": 90} if lossy else {}
-        small.info = {}
-        small.save(file := io.BytesIO(), kind, icc_profile=image.info.get("icc_profile"), **options)
-    if (size := len(result := file.getvalue())) > MAX_IMAGE_BYTES:
+        values = deep_values(data)
+        result = _shrunk_plain(image, side) if values is None else _shrunk_deep(values, side)
+    if (size := len(result)) > MAX_IMAGE_BYTES:
         raise BadRecordError(
             "too_large", f"Shrunk, the file has {size:,} bytes; the limit is {MAX_IMAGE_BYTES:,}. Lower --shrink."
         )
     return result
 
 
+def _shrunk_plain(image: Image.Image, side: int) -> bytes:
+    lossy = image.format in ("JPEG", "MPO")
+    image.draft(None, (side, side))
+    small = _resized(as_shown(image), side)
+    kind = "JPEG" if lossy else "PNG" if small.mode in ("L", "LA", "RGB", "RGBA") else "TIFF"
+    options = {"quality": 90} if lossy else {}
+    small.info = {}
+    small.save(file := io.BytesIO(), kind, icc_profile=image.info.get("icc_profile"), **options)
+    return file.getvalue()
+
+
+def _shrunk_deep(values: Values, side: int) -> bytes:
+    """The copy has the same pixel type, and so gets the same range."""
+    if values.dtype.kind == "f":  # Otherwise a NaN would spread to its neighbours.
+        low, high = extent(values)
+        values = np.nan_to_num(values, nan=low, neginf=low, posinf=high)
+    if values.ndim == 3:  # Pillow cannot write 16-bit color, but a PPM is only a header and the pixels.
+        planes = (Image.fromarray(values[..., at].astype(np.int32)) for at in range(3))
+        small = np.dstack([np.asarray(_resized(plane, side)) for plane in planes])
+        return b"P6\n%d %d\n65535\n" % small.shape[1::-1] + small.astype(">u2").tobytes()
+    file = io.BytesIO()
+    if values.dtype.name == "uint16":
+        _resized(Image.fromarray(values.astype(np.int32)), side).convert("I;16").save(file, "PNG")
+    else:
+        _resized(Image.fromarray(values), side).save(file, "TIFF")
+    return file.getvalue()
+
+
 def _resized(image: Image.Image, side: int) -> Image.Image:
-    """Depth, transparency and inks are kept, so that the learner makes the same of the copy as of the original."""
-    if image.mode.startswith("I;16"):
-        return _resized(image.convert("I"), side).convert("I;16")
+    """Transparency and inks are kept, so that the learner makes the same of the copy as of the original."""
     if image.mode in ("1", "L", "LA"):
         mode = "LA" if image.has_transparency_data else "L"
     elif image.mode in ("P", "PA", "RGB"):

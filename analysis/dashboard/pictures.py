@@ -9,9 +9,9 @@ import sqlite3
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from lookback.core.asking.pictures import run_picture
 from lookback.core.errors import BadRecordError
 from lookback.core.formats.read_only import read_only_uri
-from lookback.core.image_files import as_jpeg
 
 _CHECKPOINT = "checkpoint.sqlite"
 _RECORDS = """
@@ -36,7 +36,7 @@ def archived_picture(folder: Path, id_: str, side: int) -> bytes | None:
     """A JPEG that fits a square of this side. Nothing is cached, so an image that was erased is gone at once."""
     for (data,) in _query(folder, _FILE, id_):
         with contextlib.suppress(BadRecordError):
-            return as_jpeg(data, side)
+            return run_picture(folder, data, side)
     return None
 
 

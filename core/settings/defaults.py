@@ -43,6 +43,7 @@ CHANGES: list[Added | Changed] = [
     Added("decision.unknown_above", before=None, now=None),
     Added("ask.share", before=None, now=None),
     Added("files.folders", before={}, now={}),
+    Added("model.range", before="full", now="auto"),
 ]
 """Only ever append to this, since run folders count its entries. Values are as JSON holds them. See docs/formats.md."""
 

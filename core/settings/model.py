@@ -1,13 +1,16 @@
 """The settings of the model, and of how its scores become a prediction."""
 
-from typing import Annotated, Self
+import contextlib
+from collections.abc import Callable
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationError, field_validator, model_validator
 
 from lookback.core.settings.section import Section, UserPath
 
 RANDOM = "random"
 """The backbone that needs no download."""
+RangeSetting = Literal["auto", "full"] | list[float]
 
 
 class ModelSettings(Section):
@@ -34,9 +37,11 @@ class ModelSettings(Section):
     temperature: float = Field(default=1, ge=0.01, le=100)
     """Logits are divided by this when predicting. Above 1, a model is less sure, and the class prior counts more."""
     side: int | None = Field(default=None, ge=1, le=512)
-    """Images are resized to this square. Default: the first image's size, up to 32; 224 for a pretrained backbone."""
+    """Images are resized to this square. Default: the first images' size, up to 32; 224 for a pretrained backbone."""
     color: bool | None = None
-    """Whether the model sees color. Default: as the first image is. A pretrained backbone always does."""
+    """Whether the model sees color. Default: if a first image has it. A pretrained backbone always does."""
+    range: RangeSetting = "auto"
+    """Black and white in images of over 8 bits, as in `[0,4095]`. `auto`: by the first images. `full`: all 16 bits."""
     start: UserPath | None = None
     """A run folder whose model this run starts from."""
     weights: UserPath | None = None
@@ -90,6 +95,14 @@ class ModelSettings(Section):
     def is_small(self) -> bool:
         """Whether the model is fastest on one thread of the CPU."""
         return not (self.is_own or self.is_pretrained or self.classifier == "cnn")
+
+    @field_validator("range", mode="wrap")
+    @classmethod
+    def _check_range(cls, given: object, validate: Callable[[object], RangeSetting]) -> RangeSetting:
+        with contextlib.suppress(ValidationError):
+            if isinstance(value := validate(given), str) or (len(value) == 2 and value[0] < value[1]):
+                return value
+        raise ValueError("must be auto, full, or the values of black and of white, as in [0,4095]")
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:

@@ -80,7 +80,7 @@ def scrub_folder(learner: Learner, store: Store, ids: list[str]) -> None:
     if (gallery := store.folder / GALLERY_FILE).exists():
         gallery.unlink()
         with contextlib.suppress(OSError):
-            learner.gallery.write(store.folder)
+            learner.gallery.write(store.folder, learner.model.encoder.ranges)
     (store.folder / LISTING_FILE).unlink(missing_ok=True)
     for rebuilt in (store.folder / mailbox.FOLDER).glob(f"*{mailbox.MODEL_SUFFIX}"):
         rebuilt.unlink(missing_ok=True)

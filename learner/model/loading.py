@@ -20,7 +20,9 @@ from lookback.learner.storage.reading import read_only, saved_outline, saved_row
 
 logger = logging.getLogger(__name__)
 
-_ARCHITECTURE = ("classifier", "backbone", "finetune", "hidden", "outputs", "side", "color", "preprocess", "classes")
+_ARCHITECTURE = (
+    "classifier", "backbone", "finetune", "hidden", "outputs", "side", "color", "range", "preprocess", "classes",
+)  # fmt: skip
 
 
 def saved_learner(folder: Path) -> dict[str, Any]:
@@ -96,7 +98,7 @@ def begin(model: Model, settings: Settings) -> dict[str, Any]:
     if (folder := settings.model.start) is None:
         model.load_weights()
         return {}
-    stored = ModelSettings(**saved_kind(folder) or read_run_file(folder)["settings"]["model"])
+    stored = model_settings(settings, saved_kind(folder) or read_run_file(folder)["settings"]["model"])
     theirs, ours = (one.model_dump() | {"classifier": one.chosen_classifier} for one in (stored, settings.model))
     differing = [name for name in (*_ARCHITECTURE, "temperature") if theirs[name] != ours[name]]
     if differing == ["temperature"]:

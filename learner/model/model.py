@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from lookback.core.errors import LookbackError
+from lookback.core.settings.defaults import added_settings
 from lookback.core.settings.model import ModelSettings
 from lookback.core.settings.schema import Settings
 from lookback.learner.model.classes import NO_PLACE, Classes
@@ -138,6 +139,7 @@ class Model:
             "kind": self.kind,
             "shape": self.encoder.pixel_shape,
             "backbone": self.encoder.fingerprint,
+            "ranges": self.encoder.ranges.state_dict(),
             **self.classes.state_dict(),
             "version": self.version,
             "classifier": self.classifier.state_dict(),
@@ -156,6 +158,7 @@ class Model:
             )
         self.classes.load_state_dict(state)
         self.version = state["version"]
+        self.encoder.ranges.inherit(state["ranges"]["found"])
         if not self.encoder.is_built:
             self.encoder.build(Shape(*state["shape"]))
         try:
@@ -172,10 +175,11 @@ class Model:
             state = state | {"inherited": self.classes.inherited}
         try:
             if self._fits(state) and self.encoder.is_built:
-                other = copy.copy(self)  # The two share the encoder, which has no learned state.
+                other = copy.copy(self)  # The two share the encoder, which learns nothing from labels.
                 other.classifier, other.classes = copy.deepcopy((self.classifier, self.classes))
             else:
                 other = Model(self._run, self._cache, self.feature_cache, state["kind"])
+                other.encoder.ranges.inherit(self.encoder.ranges.found)
             other.load_state_dict(state)
         finally:
             self._choose_device()
@@ -225,4 +229,8 @@ def _joined(parts: list[Tensor]) -> Tensor:
 
 
 def model_settings(settings: Settings, kind: dict[str, Any] | None) -> ModelSettings:
-    return ModelSettings.model_validate(kind | {"max_classes": settings.model.max_classes}) if kind else settings.model
+    """A promoted model that is older than a setting gets the value under which it behaves as it did."""
+    if not kind:
+        return settings.model
+    added = {name.removeprefix("model."): old for name, old in added_settings().items() if name.startswith("model.")}
+    return ModelSettings.model_validate(added | kind | {"max_classes": settings.model.max_classes})

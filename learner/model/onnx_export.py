@@ -102,6 +102,8 @@ def _metadata(model: Model, settings: Settings) -> dict[str, object]:
         }
     else:
         preprocessing = {"function": settings.model.preprocess, "shape": model.encoder.input_shape}
+    if (ranges := model.encoder.ranges).found or isinstance(ranges.setting, list):
+        preprocessing["range"] = ranges.found or ranges.setting
     return {
         "format": _FORMAT,
         "classes": list(filter(None, model.classes.answers)),

@@ -40,14 +40,14 @@ class InputFit:
         if is_color and shape.channels == 1 and settings.color is None:
             self._warn(
                 "grey",
-                f"The model sees only grey, as its first image was grey, but {id_!r} is in color. If color matters, "
+                f"The model sees only grey, as its first images were grey, but {id_!r} is in color. If color matters, "
                 "start with --set model.color=true.",
             )
         is_tiny = settings.side is None and min(shape[:2]) < LARGEST_DEFAULT_SIDE
         if is_tiny and max(width / shape.width, height / shape.height) >= 2:
             self._warn(
                 "tiny",
-                f"The model sees {size} pixels, as its first image had, but {id_!r} has {width} by {height}. "
+                f"The model sees {size} pixels, as its first images had, but {id_!r} has {width} by {height}. "
                 f"Start with --set model.side={LARGEST_DEFAULT_SIDE}.",
             )
         if min(width, height) >= max(_PHOTO_SIDE, 2 * shape.width) and not (settings.backbone or settings.is_own):

@@ -37,6 +37,7 @@ class Candidate:
         self._settings, self._present = settings, present
         self.model = Model(settings, kind=kind)
         self.model.load_weights()
+        self.model.encoder.ranges.inherit(present.encoder.ranges.found)
         classes = self.model.classes
         if not classes:  # The same places as now, since waiting images have their scores by place.
             classes.load_state_dict(present.classes.state_dict() | {"inherited": []})

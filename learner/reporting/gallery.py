@@ -2,7 +2,6 @@
 
 import base64
 import contextlib
-import io
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from lookback.core.deep_images import as_jpeg
 from lookback.core.errors import BadRecordError, LookbackError
 from lookback.core.events import Similar
 from lookback.core.formats.view_files import (
@@ -21,8 +21,8 @@ from lookback.core.formats.view_files import (
     write_view,
 )
 from lookback.core.image_bytes import ABSENT, ImageBytes, memory_used
+from lookback.core.pixel_ranges import Ranges
 from lookback.learner.labels import LabelChange
-from lookback.learner.model.encoders.pixels import open_image
 from lookback.learner.prediction.predictions import Predictions
 from lookback.learner.reporting.explained_mistakes import ExplainedMistakes
 from lookback.learner.stream.ticks import Tick
@@ -72,7 +72,7 @@ class _Row:
         """Those that wait too."""
         return [*(one.card for own in self._waiting.values() for one in own), *self.cards]
 
-    def make_cards(self) -> None:
+    def make_cards(self, ranges: Ranges | None) -> None:
         """Make as many as there is time for. Sources take turns, beginning with the one whose newest card is oldest."""
         self._saved_s = min(self._saved_s + _TIME_SHARE * (time.monotonic() - self._made_at), _MOST_SAVED_S)
         wanted = {card["number"] for card in _worth_keeping(self.all_cards())}
@@ -86,7 +86,7 @@ class _Row:
         until = time.thread_time() + self._saved_s
         for _, (card, data, similar) in sorted(turns.items()):
             with contextlib.suppress(BadRecordError, LookbackError):  # Such as a file that has gone since.
-                card["jpeg"] = _thumbnail(bytes(data)) if data else None
+                card["jpeg"] = _thumbnail(bytes(data), ranges) if data else None
             self.cards.append(card | {"similar": [one._asdict() for one in similar()]} if similar else card)
             if time.thread_time() > until:
                 break
@@ -168,19 +168,17 @@ class Gallery:
             self._mistakes.load(stored["mistakes"] if self._keeps_mistakes else [])
             self._explained.cards = stored.get("explained", [])
 
-    def write(self, folder: Path) -> None:
+    def write(self, folder: Path, ranges: Ranges | None = None) -> None:
         rows: dict[str, _Row | ExplainedMistakes] = {
             "images": self._images,
             "mistakes": self._mistakes,
             "explained": self._explained,
         }
-        for row in rows.values():
-            row.make_cards()
+        self._images.make_cards(ranges)
+        self._mistakes.make_cards(ranges)
+        self._explained.make_cards()
         write_view(folder / GALLERY_FILE, {name: row.cards for name, row in rows.items()})
 
 
-def _thumbnail(data: bytes) -> str:
-    image, file = open_image(data, (_SIDE, _SIDE)), io.BytesIO()
-    image.thumbnail((_SIDE, _SIDE))
-    image.save(file, "JPEG", quality=85, comment=b"")
-    return base64.b64encode(file.getvalue()).decode()
+def _thumbnail(data: bytes, ranges: Ranges | None) -> str:
+    return base64.b64encode(as_jpeg(data, _SIDE, ranges, quality=85)).decode()

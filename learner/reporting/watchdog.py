@@ -54,12 +54,13 @@ class Watchdog:
             return
         self._losses.append(row.loss)
         guessing = math.log(max(len(self._model.classes), 10))
-        if len(self._losses) == _LOSSES and (loss := sum(self._losses) / _LOSSES) > _DIVERGED * guessing:
+        # The first few losses are noisy, so they count only if they would also lift the mean of a full set.
+        if sum(self._losses) / _LOSSES > _DIVERGED * guessing:
             self._has_diverged = True
             logger.warning(
                 "The loss diverges: it was %.3g over the last %d updates, where guessing gives %.1f. Start a run, or "
                 "`lookback rebuild` this one, with a model.learning_rate well below %g.",
-                loss, _LOSSES, guessing, self._model.settings.learning_rate,
+                sum(self._losses) / len(self._losses), len(self._losses), guessing, self._model.settings.learning_rate,
             )  # fmt: skip
 
     def _judge(self) -> None:

@@ -55,6 +55,11 @@ def _add_class_history(model: State) -> None:
         model |= {"kind": None, "inherited": None, "labels": [], "renames": []} | model
 
 
+def _add_ranges(model: State) -> None:
+    if model:
+        model.setdefault("ranges", {"setting": "full", "found": {}})
+
+
 CHECKPOINT_STEPS: list[Step] = [
     lambda state: state["learner"]["metrics"].setdefault("skew", 0),
     _move_label_counts,
@@ -70,7 +75,7 @@ CHECKPOINT_STEPS: list[Step] = [
 """Each gets the whole state of a checkpoint."""
 SNAPSHOT_STEPS: list[Step] = [lambda state: state.setdefault("erased", [])]
 """Each gets the whole state of a snapshot."""
-MODEL_STEPS: list[Step] = [_add_class_history]
+MODEL_STEPS: list[Step] = [_add_class_history, _add_ranges]
 """Each gets the model's state, from a checkpoint or a snapshot, after the steps above."""
 
 

@@ -4,12 +4,14 @@ the checkpoint, which writes only what has changed.
 
 import contextlib
 import sqlite3
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from lookback.core.deep_images import as_jpeg
 from lookback.core.errors import BadRecordError, LookbackError
 from lookback.core.image_bytes import ABSENT, ImageBytes, memory_used
-from lookback.core.image_files import as_jpeg
+from lookback.core.pixel_ranges import Ranges
 
 _SCHEMA = """CREATE TABLE IF NOT EXISTS waiting_images (
     id TEXT UNIQUE NOT NULL, time INTEGER, source TEXT, number INTEGER, worth REAL, recipe TEXT,
@@ -53,6 +55,8 @@ class Waiting:
         self._bytes = 0
         self.commits = 0
         """How many commits have saved new images."""
+        self.ranges: Callable[[], Ranges] = Ranges
+        """Gives those of the present model."""
 
     def load(self) -> None:
         rows = self._database.execute("SELECT id, time, source, number, worth, recipe, input FROM waiting_images")
@@ -61,7 +65,7 @@ class Waiting:
     def add(self, image: WaitingImage, file: ImageBytes) -> None:
         """A large file is made small only when it is written, since its label may come before that."""
         if self._bytes + memory_used(file) > _MOST_BYTES_UNWRITTEN:
-            file = _picture(file) or ABSENT
+            file = _picture(file, self.ranges()) or ABSENT
         self.images[image.id], self._unwritten[image.id] = image, file
         self._bytes += memory_used(file)
 
@@ -85,7 +89,7 @@ class Waiting:
 
     def hand_over(self) -> Changes:
         rows = [
-            (id_, one.time, one.source, one.number, one.worth, one.recipe, one.input, _picture(file))
+            (id_, one.time, one.source, one.number, one.worth, one.recipe, one.input, _picture(file, self.ranges()))
             for id_, file in self._unwritten.items()
             for one in [self.images[id_]]
         ]
@@ -98,7 +102,7 @@ class Waiting:
         self._handed = set()
 
 
-def _picture(file: ImageBytes) -> bytes | None:
+def _picture(file: ImageBytes, ranges: Ranges) -> bytes | None:
     with contextlib.suppress(BadRecordError, LookbackError):
-        return (bytes(file) or None) if len(file) <= _SMALL_FILE else as_jpeg(bytes(file), _PICTURE_SIDE)
+        return (bytes(file) or None) if len(file) <= _SMALL_FILE else as_jpeg(bytes(file), _PICTURE_SIDE, ranges)
     return None

@@ -34,7 +34,7 @@ def keep_views(settings: Settings, store: Store, loop: Loop) -> None:
         nonlocal has_warned
         overview.add(number, tables)
         try:
-            gallery.write(store.folder)
+            gallery.write(store.folder, loop.learner.model.encoder.ranges)
             overview.write(store.folder)
         except OSError as error:
             if not has_warned:

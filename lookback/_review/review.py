@@ -16,9 +16,9 @@ from lookback._review.messages import Answers, GiveBack, Pulse, Rename, Take
 from lookback.core import times
 from lookback.core.asking.desk import Desk
 from lookback.core.asking.listing import Listing, Offer
+from lookback.core.asking.pictures import run_picture
 from lookback.core.asking.public import public_fields
 from lookback.core.errors import BadRecordError
-from lookback.core.image_files import as_jpeg
 
 _LEASE = 180 * times.SECOND
 _EXAMPLES_A_PAGE, _RECENT_ANSWERS = 48, 500
@@ -99,7 +99,7 @@ class Review:
     def picture(self, id_: str, is_large: bool) -> bytes | None:
         with self._decoding, contextlib.suppress(BadRecordError):
             if self.folder.has_begun() and (data := read_file(self.folder.path, id_)):
-                return as_jpeg(data, _LARGE_SIDE if is_large else _SMALL_SIDE)
+                return run_picture(self.folder.path, data, _LARGE_SIDE if is_large else _SMALL_SIDE)
         return None
 
     def censor(self, body: Body) -> Body:

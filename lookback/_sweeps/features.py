@@ -3,14 +3,13 @@
 import contextlib
 import logging
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import torch
 
 from lookback._sweeps.jobs import DATASETS_HELD, Job
 from lookback.core.errors import BadRecordError, LookbackError
-from lookback.core.events import digest
 from lookback.learner.model.encoders.feature_cache import FeatureCache
 from lookback.learner.model.model import Model
 from lookback.producers.datasets.dataset import Split
@@ -26,7 +25,8 @@ _LOG_EVERY = 2000
 def extract_features(jobs: Sequence[Job], folder: Path, stop: threading.Event) -> None:
     groups: dict[object, list[Job]] = {}
     for job in jobs:
-        groups.setdefault((job.settings.model.backbone, job.settings.model.side, job.fingerprint), []).append(job)
+        encoder = job.settings.model.model_dump_json(include={"backbone", "side", "range"})
+        groups.setdefault((encoder, job.fingerprint), []).append(job)
     datasets, threads = DatasetCache(DATASETS_HELD), torch.get_num_threads()
     for group in groups.values():
         settings = group[0].settings
@@ -48,11 +48,18 @@ def _extract(model: Model, split: Split, done: set[tuple[bool, str]], is_test: b
     for start in range(0, len(rows), _CHUNK):
         if stop.is_set():
             return
-        decoded = []
-        for row in rows[start : start + _CHUNK]:
+        decoded, chunk = [], rows[start : start + _CHUNK]
+        for _, decode in model.encoder.decode_each(_readable(split, chunk)):
             with contextlib.suppress(BadRecordError):  # The runs will reject this image.
-                decoded.append(model.encoder.decode(data := split.images[row], digest(data)))
+                decoded.append(decode())
+        for row in chunk:
             done.add((is_test, split.ids[row]))
             if len(done) % _LOG_EVERY == 0:
                 logger.info("%s images have their features", f"{len(done):,}")
         model.encoder.encode(decoded)
+
+
+def _readable(split: Split, rows: list[int]) -> Iterator[bytes]:
+    for row in rows:
+        with contextlib.suppress(BadRecordError):
+            yield split.images[row]

@@ -84,7 +84,7 @@ def _wanted(given: dict[str, Any], present: ModelSettings) -> ModelSettings:
 
     own = {name: value for name, value in given.items() if name == "preset" or name.startswith("model.")}
     is_new_kind = own.keys() & {"preset", "model.classifier", "model.backbone"}
-    base = {} if is_new_kind else flatten({"model": present.model_dump(mode="json")})
+    base = {"model.range": present.range} if is_new_kind else flatten({"model": present.model_dump(mode="json")})
     values = settings_from(base | own | {"model.start": None, "model.max_classes": present.max_classes}).model
     return ModelSettings(**with_found_files(values.model_dump(mode="json"), Path.cwd()))
 

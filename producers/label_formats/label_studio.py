@@ -24,7 +24,7 @@ ID_FIELDS = ("lookback_id", "image_id", "id")
 _IMAGE_FIELDS = ("image", "_data_image", "$undefined$")
 _CSV_MARKS = {"annotation_id", "annotator", "lead_time"}
 _CSV_OWN = _CSV_MARKS | {"id", "created_at", "updated_at", "agreement", "history"}
-_IMAGE_SUFFIX = re.compile(r"\.(jpe?g|png|webp|tiff?|bmp|gif|p[gp]m)$", re.IGNORECASE)
+_IMAGE_SUFFIX = re.compile(r"\.(jpe?g|png|webp|tiff?|bmp|gif|p[gp]m|avif|mpo|hei[cf])$", re.IGNORECASE)
 _UPLOAD = re.compile(r"(?:^|/)upload/\d+/[0-9a-f]{8}-([^/]+)$")
 _WHOLE_NUMBER = re.compile(r"(\d+)(\.0)?")  # As pandas saves a column that has gaps.
 

@@ -26,7 +26,8 @@ def blank(*shape):
 def test_images_that_the_model_cannot_do_justice_are_named_once(caplog, shapes, values, words):
     bench = Bench(**values)
     for round_ in "ab":
-        bench.tick([blank(*shape)._replace(id=f"{round_}{shape}") for shape in shapes])
+        for shape in shapes:
+            bench.tick([blank(*shape)._replace(id=f"{round_}{shape}")])
     assert [words in record.message for record in caplog.records] == [True] * bool(words)
 
 

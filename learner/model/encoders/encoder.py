@@ -1,5 +1,7 @@
-"""From an image file to the classifier's input. The encoder has no learned state."""
+"""From an image file to the classifier's input. The encoder learns nothing from labels."""
 
+import contextlib
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
@@ -10,7 +12,10 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from lookback.core import events
+from lookback.core.deep_images import FIRST_IMAGES, deep_type, fixing_ranges
+from lookback.core.errors import BadRecordError
 from lookback.core.image_bytes import ImageBytes
+from lookback.core.pixel_ranges import Ranges
 from lookback.core.plugins.loading import load_attribute
 from lookback.core.settings.model import RANDOM, ModelSettings
 from lookback.learner.model.encoders.feature_cache import FeatureCache
@@ -24,7 +29,7 @@ MOST_BYTES_AT_ONCE = 128 << 20
 
 
 class Encoder:
-    """Unless the settings fix the size of its pixels, the first image does. Until then it is not built."""
+    """Unless the settings fix the size of its pixels, the first images do. Until then it is not built."""
 
     _inputs: Inputs
 
@@ -41,6 +46,8 @@ class Encoder:
         self._settings, self._backbone, self._device = settings, backbone, device
         self._pixel_cache, self._feature_cache, self._on_built = pixel_cache, feature_cache, on_built
         self.is_built = False
+        self.ranges = Ranges(settings.range)
+        """The values of black and white in images of more than 8 bits."""
         self.pixel_shape: Shape | None = None
         """The size to which images are scaled. None with the user's own preprocessing."""
         self.frozen: nn.Module = nn.Identity()
@@ -66,10 +73,15 @@ class Encoder:
 
     @property
     def recipe(self) -> str:
-        """Two encoders with equal recipes give equal inputs."""
+        """Two encoders with equal recipes give equal inputs, but for a file that `needs_learner`."""
         settings = self._settings
         backbone = self.fingerprint or settings.backbone  # A backbone's folder may be named by another path.
-        return repr((self.pixel_shape, backbone, settings.finetune, settings.preprocess))
+        recipe = repr((self.pixel_shape, backbone, settings.finetune, settings.preprocess))
+        return recipe if settings.range == "full" else f"{recipe} {settings.range}"  # Stored runs hold the short form.
+
+    def needs_learner(self, data: bytes) -> bool:
+        """Whether this file's input depends on a run's first images, so that only its learner can decode it."""
+        return not self.is_built or (self._settings.range == "auto" and deep_type(data) is not None)
 
     def is_worth_keeping(self, image_bytes: int) -> bool:
         """Whether to store an input beside its file. That of a small file is quickly made again, by a small model."""
@@ -88,12 +100,20 @@ class Encoder:
     def decode(self, data: bytes, digest: int) -> Decoded:
         """The first step, for one image at a time, since each may fail. Raises `BadRecordError`."""
         if not self.is_built:
-            self.build(choose_shape(data, self._settings.side, self._settings.color))
+            self.build(choose_shape([data], self._settings.side, self._settings.color))
         return self._inputs.decode(data, digest)
 
     def decode_each(self, files: Iterable[bytes]) -> Iterator[Decoding]:
-        """As `decode`. Files that go to a frozen pretrained network are decoded side by side."""
-        hashed = ((data, events.digest(data)) for data in files)
+        """As `decode`, for a run's own images, the first few of which fix whatever the settings leave open.
+
+        Files that go to a frozen pretrained network are decoded side by side.
+        """
+        if not self.is_built:
+            first = list(itertools.islice(rest := iter(files), FIRST_IMAGES))
+            files = itertools.chain(first, rest)
+            with contextlib.suppress(BadRecordError):
+                self.build(choose_shape(first, self._settings.side, self._settings.color))
+        hashed = ((data, events.digest(data)) for data in fixing_ranges(files, self.ranges))
         if self._backbone and isinstance(self._inputs, Features):
             return self._inputs.decode_ahead(hashed)
         return ((digest, partial(self.decode, data, digest)) for data, digest in hashed)
@@ -118,12 +138,12 @@ class Encoder:
     def _make_inputs(self, shape: Shape | None) -> Inputs:
         if shape is None:
             name = str(self._settings.preprocess)
-            return Preprocessed(load_attribute("preprocessing", name), name)
+            return Preprocessed(load_attribute("preprocessing", name), name, self.ranges)
         if self._settings.backbone == RANDOM:  # On the CPU, where its sums are exact.
             self.frozen = RandomFeatures(shape)
-            return Features(shape, self.frozen, RANDOM, self._pixel_cache, torch.device("cpu"))
+            return Features(shape, self.frozen, RANDOM, self._pixel_cache, torch.device("cpu"), self.ranges)
         if self._backbone and not self._settings.finetune:
             self.frozen = self._backbone
-            return Features(shape, self.frozen, self.fingerprint, self._feature_cache, self._device)
+            return Features(shape, self.frozen, self.fingerprint, self._feature_cache, self._device, self.ranges)
         # Pretrained networks were trained on images that were scaled bicubically.
-        return Pixels(shape, self._pixel_cache, bicubic=bool(self._backbone))
+        return Pixels(shape, self._pixel_cache, self.ranges, bicubic=bool(self._backbone))

@@ -13,10 +13,12 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
+from lookback.core.deep_images import open_image
 from lookback.core.errors import BadRecordError, LookbackError
 from lookback.core.image_bytes import ImageBytes
+from lookback.core.pixel_ranges import Ranges
 from lookback.learner.model.encoders.onednn import OneDnnLinear
-from lookback.learner.model.encoders.pixels import Decoder, PixelCache, Shape, open_image
+from lookback.learner.model.encoders.pixels import Decoder, PixelCache, Shape
 from lookback.learner.model.encoders.pretrained_backbones import Pretrained
 
 _IMAGES_A_PASS = 32
@@ -61,9 +63,9 @@ class Inputs(ABC):
 class Pixels(Inputs):
     """An input is stored as 8-bit pixels, and read as a tensor of (channels, height, width) from 0 to 1."""
 
-    def __init__(self, shape: Shape, cache: PixelCache, bicubic: bool = False) -> None:
+    def __init__(self, shape: Shape, cache: PixelCache, ranges: Ranges, bicubic: bool = False) -> None:
         self.shape = (shape.channels, shape.height, shape.width)
-        self.decoder = Decoder(shape, cache, bicubic)
+        self.decoder = Decoder(shape, cache, bicubic, ranges)
 
     def decode(self, data: bytes, digest: int) -> Decoded:
         return Decoded(digest, self.decoder.pixels(data, digest))
@@ -82,8 +84,8 @@ Preprocess = Callable[[Image.Image], Any]
 class Preprocessed(Inputs):
     """What the user's function makes of the whole image, upright and in RGB."""
 
-    def __init__(self, function: Preprocess, name: str) -> None:
-        self._function, self.decoder = function, Decoder(_PREPROCESSED_PICTURE, PixelCache(0))
+    def __init__(self, function: Preprocess, name: str, ranges: Ranges) -> None:
+        self._function, self.decoder = function, Decoder(_PREPROCESSED_PICTURE, PixelCache(0), ranges=ranges)
         try:
             self.shape = self._apply(Image.new("RGB", (640, 480))).shape
         except Exception as error:
@@ -93,7 +95,7 @@ class Preprocessed(Inputs):
             ) from error
 
     def decode(self, data: bytes, digest: int) -> Decoded:
-        image = open_image(data, None).convert("RGB")
+        image = open_image(data, None, self.decoder.ranges).convert("RGB")
         try:
             values = self._apply(image)
         except Exception as error:
@@ -117,15 +119,22 @@ class Cache(Protocol):
 class Features(Inputs):
     """A frozen backbone's features. The backbone never runs on an image whose features are in the cache."""
 
-    def __init__(self, shape: Shape, backbone: nn.Module, name: str, cache: Cache, device: torch.device) -> None:
+    def __init__(
+        self, shape: Shape, backbone: nn.Module, name: str, cache: Cache, device: torch.device, ranges: Ranges
+    ) -> None:
         is_pretrained = isinstance(backbone, Pretrained)
-        self._pixels = Pixels(shape, PixelCache(0), bicubic=is_pretrained)
+        self._pixels = Pixels(shape, PixelCache(0), ranges, bicubic=is_pretrained)
         self.decoder = self._pixels.decoder
         self._backbone, self._device = backbone.to(device), device
         has_onednn = is_pretrained and device.type == "cpu" and torch.backends.mkldnn.is_available()
         self._kernels = OneDnnLinear() if has_onednn else contextlib.nullcontext()
-        self._cache, self._kind = cache, f"{name} {tuple(shape)}"
+        self._cache, self._name = cache, f"{name} {tuple(shape)}"
         self.shape = self._extract(torch.zeros(1, *self._pixels.shape)).shape[1:]
+
+    @property
+    def _kind(self) -> str:
+        ranges = self.decoder.ranges
+        return self._name if ranges.setting == "full" else f"{self._name} {ranges!r}"
 
     def decode(self, data: bytes, digest: int) -> Decoded:
         if features := self._cache.get(self._kind, digest):

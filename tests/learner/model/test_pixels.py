@@ -21,11 +21,11 @@ def decoded(data, shape=(4, 4, 3)):
 @pytest.mark.parametrize(
     ("data", "color"),
     [
-        *((encoded(RED, kind), (200, 30, 30)) for kind in ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "PPM", "GIF")),
+        *((encoded(RED, kind), (200, 30, 30)) for kind in ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "PPM", "GIF", "AVIF")),
         (encoded(RED.convert("CMYK"), "JPEG"), (200, 30, 30)),
         (encoded(RED.quantize()), (200, 30, 30)),
         (encoded(Image.new("RGBA", (9, 9), (0, 0, 0, 0))), (255, 255, 255)),
-        (encoded(np.full((9, 9), 0x4000, np.uint16)), (64, 64, 64)),
+        (encoded(np.full((9, 9), 0x8000, np.uint16)), (128, 128, 128)),
         (encoded(Image.new("1", (9, 9), 1)), (255, 255, 255)),
         (encoded(RED, "JPEG", progressive=True), (200, 30, 30)),
         (encoded(RED.convert("CMYK"), "TIFF"), (200, 30, 30)),
@@ -33,7 +33,7 @@ def decoded(data, shape=(4, 4, 3)):
         (encoded(RED.quantize(), transparency=0), (255, 255, 255)),
         (encoded(Image.new("RGBA", (9, 9), (255, 0, 0, 128)), "WEBP", lossless=True), (255, 127, 127)),
         (encoded(Image.new("LA", (9, 9), (0, 64))), (191, 191, 191)),
-        (encoded(np.full((9, 9), 0x4000, ">u2"), "TIFF"), (64, 64, 64)),
+        (encoded(np.full((9, 9), 0x8000, ">u2"), "TIFF"), (128, 128, 128)),
         (encoded(np.full((9, 9), 0x4000, "<u2"), "TIFF").replace(BLACK_IS_0, WHITE_IS_0), (191, 191, 191)),
         (encoded(np.full((9, 9), 0.25, np.float32), "TIFF"), (64, 64, 64)),
         (encoded(RED, exif=b"Exif\0\0damaged"), (200, 30, 30)),
@@ -65,9 +65,9 @@ def test_the_shortcut_for_raw_pixels_agrees_with_a_full_decode(shape):
 
 def test_the_first_image_sets_what_the_settings_leave_open():
     small = encoded(np.zeros((28, 20), np.uint8))
-    assert choose_shape(small, None, None) == (28, 20, 1)
-    assert choose_shape(small, 16, True) == (16, 16, 3)
-    assert choose_shape(encoded(RED.resize((800, 600)), "JPEG"), None, None) == (32, 32, 3)
+    assert choose_shape([small], None, None) == (28, 20, 1)
+    assert choose_shape([small], 16, True) == (16, 16, 3)
+    assert choose_shape([encoded(RED.resize((800, 600)), "JPEG")], None, None) == (32, 32, 3)
 
 
 def claiming(side):

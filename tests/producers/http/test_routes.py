@@ -49,10 +49,10 @@ FORM = {"Content_Type": "multipart/form-data; boundary=x"}
         (b"", 422, "is empty"),
         (JPEG[: len(JPEG) // 2], 422, "damaged"),
         (b"not a picture", 422, "not an image"),
-        (b"\0\0\0\x18ftypheic" + bytes(64), 422, "Convert it"),
+        (b"\0\0\0\x18ftypmp42" + bytes(64), 422, "Convert it"),
         (billion_pixels(), 413, "64,000,000 pixels"),
     ],
-    ids=["empty", "cut off", "text", "HEIC", "a billion pixels"],
+    ids=["empty", "cut off", "text", "a film", "a billion pixels"],
 )
 def test_a_bad_image_is_refused_by_name(served, data, status, words):
     for name, (got, answer) in {

@@ -1,0 +1,141 @@
+"""Which values of a deep image become black and white. A deep image has more than 8 bits a channel.
+
+A file does not say how many of its bits the camera uses. Scaling each image to its own values would lose its
+brightness, so the first images of each pixel type fix one range for all later ones.
+"""
+
+import logging
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lookback.core.errors import BadRecordError
+from lookback.core.settings.model import RangeSetting
+
+logger = logging.getLogger(__name__)
+
+Values = NDArray[Any]
+
+_MOST_SAMPLED = 250_000
+_FEW_STRAYS, _STRAY_SHARE = 4, 1e-4
+_OVERSHOOT = 1.05
+"""A camera's offset, or a float's rounding, may take values a little past the nominal top."""
+_NARROW = 16
+"""Values that fill less than one part in this many of a range leave too few grey levels."""
+_CLIPPED_SHARE, _BLANK_LEVELS = 0.01, 6
+
+
+class Range(NamedTuple):
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        return f"[{self.low:.7g},{self.high:.7g}]"
+
+
+class Ranges:
+    def __init__(self, setting: RangeSetting = "auto", found: dict[str, Any] | None = None, warns: bool = True) -> None:
+        """`setting` is `model.range`. Under `auto`, `found` has the range that each pixel type was given."""
+        self.setting, self._warns = setting, warns
+        self.found = {kind: Range(*pair) for kind, pair in (found or {}).items()}
+        self._warned: set[tuple[str, bool]] = set()
+
+    def __repr__(self) -> str:
+        """Equal for two that give every image the same pixels."""
+        return repr(sorted(self.found.items()) if self.setting == "auto" else self.setting)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"setting": self.setting, "found": {kind: list(pair) for kind, pair in self.found.items()}}
+
+    def inherit(self, found: Mapping[str, Sequence[float]]) -> None:
+        """Take another model's ranges. Those of other pixel types stay."""
+        if self.setting == "auto":
+            self.found = self.found | {kind: Range(*pair) for kind, pair in found.items()}
+
+    def lacks(self, kind: str | None) -> bool:
+        """Whether this pixel type has yet to get its range. None stands for 8 bits."""
+        return kind is not None and self.setting == "auto" and kind not in self.found
+
+    def fix(self, kind: str, extents: Iterable[Range]) -> None:
+        """Choose a pixel type's range from the extents of its first images. Black images say nothing of it."""
+        if lit := [one for one in extents if any(one)]:
+            chosen = choose(Range(min(one.low for one in lit), max(one.high for one in lit)), "float" in kind)
+            self.found = self.found | {kind: chosen}  # A new dict, since other threads read it.
+            logger.info("Images with %s pixels are read with model.range=%s, as the first suggest", kind, chosen)
+
+    def eight_bit(self, values: Values) -> NDArray[np.uint8]:
+        """An image of a type that has no range yet is scaled by itself. A NaN becomes black."""
+        own, kind = extent(values), pixel_type(values)
+        fixed = self.found.get(kind) if isinstance(self.setting, str) else Range(*self.setting)
+        low, high = fixed or choose(own, "float" in kind)
+        with np.errstate(over="ignore"):
+            levels = (values.astype(np.float32, copy=False) - low) * (255 / (high - low))
+        if fixed and self._warns:
+            self._check(kind, fixed, own, _sample(levels))
+        return np.fmin(np.fmax(levels, 0, out=levels), 255, out=levels).round(out=levels).astype(np.uint8)
+
+    def _check(self, kind: str, fixed: Range, own: Range, levels: Values) -> None:
+        is_clipped = bool(np.mean(np.abs(levels - 127.5) > 127.5 + 25.5) > _CLIPPED_SHARE)
+        is_blank = 0 < (own.high - own.low) * 255 / (fixed.high - fixed.low) < _BLANK_LEVELS
+        if (is_clipped or is_blank) and (kind, is_clipped) not in self._warned:
+            self._warned.add((kind, is_clipped))
+            logger.warning(
+                "An image with %s pixels has values from %g to %g, so it is %s in the range %s. If others are too, "
+                "name the values of black and white, as in --set 'model.range=%s'. A run that has labels already "
+                "takes that through `lookback rebuild`.",
+                kind, *own, "clipped" if is_clipped else "nearly blank", fixed, choose(own, "float" in kind),
+            )  # fmt: skip
+
+
+def pixel_type(values: Values) -> str:
+    return values.dtype.name + " color" * (values.ndim == 3)
+
+
+def extent(values: Values) -> Range:
+    """The lowest and the highest value, but for a few stray pixels. Raises `BadRecordError` if none is a number."""
+    sample = _sample(values)
+    if not len(sample := sample[np.isfinite(sample)]):
+        raise BadRecordError("undecodable", "The image has no picture: its pixels are NaN or infinite.")
+    strays = min(_FEW_STRAYS + int(len(sample) * _STRAY_SHARE), len(sample) // 16)
+    ordered = np.partition(sample, [strays, -1 - strays])
+    return Range(float(ordered[strays]), float(ordered[-1 - strays]))
+
+
+def _sample(values: Values) -> Values:
+    return values.ravel()[:: values.size // _MOST_SAMPLED * 6 + 1]  # This step meets every channel.
+
+
+def choose(seen: Range, is_float: bool) -> Range:
+    """The usual range that holds these values, or a window around them if they are a narrow band far from zero.
+
+    >>> for seen in (Range(3, 239), Range(60, 1900), Range(-1000, 3000), Range(29_000, 30_000)):
+    ...     print(choose(seen, is_float=False))
+    [0,255]
+    [0,4095]
+    [-1023,4095]
+    [28000,31000]
+    >>> for seen in (Range(0, 0.3), Range(-0.9, 1.01), Range(300, 4124), Range(290, 300)):
+    ...     print(choose(seen, is_float=True))
+    [0,1]
+    [-1,1]
+    [0,4095]
+    [280,310]
+    """
+    span = seen.high - seen.low
+    low = -_top(-seen.low, is_float) if -seen.low > max(seen.high, 0) / _NARROW else 0
+    high = _top(seen.high, is_float) if seen.high > 0 or not low else 0
+    if 0 < span < (high - low) / _NARROW and min(map(abs, seen)) > 4 * span:
+        return Range(seen.low - span, seen.high + span)
+    return Range(low, high)
+
+
+def _top(value: float, is_float: bool) -> float:
+    bits = math.ceil(math.log2(value / _OVERSHOOT)) if value > 0 else 0
+    if not is_float:
+        bits = max(bits + bits % 2, 8)  # Cameras have 8, 10, 12, 14 or 16.
+    elif -4 < bits < 0:
+        bits = 0  # Dim images from 0 to 1.
+    return 2.0**bits - (bits >= 8)
