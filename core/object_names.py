@@ -4,6 +4,7 @@ A name is never parsed as a URL. All that follows the bucket is the key as it st
 """
 
 import re
+from pathlib import PurePath
 
 SCHEME = "s3://"
 MAX_URI_BYTES = 1100
@@ -16,6 +17,15 @@ _ODD_KEY = re.compile(r"[/\\]\.\.?([/\\]|\Z)|//|/\Z|[\x00-\x1f\x7f\ud800-\udfff]
 def is_uri(name: object) -> bool:
     """Whether a setting means object storage, and not a local path."""
     return isinstance(name, str) and name.startswith(SCHEME)
+
+
+def uri_in(path: PurePath | None) -> str | None:
+    """The name that was given where a path is expected. A path has merged the two slashes.
+
+    >>> uri_in(PurePath("s3://b/labels.csv")), uri_in(PurePath("s3/labels.csv"))
+    ('s3://b/labels.csv', None)
+    """
+    return SCHEME + "/".join(path.parts[1:]) if path and path.parts[:1] == ("s3:",) else None
 
 
 def is_plain(uri: str) -> bool:

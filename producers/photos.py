@@ -16,7 +16,7 @@ from lookback.core.image_files import as_shown, opened
 from lookback.core.pixel_ranges import Values, extent
 from lookback.core.times import SECOND
 
-_MAX_SHRUNK_FROM_BYTES = 200 << 20
+MAX_SHRUNK_FROM_BYTES = 200 << 20
 
 _SUFFIXES = {
     ".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm",
@@ -94,7 +94,7 @@ def read_file(path: Path, shrink: int | None) -> bytes:
 
 
 def require_size(size: int, shrink: int | None) -> None:
-    limit = _MAX_SHRUNK_FROM_BYTES if shrink else MAX_IMAGE_BYTES
+    limit = MAX_SHRUNK_FROM_BYTES if shrink else MAX_IMAGE_BYTES
     if size > limit:
         remedy = "" if shrink else " Shrink it at its source, with --shrink."
         raise BadRecordError("too_large", f"The file has {size:,} bytes; the limit is {limit:,}.{remedy}")

@@ -24,10 +24,12 @@ from lookback.core import times
 from lookback.core.errors import BadRecordError, LookbackError, StoppedError
 from lookback.core.events import Image, Label, digest
 from lookback.core.formats.recording import FORMAT, RECORDING_FILE
+from lookback.core.image_bytes import Reference
 from lookback.core.kafka import wire
 from lookback.core.kafka.cluster import Cluster, TopicInfo, listed_offsets
 from lookback.core.kafka.reader import Reader
 from lookback.core.labels import class_changes
+from lookback.core.objects import Objects
 from lookback.core.settings.schema import Settings
 from lookback.producers.datasets.recordings import SCHEMAS
 
@@ -73,6 +75,9 @@ class _Recorder:
     def __init__(self, cluster: Cluster, since: int, until: int) -> None:
         self._cluster, self._since, self._until = cluster, since, until
         self.stretch = Stretch()
+        self._objects = Objects(cluster.settings, cluster.stop)
+        self._refusals: dict[str, str] = {}
+        """For each reason why a named object could not be fetched, the first such message."""
         self._labels: dict[str, list[tuple[int, Label]]] = {}
         """For each image that is recorded, its labels with the times at which they came."""
         self._came: dict[str, int] = {}
@@ -88,7 +93,8 @@ class _Recorder:
             raise LookbackError(f"Kafka at {settings.broker} has no topic {missing[0]}. Check --name.")
         _write(folder, "images", self._image_rows(topics[names[0]]))
         if not stretch.images:
-            raise LookbackError(f"{names[0]} holds no image from that time. Check --since and --until.")
+            remedy = " ".join(self._refusals.values()) or "Check --since and --until."
+            raise LookbackError(f"{names[0]} holds no image from that time. {remedy}")
         # A label may come before its image, by as much as the wait.
         for came, label in self._read(topics[names[1]], wire.read_label, stretch.first - settings.wait_length):
             if any(came in span for span in self._reuses.get(label.id, ())):
@@ -111,6 +117,13 @@ class _Recorder:
         stretch = self.stretch
         # Labels are recorded to the topic's end, so a conflict after `until` can still make them ambiguous.
         for came, image in self._read(topic, wire.read_image, self._since):
+            if isinstance(image.data, Reference) and (image.id in self._labels or came <= self._until):
+                try:
+                    image = image._replace(data=self._objects.fetch(image.data))
+                except BadRecordError as error:
+                    self._leave_out(error)
+                    stretch.left_out += came <= self._until
+                    continue
             if image.id in self._labels:
                 self._note_again(image.id, came, is_same=digest(bytes(image.data)) == self._digests[image.id])
                 stretch.left_out += came <= self._until
@@ -120,6 +133,11 @@ class _Recorder:
                 stretch.images += 1
                 stretch.first, stretch.last = min(stretch.first, came), max(stretch.last, came)
                 yield image.id, came, image.time, image.source, image.data
+
+    def _leave_out(self, error: BadRecordError) -> None:
+        if error.reason not in self._refusals:
+            self._refusals[error.reason] = str(error)
+            logger.warning("Leaving out each image that is like this one: %s", error)
 
     def _note_again(self, id_: str, came: int, is_same: bool) -> None:
         """Other bytes under an id make the labels that follow ambiguous, until its first image comes again.

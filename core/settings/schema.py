@@ -17,7 +17,7 @@ from pydantic import (
     model_validator,
 )
 
-from lookback.core.object_names import as_prefix, is_uri
+from lookback.core.object_names import as_prefix, is_uri, uri_in
 from lookback.core.settings.alerts import AlertSettings
 from lookback.core.settings.ask import AskSettings
 from lookback.core.settings.files import ColumnSettings, FileSettings
@@ -112,9 +112,9 @@ class Settings(Section):
     preset: str | None = None
     """A named set of settings, which all other sources override."""
     data: str = Field(default="sample", min_length=1)
-    """The images: `sample`, `mnist`, `fashion-mnist`, `cifar10`, a folder, a manifest, or `file.py:function`."""
+    """`sample`, `mnist`, `fashion-mnist`, `cifar10`, a folder, an `s3://` prefix, a manifest or `file.py:function`."""
     labels: UserPath | None = None
-    """A label file, joined to the images by id."""
+    """A label file, local or under `s3://`, joined to the images by id."""
     watch: bool = False
     """Keep reading `data` and `labels` as they change. This makes the run live."""
     limit: int | None = Field(default=None, ge=1)
@@ -198,6 +198,13 @@ class Settings(Section):
     def _path_as_text(cls, data: Any) -> Any:
         return as_prefix(data) if is_uri(data) else str(data) if isinstance(data, Path) else data
 
+    @field_validator("labels")
+    @classmethod
+    def _is_plain_name(cls, labels: Path | None) -> Path | None:
+        if uri := uri_in(labels):
+            as_prefix(uri)
+        return labels
+
     @field_validator("tick")
     @classmethod
     def _has_unit(cls, tick: str) -> str:
@@ -224,9 +231,16 @@ class Settings(Section):
         return self.watch and not self.broker
 
     @property
+    def labels_uri(self) -> str | None:
+        return uri_in(self.labels)
+
+    @property
     def allowed_prefixes(self) -> list[str]:
         """Where in object storage a record may point."""
-        return [*(self.objects.allow or ()), *filter(is_uri, (self.data, self.objects.uploads or ""))]
+        return [
+            *(self.objects.allow or ()),
+            *filter(is_uri, (self.data, self.labels_uri or "", self.objects.uploads or "")),
+        ]
 
     @property
     def learns_from_archive(self) -> bool:

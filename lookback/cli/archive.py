@@ -114,6 +114,7 @@ def forget(
     carry_out(run, Request(forget=(unique := list(dict.fromkeys(ids)))))
     settings = read_run_file(run)["settings"]
     copies = copies_of(run, unique)
+    named = settings.get("objects", {})
     beyond = {
         f"Other ids have the same bytes, and need forgetting too: {', '.join(map(repr, copies))}": copies,
         "The tables keep the ids, answers and labels, but no pixels.": True,
@@ -123,11 +124,30 @@ def forget(
         "makes one that does not.": _lacks_labels(run),
         "Kafka keeps the images in the topics images, labeled and the join's changelog until their retention ends, "
         "and a join worker keeps one that still waits for its label.": settings["broker"],
+        "The objects that your own records named are yours to delete.": named.get("allow"),
         f"The files in {settings['data']} are yours to delete.": settings["watch"] or not settings["live"],
         "Copies of the run, recordings, exports, and runs that started from this one are unchanged.": True,
     }
     typer.echo(f"Erased {len(unique):,} from the archive, the checkpoint, the snapshots and the thumbnails.")
+    if named.get("uploads"):
+        typer.echo(f"Deleted {_delete_uploads(settings, unique):,} of the server's uploads under {named['uploads']}.")
     typer.echo("\n".join(["Out of reach:", *(f"- {text}" for text, applies in beyond.items() if applies)]))
+
+
+def _delete_uploads(stored: dict[str, Any], ids: list[str]) -> int:
+    """A run stores no secrets, so the keys come from variables."""
+    from lookback.core.objects import StoreError
+    from lookback.core.settings.loading import load_settings
+    from lookback.core.uploads import delete_uploads
+
+    settings = load_settings({"name": stored["name"], "objects.uploads": stored["objects"]["uploads"]}, base=stored)
+    try:
+        return delete_uploads(settings, ids)
+    except StoreError as error:
+        raise LookbackError(
+            f"The uploads are not deleted. {error} Give any keys as LOOKBACK_OBJECTS__ACCESS_KEY and "
+            "LOOKBACK_OBJECTS__SECRET_KEY, and run this command again."
+        ) from None
 
 
 def _lacks_labels(run: Path) -> bool:

@@ -48,7 +48,7 @@ def with_settings(stage: Callable[..., None]) -> Callable[..., None]:
                 "Stream",
                 "NAME|PATH",
                 "sample (default), mnist, fashion-mnist, cifar10, a folder of photos, class folders, "
-                "a manifest, or file.py:function.",
+                "s3://bucket/prefix, a manifest, or file.py:function.",
             ),
         ] = None,
         labels: Annotated[

@@ -22,6 +22,7 @@ from lookback.producers.datasets.huggingface import holds_parquet, read_parquet_
 from lookback.producers.datasets.idx import holds_idx, read_idx_folder
 from lookback.producers.datasets.iterables import read_iterable
 from lookback.producers.datasets.manifest import read_manifest
+from lookback.producers.datasets.mirror import with_local_copies
 from lookback.producers.datasets.recordings import read_recording
 from lookback.producers.injector.delays import is_recorded
 from lookback.producers.photos import is_photo
@@ -37,7 +38,7 @@ _SILENCE_S = 5
 
 def load_dataset(settings: Settings, stop: threading.Event | None = None) -> Dataset:
     """Reading many photos takes a while, and raises `StoppedError` once `stop` is set."""
-    collector = Collector(settings, stop)
+    collector = Collector(settings := with_local_copies(settings, stop), stop)
     data, path = settings.data, Path(settings.data).expanduser()
     if data == "sample" or data in _TORCHVISION:
         return _ready_made(settings, lambda: _by_name(data))

@@ -32,7 +32,7 @@ _REFUSALS = {
     413: "The body has too many bytes or labels, or the image too many pixels.",
     415: "The body is compressed.",
     422: "The image or an annotation cannot be used.",
-    503: "The broker has not confirmed the request, the server is busy, or the queue is not ready. Send it again.",
+    503: "The broker or object storage has not confirmed it, the server is busy, or no queue is ready. Send it again.",
 }
 _POSTING = (400, 408, 413, 415, 503)
 

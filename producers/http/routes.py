@@ -41,6 +41,7 @@ from lookback.producers.http.openapi import describe
 from lookback.producers.http.queue import SharedQueue
 from lookback.producers.http.studio_store import Applied, Changes, StudioStore
 from lookback.producers.http.studio_webhooks import read_export, read_webhook
+from lookback.producers.http.uploads import Uploads
 from lookback.producers.tables.cells import encodable
 
 logger = logging.getLogger(__name__)
@@ -57,6 +58,7 @@ class Intake:
         self._settings, self._bridge, self._index, self._studio = settings, bridge, index, studio
         self._bodies = Bodies(settings.serve.max_bytes)
         self._queue = SharedQueue(run_path(settings))
+        self._uploads = Uploads(settings) if settings.objects.uploads else None
         self._decoders = ThreadPoolExecutor(_DECODERS)
         self._sending_outbox = asyncio.Lock()
         self._id_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -111,6 +113,8 @@ class Intake:
     async def _send_image(self, image: Image, may_come_again: bool) -> None:
         """An id belongs to the first image posted under it. A repeat of that image keeps the first post's time."""
         hashed = digest(bytes(image.data))
+        if self._uploads:
+            image = image._replace(data=await self._uploads.store(image.id, bytes(image.data)))
         ends_reuse = False
         if not (known := self._index.find(image.id)):
             self._index.add(image.id, hashed, image.time)

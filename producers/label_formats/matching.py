@@ -2,7 +2,9 @@
 
 import re
 import unicodedata
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 from urllib.parse import unquote
 
 from lookback.core.errors import BadRecordError
@@ -24,16 +26,21 @@ class Matcher:
     {'north/007.jpg'}
     """
 
-    def __init__(self) -> None:
+    def __init__(self, index: "Callable[[Spelling], Index] | None" = None) -> None:
+        """`index` makes the index for one way of spelling. By default it is held in memory."""
         self._ids: set[str] = set()
         self._in_order: list[str] = []
+        index = index or (lambda spelling: _MemoryIndex(spelling, self._in_order))
         self._indexes = (
-            _Index(self._in_order, str, str),
-            _Index(self._in_order, _folded, _folded),
-            _Index(self._in_order, _without_extension, _folded),
+            index(Spelling("exact", str, str)),
+            index(Spelling("folded", _folded, _folded)),
+            index(Spelling("stem", _without_extension, _folded)),
         )
         self._all_have_extensions = True
-        self._uploads = _Index(self._in_order, as_uploaded, str.casefold)
+        self._uploads = index(Spelling("upload", as_uploaded, str.casefold))
+
+    def has(self, id: str) -> bool:
+        return id in self._ids
 
     def add(self, id: str) -> None:
         if id not in self._ids:
@@ -54,7 +61,7 @@ class Matcher:
 
     def candidates(self, name: str, from_studio: bool = False) -> Sequence[str]:
         """Every id that the name fits equally well."""
-        if name in self._ids:
+        if self.has(name):
             return [name]
         path = _as_path(name)
         is_bare = self._all_have_extensions and path.isascii() and "." not in path  # Spares building two indexes.
@@ -85,35 +92,66 @@ def rival_names(id: str, names: Iterable[str]) -> str | None:
     return f"{first!r} and {second!r} both fit {id!r}. Give --data the folder above, or delete the rows of the other."
 
 
-class _Index:
-    """Ids by their whole path and by each shorter end of it, under one way of spelling. Built when first asked."""
+class Spelling(NamedTuple):
+    name: str
+    of_id: Callable[[str], str]
+    of_name: Callable[[str], str]
 
-    def __init__(self, ids: list[str], spell_id: Callable[[str], str], spell_name: Callable[[str], str]) -> None:
+
+class Index(ABC):
+    """Ids by their whole path and by each shorter end of it, under one way of spelling."""
+
+    def __init__(self, spelling: Spelling) -> None:
+        self.spelling = spelling
+
+    def key(self, id_: str) -> str:
+        return self.spelling.of_id(_plain(id_))
+
+    def find(self, path: str) -> Sequence[str]:
+        self.catch_up()
+        end = self.spelling.of_name(path)
+        if found := self.spelled(end) or self.ending_in(end):
+            return found
+        while end := end.partition("/")[2]:
+            if found := self.spelled(end):
+                return found + self.ending_in(end)  # The dropped folder may belong to another id.
+        return ()
+
+    @abstractmethod
+    def catch_up(self) -> None:
+        """Take in the ids that the index lacks. An index that is never asked is never built."""
+
+    @abstractmethod
+    def spelled(self, key: str) -> list[str]:
+        """The ids that have this key."""
+
+    @abstractmethod
+    def ending_in(self, key: str) -> list[str]:
+        """The ids whose key is this one under some folder."""
+
+
+class _MemoryIndex(Index):
+    def __init__(self, spelling: Spelling, ids: list[str]) -> None:
+        super().__init__(spelling)
         self._ids, self._indexed = ids, 0
-        self._spell_id, self._spell_name = spell_id, spell_name
         self._whole: _Table = {}
         self._ends: _Table = {}
 
-    def find(self, path: str) -> Sequence[str]:
-        if self._indexed < len(self._ids):
-            self._catch_up()
-        end = self._spell_name(path)
-        if found := self._whole.get(end) or self._ends.get(end):
-            return _as_list(found)
-        while end := end.partition("/")[2]:
-            if found := self._whole.get(end):
-                return _as_list(found) + _as_list(self._ends.get(end, []))  # The dropped folder may be another id's.
-        return ()
-
-    def _catch_up(self) -> None:
+    def catch_up(self) -> None:
         for id_ in self._ids[self._indexed :]:
-            table, end = self._whole, self._spell_id(_plain(id_))
+            table, end = self._whole, self.key(id_)
             while end:
                 if (there := table.setdefault(id_ if end == id_ else end, id_)) is not id_:
                     table[end] = there = _as_list(there)
                     there.append(id_)
                 table, end = self._ends, end.partition("/")[2]
         self._indexed = len(self._ids)
+
+    def spelled(self, key: str) -> list[str]:
+        return _as_list(self._whole.get(key, []))
+
+    def ending_in(self, key: str) -> list[str]:
+        return _as_list(self._ends.get(key, []))
 
 
 def _as_list(ids: str | list[str]) -> list[str]:

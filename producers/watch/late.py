@@ -1,12 +1,15 @@
 """Sends a watched photo again ahead of its label, if the join may no longer hold the photo."""
 
+import contextlib
 import logging
 import sqlite3
 from collections.abc import Callable
 from typing import NamedTuple
 
 from lookback.core.clock import Clock
-from lookback.core.events import Image, Label, digest
+from lookback.core.events import Image, Label
+from lookback.core.image_bytes import ImageBytes
+from lookback.core.objects import StoreError
 from lookback.core.settings.schema import Settings
 from lookback.core.times import SECOND
 from lookback.producers.watch.photos import WatchedPhotos
@@ -17,6 +20,8 @@ _SCHEMA = (
     "CREATE TABLE IF NOT EXISTS watched_copies (id TEXT PRIMARY KEY, digest INTEGER, shrink INTEGER, sent INTEGER, "
     "wait INTEGER, labeled INTEGER) WITHOUT ROWID",
     "CREATE TABLE IF NOT EXISTS watched_lost (id TEXT PRIMARY KEY) WITHOUT ROWID",
+    "CREATE TABLE IF NOT EXISTS watched_postponed (id TEXT, time INTEGER, label TEXT)",
+    "CREATE INDEX IF NOT EXISTS watched_postponed_by_id ON watched_postponed (id)",
 )
 _DAY = 86_400 * SECOND
 _LONGEST_MARGIN = _DAY
@@ -34,7 +39,7 @@ class LocalRun(NamedTuple):
 class _Copy(NamedTuple):
     """The copy of a photo that was sent last."""
 
-    digest: int
+    digest: int | None
     shrink: int | None
     sent: int
     """By the wall clock. The join's clock stands still while it is stopped, so it can only have counted less."""
@@ -76,9 +81,31 @@ class LatePhotos:
             self._database.execute("UPDATE watched_copies SET wait = ? WHERE wait > ? AND NOT labeled", [wait, wait])
 
     def on_photo(self, image: Image) -> None:
-        self._save(image.id, _Copy(digest(bytes(image.data)), self._shrink, self._clock.wall(), self._wait, False))
+        hashed = self._photos.digest_of(image.id, image.data)
+        self._save(image.id, _Copy(hashed, self._shrink, self._clock.wall(), self._wait, False))
 
-    def photo_for(self, label: Label) -> Image | None:
+    def with_photo(self, label: Label) -> list[Image | Label]:
+        """A label after its photo, if it needs one. While object storage cannot give the photo, the label is kept."""
+        query = "SELECT 1 FROM watched_postponed WHERE id = ?"
+        if not self._database.execute(query, [label.id]).fetchone():  # An id's labels stay in their order.
+            with contextlib.suppress(StoreError):
+                return [*filter(None, [self._photo_for(label)]), label]
+        self._database.execute("INSERT INTO watched_postponed VALUES (?, ?, ?)", label[:3])
+        return []
+
+    def postponed(self) -> list[Image | Label]:
+        """The next label that `with_photo` has kept, after its photo. Empty if none can go now."""
+        query = "SELECT rowid, * FROM watched_postponed ORDER BY rowid LIMIT 1"
+        if not self._photos.is_worth_reading or not (row := self._database.execute(query).fetchone()):
+            return []
+        try:
+            photo = self._photo_for(label := Label(*row[1:]))
+        except StoreError:
+            return []
+        self._database.execute("DELETE FROM watched_postponed WHERE rowid = ?", row[:1])
+        return [photo, label] if photo else [label]
+
+    def _photo_for(self, label: Label) -> Image | None:
         """The photo to send just ahead of this label, if it needs one. It keeps its first time."""
         if label.label is None:
             return None
@@ -93,7 +120,9 @@ class LatePhotos:
             self._warn_once(label.id)
             return None
         data, shrink = found
-        self._save(label.id, _Copy(digest(data), shrink, self._clock.wall(), self._wait, True))
+        self._save(
+            label.id, _Copy(self._photos.digest_of(label.id, data), shrink, self._clock.wall(), self._wait, True)
+        )
         return self._photos.image(label.id, taken.time, data)
 
     def lost_label(self) -> Label | None:
@@ -126,12 +155,12 @@ class LatePhotos:
         margin = min(wait // 2, _LONGEST_MARGIN)  # The label needs time to reach the broker, and the clock may be off.
         return -margin <= self._clock.wall() - copy.sent < wait - margin
 
-    def _same_bytes(self, id_: str, copy: _Copy | None) -> tuple[bytes, int | None] | None:
+    def _same_bytes(self, id_: str, copy: _Copy | None) -> tuple[ImageBytes, int | None] | None:
         """The bytes that were sent before, and their `--shrink`. The learner would reject any others as a conflict."""
         wanted = copy.digest if copy else self._local.predicted_digest(id_) if self._local else None
         for shrink in [copy.shrink] if copy else dict.fromkeys([self._shrink, None]):
             data = self._photos.read_again(id_, shrink)
-            if data is not None and wanted in (None, digest(data)):
+            if data is not None and wanted in (None, self._photos.digest_of(id_, data)):
                 return data, shrink
         return None
 

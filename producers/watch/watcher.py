@@ -10,12 +10,14 @@ from lookback.core.clock import Clock
 from lookback.core.errors import LookbackError
 from lookback.core.events import Image, Label, Rejection
 from lookback.core.kafka.image_limit import ImageLimit
+from lookback.core.object_names import is_uri
 from lookback.core.settings.schema import Settings
 from lookback.producers.tables.cells import encodable
 from lookback.producers.watch.label_file import LabelFile
 from lookback.producers.watch.labels import WatchedLabels
 from lookback.producers.watch.late import LatePhotos, LocalRun
 from lookback.producers.watch.photos import WatchedPhotos
+from lookback.producers.watch.prefix import LabelCopy
 
 logger = logging.getLogger(__name__)
 
@@ -24,8 +26,10 @@ _MOST_LOGGED = 20
 _LOG_SPAN = 60 * times.SECOND
 
 
-def watched_folder(settings: Settings) -> Path | None:
-    """The folder of photos. It is None if only labels are watched, and images reach Kafka another way."""
+def watched_folder(settings: Settings) -> Path | str | None:
+    """The folder of photos, or as text their prefix. None if only labels are watched, and images come another way."""
+    if is_uri(settings.data):
+        return settings.data
     if settings.data == "sample":
         if settings.labels and settings.broker:
             return None
@@ -51,11 +55,14 @@ class Watcher:
         folder, labels = watched_folder(settings), settings.labels
         self._clock = clock
         self._photos = WatchedPhotos(folder, settings, database, clock, limit) if folder else None
-        file = LabelFile(labels, settings, clock) if labels else None
+        self._copy = LabelCopy(settings.labels_uri, settings) if settings.labels_uri else None
+        file = LabelFile(self._copy.path if self._copy else labels, settings, clock) if labels else None
         self._labels = WatchedLabels(file, database, self._photos, clock) if file else None
         self._late = None if self._photos is None else LatePhotos(self._photos, settings, database, clock, local)
         self._logged, self._logged_since = 0, 0
-        if self._photos is not None:
+        if isinstance(folder, str):
+            logger.info("Watching %s", folder)
+        elif self._photos is not None:
             logger.info("Watching %s, where %s photos are new or changed", folder, f"{len(self._photos):,}")
         if not labels and not settings.broker:
             logger.info("Labels come only from `lookback review`, as there is no --labels. Subfolders are not classes.")
@@ -63,10 +70,13 @@ class Watcher:
     def close(self) -> None:
         if self._photos is not None:
             self._photos.close()
+        if self._copy:
+            self._copy.close()
 
     def problems(self) -> list[str]:
         """What kept the watcher from its work when it last looked, each with its cause and remedy."""
-        found = [text for part in (self._photos, self._labels) if part is not None for text in part.problems()]
+        parts = self._photos, self._copy, self._labels
+        found = dict.fromkeys(text for part in parts if part is not None for text in part.problems())
         return [encodable(text)[:_LONGEST_PROBLEM] for text in found]
 
     def unread(self) -> int:
@@ -86,7 +96,7 @@ class Watcher:
         photos, labels, late, started = self._photos, self._labels, self._late, self._clock.steady()
         if photos is not None:
             photos.look(started)
-        if labels:
+        if labels and (photos is None or not photos.is_starting):
             labels.look(started)
         until = self._clock.steady() + span
         labels_turn = True
@@ -99,23 +109,24 @@ class Watcher:
                 if labels:
                     labels.on_photo(photos.next_id())
                 event, labels_turn = photos.take(now), True
+            elif late and (postponed := late.postponed()):
+                yield from postponed
+                continue
             elif not (late and (event := late.lost_label())):
                 return
             if isinstance(event, Rejection):
                 self._log(event, now)
             elif late and isinstance(event, Image):
                 late.on_photo(event)
-            elif late and isinstance(event, Label) and (again := late.photo_for(event)):
-                yield again
-            if event:
+            if late and isinstance(event, Label):
+                yield from late.with_photo(event)
+            elif event:
                 yield event
 
     def with_photos(self, labels: list[Label]) -> Iterator[Image | Label]:
         """Labels from elsewhere, each after its photo if the join may no longer hold that."""
         for label in labels:
-            if self._late and (again := self._late.photo_for(label)):
-                yield again
-            yield label
+            yield from self._late.with_photo(label) if self._late else [label]
 
     def _log(self, rejection: Rejection, now: int) -> None:
         if now - self._logged_since > _LOG_SPAN:

@@ -49,6 +49,8 @@ def test_a_missing_changed_or_large_object_is_rejected_by_name(object_store, pre
     for reference, expected in [
         (Reference(f"{prefix}/none.jpg"), "unreadable"),
         (Reference(f"{prefix}/a"), "unreadable"),
+        (Reference(f"{prefix}/a/1.jpg/b"), "unreadable"),
+        (Reference(f"{prefix}/{'a' * 1060}"), "unreadable"),
         (Reference(uri, size=5), "changed"),
         (reference_to(uri, b"first!"), "changed"),
         (Reference(object_store.put(f"{prefix}/large.jpg", bytes(11))), "too_large"),
@@ -73,6 +75,7 @@ def test_only_allowed_prefixes_are_fetched(object_store, prefix):
         assert reason == "not_allowed"
         assert "hunter2" not in message
     assert refusal(objects, Reference(f"{prefix}/in/%2e%2e/inner/a.jpg"))[0] == "unreadable"
+    assert refusal(objects_for(object_store, "s3://photos"), Reference("s3://photos"))[0] == "unreadable"
     nothing_allowed = Objects(Settings(objects=object_store.settings()), threading.Event())
     assert refusal(nothing_allowed, Reference(f"{prefix}/inner/a.jpg"))[0] == "not_allowed"
 

@@ -38,7 +38,7 @@ def resolve(tmp_path):
 
     def services(override=None, dotenv=None, **shell):
         (tmp_path / ".env").write_text("".join(f"{k}={v}\n" for k, v in (REQUIRED | (dotenv or {})).items()))
-        files = ["--file=docker-compose.yml"] + ([f"--file=docker-compose.{override}.yml"] if override else [])
+        files = ["--file=docker-compose.yml", *(f"--file=docker-compose.{one}.yml" for one in (override or "").split())]
         environment = {name: os.environ[name] for name in ("PATH", "HOME") if name in os.environ} | shell
         said = subprocess.check_output([*compose, *files, "config", "--format=json"], cwd=tmp_path, env=environment)
         return json.loads(said)["services"]
@@ -175,3 +175,17 @@ def test_a_profile_adds_the_labeling_page_for_the_learners_run(resolve, override
 
 def test_up_shows_the_log_of_every_service_but_kafka(resolve):
     assert [name for name, service in resolve().items() if not service.get("attach", True)] == ["kafka"]
+
+
+def test_the_store_starts_only_under_its_profile_and_shares_its_keys_with_the_stages(resolve):
+    files = "http objects"
+    keys = {"LOOKBACK_OBJECTS__SECRET_KEY": "a-long-random-text"}
+    assert "objects" not in resolve(files, keys)
+    services = resolve(files, keys, COMPOSE_PROFILES="objects")
+    store = services["objects"]
+    assert [port["host_ip"] for port in store["ports"]] == ["127.0.0.1"]
+    assert "-master.telemetry=false" in store["command"]
+    for name in {"producer", "learner", "encoder"} & services.keys():
+        given = services[name]["environment"]
+        assert given["LOOKBACK_OBJECTS__ENDPOINT"] == "http://objects:8333"
+        assert given["LOOKBACK_OBJECTS__SECRET_KEY"] == store["environment"]["AWS_SECRET_ACCESS_KEY"]
