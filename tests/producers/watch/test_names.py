@@ -11,6 +11,7 @@ from lookback.producers.watch.notes import Notes
 
 PARTS = st.sampled_from(["a", "A", "a0", "0a", "a.jpg", "A.JPG", "é (2).png", "é_2.png", "e\u0301", "ａ／a"])  # noqa: RUF001
 PATHS = st.lists(PARTS, min_size=1, max_size=3).map("/".join)
+IDS = st.sets(st.tuples(PATHS, st.sampled_from([".jpg", ".JPG", ".png"])).map("".join), max_size=8)
 
 
 def stored(database, ids):
@@ -18,7 +19,7 @@ def stored(database, ids):
 
 
 @settings(max_examples=60)
-@given(st.sets(PATHS, max_size=8), st.sets(PATHS, max_size=8), st.lists(PATHS, max_size=6), st.booleans())
+@given(IDS, IDS, st.lists(PATHS, max_size=6), st.booleans())
 def test_names_on_disk_match_as_names_in_memory_do(first, later, names, from_studio):
     with contextlib.closing(sqlite3.connect(":memory:")) as database:
         ids = set(first)
