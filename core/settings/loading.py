@@ -103,6 +103,7 @@ def _preset_values(given: Mapping[str, Any]) -> dict[str, Any]:
 def unused_settings(settings: Settings) -> list[str]:
     """The settings that were changed for `lookback run`, but mean nothing to a run of this kind."""
     names = ["delay", "order", "limit", "holdout", "speed", "wrong_labels"] if settings.live else []
+    names += ["files.folders"] if settings.live else []
     names += [] if settings.broker else ["partitions"]
     if settings.learns_from_archive:  # A size of 0 still turns replay off.
         names += ["reservoir.offer", "reservoir.size"] if settings.reservoir.size else ["reservoir.offer"]
