@@ -64,7 +64,8 @@ class Ranges:
         if lit := [one for one in extents if any(one)]:
             chosen = choose(Range(min(one.low for one in lit), max(one.high for one in lit)), "float" in kind)
             self.found = self.found | {kind: chosen}  # A new dict, since other threads read it.
-            logger.info("Images with %s pixels are read with model.range=%s, as the first suggest", kind, chosen)
+            if self._warns:
+                logger.info("Images with %s pixels are read with model.range=%s, as the first suggest", kind, chosen)
 
     def eight_bit(self, values: Values) -> NDArray[np.uint8]:
         """An image of a type that has no range yet is scaled by itself. A NaN becomes black."""

@@ -57,7 +57,9 @@ def write_sheet(path: Path, plan: Plan, model: ModelSettings) -> str:
     some = f"the first {_MOST_CLASSES} classes" if len(plan.classes) > _MOST_CLASSES else "each class"
     who = "a new model with no preprocessing" if model.start or model.preprocess else "the model"
     color = "grey" if shape.channels == 1 else "color"
-    return f"Wrote {path}, with images of {some} as {who} sees them: {shape.width} by {shape.height} pixels, in {color}."
+    return (
+        f"Wrote {path}, with images of {some} as {who} sees them: {shape.width} by {shape.height} pixels, in {color}."
+    )
 
 
 def _shape(stream: Split, model: ModelSettings) -> Shape:
@@ -66,7 +68,9 @@ def _shape(stream: Split, model: ModelSettings) -> Shape:
     try:
         return choose_shape(first_files(stream), model.side, model.color)
     except BadRecordError as error:
-        raise LookbackError(f"None of the first images can be shown. {error} Check the files, or drop --sheet.") from None
+        raise LookbackError(
+            f"None of the first images can be shown. {error} Check the files, or drop --sheet."
+        ) from None
 
 
 def _font() -> ImageFont.FreeTypeFont:

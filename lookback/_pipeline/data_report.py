@@ -4,12 +4,14 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
+from lookback._pipeline.contact_sheet import write_sheet
 from lookback.analysis.text import counted, listed, printable
 from lookback.core.errors import LookbackError
 from lookback.core.settings.schema import Settings
 from lookback.producers.datasets.dataset import Dataset
 from lookback.producers.datasets.load import load_dataset
 from lookback.producers.datasets.reading import class_counts, doubts
+from lookback.producers.datasets.samples import first_ranges
 from lookback.producers.replay.plan import Plan, make_plan
 
 _LONGEST_NAME = 60
@@ -30,12 +32,15 @@ def check_data(settings: Settings, stop: threading.Event, sheet: Path | None) ->
         )
     dataset = load_dataset(settings, stop)
     plan = make_plan(dataset, settings)
-    warnings = [*plan.warnings, *doubts(dataset, settings)]
+    warnings = [*plan.warnings, *doubts(dataset, plan.stream, settings)]
+    ranges = first_ranges(plan.stream, settings.model).found
+    notes = [*dataset.notes, *(f"Images with {kind} pixels get model.range={ranges[kind]}" for kind in ranges)]
     sections = [
-        [_headline(dataset, plan, settings), *(f"{printable(note)}." for note in dataset.notes)],
+        [_headline(dataset, plan, settings), *(f"{printable(note)}." for note in notes)],
         list(_class_table(dataset, plan)),
         list(_left_out(dataset, plan, settings)),
         [f"Warning: {warning}" for warning in warnings] or ["No warnings."],
+        [write_sheet(sheet, plan, settings.model)] if sheet else [],
     ]
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
 

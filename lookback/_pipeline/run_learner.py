@@ -141,7 +141,7 @@ def _plan(settings: Settings, stop: threading.Event, shared: Dataset | None) -> 
     plan = make_plan(dataset := shared or load_dataset(settings, stop), settings)
     if not shared:  # A sweep says this once for all its runs.
         log_reading(dataset)
-        for warning in (*plan.warnings, *doubts(dataset, settings)):
+        for warning in (*plan.warnings, *doubts(dataset, plan.stream, settings)):
             logger.warning("%s", warning)
     return plan
 

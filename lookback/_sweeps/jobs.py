@@ -71,14 +71,15 @@ def make_jobs(grid: Grid, stop: threading.Event) -> list[Job]:
             if not per_seed[0].ask.share and any(name.startswith("ask.") for name in grid.axes):
                 raise LookbackError("Without ask.share every image gets its label. Add one, such as ask.share = 0.1.")
             dataset = datasets.load(per_seed[0], stop)
+            plan = make_plan(dataset, per_seed[0])
+            Delays(per_seed[0], plan.ticks)
             if dataset.fingerprint not in described:
                 described.add(dataset.fingerprint)
                 log_reading(dataset)
-                for warning in (*dataset.warnings, *doubts(dataset, per_seed[0])):
+                for warning in (*dataset.warnings, *doubts(dataset, plan.stream, per_seed[0])):
                     if warning not in warned:
                         warned.add(warning)
                         logger.warning("%s", warning)
-            Delays(per_seed[0], make_plan(dataset, per_seed[0]).ticks)
         except LookbackError as error:
             place = f"In the cell with {as_assignments(values)}: " if values else ""
             raise LookbackError(f"{place}{error}") from None

@@ -9,6 +9,7 @@ import numpy as np
 from lookback.core.settings.schema import Settings
 from lookback.producers.datasets.dataset import UNLABELED, Dataset, Split
 from lookback.producers.datasets.folder_names import split_name
+from lookback.producers.datasets.samples import blank_warnings
 from lookback.producers.label_formats.warnings import MOST_LISTED
 
 logger = logging.getLogger(__name__)
@@ -42,8 +43,8 @@ def named_counts(counts: Mapping[str, int]) -> str:
     return f"Classes: {', '.join(f'{name!r} {counts[name]:,}' for name in list(counts)[:MOST_LISTED]) or 'none'}{more}"
 
 
-def doubts(dataset: Dataset, settings: Settings) -> list[str]:
-    """Warnings of a reading that is likely wrong. They cost a count of the labels, and decoding a few images."""
+def doubts(dataset: Dataset, sent: Split, settings: Settings) -> list[str]:
+    """Warnings of a reading that is likely wrong. They cost a count of the labels, and decoding a few of `sent`."""
     stream, held = class_counts(dataset, dataset.train), class_counts(dataset, dataset.test)
     has_table = not dataset.has_class_folders
     column = "Name the column of classes with --label-column."
@@ -65,4 +66,4 @@ def doubts(dataset: Dataset, settings: Settings) -> list[str]:
     elif len(stream) > max(_FEW_CLASSES, 0.9 * stream.total()):
         remedy = column if has_table else "If the subfolders are no classes, add --labels FILE."
         found.append(f"Nearly every image has a class of its own, such as {next(iter(stream))!r}. {remedy}")
-    return found
+    return found + blank_warnings(sent, settings.model)

@@ -32,7 +32,9 @@ def run_producer(settings: Settings, stop: threading.Event) -> None:
 def _produce(settings: Settings, monitor: Monitor, stop: threading.Event) -> None:
     plan = make_plan(dataset := load_dataset(settings, stop), settings)
     log_reading(dataset)
-    for warning in (*plan.warnings, *doubts(dataset, settings)) if settings.live else ():  # Or else the learner does.
+    for warning in (
+        (*plan.warnings, *doubts(dataset, plan.stream, settings)) if settings.live else ()
+    ):  # Or else the learner does.
         logger.warning("%s", warning)
     mode = _Live(plan) if settings.live else _Replay(plan, settings)
     cluster = Cluster(settings, stop)

@@ -72,7 +72,11 @@ def test_the_counts_follow_the_settings(tmp_path):
 
 @pytest.mark.parametrize(
     ("label", "words"),
-    [(lambda n: ("train", "val")[n % 2], "look like splits"), (str, "a class of its own"), (lambda n: "a", "one class")],
+    [
+        (lambda n: ("train", "val")[n % 2], "look like splits"),
+        (str, "a class of its own"),
+        (lambda n: "a", "one class"),
+    ],
 )
 def test_a_wrong_column_gets_a_warning(tmp_path, label, words):
     photos = write_photos(tmp_path / "photos", [f"{n}.png" for n in range(24)])

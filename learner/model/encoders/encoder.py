@@ -20,8 +20,8 @@ from lookback.core.plugins.loading import load_attribute
 from lookback.core.settings.model import RANDOM, ModelSettings
 from lookback.learner.model.encoders.feature_cache import FeatureCache
 from lookback.learner.model.encoders.inputs import Decoded, Decoding, Features, Inputs, Pixels, Preprocessed
-from lookback.learner.model.encoders.pixels import PixelCache, Shape, choose_shape
-from lookback.learner.model.encoders.pretrained_backbones import DEFAULT_SIDE, Pretrained
+from lookback.learner.model.encoders.pixels import PRETRAINED_SIDE, PixelCache, Shape, choose_shape
+from lookback.learner.model.encoders.pretrained_backbones import Pretrained
 from lookback.learner.model.encoders.random_features import RandomFeatures
 
 _MOST_AT_ONCE = 8192
@@ -57,7 +57,7 @@ class Encoder:
         self.images_at_once = _MOST_AT_ONCE
         """How many inputs of a burst may be in memory at one time."""
         if backbone:
-            self.build(Shape(side := settings.side or DEFAULT_SIDE, side, 3))
+            self.build(Shape(side := settings.side or PRETRAINED_SIDE, side, 3))
         elif settings.preprocess:
             self.build(None)
         elif settings.side and settings.color is not None:

@@ -11,6 +11,7 @@ from lookback.core.errors import BadRecordError
 from lookback.core.pixel_ranges import Ranges
 
 LARGEST_DEFAULT_SIDE = 32
+PRETRAINED_SIDE = 224
 _CACHE_BYTES = 64 << 20
 
 

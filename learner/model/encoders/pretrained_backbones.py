@@ -15,8 +15,6 @@ from lookback.core.errors import LookbackError
 
 logger = logging.getLogger(__name__)
 
-DEFAULT_SIDE = 224
-
 
 class Pretrained(nn.Module):
     """From RGB pixels in [0, 1] to one row of features an image."""

@@ -64,7 +64,7 @@ def kept(layout):
 
 
 def all_warnings(dataset):
-    return "\n".join([*dataset.warnings, *doubts(dataset, settings_of())])
+    return "\n".join([*dataset.warnings, *doubts(dataset, dataset.train, settings_of())])
 
 
 def roles_in(advice):
