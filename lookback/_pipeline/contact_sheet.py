@@ -24,10 +24,15 @@ _PAGE, _INK = "#dde3ea", "#111111"
 """The page is tinted, so that a white image shows on it."""
 
 
-def write_sheet(path: Path, plan: Plan, model: ModelSettings) -> str:
-    """Returns what it did, in words."""
+def require_fit_path(path: Path, data: str) -> None:
     if path.suffix.lower() != ".png":
         raise LookbackError(f"The sheet is a PNG. Give --sheet a name such as {path.stem or 'sheet'}.png.")
+    if path.resolve().is_relative_to(Path(data).expanduser().resolve()):
+        raise LookbackError(f"In {data}, the sheet would count as one of the photos. Give --sheet a path outside it.")
+
+
+def write_sheet(path: Path, plan: Plan, model: ModelSettings) -> str:
+    """Returns what it did, in words."""
     shape = _shape(plan.stream, model)
     decoder = Decoder(shape, PixelCache(), model.is_pretrained, first_ranges(plan.stream, model))
     names = dict(enumerate(plan.classes[:_MOST_CLASSES]))

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
-from lookback._pipeline.contact_sheet import write_sheet
+from lookback._pipeline.contact_sheet import require_fit_path, write_sheet
 from lookback.analysis.text import counted, listed, printable
 from lookback.core.errors import LookbackError
 from lookback.core.settings.schema import Settings
@@ -30,6 +30,8 @@ def check_data(settings: Settings, stop: threading.Event, sheet: Path | None) ->
             "This live run gets its labels as it goes, so there are none to check. "
             "To check the files that are there now, give --data and --labels, or drop --live and --watch."
         )
+    if sheet:
+        require_fit_path(sheet, settings.data)
     dataset = load_dataset(settings, stop)
     plan = make_plan(dataset, settings)
     warnings = [*plan.warnings, *doubts(dataset, plan.stream, settings)]

@@ -98,9 +98,11 @@ class FolderLabels:
                 "sources. Add --labels FILE, lay the photos out as CAMERA/CLASS/photo.jpg, or drop that setting."
             )
         others = f" If its subfolders are the classes, add {role_flag('*', 'class')}." if self._top.children else ""
+        tables = (folder.path / name for folder in folders for name in folder.other_files if name.endswith(".csv"))
+        example = next((f", such as {table}" for table in tables), "")
         raise LookbackError(
-            f"{self._top.path} has photos but no labels. Add --labels FILE, or put the photos in one subfolder for "
-            f"each class.{others}"
+            f"{self._top.path} has photos but no labels. Add --labels FILE{example}, or put the photos in one "
+            f"subfolder for each class.{others}"
         )
 
     def _only(self, files: Sequence[LabelFile]) -> LabelFile:

@@ -10,6 +10,7 @@ from lookback.core.settings.schema import Settings
 from lookback.producers.datasets.collector import Collector, Found
 from lookback.producers.datasets.dataset import Dataset
 from lookback.producers.datasets.folder_labels import FolderLabels
+from lookback.producers.datasets.folder_names import HOLDOUT_WORDS, split_name
 from lookback.producers.datasets.folder_tree import Folder, give_roles, named
 from lookback.producers.datasets.leaving_out import Extra, find_extras
 from lookback.producers.injector.delays import is_recorded
@@ -34,6 +35,8 @@ def read_folder(top: Folder, settings: Settings, collector: Collector) -> Datase
         rows = collector.read_labels(settings.labels)
         _leave_out(extras, collector, are_in_the_way=_are_in_the_way(extras, top, rows))
         held_out = set(_held_out(top, False))
+        if not held_out and (test := next(filter(_is_named_test, top.tree()), None)):
+            collector.notes.append(f"{test.id} is in the stream. To hold it out, add {test.flag('holdout')}")
         sources = {folder: top_folder(f"{folder.id}/") or None for folder in top.tree()}
         has_class_folders, holdout_flags = False, ""
     else:
@@ -93,6 +96,10 @@ def _are_in_the_way(extras: Sequence[Extra], top: Folder, rows: Iterable[LabelFi
             matcher.add(id_)
     fits = (matcher.candidates(row.name, row.from_studio) for row in rows)
     return any(len(ids) > 1 and not doubted.isdisjoint(ids) for ids in fits)
+
+
+def _is_named_test(folder: Folder) -> bool:
+    return not folder.role and (name := split_name(folder.name)) is not None and name.word in HOLDOUT_WORDS
 
 
 def _held_out(folder: Folder, is_held: bool) -> Iterator[str]:

@@ -4,6 +4,7 @@ import logging
 import socket
 import threading
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -66,7 +67,7 @@ def _from_folder(folder: Path, settings: Settings, collector: Collector) -> Data
     if is_recording(folder):
         return read_recording(folder, settings, collector)
     if holds_parquet(folder):
-        return _ready_made(settings, lambda: read_parquet_folder(folder))
+        return replace(_ready_made(settings, lambda: read_parquet_folder(folder)), notes=_parquet_notes(folder))
     if holds_idx(folder):
         return _ready_made(settings, lambda: read_idx_folder(folder))
     if (top := list_folder(folder)).count():
@@ -75,6 +76,12 @@ def _from_folder(folder: Path, settings: Settings, collector: Collector) -> Data
         f"{folder} holds no data set. It needs photos (JPEG, PNG, WebP, TIFF or BMP), a train.parquet in Hugging "
         "Face's layout, or IDX files (train-images-idx3-ubyte and train-labels-idx1-ubyte, gzipped or not)."
     )
+
+
+def _parquet_notes(folder: Path) -> list[str]:
+    others = sorted(path.name for path in folder.glob("*.parquet") if path.stem.split("-")[0] not in ("train", "test"))
+    taken = "Parquet in Hugging Face's layout, taking train for the stream and any test for the holdout set"
+    return [taken, f"Left out as other splits: {', '.join(others):.200}"] if others else [taken]
 
 
 def _ready_made(settings: Settings, read: Callable[[], Dataset]) -> Dataset:

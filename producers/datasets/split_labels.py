@@ -1,6 +1,7 @@
 """Finds the label files that lie among photos with no class folders, such as train.csv or test/metadata.jsonl."""
 
 import contextlib
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path, PurePath
 from typing import NamedTuple
@@ -14,6 +15,8 @@ from lookback.producers.label_formats.matching import Matcher
 _SUFFIXES = {".csv", ".tsv", ".txt", ".xlsx", ".json", ".jsonl", ".parquet"}
 _LABEL_WORDS = {"label", "labels", "metadata", "annotations", "coco", "ground", "truth", "groundtruth"}
 _ROBOFLOW = "_classes.csv"
+_MAY_BE_ONE = re.compile("|".join([*_LABEL_WORDS, *TRAIN_WORDS, *HOLDOUT_WORDS, _ROBOFLOW]), re.IGNORECASE)
+"""A quick first test, as there may be a text file for each photo."""
 
 
 class LabelFile(NamedTuple):
@@ -44,7 +47,7 @@ def label_files_in(folders: Iterable[Folder]) -> list[LabelFile]:
     found = []
     for folder in folders:
         for name in folder.other_files:
-            if (file := PurePath(name)).suffix.lower() in _SUFFIXES:
+            if _MAY_BE_ONE.search(name.rpartition("/")[2]) and (file := PurePath(name)).suffix.lower() in _SUFFIXES:
                 split = split_name(file.stem)
                 rest = set(split.rest if split else telling_words(file.stem))
                 if name == _ROBOFLOW or ((split or rest) and rest <= _LABEL_WORDS):

@@ -116,10 +116,11 @@ def test_the_sheet_shows_what_the_model_gets(tmp_path, pixels, values, words, se
 
 
 def test_what_cannot_be_checked_or_written_is_refused(tmp_path):
-    photos = write_photos(tmp_path, ["a/1.png", "b/1.png"])
+    photos = write_photos(tmp_path / "photos", ["a/1.png", "b/1.png"])
     for sheet, values, words in (
         (tmp_path / "labels.csv", {}, "name such as labels.png"),
         (tmp_path / "no" / "sheet.png", {}, "Cannot write"),
+        (photos / "a" / "1.png", {}, "count as one of the photos"),
         (None, {"watch": True}, "none to check"),
     ):
         with pytest.raises(LookbackError, match=words):
