@@ -11,6 +11,7 @@ from lookback.producers.datasets.folder_names import HOLDOUT_WORDS, split_name
 from lookback.producers.datasets.folder_tree import Folder, named, role_flag
 from lookback.producers.datasets.layout import Layout, Part
 from lookback.producers.datasets.layout_notes import describe_layout
+from lookback.producers.datasets.rival_labels import rival_files
 from lookback.producers.datasets.split_labels import LabelFile, kind_of_split, label_files_in, within
 from lookback.producers.injector.delays import is_recorded
 from lookback.producers.label_formats.files import LabelFileRow, read_labels
@@ -30,8 +31,9 @@ class FolderLabels:
         self._top, self._settings = top, settings
         self._notes, self._warnings = collector.notes, collector.data_warnings
         self._layout = layout = Layout(top, settings.files.source_folders)
+        self._heed_rivals()
         self.has_class_folders, self.holdout_flags = bool(layout.classes), ""
-        self._notes += describe_layout(layout, top, settings.files.source_folders, self._warnings)
+        self._notes += describe_layout(layout, settings.files.source_folders, self._warnings)
         from_files = self._from_files()
         left_out = self._choose_holdout(from_files)
         for part in layout.parts:
@@ -42,6 +44,20 @@ class FolderLabels:
             self.rows += self._from_common_file()
         if layout.classes and is_recorded(settings):
             raise LookbackError("Class folders do not say when each label came. Give --labels, or another --delay.")
+
+    def _heed_rivals(self) -> None:
+        """In Hugging Face's layout the metadata stands above the folders. Any other file only gets a warning."""
+        if not (rivals := list(rival_files(self._layout, self._settings))):
+            return
+        keep = self._layout.classes[0].flag("class")
+        if metadata := [file for file in rivals if file.path.stem == "metadata"]:
+            self._layout.drop_classes()
+            self._notes.append(
+                f"The subfolders are no classes, as {metadata[0].id} has others. If they are, add {keep}"
+            )
+        for file in () if metadata else rivals:
+            heading = f"Label files that have other classes than the folders (if the folders are right, add {keep})"
+            self._warnings.add(heading, f"{file.id} is not read. To read it, add --labels {file.path}")
 
     def _from_folders(self, part: Part, is_expected: bool) -> None:
         heading = "Photos outside the class folders, which have no label (if those are no classes, add --labels)"

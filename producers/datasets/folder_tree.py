@@ -42,6 +42,10 @@ class Folder:
         for child in self.children:
             yield from child.tree()
 
+    def unwrapped(self) -> "Folder":
+        """The first folder from here down that has no subfolder, or several."""
+        return self.children[0].unwrapped() if len(self.children) == 1 else self
+
     def count(self) -> int:
         return sum(len(folder.photos) for folder in self.tree())
 

@@ -54,10 +54,15 @@ class Layout:
         self.wrappers: list[Folder] = []
         self.unlabeled: list[Folder] = []
         self.classes: list[Folder] = []
-        self._top, self._has_sources = top, has_sources
+        self._has_sources = has_sources
         self._class_names: set[str] = set()
         """Names that stand beside others in some split. Alone in another split, such a folder is still a class."""
         self._read((top,), self.parts[0], None)
+
+    def drop_classes(self) -> None:
+        self.classes.clear()
+        for part in self.parts:
+            part.places = {folder: place._replace(class_folder=None) for folder, place in part.places.items()}
 
     def _read(self, chain: tuple[Folder, ...], part: Part, source: str | None) -> None:
         """`chain` leads from the top to a folder that is no class."""
@@ -179,16 +184,10 @@ def _refuse_data_set_among(folders: list[Folder], parent: Folder) -> None:
 
 
 def _is_data_set(folder: Folder) -> bool:
-    splits = {name.word: child for child in _unwrapped(folder).children if (name := split_name(child.name))}
+    splits = {name.word: child for child in folder.unwrapped().children if (name := split_name(child.name))}
     return not splits.keys().isdisjoint(HOLDOUT_WORDS) and any(
         _names_side_by_side(child) for word, child in splits.items() if word in TRAIN_WORDS
     )
-
-
-def _unwrapped(folder: Folder) -> Folder:
-    while len(folder.children) == 1:
-        folder = folder.children[0]
-    return folder
 
 
 def _go_with(folder: Folder, name: SplitName, trains: dict[Folder, SplitName]) -> bool:
@@ -202,7 +201,7 @@ def _go_with(folder: Folder, name: SplitName, trains: dict[Folder, SplitName]) -
 
 def _names_side_by_side(folder: Folder) -> set[str]:
     """The names at the first level under a folder that has several, but for splits in a split."""
-    names = {child.name for child in _unwrapped(folder).children}
+    names = {child.name for child in folder.unwrapped().children}
     splits = [split.word for split in map(split_name, names) if split and not split.rest]
     are_splits = len(splits) == len(names) and len(SURE_SPLIT_WORDS.intersection(splits)) > 1
     return set() if are_splits else names

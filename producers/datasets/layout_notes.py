@@ -4,13 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from lookback.producers.datasets.folder_names import is_container, names_images, split_name, words
-from lookback.producers.datasets.folder_tree import Folder, named, role_flag
+from lookback.producers.datasets.folder_tree import named, role_flag
 from lookback.producers.datasets.layout import Layout, Part
-from lookback.producers.datasets.split_labels import label_files_in
 from lookback.producers.label_formats.warnings import DataWarnings
 
 
-def describe_layout(layout: Layout, top: Folder, has_sources: bool, data_warnings: DataWarnings) -> Iterator[str]:
+def describe_layout(layout: Layout, has_sources: bool, data_warnings: DataWarnings) -> Iterator[str]:
     """Yields the notes, and adds the warnings."""
     for folder in layout.unlabeled:
         if folder.role or split_name(folder.name):
@@ -23,10 +22,9 @@ def describe_layout(layout: Layout, top: Folder, has_sources: bool, data_warning
     if wrappers := [folder for folder in layout.wrappers if not any(below.role for below in folder.tree())]:
         yield f"Looking inside {named(wrappers)}. To make such a folder a class, add {wrappers[0].flag('class')}"
     sources = ", and those above them for sources" if has_sources else ""
-    file = next((file.path for file in label_files_in([top, *layout.wrappers])), "FILE")
     yield (
         f"Taking subfolders such as {layout.classes[0].id} for classes{sources}. "
-        f"If the labels are in a file, add --labels {file}"
+        "If the labels are in a file, add --labels FILE"
     )
     guessed = {folder.name: folder for folder in layout.classes if not folder.role}
     for name, folder in guessed.items():
@@ -43,16 +41,19 @@ def _check_shared_subfolders(part: Part, data_warnings: DataWarnings) -> None:
     """Cameras or folds that were taken for classes have the same subfolders."""
     classes = [folder for folder, place in part.places.items() if folder is place.class_folder and not folder.role]
     sharing: dict[str, list[str]] = defaultdict(list)
+    depth = 0
     for folder in classes:
-        for child in () if any(child.role for child in folder.children) else folder.children:
+        children = folder.unwrapped().children or folder.children
+        for child in () if any(child.role for child in children) else children:
             if not is_container(child.name):
                 sharing[child.name].append(folder.name)
+                depth = child.id.count("/") if len(sharing[child.name]) > 1 else depth
     if not (shared := {name: names for name, names in sharing.items() if len(names) > 1}):
         return
     if test := next((name for name in shared if (split := split_name(name)) and split.word.startswith("test")), None):
         remedy = f"to hold out the test images, add {role_flag(test, 'holdout')}; or give --data one folder below"
     else:
-        below = role_flag("*/" * (classes[0].id.count("/") + 1) + "*", "class")
+        below = role_flag("*/" * depth + "*", "class")
         remedy = f"if these are the classes, add {below}, or with cameras above them --set files.source_folders=true"
     for name, names in shared.items():
         heading = f"Subfolders that several classes share ({remedy})"

@@ -98,6 +98,10 @@ def test_a_doubtful_layout_gets_a_warning(tmp_path, words, layout):
         ("the stream lacks(.*)", "train/good/1=good test/chip/1=chip ground_truth/chip/1_mask-"),
         ("to stream one(.*)", "train/a/1=a train/b/1=b val/a/1=a test/a/1=a!"),
         ("if these are the classes(.*)", "w/fold1/a/1=a w/fold1/b/1=b w/fold2/a/1=a"),
+        (
+            "if these are the classes(.*)",
+            "x/Data/Images/a/1=a x/Data/Images/b/1=b y/Data/Images/a/1=a y/Data/Images/b/1=b",
+        ),
         ("to hold out(.*)", "a/train/1=a a/test/1=a! b/train/1=b b/test/1=b!"),
         ("If they are splits(.*)If", "train/a/1=a train/b/1=b test/a/1=a! samples/1-"),
         ("If they are splits(.*)If", "test/a/1=a test/b/1=b val/a/1=a!"),
@@ -144,6 +148,8 @@ def test_only_a_true_copy_is_left_out(tmp_path):
         ("Train/a/1=a Train/b/1=b Test/1=b!", {"Test.csv": "Test/1.png,b", "Train.csv": "1,c"}),
         ("images/1=a images/2=b images/3=a!", {"train.csv": "1,a 2,b", "test.csv": "3,a"}),
         ("images_1/1=a images_2/2=b", {"metadata.csv": "1,a 2,b"}),
+        ("train/x/1=a train/x/2=b train/y/1=a", {"train/metadata.csv": "x/1.png,a x/2.png,b y/1.png,a"}),
+        ("a/1=a b/2=b", {"metadata.csv": "a/1.png,0 b/2.png,1"}),
         ("1=a x/1=b", {"metadata.csv": "1.png,a x/1.png,b"}),
         (
             "train/1=a train/2=b valid/1=b! test/1=a!",
@@ -180,6 +186,15 @@ def test_a_splits_file_labels_no_photo_of_another_split(tmp_path):
     dataset = load(tmp_path)
     assert (as_layout(dataset), rejections(dataset)) == ({"train/1=a", "test/2=!"}, {("train/2", "unmatched")})
     assert any(note.startswith("test.csv was taken for a label file") for note in dataset.notes)
+
+
+def test_a_label_file_that_contradicts_the_folders_gets_a_warning(tmp_path):
+    layout = "north/1=north north/2=north south/3=south"
+    write_csv(written(tmp_path, layout) / "labels.csv", [("id", "label"), ("1", "a"), ("2", "b"), ("3", "a")])
+    (warning,) = load(tmp_path).warnings
+    assert warning.endswith(f"add --labels {tmp_path / 'labels.csv'}")
+    dataset = load(tmp_path, files__folders=roles_in(warning))
+    assert (as_layout(dataset), dataset.warnings) == (kept(layout), [])
 
 
 def test_two_likely_label_files_are_refused(tmp_path):
