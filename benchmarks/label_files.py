@@ -18,7 +18,7 @@ from pathlib import Path
 
 MOST_S, MOST_MB = 10, 400
 MOST_REFUSING_S, MOST_REFUSING_MB = 5, 500
-READ = ("plain.csv", "times.csv", "stems.csv", "one-hot.csv", "plain.parquet", "plain.jsonl")
+READ = ("plain.csv", "times.csv", "day-first.csv", "stems.csv", "one-hot.csv", "plain.parquet", "plain.jsonl")
 REFUSED = ("too-long.csv", "too-long.parquet")
 
 
@@ -37,6 +37,10 @@ def write(path: Path, count: int) -> None:
     header, lines = {
         "plain.csv": ("file,label", (f"{name},{label}" for _, (name, label) in rows)),
         "times.csv": ("file,label,by,time", (f"{a},{b},ann,{start + timedelta(seconds=n)}" for n, (a, b) in rows)),
+        "day-first.csv": (
+            "file,label,time",
+            (f"{a},{b},{start + timedelta(minutes=n):%d/%m/%Y %H:%M}" for n, (a, b) in rows),
+        ),
         "stems.csv": ("id,label", (f"{name[:-4]},{label}" for _, (name, label) in rows)),
         "one-hot.csv": (f"file,{','.join(classes)}", (f"{name},{marks[n % 10]}" for n, (name, _) in rows)),
         "plain.jsonl": ("", (json.dumps({"file": name, "label": label}) for _, (name, label) in rows)),

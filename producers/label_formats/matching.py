@@ -50,6 +50,8 @@ class Matcher:
 
     def match(self, name: str, from_studio: bool = False) -> str:
         """The id. Raises `BadRecordError` with the reason "unmatched" or "ambiguous"."""
+        if name in self._ids:
+            return name
         found = self.candidates(name, from_studio)
         if len(found) == 1:
             return found[0]

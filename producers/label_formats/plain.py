@@ -66,7 +66,7 @@ def _rows(table: Table, layout: Layout, files: FileSettings, reading: Reading) -
         name, cell = cells[0], cells[1]
         if not (type(name) is str and name.isascii() and name[:1].isalnum() and name[-1].isalnum()):
             name = None if name is MISSING else as_name(name, table.place(number))
-        key = repr(cells[1:end]) if layout.classes else cell if type(cell) is str else repr(cell)
+        key = repr(cells[1:end]) if end > 2 else cell if type(cell) is str else (repr(cell),)  # True would equal 1.
         if (label := known.get(key, MISSING)) is MISSING:
             where = table.place(number)
             if all(one is MISSING for one in cells[1:end]):

@@ -23,6 +23,7 @@ _YEAR_LAST = re.compile(r"(?<![\d:./-])(\d\d?)([./-]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?
 _YEAR_FIRST = re.compile(r"^(\d{4})([./:-]) ?(\d\d?)\2 ?(\d\d?)(?!\d)")  # EXIF writes colons.
 _ISO = re.compile(r"\d{4}-?\d\d-?\d\d([T _]\d\d:?\d\d(:?\d\d([.,]\d+)?)?(Z|[+-]\d\d(:?\d\d)?)?)?")
 _ISO_WITH_DASHES = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:\d\d)?)?", re.ASCII)
+_DATE_AND_CLOCK = re.compile(r"(\d+[./-]\d\d?[./-]\d+) ([01]?\d|2[0-3]):([0-5]\d)(?::([0-5]\d))?", re.ASCII)
 _WEEKDAY = re.compile(r"^(MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*\W*")
 _MONTH_NAME = re.compile("JAN|FEB|MAR|APR|MAY|JUN|JUL|AUG|SEP|OCT|NOV|DEC")
 _CLOCK = re.compile(r"\d\d?(:\d\d(:\d\d([.,]\d+)?)?|(?= ?[AP]))( ?[A-Z]+){0,2}( ?[+-]\d\d?(:?\d\d)?)?")
@@ -60,21 +61,48 @@ def read_times(
 
 
 class TimeColumn:
-    """Reads a long column a cell at a time. Only cells whose meaning may depend on the others are kept."""
+    """Reads a long column a cell at a time. `read_times` sees only the distinct cells that are not plainly ISO.
+
+    Of a cell such as `04/03/2025 09:30` it sees only the date, which many rows share.
+    """
 
     def __init__(self, files: FileSettings, place: Callable[[int], str]) -> None:
         self._files, self._place = files, place
         self._zone = UTC if files.timezone == "UTC" else ZoneInfo(files.timezone)
         self._times = array("q")
-        self._waiting: dict[int, Any] = {}
+        """Until `finish`, a cell that waits has its seconds since midnight here, or `NO_TIME` if it waits whole."""
+        self._waits_for = array("i")
+        """For each cell, its index in `_waiting`, or -1."""
+        self._waiting: list[tuple[int, Any]] = []
+        self._index_of: dict[str, int] = {}
         self._has_date_cell = False
 
     def add(self, cell: Any) -> None:
-        time = self._at_once(cell)
+        time, waits_for = self._at_once(cell), -1
         if time == NO_TIME and cell is not None and cell != "":
-            self._waiting[len(self._times)] = cell
-            self._has_date_cell |= isinstance(cell, datetime)
+            if type(cell) is str and (match := _DATE_AND_CLOCK.fullmatch(cell)):
+                cell, hours, minutes, seconds = match.groups("0")
+                time = int(hours) * 3600 + int(minutes) * 60 + int(seconds)
+            if (waits_for := self._index_of.setdefault(repr(cell), len(self._waiting))) == len(self._waiting):
+                self._waiting.append((len(self._times), cell))
+                self._has_date_cell |= isinstance(cell, datetime)
         self._times.append(time)
+        self._waits_for.append(waits_for)
+
+    def finish(self) -> Sequence[int]:
+        """Each cell's time, or `NO_TIME`. Raises `LookbackError`."""
+        found = read_times([(self._place(index), cell) for index, cell in self._waiting], self._files)
+        midnights: dict[int, datetime] = {}
+        for index, waits_for in enumerate(self._waits_for if found else ()):
+            if waits_for < 0 or (time := found[waits_for]) is None:
+                continue
+            if (seconds := self._times[index]) != NO_TIME:
+                if time not in midnights:
+                    day = datetime.fromtimestamp(time // 1_000_000, self._zone)
+                    midnights[time] = datetime(day.year, day.month, day.day)
+                time = _microseconds(midnights[time] + timedelta(0, seconds), self._zone)
+            self._times[index] = time
+        return self._times
 
     def _at_once(self, cell: Any) -> int:
         try:
@@ -85,17 +113,6 @@ class TimeColumn:
         except ValueError:
             pass  # `read_times` will explain.
         return NO_TIME
-
-    def finish(self) -> Sequence[int]:
-        """Each cell's time, or `NO_TIME`. Raises `LookbackError`."""
-        first: dict[str, int] = {}
-        for index, cell in self._waiting.items():
-            first.setdefault(repr(cell), index)
-        cells = [(self._place(index), self._waiting[index]) for index in first.values()]
-        time_of = dict(zip(first, read_times(cells, self._files), strict=True))
-        for index, cell in self._waiting.items():
-            self._times[index] = time_of[repr(cell)] or NO_TIME
-        return self._times
 
 
 def _require_one_kind(values: Sequence[tuple[str, Any]]) -> None:
@@ -146,7 +163,9 @@ def _microseconds(moment: datetime, zone: tzinfo) -> int:
     if moment.year not in _YEARS:
         raise ValueError(f"that is in the year {moment.year}")
     if moment.tzinfo is None:
-        return (moment - _NAIVE_EPOCH - cast(timedelta, zone.utcoffset(moment))) // _MICROSECOND
+        if zone is UTC:
+            return (moment - _NAIVE_EPOCH) // _MICROSECOND
+        moment = moment.replace(tzinfo=zone)
     return (moment - _EPOCH) // _MICROSECOND
 
 

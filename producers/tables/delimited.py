@@ -5,13 +5,20 @@ import functools
 import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from operator import itemgetter
 from pathlib import Path
 
 from lookback.core.errors import LookbackError
 from lookback.producers.photos import has_photo_suffix
 from lookback.producers.tables.columns import Column
 from lookback.producers.tables.headers import MOST_ROWS_ABOVE_HEADER, Header, as_names, find_header
-from lookback.producers.tables.row_checks import DELIMITERS, repeats_header, require_no_swallowed_rows, require_split
+from lookback.producers.tables.row_checks import (
+    DELIMITER,
+    DELIMITERS,
+    repeats_header,
+    require_no_swallowed_rows,
+    require_split,
+)
 from lookback.producers.tables.table import MISSING, Row, Table
 from lookback.producers.tables.text import opened, require_few_lines
 
@@ -48,12 +55,15 @@ def _rows(
     path: Path, encoding: str, delimiter: str, header: Header, name_at: int, columns: Sequence[str]
 ) -> Iterator[Row]:
     """The slow checks see only the rows that a quick one finds odd."""
-    names = header.names
+    if not (names := header.names):
+        return
     width = max((place for place, name in enumerate(names, 1) if name), default=0)
     place_of = {name: place for place, name in enumerate(names)}
     places = [place_of[name] for name in columns]
     folded = {name.casefold() for name in names if name} if header.is_written else set()
     folded |= {f"\ufeff{name}" for name in folded}
+    odd_names = folded | {""}
+    pick = itemgetter(*places) if len(places) > 1 else lambda row: [row[place] for place in places]
     last, least = width - 1, max(places, default=0) + 1
     with opened(path, encoding) as file:
         reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True, strict=True)
@@ -67,14 +77,13 @@ def _rows(
                 if (
                     spans_lines
                     or len(row) != width
-                    or not (end := row[last].strip())
-                    or end.casefold() in folded
-                    or row[name_at].strip().casefold() in folded
+                    or row[name_at].strip().casefold() in odd_names
+                    or (end.strip().casefold() in folded if (end := row[last]) else DELIMITER.search(row[0]))
                 ):
                     if not _is_data(f"{path.name}, row {number}", row, header, delimiter, width, name_at):
                         continue
                     row.extend([MISSING] * (least - len(row)))
-                yield number, [row[place] for place in places]
+                yield number, pick(row)
         except csv.Error as error:
             raise LookbackError(
                 f"{path.name}, line {line + 1}: the quotes do not pair up ({error}). "

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import orjson
 
@@ -26,32 +26,37 @@ def json_table(path: Path, items: Any) -> Table:
             "An export in COCO's format goes to --labels, with the folder of photos as --data."
         )
     require_few_rows(path, len(items))
-    return _table(path, "JSON", "item", lambda: enumerate(items, 1))
+
+    def objects() -> Iterator[tuple[int, dict[str, Any]]]:
+        for number, item in enumerate(items, 1):
+            yield number, item if isinstance(item, dict) else _refuse(f"{path.name}, item {number}")
+
+    return _table(path, "JSON", "item", objects)
 
 
 def json_lines_table(path: Path, encoding: str) -> Table:
-    def items() -> Iterator[tuple[int, Any]]:
+    def objects() -> Iterator[tuple[int, dict[str, Any]]]:
         with opened(path, encoding) as file:
             for number, line in enumerate(file, 1):
-                if not line.isspace():
-                    yield number, _flat_object(line) or _parse(f"{path.name}, line {number}", line)
+                try:
+                    item = orjson.loads(line) if len(line) <= 2 * MAX_DEPTH else None
+                except ValueError:
+                    item = None
+                # The quick parser serves the usual line: an object that is not deep, and has no key twice.
+                if type(item) is dict and line.count('":') == len(item):
+                    yield number, item
+                elif not line.isspace():
+                    item = _parse(place := f"{path.name}, line {number}", line)
+                    yield number, item if isinstance(item, dict) else _refuse(place)
 
     require_few_lines(path, encoding)
-    return _table(path, "JSON Lines", "line", items)
+    return _table(path, "JSON Lines", "line", objects)
 
 
-def _table(path: Path, format_: str, unit: str, items: Callable[[], Iterable[tuple[int, Any]]]) -> Table:
-    def objects() -> Iterator[tuple[int, dict[str, Any]]]:
-        for number, item in items():
-            if not isinstance(item, dict):
-                raise LookbackError(
-                    f'{path.name}, {unit} {number} must be an object, as in {{"file": "1.jpg", "label": "cat"}}.'
-                )
-            if item:
-                yield number, item
-
+def _table(path: Path, format_: str, unit: str, objects: Callable[[], Iterable[tuple[int, dict[str, Any]]]]) -> Table:
     def rows(columns: Sequence[str]) -> Iterator[Row]:
-        return ((number, [item.get(name, MISSING) for name in columns]) for number, item in objects())
+        missing = [MISSING] * len(columns)
+        return ((number, tuple(map(item.get, columns, missing))) for number, item in objects() if item)
 
     keys: dict[str, Any] = {}
     for _, item in objects():
@@ -59,16 +64,8 @@ def _table(path: Path, format_: str, unit: str, items: Callable[[], Iterable[tup
     return Table(path.name, format_, list(keys), rows, unit)
 
 
-def _flat_object(line: str) -> dict[str, Any] | None:
-    """A quick parse of the usual line: an object that is not deep, and has no key twice."""
-    if len(line) <= 2 * MAX_DEPTH:
-        try:
-            item = orjson.loads(line)
-        except ValueError:
-            return None
-        if isinstance(item, dict) and line.count('":') == len(item):
-            return item
-    return None
+def _refuse(place: str) -> NoReturn:
+    raise LookbackError(f'{place} must be an object, as in {{"file": "1.jpg", "label": "cat"}}.')
 
 
 def _parse(place: str, text: str) -> Any:
@@ -84,8 +81,8 @@ def _parse(place: str, text: str) -> Any:
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(cells := dict(pairs)) < len(pairs):
         raise ValueError("an object has the same key twice")
-    if isinstance(cells.get("segmentation"), list | dict):
-        del cells["segmentation"]  # Outlines are nine tenths of a COCO file.
+    if "image_id" in cells and "area" in cells:
+        cells.pop("segmentation", None)  # Outlines are nine tenths of a COCO file.
     return cells
 
 

@@ -10,7 +10,7 @@ from lookback.producers.tables.table import Table
 
 DELIMITERS = ",;\t|"
 
-_DELIMITER = re.compile(f"[{DELIMITERS}]")
+DELIMITER = re.compile(f"[{DELIMITERS}]")
 
 
 def repeats_header(place: str, texts: Sequence[str], header: Sequence[str]) -> bool:
@@ -40,7 +40,7 @@ def require_no_swallowed_rows(place: str, row: Sequence[str], delimiter: str, wi
 
 def require_split(place: str, first: str, is_name: bool, is_alone: bool) -> None:
     """For a row that fills only its first cell, as one does that has another delimiter, or quotes around it all."""
-    *before, _ = parts = _DELIMITER.split(first)
+    *before, _ = parts = DELIMITER.split(first)
     may_be_name = has_photo_suffix(first) or (not is_alone and not re.search("[;\t]", first))
     if any(map(has_photo_suffix, before)) or (len(parts) > 1 and not (is_name and may_be_name)):
         raise LookbackError(

@@ -134,3 +134,10 @@ def test_a_workbooks_empty_cell_is_there_and_its_half_converted_dates_are_refuse
 def test_half_a_character_in_a_label_is_refused(tmp_path):
     with pytest.raises(LookbackError, match=r"line 1: .* half a character"):
         read(saved(tmp_path, json.dumps({"file": "1", "label": "caf\udce9"}), "l.jsonl"))
+
+
+def test_rows_that_share_a_date_keep_their_own_times_across_a_change_of_clocks(tmp_path):
+    cells = ["30.03.2025 1:30", "30.03.2025 03:30:00", "30.03.2025", "", "30.03.2025 1:30"]
+    path = saved(tmp_path, "file,label,time\n" + "".join(f"1,a,{cell}\n" for cell in cells))
+    times = [time and time[8:] for *_, time in read(path, files__timezone="Europe/Berlin")]
+    assert times == ["30T00:30", "30T01:30", "29T23:00", None, "30T00:30"]
