@@ -1,7 +1,7 @@
 """Time label files of a million rows, from the file to labels matched with a million images, and files past a limit.
 
-Each runs in a process of its own, whose memory includes the images' names. `--beside` names a checkout of another
-commit, which then reads the same files. Exits 1 if a target is missed. Needs Linux.
+Each runs in a process of its own, whose memory includes the images' names. `--beside` names a checkout of commit
+82752ea, which then reads the same files. Exits 1 if a target is missed. Needs Linux.
 """
 
 import argparse
@@ -14,12 +14,15 @@ import sys
 import tempfile
 import time
 from datetime import datetime, timedelta
+from importlib import import_module
 from pathlib import Path
 
 MOST_S, MOST_MB = 10, 400
 MOST_REFUSING_S, MOST_REFUSING_MB = 5, 500
 READ = ("plain.csv", "times.csv", "day-first.csv", "stems.csv", "one-hot.csv", "plain.parquet", "plain.jsonl")
 REFUSED = ("too-long.csv", "too-long.parquet")
+_MODULES = ("core.settings.loading", "producers.datasets.collector", "producers.label_formats.files")
+_MODULES_AT_82752EA = ("core.config", "producers.collection", "producers.label_files")
 
 
 def write(path: Path, count: int) -> None:
@@ -55,19 +58,19 @@ def measure(path: Path, count: int) -> None:
     """Prints the labels matched, the processor time and the peak memory. The images are only names."""
     import lookback
 
-    lookback.__path__.insert(0, os.environ["PYTHONPATH"])  # Older checkouts have no links to the root folders.
+    lookback.__path__.insert(0, os.environ["PYTHONPATH"])  # That commit has no links to the root folders.
     from lookback.core.errors import LookbackError
-    from lookback.core.settings.loading import load_settings
-    from lookback.producers.datasets.collector import Collector
-    from lookback.producers.label_formats.files import read_labels
 
-    collector, matched = Collector(settings := load_settings({}, variables=False), None), 0
+    modules = _MODULES_AT_82752EA if Path(os.environ["PYTHONPATH"], "core/config.py").exists() else _MODULES
+    loading, collecting, reading = (import_module(f"lookback.{name}") for name in modules)
+    collector, matched = collecting.Collector(settings := loading.load_settings({}, variables=False), None), 0
+    warnings = getattr(collector, "data_warnings", None) or collector.doubts
     for name in (f"{n:07d}.jpg" for n in range(count)):
         collector._ids.add(name)
         collector._images[name] = None
     started = time.process_time()
     with contextlib.suppress(LookbackError):
-        matched = len(collector._join(read_labels(path, settings, collector.data_warnings)))
+        matched = len(collector._join(reading.read_labels(path, settings, warnings)))
     print(matched, time.process_time() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6)
 
 

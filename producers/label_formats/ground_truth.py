@@ -9,8 +9,8 @@ from lookback.producers.label_formats.label_studio import name_in_url
 from lookback.producers.label_formats.rows import LabelRows, Reading
 from lookback.producers.tables.cells import as_classes, as_name
 from lookback.producers.tables.columns import NO_COLUMN
-from lookback.producers.tables.dates import TimeColumn
 from lookback.producers.tables.table import Table
+from lookback.producers.tables.time_column import TimeColumn
 
 _IMAGE, _METADATA = "source-ref", "-metadata"
 _CLASSIFYING = ("groundtruth/image-classification", "groundtruth/image-classification-multilabel")

@@ -17,10 +17,10 @@ from lookback.producers.tables.columns import (
     Column,
     spelled,
 )
-from lookback.producers.tables.dates import TimeColumn
 from lookback.producers.tables.layout import Layout, find_layout, folder_column, in_folders
 from lookback.producers.tables.row_checks import require_no_better_names
 from lookback.producers.tables.table import MISSING, Table
+from lookback.producers.tables.time_column import TimeColumn
 
 _PRESENCE_NAMES = ("confidence", "present", "ispresent", "presence", "verified", "isverified")
 _MOST_REMEMBERED = 20_000

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from lookback.core.errors import LookbackError
 from lookback.producers.label_formats.warnings import DataWarnings
-from lookback.producers.tables.dates import NO_TIME
+from lookback.producers.tables.time_column import NO_TIME
 
 SEVERAL_CLASSES = "Images with several classes, which get no label (Lookback does not learn multi-label data)"
 

@@ -1,8 +1,7 @@
 """Reads a column of times as people and spreadsheets write them, and refuses what could be read two ways."""
 
 import re
-from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from typing import Any, cast
 from zoneinfo import ZoneInfo
@@ -13,23 +12,19 @@ from lookback.core.errors import LookbackError
 from lookback.core.settings.files import FileSettings
 from lookback.producers.tables.cells import plain
 
-NO_TIME = -(2**63)
-
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_NAIVE_EPOCH = datetime(1970, 1, 1)
-_MICROSECOND = timedelta(microseconds=1)
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+NAIVE_EPOCH = datetime(1970, 1, 1)
+MICROSECOND = timedelta(microseconds=1)
 _EXCEL_EPOCH = datetime(1899, 12, 30)
 _YEAR_LAST = re.compile(r"(?<![\d:./-])(\d\d?)([./-]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?![\d:])")
 _YEAR_FIRST = re.compile(r"^(\d{4})([./:-]) ?(\d\d?)\2 ?(\d\d?)(?!\d)")  # EXIF writes colons.
 _ISO = re.compile(r"\d{4}-?\d\d-?\d\d([T _]\d\d:?\d\d(:?\d\d([.,]\d+)?)?(Z|[+-]\d\d(:?\d\d)?)?)?")
-_ISO_WITH_DASHES = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:\d\d)?)?", re.ASCII)
-_DATE_AND_CLOCK = re.compile(r"(\d+[./-]\d\d?[./-]\d+) ([01]?\d|2[0-3]):([0-5]\d)(?::([0-5]\d))?", re.ASCII)
 _WEEKDAY = re.compile(r"^(MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*\W*")
 _MONTH_NAME = re.compile("JAN|FEB|MAR|APR|MAY|JUN|JUL|AUG|SEP|OCT|NOV|DEC")
 _CLOCK = re.compile(r"\d\d?(:\d\d(:\d\d([.,]\d+)?)?|(?= ?[AP]))( ?[A-Z]+){0,2}( ?[+-]\d\d?(:?\d\d)?)?")
 _CLOCK_WITHOUT_COLONS = re.compile(r"(?<=\d[ T_])(\d\d?)([.H-])(\d\d)(?:\2(\d\d))?(Z?)$")
 _NUMBER = re.compile(r"\d+([.,]\d+)?")
-_YEARS = range(1971, 2200)
+YEARS = range(1971, 2200)
 
 
 def read_times(
@@ -50,7 +45,7 @@ def read_times(
     times: list[int | None] = []
     for place, value in values:
         try:
-            times.append(None if value is None else _microseconds(_moment(value, day_first), zone))
+            times.append(None if value is None else microseconds(_moment(value, day_first), zone))
         except (ValueError, OverflowError) as error:
             why = "" if isinstance(error, parser.ParserError) else f" ({error})"
             other = f", or name another column of times, or `none`, with {option}" if option else ""
@@ -58,61 +53,6 @@ def read_times(
                 f"{place}: cannot read the time {value!r:.60}{why}. Write it as 2025-01-31 09:30:00{other}."
             ) from None
     return times
-
-
-class TimeColumn:
-    """Reads a long column a cell at a time. `read_times` sees only the distinct cells that are not plainly ISO.
-
-    Of a cell such as `04/03/2025 09:30` it sees only the date, which many rows share.
-    """
-
-    def __init__(self, files: FileSettings, place: Callable[[int], str]) -> None:
-        self._files, self._place = files, place
-        self._zone = UTC if files.timezone == "UTC" else ZoneInfo(files.timezone)
-        self._times = array("q")
-        """Until `finish`, a cell that waits has its seconds since midnight here, or `NO_TIME` if it waits whole."""
-        self._waits_for = array("i")
-        """For each cell, its index in `_waiting`, or -1."""
-        self._waiting: list[tuple[int, Any]] = []
-        self._index_of: dict[str, int] = {}
-        self._has_date_cell = False
-
-    def add(self, cell: Any) -> None:
-        time, waits_for = self._at_once(cell), -1
-        if time == NO_TIME and cell is not None and cell != "":
-            if type(cell) is str and (match := _DATE_AND_CLOCK.fullmatch(cell)):
-                cell, hours, minutes, seconds = match.groups("0")
-                time = int(hours) * 3600 + int(minutes) * 60 + int(seconds)
-            if (waits_for := self._index_of.setdefault(repr(cell), len(self._waiting))) == len(self._waiting):
-                self._waiting.append((len(self._times), cell))
-                self._has_date_cell |= isinstance(cell, datetime)
-        self._times.append(time)
-        self._waits_for.append(waits_for)
-
-    def finish(self) -> Sequence[int]:
-        """Each cell's time, or `NO_TIME`. Raises `LookbackError`."""
-        found = read_times([(self._place(index), cell) for index, cell in self._waiting], self._files)
-        midnights: dict[int, datetime] = {}
-        for index, waits_for in enumerate(self._waits_for if found else ()):
-            if waits_for < 0 or (time := found[waits_for]) is None:
-                continue
-            if (seconds := self._times[index]) != NO_TIME:
-                if time not in midnights:
-                    day = datetime.fromtimestamp(time // 1_000_000, self._zone)
-                    midnights[time] = datetime(day.year, day.month, day.day)
-                time = _microseconds(midnights[time] + timedelta(0, seconds), self._zone)
-            self._times[index] = time
-        return self._times
-
-    def _at_once(self, cell: Any) -> int:
-        try:
-            if type(cell) is str and _ISO_WITH_DASHES.fullmatch(cell):
-                return _microseconds(datetime.fromisoformat(cell), self._zone)
-            if isinstance(cell, datetime) and self._has_date_cell:  # The first one waits, for `_require_one_kind`.
-                return _microseconds(cell, self._zone)
-        except ValueError:
-            pass  # `read_times` will explain.
-        return NO_TIME
 
 
 def _require_one_kind(values: Sequence[tuple[str, Any]]) -> None:
@@ -159,14 +99,14 @@ def _is_day_first(values: Sequence[tuple[str, Any]]) -> bool:
     return "day" in seen
 
 
-def _microseconds(moment: datetime, zone: tzinfo) -> int:
-    if moment.year not in _YEARS:
+def microseconds(moment: datetime, zone: tzinfo) -> int:
+    if moment.year not in YEARS:
         raise ValueError(f"that is in the year {moment.year}")
     if moment.tzinfo is None:
         if zone is UTC:
-            return (moment - _NAIVE_EPOCH) // _MICROSECOND
+            return (moment - NAIVE_EPOCH) // MICROSECOND
         moment = moment.replace(tzinfo=zone)
-    return (moment - _EPOCH) // _MICROSECOND
+    return (moment - EPOCH) // MICROSECOND
 
 
 def _moment(value: Any, day_first: bool) -> datetime:
@@ -231,5 +171,5 @@ def _from_number(text: str) -> datetime:
         return _EXCEL_EPOCH + timedelta(milliseconds=round(number * 86_400_000))
     for per_second in (1, 10**3, 10**6, 10**9):
         if 3e8 <= number / per_second < 5e9:
-            return _EPOCH + timedelta(seconds=number / per_second)
+            return EPOCH + timedelta(seconds=number / per_second)
     raise ValueError("it is neither a Unix time nor a spreadsheet's day number")
