@@ -54,8 +54,9 @@ def read_manifest(path: Path, settings: Settings, collector: Collector) -> Datas
         wanted["image"] = wanted["image"]._replace(named=with_bytes[0])
     layout = find_layout(table, wanted, needs_label=not settings.labels)
     if not with_bytes and (folder := folder_column(table, layout)):
-        names = [name for name in first[layout.chosen["image"]] if isinstance(name, str)]
-        if not any(isinstance(_on_disk(path.parent, PurePath(name), _listing)[0], Path) for name in names):
+        names = first[layout.chosen["image"]]
+        paths = [f"{above}/{name}" for above, name in zip(first[folder], names, strict=False)]
+        if _any_on_disk(path.parent, paths) and not _any_on_disk(path.parent, names):
             layout = layout._replace(folders=[folder])
     key = Column("the name that the label file uses", (), settings.columns.id, "")
     if settings.labels and (shared := [n for n in key.candidates(table.header) if n not in layout.chosen.values()]):
@@ -140,6 +141,10 @@ def _content(
     relative = PurePath(text.replace("\\", "/"))
     content, relative = _on_disk(folder, relative, listing)
     return content, photo_id(relative)
+
+
+def _any_on_disk(folder: Path, cells: list[Any]) -> bool:
+    return any(isinstance(_content(cell, folder, "", _listing)[0], Path) for cell in cells if isinstance(cell, str))
 
 
 def _on_disk(folder: Path, relative: PurePath, listing: _Listing) -> tuple[Path | BadRecordError, PurePath]:

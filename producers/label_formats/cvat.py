@@ -19,7 +19,6 @@ def read_cvat(path: Path, attribute: str | None, reading: Reading) -> LabelRows:
     values: dict[str, dict[str, set[str]]] = {"tag": {}, "shape": {}}
     images = []
     for number, image in enumerate(_images(path), 1):
-        require_few_rows(path, number)
         place = f"{path.name}, image {image.get('id', number)}"
         if (name := as_name(image.get("name"), place)) is None:
             raise LookbackError(f"{place} has no name. {_REMEDY}")
@@ -55,6 +54,8 @@ def read_cvat(path: Path, attribute: str | None, reading: Reading) -> LabelRows:
 
 def _images(path: Path) -> Iterator[ElementTree.Element]:
     with path.open("rb") as file:  # XML states its own encoding.
+        require_few_rows(path, sum(chunk.count(b"<image ") for chunk in iter(lambda: file.read(1 << 20), b"")))
+        file.seek(0)
         try:
             events = ElementTree.iterparse(file, ("start", "end"))
             _, root = next(events)

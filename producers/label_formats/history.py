@@ -59,7 +59,8 @@ def _one_row_per_time(id: str, rows: Sequence[LabelFileRow], data_warnings: Data
         by_time[moment] = row if timed or row.time is None else row._replace(time=None)
     if clash:
         data_warnings.add(
-            "Images with two labels and no times to order them, where the later row stands",
+            "Images with two labels and no times to order them, where the later row stands "
+            "(Lookback does not learn multi-label data)",
             f"{id}: " + ", then ".join(f"{row.label or ''!r} ({row.place})" for row in clash),
         )
     return by_time

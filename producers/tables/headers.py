@@ -24,24 +24,26 @@ class Header(NamedTuple):
 def find_header(rows: Sequence[Row], wanted: Mapping[str, Column]) -> Header:
     """The first row that names the needed columns. Failing that none, or the row that comes closest."""
     filled = [(number, names) for number, row in rows if any(names := as_names(row))]
-    data = [(number, names) for number, names in filled if not names[0].startswith("#")]
+    data = [(number, names) for number, names in filled if not _is_comment(names)]
     with_photo = [(number, names) for number, names in data if any(map(has_photo_suffix, names))]
-    if data and is_by_numbers(wanted):
-        return _numbered(with_photo or data, rank=(2, bool(with_photo)))
+    above = [names for number, names in data if with_photo and number < with_photo[0][0] and sum(map(bool, names)) > 1]
+    if data and _is_by_numbers(wanted) and not _is_pandas_header(data[0][1], wanted):
+        return _numbered(with_photo if with_photo and len(above) < 2 else data, rank=(2, bool(with_photo)))
     best = Header((0, 0, 0), [], 1)
     for at, (number, names) in enumerate(filled):
         whole, found = fit(names, wanted)
-        is_data = any(map(has_photo_suffix, names))
+        is_quoted = any(column.named and column.named in names for column in wanted.values())
+        is_data = any(map(has_photo_suffix, names)) and (is_quoted or found < 2)
         if whole and not is_data:
             below = filled[at + 1][1] if at + 1 < len(filled) else []
             is_data = _is_like(names, below, wanted)
         if whole and not is_data:
             return Header((2, found, len(names)), names, number + 1)
-        if whole and (number, names) in data[:1] and any(column.named in names for column in wanted.values()):
-            return Header((2, found, len(names)), names, number, is_written=False)  # The flags quote the first row.
+        if whole and is_quoted and (number, names) in data[:1]:  # The flags name the cells of the first row.
+            return Header((2, found, len(names)), names, number, is_written=False)
         if not is_data and (rank := (0, found, sum(map(bool, names)))) > best.rank:
             best = Header(rank, names, number + 1)
-    if with_photo and all(sum(map(bool, names)) < 2 for number, names in data if number < with_photo[0][0]):
+    if with_photo and not above:
         header = _numbered(with_photo, rank=(1,))  # Nothing but a title stands above the first photo.
         if len(header.names) > 1:
             return header
@@ -49,7 +51,17 @@ def find_header(rows: Sequence[Row], wanted: Mapping[str, Column]) -> Header:
     return best
 
 
-def is_by_numbers(wanted: Mapping[str, Column]) -> bool:
+def _is_comment(names: list[str]) -> bool:
+    return names[0].startswith("#") and not (has_photo_suffix(names[0]) and any(names[1:]))
+
+
+def _is_pandas_header(names: list[str], wanted: Mapping[str, Column]) -> bool:
+    """pandas calls nameless columns 0, 1, 2."""
+    named = [name for name in names if name]
+    return named == [str(number) for number in range(len(named))] and fit(names, wanted)[0]
+
+
+def _is_by_numbers(wanted: Mapping[str, Column]) -> bool:
     """Whether the user has given every needed column by its number, which says that there is no header."""
     numbers = (
         re.fullmatch(r"[1-9]\d*(,[1-9]\d*)*", column.named or "") for column in wanted.values() if column.required

@@ -10,10 +10,12 @@ import orjson
 from lookback.core.errors import LookbackError
 from lookback.core.json_depth import MAX_DEPTH, shallow
 from lookback.producers.tables.table import MISSING, Row, Table, require_few_rows
-from lookback.producers.tables.text import opened, require_few_lines
+from lookback.producers.tables.text import count_marks, opened, require_few_lines
 
 
 def read_json(path: Path, encoding: str) -> Any:
+    lists, objects = count_marks(path, encoding, "[{")
+    require_few_rows(path, objects if lists == 1 else 0)  # Objects in inner lists are no rows.
     with opened(path, encoding) as file:
         text = file.read()
     return _parse(path.name, text)

@@ -54,7 +54,8 @@ def find_layout(table: Table, wanted: Mapping[str, Column], needs_label: bool = 
         classes = _class_columns(table, wanted, [*folders, name])
     if classes:
         del wanted["label"]
-    rest = [name for name in header if name not in classes and name not in folders]
+    taken = {*classes, *folders}
+    rest = [name for name in header if name not in taken]
     return Layout(choose(table.file, rest, wanted), folders, classes)
 
 
@@ -107,7 +108,7 @@ def _class_columns(table: Table, wanted: Mapping[str, Column], taken: Sequence[s
     others = [name for name in table.header if name and name not in taken and not name.startswith("Unnamed: ")]
     marks = [name for name, cells in table.sample(others).items() if all(map(is_mark, cells))]
     known = [*wanted.values(), Column("", (*FILE_NAMES, *ID_NAMES, "index"), None, "")]
-    unknown = [name for name in others if name not in marks and not any(one.candidates([name]) for one in known)]
+    unknown = [name for name in set(others) - set(marks) if not any(one.candidates([name]) for one in known)]
     if len(marks) > 1 and not unknown:
         if len(set(others)) < len(others):
             raise LookbackError(f"{table.file} has two columns with one name. Rename all but one.")

@@ -21,6 +21,7 @@ from lookback.producers.tables.table import (
 )
 
 _STATE = ", once unpacked,"
+_LONG_ROW_BYTES = 10_000
 
 
 class _ParquetTable(Table):
@@ -42,9 +43,13 @@ def parquet_table(path: Path, with_images: bool) -> Table:
                 require_small(path, _stored_size(metadata, columns), MOST_UNPACKED_BYTES, _STATE)
             # Batches are small, since a value that is stored once may be long and fill every row.
             for batch in file.iter_batches(32 if with_images else 128, columns=list(classes), use_threads=False):
+                arrays = [_plain(batch.column(name)) for name in columns]
                 if not with_images:
-                    require_small(path, unpacked := unpacked + batch.nbytes, MOST_UNPACKED_BYTES, _STATE)
-                cells = [_cells(batch.column(name), classes[name]) for name in columns]
+                    unpacked += (size := sum(array.nbytes for array in arrays))
+                    # Rows that are far too long for names and labels are taken to go on so.
+                    projected = size * metadata.num_rows // len(batch) if size > _LONG_ROW_BYTES * len(batch) else 0
+                    require_small(path, max(unpacked, projected), MOST_UNPACKED_BYTES, _STATE)
+                cells = [_cells(array, classes[name]) for name, array in zip(columns, arrays, strict=True)]
                 yield from enumerate(zip(*cells, strict=True), number)
                 number += len(batch)
 
@@ -79,11 +84,13 @@ def _stored_size(metadata: pq.FileMetaData, columns: Sequence[str]) -> int:
     return sum(group.column(leaf).total_uncompressed_size for group in groups for leaf in leaves)
 
 
-def _cells(column: pa.Array, classes: list[str]) -> list[Any]:
+def _plain(column: pa.Array) -> pa.Array:
     if pa.types.is_timestamp(column.type):  # Python's times cannot hold the nanoseconds that pandas writes.
-        column = column.cast(pa.timestamp("us", column.type.tz), safe=False)
-    elif pa.types.is_dictionary(column.type):
-        column = column.dictionary_decode()
+        return column.cast(pa.timestamp("us", column.type.tz), safe=False)
+    return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+
+
+def _cells(column: pa.Array, classes: list[str]) -> list[Any]:
     cells: list[Any] = column.to_pylist()
     if not classes:
         return cells

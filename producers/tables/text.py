@@ -2,11 +2,11 @@
 
 import contextlib
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from lookback.core.errors import LookbackError
-from lookback.producers.tables.table import UnreadableError, require_few_rows
+from lookback.producers.tables.table import MOST_ROWS, UnreadableError, require_few_rows
 
 _CHUNK = 1 << 20
 
@@ -37,10 +37,15 @@ def _open(path: Path, encoding: str) -> io.TextIOWrapper:
 
 def require_few_lines(path: Path, encoding: str) -> None:
     """Counting is far quicker than parsing. A line is allowed for the header."""
-    feeds = returns = 0
+    require_few_rows(path, max(count_marks(path, encoding, "\n\r")) - 1)
+
+
+def count_marks(path: Path, encoding: str, marks: Sequence[str]) -> list[int]:
+    """How often each mark comes. It stops once one is past the limit on rows."""
+    counts = [0] * len(marks)
     with opened(path, encoding) as file:
-        while chunk := file.read(_CHUNK):
+        while max(counts) <= MOST_ROWS + 1 and (chunk := file.read(_CHUNK)):
             if "\0\0" not in chunk and chunk.count("\0") > len(chunk) // 3:
                 raise UnicodeError  # UTF-16 that has only Latin letters is valid in most other encodings.
-            feeds, returns = feeds + chunk.count("\n"), returns + chunk.count("\r")
-            require_few_rows(path, max(feeds, returns) - 1)
+            counts = [count + chunk.count(mark) for count, mark in zip(counts, marks, strict=True)]
+    return counts

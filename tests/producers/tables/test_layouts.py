@@ -63,6 +63,8 @@ def test_another_column_could_be_the_label_so_the_classes_must_be_listed(tmp_pat
     [
         ("n01.png,moss\nn02.png,fern\n", {}),
         ("sep=;\nn01.png;moss\nn02.png;fern\n", {}),
+        ("0,1,2\n7,n01.png,moss\n8,n02.png,fern\n", {"columns__id": "1", "columns__label": "2"}),
+        ("file,label,like a.png\nn01.png,moss,\nn02.png,fern,\n", {}),
         ("moss;n01.png\nfern;n02.png\n", {}),
         ("# Week 12\nn01.png\tmoss\nn02.png\tfern\n", {}),
         ("n01.png moss\r\n\r\nn02.png   fern \r\n", {}),

@@ -41,7 +41,8 @@ def test_a_merged_range_costs_nothing_and_fills_only_rows_that_are_there(tmp_pat
 def test_too_many_rows_are_refused_before_any_is_read(tmp_path, monkeypatch):
     monkeypatch.setattr(table, "MOST_ROWS", 1)
     pq.write_table(pa.table(COLUMNS), tmp_path / "l.parquet")
-    for path in (tmp_path / "l.parquet", saved(tmp_path, "a\rb\rc\r"), saved(tmp_path, "a\nb\nc\n", "l.jsonl")):
+    texts = {"l.csv": "a\rb\rc\r", "l.jsonl": "a\nb\nc\n", "l.json": "[{},{", "l.xml": "<image <image "}
+    for path in (tmp_path / "l.parquet", *(saved(tmp_path, text, name) for name, text in texts.items())):
         with pytest.raises(LookbackError, match="more than 1 rows, which is the limit"):
             labels_in(path)
 
