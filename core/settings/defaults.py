@@ -44,6 +44,8 @@ CHANGES: list[Added | Changed] = [
     Added("ask.share", before=None, now=None),
     Added("files.folders", before={}, now={}),
     Added("model.range", before="full", now="auto"),
+    Added("model.quantize", before=False, now=False),
+    Changed("model.quantize", before=UNSET, now=True, preset="photos"),
 ]
 """Only ever append to this, since run folders count its entries. Values are as JSON holds them. See docs/formats.md."""
 

@@ -34,7 +34,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "paper": _PAPER,
     "table1": {**_PAPER, "delay": "queue:p=0.4,d=100", "pool": {"keep": False}, "carry_over": False},
     "pixels": {"model": {"backbone": "random", "classifier": "kernel", "temperature": 0.9}},
-    "photos": {"model": {"backbone": "facebook/dinov2-small", "side": 98, "classifier": "kernel"}},
+    "photos": {"model": {"backbone": "facebook/dinov2-small", "side": 98, "quantize": True, "classifier": "kernel"}},
 }
 _PREFIX = "LOOKBACK_"
 _NO_VALUE = "<no value>"

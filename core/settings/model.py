@@ -20,6 +20,8 @@ class ModelSettings(Section):
     """What turns pixels into the classifier's features: `random`, or a pretrained network's name or folder."""
     finetune: bool = False
     """Whether a pretrained backbone learns too."""
+    quantize: bool = False
+    """Run a frozen DINOv2 backbone with 8-bit products on the CPU, and in half precision on a GPU."""
     balanced: bool = True
     """Train a network as though all classes were equally common."""
     hidden: int = Field(default=64, ge=1, le=65_536)

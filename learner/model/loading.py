@@ -21,7 +21,8 @@ from lookback.learner.storage.reading import read_only, saved_outline, saved_row
 logger = logging.getLogger(__name__)
 
 _ARCHITECTURE = (
-    "classifier", "backbone", "finetune", "hidden", "outputs", "side", "color", "range", "preprocess", "classes",
+    "classifier", "backbone", "finetune", "quantize", "hidden", "outputs", "side", "color", "range", "preprocess",
+    "classes",
 )  # fmt: skip
 
 

@@ -21,8 +21,9 @@ from lookback.learner.model.condensing import condensed
 from lookback.learner.model.device import choose_device
 from lookback.learner.model.encoders.encoder import Encoder
 from lookback.learner.model.encoders.feature_cache import FeatureCache
-from lookback.learner.model.encoders.pixels import PRETRAINED_SIDE, PixelCache, Shape
-from lookback.learner.model.encoders.pretrained_backbones import load_pretrained
+from lookback.learner.model.encoders.pixels import PixelCache, Shape
+from lookback.learner.model.encoders.pretrained_backbones import Pretrained
+from lookback.learner.model.encoders.quantized import load_backbone
 
 _LEAST_LOG_PROBABILITY = -50.0
 _RULED_OUT = -1e9
@@ -55,10 +56,8 @@ class Model:
         self.version = 0
         with networks.seeded(self._seed):
             self._own = networks.own_network(model) if model.is_own else None
-            backbone = (
-                load_pretrained(str(model.backbone), model.side or PRETRAINED_SIDE) if model.is_pretrained else None
-            )
-        self._body = backbone if model.finetune else None
+            backbone = load_backbone(model, self.device) if model.is_pretrained else None
+        self._body = backbone if model.finetune and isinstance(backbone, Pretrained) else None
         self.encoder = Encoder(model, backbone, self.device, self._cache, self.feature_cache, self._build_classifier)
 
     def log_probabilities(self, inputs: Sequence[bytes]) -> NDArray[np.float32]:

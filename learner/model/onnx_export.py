@@ -3,6 +3,7 @@
 import json
 import logging
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,8 @@ from torch import Tensor, nn
 from lookback.core.atomic_write import replacing
 from lookback.core.errors import LookbackError
 from lookback.core.settings.schema import Settings
+from lookback.learner.model.encoders.quantized import EightBit
+from lookback.learner.model.encoders.runtime import OPSET, load_runtime, start_session
 from lookback.learner.model.model import Model
 
 _FORMAT = 1
@@ -21,36 +24,43 @@ _TOLERANCE = 0.01
 
 
 class _Whole(nn.Module):
+    """All that PyTorch runs. After an 8-bit backbone, which is ONNX already, its input is the features."""
+
     def __init__(self, model: Model) -> None:
         super().__init__()
-        self.frozen, self.network = (
-            model.encoder.frozen,
-            model.classifier.network,
-        )  # As children, so that they are exported.
+        # As children, so that they are exported.
+        self.frozen, self.network = model.encoder.frozen, model.classifier.network
         self._model, self._places = model, [index for index, name in enumerate(model.classes.answers) if name]
 
     def forward(self, images: Tensor) -> Tensor:
-        if self._model.encoder.pixel_shape:
-            images = images.permute(0, 3, 1, 2).float() / 255
-        return self._model.scores(self.frozen(images))[:, self._places].exp()
+        if isinstance(self.frozen, nn.Module):
+            images = self.frozen(
+                images.permute(0, 3, 1, 2).float() / 255 if self._model.encoder.pixel_shape else images
+            )
+        return self._model.scores(images)[:, self._places].exp()
 
 
 def export_onnx(model: Model, settings: Settings, path: Path) -> float:
     """Returns the largest difference in a probability between onnxruntime and PyTorch."""
     try:
-        import onnxruntime
         import onnxscript  # noqa: F401
+
+        load_runtime()
     except ImportError as error:
         raise LookbackError(f"Exporting needs {error.name}. In Lookback's folder, run: pip install '.[onnx]'") from None
     whole, trial = _Whole(model).eval(), _trial_images(model)
-    proto = _convert(whole, trial[:2])
+    if isinstance(backbone := model.encoder.frozen, EightBit):
+        given = model.encoder.tensor(backbone.features([image.numpy().tobytes() for image in trial]))
+        proto = _after_backbone(_convert(whole, given[:2], "features", OPSET), backbone, trial.shape[1:])
+    else:
+        given, proto = trial, _convert(whole, trial[:2], "images")
     for key, value in _metadata(model, settings).items():
         proto.metadata_props.add(key=key, value=json.dumps(value, ensure_ascii=False))
     data = proto.SerializeToString()
 
-    session = onnxruntime.InferenceSession(data, providers=["CPUExecutionProvider"])
+    session = start_session(data)
     with torch.no_grad():
-        difference = float(np.abs(session.run(None, {"images": trial.numpy()})[0] - whole(trial).numpy()).max())
+        difference = float(np.abs(session.run(None, {"images": trial.numpy()})[0] - whole(given).numpy()).max())
     if not difference <= _TOLERANCE:
         raise LookbackError(
             f"Nothing was written: in onnxruntime a probability differs from PyTorch's by {difference:.2g}. "
@@ -64,13 +74,13 @@ def export_onnx(model: Model, settings: Settings, path: Path) -> float:
     return difference
 
 
-def _convert(whole: nn.Module, example: Tensor) -> Any:
-    for name in ("torch.onnx", "onnxscript", "onnx_ir"):
-        logging.getLogger(name).setLevel(logging.ERROR)
+def _convert(whole: nn.Module, example: Tensor, name: str, opset: int | None = None) -> Any:
+    for library in ("torch.onnx", "onnxscript", "onnx_ir"):
+        logging.getLogger(library).setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
-                whole, (example,), input_names=["images"], output_names=["probabilities"],
+                whole, (example,), input_names=[name], output_names=["probabilities"], opset_version=opset,
                 dynamic_shapes=({0: "batch"},), dynamo=True, verbose=False,
             )  # fmt: skip
     except torch.onnx.OnnxExporterError as error:
@@ -80,6 +90,16 @@ def _convert(whole: nn.Module, example: Tensor) -> Any:
     for node in program.model.graph:  # They name the source files, with this computer's folders.
         node.metadata_props.clear()
     return program.model_proto
+
+
+def _after_backbone(classifier: Any, backbone: EightBit, shape: Sequence[int]) -> Any:
+    """Put the backbone in front, in a loop that gives it one image at a time, as the run did."""
+    import onnx
+
+    body, graph = onnx.load_from_string(backbone.model).graph, classifier.graph
+    graph.node.insert(0, onnx.helper.make_node("Scan", ["images"], ["features"], body=body, num_scan_inputs=1))
+    graph.input[0].CopyFrom(onnx.helper.make_tensor_value_info("images", onnx.TensorProto.UINT8, ["batch", *shape]))
+    return classifier
 
 
 def _trial_images(model: Model) -> Tensor:

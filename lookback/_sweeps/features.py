@@ -25,7 +25,7 @@ _LOG_EVERY = 2000
 def extract_features(jobs: Sequence[Job], folder: Path, stop: threading.Event) -> None:
     groups: dict[object, list[Job]] = {}
     for job in jobs:
-        encoder = job.settings.model.model_dump_json(include={"backbone", "side", "range"})
+        encoder = job.settings.model.model_dump_json(include={"backbone", "side", "range", "quantize"})
         groups.setdefault((encoder, job.fingerprint), []).append(job)
     datasets, threads = DatasetCache(DATASETS_HELD), torch.get_num_threads()
     for group in groups.values():

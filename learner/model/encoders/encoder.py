@@ -22,6 +22,7 @@ from lookback.learner.model.encoders.feature_cache import FeatureCache
 from lookback.learner.model.encoders.inputs import Decoded, Decoding, Features, Inputs, Pixels, Preprocessed
 from lookback.learner.model.encoders.pixels import PRETRAINED_SIDE, PixelCache, Shape, choose_shape
 from lookback.learner.model.encoders.pretrained_backbones import Pretrained
+from lookback.learner.model.encoders.quantized import EightBit
 from lookback.learner.model.encoders.random_features import RandomFeatures
 
 _MOST_AT_ONCE = 8192
@@ -36,7 +37,7 @@ class Encoder:
     def __init__(
         self,
         settings: ModelSettings,
-        backbone: Pretrained | None,
+        backbone: Pretrained | EightBit | None,
         device: torch.device,
         pixel_cache: PixelCache,
         feature_cache: FeatureCache,
@@ -50,10 +51,10 @@ class Encoder:
         """The values of black and white in images of more than 8 bits."""
         self.pixel_shape: Shape | None = None
         """The size to which images are scaled. None with the user's own preprocessing."""
-        self.frozen: nn.Module = nn.Identity()
+        self.frozen: nn.Module | EightBit = nn.Identity()
         """The network from those pixels to an input."""
         self.fingerprint = backbone.fingerprint() if backbone and not settings.finetune else ""
-        """Identifies a frozen backbone's weights."""
+        """Identifies a frozen backbone's weights, and whether it is quantized."""
         self.images_at_once = _MOST_AT_ONCE
         """How many inputs of a burst may be in memory at one time."""
         if backbone:

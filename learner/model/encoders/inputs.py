@@ -1,6 +1,6 @@
 """Turns image files into inputs: the bytes that the pool holds and a classifier reads."""
 
-import contextlib
+import math
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -17,9 +17,9 @@ from lookback.core.deep_images import open_image
 from lookback.core.errors import BadRecordError, LookbackError
 from lookback.core.image_bytes import ImageBytes
 from lookback.core.pixel_ranges import Ranges
-from lookback.learner.model.encoders.onednn import OneDnnLinear
 from lookback.learner.model.encoders.pixels import Decoder, PixelCache, Shape
 from lookback.learner.model.encoders.pretrained_backbones import Pretrained
+from lookback.learner.model.encoders.quantized import EightBit
 
 _IMAGES_A_PASS = 32
 _PREPROCESSED_PICTURE = Shape(96, 96, 3)
@@ -120,16 +120,19 @@ class Features(Inputs):
     """A frozen backbone's features. The backbone never runs on an image whose features are in the cache."""
 
     def __init__(
-        self, shape: Shape, backbone: nn.Module, name: str, cache: Cache, device: torch.device, ranges: Ranges
+        self,
+        shape: Shape,
+        backbone: nn.Module | EightBit,
+        name: str,
+        cache: Cache,
+        device: torch.device,
+        ranges: Ranges,
     ) -> None:
-        is_pretrained = isinstance(backbone, Pretrained)
-        self._pixels = Pixels(shape, PixelCache(0), ranges, bicubic=is_pretrained)
+        self._pixels = Pixels(shape, PixelCache(0), ranges, bicubic=isinstance(backbone, Pretrained | EightBit))
         self.decoder = self._pixels.decoder
-        self._backbone, self._device = backbone.to(device), device
-        has_onednn = is_pretrained and device.type == "cpu" and torch.backends.mkldnn.is_available()
-        self._kernels = OneDnnLinear() if has_onednn else contextlib.nullcontext()
+        self._backbone, self._device = backbone.to(device) if isinstance(backbone, nn.Module) else backbone, device
         self._cache, self._name = cache, f"{name} {tuple(shape)}"
-        self.shape = self._extract(torch.zeros(1, *self._pixels.shape)).shape[1:]
+        self.shape = np.frombuffer(self._extract([bytes(math.prod(shape))])[0], np.float32).shape
 
     @property
     def _kind(self) -> str:
@@ -159,15 +162,16 @@ class Features(Inputs):
 
     def encode(self, images: Sequence[Decoded]) -> list[bytes]:
         pixels = {image.digest: image.data for image in images if not image.is_input}
-        waiting, rows = list(pixels.values()), []
-        for start in range(0, len(waiting), _IMAGES_A_PASS):
-            batch = self._pixels.tensor(waiting[start : start + _IMAGES_A_PASS])
-            rows += [row.tobytes() for row in self._extract(batch)]
-        features = dict(zip(pixels, rows, strict=True))
+        features = dict(zip(pixels, self._extract(list(pixels.values())), strict=True))
         self._cache.put_all(self._kind, features)
         return [image.data if image.is_input else features[image.digest] for image in images]
 
-    def _extract(self, pixels: Tensor) -> np.ndarray:
-        with torch.inference_mode(), self._kernels:
-            features: Tensor = self._backbone(pixels.to(self._device))
-        return features.numpy(force=True)
+    def _extract(self, images: list[bytes]) -> list[bytes]:
+        if isinstance(self._backbone, EightBit):
+            return self._backbone.features(images)
+        rows = []
+        with torch.inference_mode():
+            for start in range(0, len(images), _IMAGES_A_PASS):
+                batch = self._pixels.tensor(images[start : start + _IMAGES_A_PASS]).to(self._device)
+                rows += [row.tobytes() for row in self._backbone(batch).numpy(force=True)]
+        return rows

@@ -1,9 +1,10 @@
 """Loads a pretrained backbone from timm or Hugging Face Transformers, by name or from a folder."""
 
+import contextlib
 import inspect
 import json
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -51,17 +52,30 @@ class Pretrained(nn.Module):
 
 def load_pretrained(name: str, side: int) -> Pretrained:
     """`name` is a folder, a repository on Hugging Face, or one of timm's own names, which have no slash."""
-    for library in ("httpx", "huggingface_hub", "timm"):  # They log every request.
-        logging.getLogger(library).setLevel(logging.ERROR)
-    try:
+    with explaining_failures(name, side):
         is_folder = Path(name).is_dir()
         if not is_folder and "/" not in name:
             backbone = _from_timm(name, side)
-        elif "pretrained_cfg" in _read_config(name):
+        elif "pretrained_cfg" in json.loads(backbone_file(name, "config.json").read_bytes()):
             backbone = _from_timm(f"{'local-dir' if is_folder else 'hf-hub'}:{name}", side)
         else:
             backbone = _from_transformers(name)
         repeats = _repeats_itself(backbone.eval(), side)
+    if not repeats:
+        raise LookbackError(
+            f"The backbone {name!r} gave two different sets of features for one image, so it draws random numbers "
+            "even outside training. Turn off its masking or sampling in its config.json, or choose another backbone."
+        )
+    return backbone
+
+
+@contextlib.contextmanager
+def explaining_failures(name: str, side: int) -> Iterator[None]:
+    """A context for loading a backbone."""
+    for library in ("httpx", "huggingface_hub", "timm"):  # They log every request.
+        logging.getLogger(library).setLevel(logging.ERROR)
+    try:
+        yield
     except ImportError as error:
         raise LookbackError(
             f"A pretrained backbone needs {error.name}. In Lookback's folder, run: pip install '.[pretrained]'"
@@ -72,12 +86,6 @@ def load_pretrained(name: str, side: int) -> Pretrained:
             f"Cannot use the backbone {name!r} at {side} pixels: {cause}. Check model.side, and that this is an image "
             "model's name in timm or on Hugging Face. Without the internet, give a folder with its config and weights."
         ) from error
-    if not repeats:
-        raise LookbackError(
-            f"The backbone {name!r} gave two different sets of features for one image, so it draws random numbers "
-            "even outside training. Turn off its masking or sampling in its config.json, or choose another backbone."
-        )
-    return backbone
 
 
 def trial_image(side: int) -> Tensor:
@@ -91,11 +99,10 @@ def _repeats_itself(backbone: Pretrained, side: int) -> bool:
     return torch.allclose(first, second, rtol=1e-4, atol=1e-5, equal_nan=True)
 
 
-def _read_config(name: str) -> dict[str, Any]:
+def backbone_file(name: str, file: str) -> Path:
     from huggingface_hub import hf_hub_download
 
-    path = Path(name, "config.json") if Path(name).is_dir() else Path(hf_hub_download(name, "config.json"))
-    return dict(json.loads(path.read_bytes()))
+    return Path(name, file) if Path(name).is_dir() else Path(hf_hub_download(name, file))
 
 
 def _from_timm(name: str, side: int) -> Pretrained:

@@ -6,7 +6,6 @@ import threading
 from collections import Counter
 
 import numpy as np
-import onnxruntime
 import pytest
 import timm
 import torch
@@ -19,8 +18,8 @@ from harness.audit import differences
 from lookback.cli.app import app
 from lookback.core.errors import LookbackError
 from lookback.learner.learner import Learner
-from lookback.learner.model.encoders.onednn import OneDnnLinear
 from lookback.learner.model.encoders.pretrained_backbones import Pretrained, trial_image
+from lookback.learner.model.encoders.runtime import load_runtime
 from lookback.learner.model.loading import open_model, saved_state
 from lookback.learner.model.model import Model
 from tests.learner import own
@@ -120,7 +119,7 @@ def test_the_exported_file_alone_predicts_what_the_command_does(run_of, kind, tm
     assert [line["id"] for line in lines] == list(map(str, files))
 
     assert invoke("export", run_of(kind), "--out", tmp_path / "m.onnx").exit_code == 0
-    session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
+    session = load_runtime().InferenceSession(tmp_path / "m.onnx")
     about = {key: json.loads(value) for key, value in session.get_modelmeta().custom_metadata_map.items()}
     mode, *size = (about["preprocessing"][key] for key in ("mode", "width", "height"))
     how = Image.Resampling[about["preprocessing"]["resize"].upper()]
@@ -129,16 +128,6 @@ def test_the_exported_file_alone_predicts_what_the_command_does(run_of, kind, tm
     assert [about["classes"][best] for best in probabilities.argmax(axis=1)] == [line["label"] for line in lines]
     assert probabilities.max(axis=1) == pytest.approx([line["confidence"] for line in lines], abs=0.005)
     assert b"site-packages" not in (tmp_path / "m.onnx").read_bytes()
-
-
-@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="This PyTorch has no oneDNN")
-@pytest.mark.parametrize("shape", [(5,), (3, 5), (2, 3, 4, 5)])
-@pytest.mark.parametrize("bias", [True, False])
-def test_a_linear_layer_gives_the_same_through_onednn(shape, bias):
-    layer, inputs = torch.nn.Linear(5, 7, bias), torch.rand(*reversed(shape)).permute(*reversed(range(len(shape))))
-    with torch.inference_mode(), OneDnnLinear():
-        found = [layer(inputs), layer(inputs), torch.nn.functional.linear(inputs, layer.weight * 1, layer.bias)]
-    torch.testing.assert_close(found, [layer(inputs)] * 3)
 
 
 def test_photos_that_are_decoded_side_by_side_keep_their_order_and_fail_alone(kinds):
