@@ -5,14 +5,15 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.races import embedded, join, live, photos, pipeline, scaling
+from benchmarks.races import embedded, join, live, photos, photos_end_to_end, pipeline, scaling
 from benchmarks.races.race import Track
 
 RACES = {
     race.__name__: race
     for race in (
         embedded.bare_loop, embedded.capymoa, embedded.river, join.small_images, join.large_images, pipeline.on_kafka,
-        live.latency, photos.backbone, photos.jpegs, scaling.stream, scaling.pool, scaling.classes,
+        live.latency, photos.backbone, photos.jpegs, photos_end_to_end.release, photos_end_to_end.litserve,
+        scaling.stream, scaling.pool, scaling.classes,
     )
 }  # fmt: skip
 
@@ -22,6 +23,7 @@ def main() -> None:
     parser.add_argument("race", nargs="*", help=f"any of {', '.join(RACES)}; default: all")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--mnist", default="mnist", metavar="DIR", help="read MNIST from this folder")
+    parser.add_argument("--photos", metavar="DIR", help="the data set of `release` and `litserve`; default: made up")
     options = parser.parse_args()
     if unknown := [name for name in options.race if name not in RACES]:
         parser.error(f"there is no race {unknown[0]}; choose from {', '.join(RACES)}")
@@ -31,7 +33,7 @@ def main() -> None:
     missed = False
     for name in options.race or RACES:
         with tempfile.TemporaryDirectory(prefix="lookback-bench-") as scratch:
-            for finding in RACES[name](Track(Path(scratch), options.rounds, options.mnist)):
+            for finding in RACES[name](Track(Path(scratch), options.rounds, options.mnist, options.photos)):
                 print(finding, flush=True)
                 missed |= finding.is_missed
     sys.exit(missed)

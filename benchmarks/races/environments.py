@@ -9,6 +9,7 @@ from lookback._launch.kafka_jars import find_java
 
 PEERS = Path(__file__).parents[1] / "peers"
 _BUILT = Path(__file__).parents[2] / "build" / "peers"
+FIRST_RELEASE = "82752ea"
 
 
 def python_with(peer: str) -> Path:
@@ -18,6 +19,18 @@ def python_with(peer: str) -> Path:
     wanted = ["--requirement", PEERS / f"{peer}.txt", "--compile-bytecode"]
     subprocess.run([*uv, "pip", "install", "--python", folder / "bin/python", *wanted], check=True)
     return folder / "bin/python"
+
+
+def first_release() -> Path:
+    """A folder in which `python -m lookback` runs that commit's code."""
+    if not (folder := _BUILT / FIRST_RELEASE).exists():
+        files = subprocess.run(["git", "archive", FIRST_RELEASE], cwd=PEERS.parents[1], capture_output=True, check=True)
+        folder.mkdir(parents=True)
+        subprocess.run(["tar", "-x"], input=files.stdout, cwd=folder, check=True)
+        for name in ("analysis", "core", "learner", "processors", "producers"):
+            (folder / "lookback" / name).symlink_to(f"../{name}")
+        subprocess.run([sys.executable, "-m", "compileall", "-q", folder], check=True)
+    return folder
 
 
 def kafka_streams() -> list[str]:

@@ -23,11 +23,8 @@ _TINTS = {"red": (1, 0.5, 0.5), "green": (0.5, 1, 0.5), "blue": (0.5, 0.5, 1)}
 
 
 def backbone(track: Track) -> Iterator[Finding]:
-    """Imports are left out of both. Lookback's time has all else: loading the network, reading, learning, writing."""
-    folder, rng = track.folder(), np.random.default_rng(0)
-    for number in range(_PHOTOS):
-        (path := folder / (tint := list(_TINTS)[number % 3]) / f"{number}.jpg").parent.mkdir(exist_ok=True)
-        path.write_bytes(_photo((640, 480), rng, _TINTS[tint]))
+    """Importing PyTorch is left out of both. Lookback's time has all else: loading, reading, learning, writing."""
+    folder = write_photos(track.folder())
     ours, bare = track.in_turns(
         lambda: measure.apart(_preset_rate, folder, track.folder()), lambda: measure.apart(_bare_rate, folder)
     )
@@ -57,6 +54,14 @@ def jpegs(track: Track) -> Iterator[Finding]:
     yield Finding("12-megapixel JPEGs: speed over a whole decode's", ratios(whole_ms, own_ms), detail, least=3)
 
 
+def write_photos(folder: Path) -> Path:
+    rng = np.random.default_rng(0)
+    for number in range(_PHOTOS):
+        (path := folder / (tint := list(_TINTS)[number % 3]) / f"{number}.jpg").parent.mkdir(exist_ok=True)
+        path.write_bytes(_photo((640, 480), rng, _TINTS[tint]))
+    return folder
+
+
 def _photo(size: tuple[int, int], rng: np.random.Generator, tint: tuple[float, ...] = (1, 1, 1)) -> bytes:
     """Smooth shapes with grain, which gives it the two bits a pixel or so of a camera's file."""
     shapes = Image.fromarray((rng.integers(20, 235, (12, 16, 3)) * tint).astype(np.uint8)).resize(size)
@@ -68,10 +73,8 @@ def _photo(size: tuple[int, int], rng: np.random.Generator, tint: tuple[float, .
 def _preset_rate(photos: Path, out: Path) -> float:
     import lookback
     from lookback._pipeline.run_learner import learn
-    from lookback.learner.model.encoders.pretrained_backbones import load_pretrained
 
     prepare_process()
-    load_pretrained(_MODEL["backbone"], _SIZE[0])  # For its imports.
     given = {"preset": "photos", "data": photos, "out": out, "delay": "fixed:2", "batch": _BATCH}
     started = time.perf_counter()
     learn(load_settings(given, variables=False), threading.Event())

@@ -15,6 +15,7 @@ class Track(NamedTuple):
     scratch: Path
     rounds: int
     mnist: str
+    photos: str | None
 
     def folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch))

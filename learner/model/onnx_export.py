@@ -34,9 +34,9 @@ class _Whole(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         if isinstance(self.frozen, nn.Module):
-            images = self.frozen(
-                images.permute(0, 3, 1, 2).float() / 255 if self._model.encoder.pixel_shape else images
-            )
+            if self._model.encoder.pixel_shape:
+                images = images.permute(0, 3, 1, 2).float() / 255
+            images = self.frozen(images)
         return self._model.scores(images)[:, self._places].exp()
 
 

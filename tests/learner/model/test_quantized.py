@@ -21,9 +21,7 @@ from lookback.learner.model.onnx_export import export_onnx
 from tests.support import encoded, run_embedded, settings_of, write_idx
 
 SIDE = 30
-PIXELS = (np.random.default_rng(0).random((6, SIDE, SIDE, 3)) * np.arange(40, 250, 40)[:, None, None, None]).astype(
-    "u1"
-)
+PIXELS = np.stack([np.random.default_rng(top).integers(top, size=(SIDE, SIDE, 3), dtype="u1") for top in (40, 99, 255)])
 FILES = list(map(encoded, PIXELS))
 
 
