@@ -81,7 +81,8 @@ def _learn(
     folder = run_path(settings)
     settings = as_begun(settings, folder)
     budget_factor = make_strategy(settings).budget_factor
-    plan = None if settings.live else _plan(settings, stop, dataset)
+    loaded = None if settings.live or dataset else load_dataset(settings, stop)
+    plan = make_plan(data, settings) if (data := dataset or loaded) else None
     embedded = (
         (AskingLink if settings.ask.share else EmbeddedLink)(settings, plan) if plan and not settings.broker else None
     )
@@ -90,6 +91,10 @@ def _learn(
 
     with contextlib.ExitStack() as stack:
         _announce(settings.model_copy(update={"model": present_settings(folder, settings)}), plan, budget_factor)
+        if plan and loaded:  # A sweep says this once for all its runs.
+            log_reading(loaded)
+            for warning in (*plan.warnings, *doubts(loaded, plan.stream, settings)):
+                logger.warning("%s", warning)
         stored = stored_run(folder, settings, identity)
         model = make_model(settings, folder, cache, features)
         stack.callback(model.feature_cache.close)
@@ -135,15 +140,6 @@ def _learn(
             if settings.updates_per_tick:
                 _report_unlearned(settings, loop.totals())
     return folder
-
-
-def _plan(settings: Settings, stop: threading.Event, shared: Dataset | None) -> Plan:
-    plan = make_plan(dataset := shared or load_dataset(settings, stop), settings)
-    if not shared:  # A sweep says this once for all its runs.
-        log_reading(dataset)
-        for warning in (*plan.warnings, *doubts(dataset, plan.stream, settings)):
-            logger.warning("%s", warning)
-    return plan
 
 
 def make_model(
