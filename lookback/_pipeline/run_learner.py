@@ -95,6 +95,7 @@ def _learn(
             log_reading(loaded)
             for warning in (*plan.warnings, *doubts(loaded, plan.stream, settings)):
                 logger.warning("%s", warning)
+        del data, loaded  # The plan holds the images that are sent, which may be few of them.
         stored = stored_run(folder, settings, identity)
         model = make_model(settings, folder, cache, features)
         stack.callback(model.feature_cache.close)

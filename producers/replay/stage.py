@@ -36,6 +36,7 @@ def _produce(settings: Settings, monitor: Monitor, stop: threading.Event) -> Non
         (*plan.warnings, *doubts(dataset, plan.stream, settings)) if settings.live else ()
     ):  # Or else the learner does.
         logger.warning("%s", warning)
+    del dataset  # The plan holds the images that are sent, which may be few of them.
     mode = _Live(plan) if settings.live else _Replay(plan, settings)
     cluster = Cluster(settings, stop)
     topics = prepare_topics(cluster, "truth")
