@@ -8,6 +8,8 @@ import pytest
 from PIL import Image
 
 from lookback._pipeline.data_report import check_data
+from lookback._sweeps.grid import load_grid
+from lookback._sweeps.jobs import make_jobs
 from lookback.core.errors import LookbackError
 from tests.producers.own import write_csv, write_photos
 from tests.support import clean_environment, command, encoded, settings_of
@@ -125,3 +127,11 @@ def test_what_cannot_be_checked_or_written_is_refused(tmp_path):
     ):
         with pytest.raises(LookbackError, match=words):
             check(photos, sheet, **values)
+
+
+def test_a_sweep_gives_the_short_form_once(tmp_path, caplog):
+    caplog.set_level(logging.INFO)
+    photos = write_photos(tmp_path / "photos", ["a/1.png", "a/2.png"])
+    (tmp_path / "grid.toml").write_text(f"[grid]\ndata = ['{photos}']\npool.size = [1, 2]")
+    make_jobs(load_grid(tmp_path / "grid.toml"), threading.Event())
+    assert (caplog.text.count("Found 2 images"), caplog.text.count("only one class")) == (1, 1)
