@@ -36,12 +36,23 @@ EXPIRY_REASONS = {
 """The reasons of the table `expired`, each with its cause and remedy."""
 
 
+class Encoded(NamedTuple):
+    """What an encoder worker has made of an image's file."""
+
+    digest: int
+    input: bytes
+    look: tuple[float, float, float]
+    """The picture's brightness, contrast and sharpness, for the alerts."""
+
+
 class Image(NamedTuple):
     id: str
     time: int
     data: ImageBytes
     source: str | None = None
     origin: str = ""
+    encoded: Encoded | None = None
+    """With this, `data` is only a picture for people, and may be `ABSENT`."""
 
 
 class Label(NamedTuple):

@@ -104,6 +104,7 @@ class Learner:
 
     def learn(self, tick: Tick) -> Outcome:
         """The second half of a tick."""
+        tick.lap("images", len(tick.images))
         late, rejections = self._intake.rescue(tick.rejections) if tick.rejections else ([], [])
         files = {pair.id: pair.data for pair in tick.labeled if pair.data}  # A correction may be sorted first.
         pairs, step = sorted(tick.labeled + late, key=_oldest_image_first), self.model.encoder.images_at_once
@@ -111,6 +112,7 @@ class Learner:
             self._tell(tick, self._intake.take(tick, pairs[start : start + step], files, self.paused))
         self.rejections.take(rejections, tick.time)
         self.queue.on_rejections(rejections)
+        tick.lap("labels", len(tick.labeled))
         if tick.learn and not self.paused:
             self.trainer.train(tick)
         if let_go := self.keeper.make_room(tick.time):

@@ -10,6 +10,7 @@ from lookback.core.settings.schema import Settings
 from lookback.core.times import FOREVER, SECOND, Ticks, format_time
 from lookback.learner.learner import Learner
 from lookback.learner.storage.checkpoint import Store
+from lookback.learner.stream.pace import Pace
 from lookback.learner.stream.ticks import Tick
 
 logger = logging.getLogger(__name__)
@@ -77,6 +78,8 @@ class Live:
         self.learner = make_learner(self.ticks, self.time_of)
         self._keeps_every_id = settings.watch  # A photo in a watched folder takes its label at any time.
         self._version, self._rests_at = -1, FOREVER
+        self._pace: Pace | None = None
+        self._kind = self.learner.model.kind
 
     def time_of(self, image: Image, tick: Tick) -> int:
         """A date is believed if it is at most `wait` old. Any other image counts as new, so that it is still learned.
@@ -93,6 +96,9 @@ class Live:
 
     def before_tick(self) -> int | None:
         self._settle_at_rest()
+        if self._pace and self._kind != self.learner.model.kind:  # A promoted model may be far slower.
+            self._kind = self.learner.model.kind
+            self._pace.reset()
         wakes, metrics = [self.learner.wake_tick()], self.learner.metrics
         if any(metrics.counts.values()):  # Close the window of metrics on time, so that a lull hides no counts.
             wakes.append(metrics.window_end)
@@ -102,6 +108,7 @@ class Live:
 
     def after_tick(self, tick: Tick) -> None:
         """Prune the ledger by the join's progress and not by the clock, so that an outage drops no correction."""
+        self._pace = tick.pace
         if self._keeps_every_id:
             return
         expired = (one.time + self._wait for one in tick.rejections if one.reason == EXPIRED and one.time)

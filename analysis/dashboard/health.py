@@ -8,7 +8,7 @@ from lookback.analysis.text import counted, duration
 from lookback.core import times
 from lookback.core.formats.run_file import read_run_file
 from lookback.core.formats.view_files import STATUS_FILE, read_view
-from lookback.core.monitoring.heartbeat import ENDED, SILENCE, Heartbeat, Stage
+from lookback.core.monitoring.heartbeat import ENDED, SHARED, SILENCE, Heartbeat, Stage
 
 _GRACE = 15 * times.SECOND
 """How long after the learner's start the other stages may take to send their first heartbeat."""
@@ -23,6 +23,7 @@ _EFFECTS = {
     "server": "Nothing is taken in over HTTP.",
     "injector": "It sends no labels.",
     "join": "Its labels wait in Kafka until it is back.",
+    "encoder": "Its images go to another worker, or to the learner.",
     "learner": "Nothing is predicted or learned.",
 }
 
@@ -124,7 +125,7 @@ def _row(stage: Stage, heartbeat: Heartbeat | None, state: str, now: int) -> Row
 
 
 def _stage_warnings(row: Row, several: bool) -> Iterator[str]:
-    name = f"The join worker {row['process']}" if several and row["stage"] == "join" else f"The {row['stage']}"
+    name = f"The {row['stage']}" + (f" worker {row['process']}" if several and row["stage"] in SHARED else "")
     ago, effect = duration(round(row["heard_s_ago"] or 0)), _EFFECTS[row["stage"]]
     by_state = {
         "silent": f"{name} has stopped: it was last heard from {ago} ago. {effect}",

@@ -14,6 +14,7 @@ from lookback.core.events import NO_LABEL
 _SUMS = """
 SELECT coalesce(sum(repeated), 0) AS repeated, coalesce(sum(evicted), 0) AS evicted,
     coalesce(sum(refused_updates), 0) AS refused_updates, coalesce(sum(let_go), 0) AS let_go,
+    coalesce(sum(skipped), 0) AS skipped,
     coalesce(sum(images) FILTER (NOT estimate_trusted), 0) AS untrusted_estimates
 FROM metrics
 """

@@ -97,6 +97,7 @@ class MetricsRow(NamedTuple):
     estimate_trusted: Annotated[
         bool | None, "False if novelty or an alert gave reason to distrust an estimate, or its error is over 0.1"
     ] = None
+    skipped: Annotated[int, "Images passed over under `overload.skip_after`"] = 0
 
 
 class TruthRow(NamedTuple):

@@ -52,9 +52,10 @@ class Reader:
         self._followed = {info.name: info for info in watch}
         self._answers: dict[str, Future[Any]] = {}
         self._asked = self._answered = time.monotonic()
+        self._assigned: set[Partition] = set()
         self._paused: set[Partition] = set()
         self._consumer = cluster.client(Consumer, _TUNING, _REQUIRED | {"group.id": cluster.settings.group(group)})
-        self._assign(offsets)
+        self.read_from(offsets)
 
     def __enter__(self) -> Self:
         return self
@@ -93,17 +94,34 @@ class Reader:
     def has_reached(self, offsets: dict[Partition, int]) -> bool:
         return all(self.positions.get(partition, 0) >= offset for partition, offset in offsets.items())
 
-    def is_paused(self, partition: Partition) -> bool:
-        return partition in self._paused
+    def pause_only(self, partitions: set[Partition]) -> None:
+        """Pause these partitions, and resume the others."""
+        paused = partitions & self._assigned
+        for changed, change in (
+            (paused - self._paused, self._consumer.pause),
+            (self._paused - paused, self._consumer.resume),
+        ):
+            if changed:
+                change([TopicPartition(*partition) for partition in changed])
+        self._paused = paused
 
-    def set_paused(self, partition: Partition, paused: bool) -> None:
-        if paused != (partition in self._paused):
-            self._paused ^= {partition}
-            (self._consumer.pause if paused else self._consumer.resume)([TopicPartition(*partition)])
+    def reads(self, partition: Partition) -> bool:
+        return partition in self._assigned
 
-    def _assign(self, offsets: dict[Partition, int]) -> None:
-        self.positions |= offsets
-        self._consumer.incremental_assign([TopicPartition(*partition, offset) for partition, offset in offsets.items()])
+    def read_from(self, offsets: dict[Partition, int]) -> None:
+        """Read these partitions from these offsets, whether or not they were being read."""
+        if offsets:
+            self.drop(offsets)
+            self.positions |= offsets
+            self._assigned |= offsets.keys()
+            self._consumer.incremental_assign([TopicPartition(*p, offset) for p, offset in offsets.items()])
+
+    def drop(self, partitions: Iterable[Partition]) -> None:
+        """Stop reading these partitions. Their positions are kept."""
+        if dropped := self._assigned.intersection(partitions):
+            self.pause_only(self._paused - dropped)
+            self._assigned -= dropped
+            self._consumer.incremental_unassign([TopicPartition(*partition) for partition in dropped])
 
     def _step_over(self, partition: Partition, batch_start: int) -> Incoming:
         """Give up on one record. librdkafka would retry for ever a zstd batch that unpacks to over 100 MB."""
@@ -119,7 +137,7 @@ class Reader:
             return
         self._cluster.raise_if_denied(error)
         if error.code() == KafkaError._AUTO_OFFSET_RESET:
-            self._cluster.require_readable(self.positions)
+            self._cluster.require_readable({partition: self.positions[partition] for partition in self._assigned})
         if error.fatal() or error.code() == KafkaError._AUTO_OFFSET_RESET:
             raise KafkaException(error)  # Other errors are the client's to retry.
 
@@ -137,6 +155,6 @@ class Reader:
             for name, info in found.items():  # A broker that is starting may not know a topic yet.
                 if info.id != self._followed[name].id:
                     raise recreated(name)
-                self._assign({partition: 0 for partition in info.partitions if partition not in self.positions})
+                self.read_from({partition: 0 for partition in info.partitions if partition not in self.positions})
         elif self._followed and not self._answers and time.monotonic() > self._asked + _CHECK_TOPICS_S:
             self._asked, self._answers = time.monotonic(), self._cluster.ask_topics(self._followed)

@@ -68,7 +68,9 @@ def _storage_config(settings: Settings, topic: Topic) -> dict[str, str]:
             "segment.ms": str(4 * _HOUR_MS),
             "retention.ms": str(168 * _HOUR_MS),
         }
-    config = {"max.message.bytes": str(settings.kafka.max_message_bytes)} if topic in WITH_IMAGES else {}
+    config = {"max.message.bytes": str(settings.kafka.max_message_bytes)} if topic in (*WITH_IMAGES, "encoded") else {}
+    if topic == "encoded":  # It stores nothing: the learner orders again whatever it has not read.
+        return config | {"cleanup.policy": "delete", "segment.ms": str(_HOUR_MS // 4), "retention.ms": str(_HOUR_MS)}
     span = _retention(settings)
     if topic == "changelog":
         return config | {
@@ -113,5 +115,7 @@ def describe_needs(settings: Settings) -> str:
     groups += ["start"] if settings.kafka.start == "latest" else []
     lines += [f"  group {settings.group(group)}: Describe, Read" for group in groups]
     lines += needs.remarks
+    encoded, encoder = settings.topic("encoded"), settings.group("encoder")
+    lines += [f"With `lookback encode`, the topic {encoded} and the group {encoder} need the same as those."]
     lines += ["With DescribeConfigs on those topics, Lookback follows their limits on message size."]
     return "\n".join([*lines, "With Create on those topics, Lookback makes them itself."])

@@ -149,7 +149,7 @@ def _check_configs(settings: Settings, configs: dict[Topic, dict[str, str]]) -> 
             raise LookbackError(
                 f"{name} has cleanup.policy={policy}, which would drop images that still wait. Set it to compact."
             )
-        if too_short and topic not in ("predictions", "status"):
+        if too_short and topic not in ("predictions", "status", "encoded"):
             logger.warning(
                 "%s keeps records for only %.3g days. A stage that is down for longer cannot resume. "
                 "Raise the topic's retention.ms.",

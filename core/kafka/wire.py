@@ -40,6 +40,8 @@ UNREADABLE_HEADER = "\ufffd"
 """What the readers of topics put in place of a header's name that is not UTF-8."""
 UNPACKING_FAILED = "\ufffd unpacking failed"
 """The only header of the placeholder that a reader gives for a record that it could not decompress."""
+NOT_PASSED_ON = "\ufffd not passed on"
+"""Likewise, for a record that an encoder worker could not fit on the topic `encoded`."""
 
 TIME_FORM = "RFC 3339 text with a time zone, before the year 9000, as in 2025-01-31T09:30:00Z"
 
@@ -282,6 +284,8 @@ def read_header(record: Incoming) -> ReplayHeader | None:
 def _require_known_format(record: Incoming) -> None:
     if UNPACKING_FAILED in record.headers:
         raise BadRecordError("too_large", "The record's batch is too large to decompress. Send smaller batches.")
+    if NOT_PASSED_ON in record.headers:
+        raise BadRecordError("too_large", "The topic `encoded` has no room for it. Raise its max.message.bytes.")
     if UNREADABLE_HEADER in record.headers:
         raise BadRecordError("malformed", "The name of a header is not UTF-8 text, which Kafka requires. Rename it.")
     if (version := record.headers.get("format", FORMAT)) != FORMAT:

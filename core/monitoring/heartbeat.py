@@ -1,6 +1,6 @@
 """The heartbeat that each stage publishes once a second."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -11,7 +11,9 @@ SILENCE = 5 * SECOND
 
 MOST_ALERTS = 100
 
-Stage = Literal["producer", "server", "injector", "join", "learner"]
+Stage = Literal["producer", "server", "injector", "join", "encoder", "learner"]
+SHARED: tuple[Stage, ...] = ("join", "encoder")
+"""The stages that several processes may share."""
 State = Literal["starting", "running", "stalled", "cut off", "stopped", "finished", "failed"]
 ENDED: tuple[State, ...] = ("stopped", "finished", "failed")
 
@@ -28,6 +30,22 @@ class OpenAlert(BaseModel):
     source: str | None
     kind: str
     detail: str
+
+
+class Order(BaseModel):
+    """What the learner wants of the encoder workers."""
+
+    id: str
+    """The learner takes only results that carry it. It is empty while the learner wants none."""
+    recipe: str
+    model: dict[str, Any]
+    """The model's settings."""
+    is_promoted: bool
+    shape: tuple[int, int, int]
+    picture: int
+    """The side of the copy for people."""
+    positions: dict[_Int32, _Int64]
+    """For each partition of `images`, the first offset that the learner lacks."""
 
 
 class Heartbeat(BaseModel):
@@ -61,8 +79,11 @@ class Heartbeat(BaseModel):
     """The learner's open alerts, up to `MOST_ALERTS` of them. The gauge `open_alerts` counts them all."""
     estimate_doubt: str = ""
     """Why the learner's accuracy estimate cannot be trusted now. Empty if it can."""
+    order: Order | None = None
+    recipe: str = ""
+    """That of the encoder which a worker has ready."""
 
     @property
     def key(self) -> str:
-        """The record's key, which a restarted stage shares with the old one. Only the join has several processes."""
-        return f"join {self.process}" if self.stage == "join" else self.stage
+        """The record's key, which a restarted stage shares with the old one. Workers each have their own."""
+        return f"{self.stage} {self.process}" if self.stage in SHARED else self.stage

@@ -11,7 +11,7 @@ from confluent_kafka.admin import OffsetSpec
 from pydantic import ValidationError
 
 from lookback.core.kafka.cluster import Cluster, listed_offsets
-from lookback.core.monitoring.heartbeat import Heartbeat
+from lookback.core.monitoring.heartbeat import ENDED, SHARED, Heartbeat, Stage
 
 logger = logging.getLogger(__name__)
 
@@ -84,13 +84,14 @@ class HeartbeatReader:
         self._consumer = cluster.client(Consumer, {}, required)
         self._consumer.assign([TopicPartition(cluster.settings.topic("status"), _PARTITION, OFFSET_BEGINNING)])
         self._latest: dict[str, Heartbeat] = {}
+        self._heard: dict[str, float] = {}
         self.has_caught_up = False
 
     def close(self) -> None:
         self._consumer.close()
 
     def read(self, timeout_s: float = 0) -> None:
-        newest = {}
+        newest, is_news = {}, self.has_caught_up
         while messages := self._consumer.consume(1000, timeout_s):
             for message in messages:
                 if error := message.error():
@@ -102,6 +103,14 @@ class HeartbeatReader:
             with contextlib.suppress(ValidationError):  # The record is not ours, or of a later format.
                 heartbeat = Heartbeat.model_validate_json(value or b"")
                 self._latest[heartbeat.key] = heartbeat
+                if is_news:
+                    self._heard[heartbeat.key] = time.monotonic()
+
+    def at_work(self, stage: Stage, silence_s: float) -> list[Heartbeat]:
+        """The processes of a stage that were heard from lately. No other host's clock plays a part in that."""
+        self._heard = {key: at for key, at in self._heard.items() if at > time.monotonic() - silence_s}
+        heard = filter(None, map(self._latest.get, self._heard))
+        return [heartbeat for heartbeat in heard if heartbeat.stage == stage and heartbeat.state not in ENDED]
 
     def latest(self, stale_before: int, timeout_s: float = _ANSWER_S) -> list[Heartbeat]:
         """Each process's last heartbeat. A stale one is given the lag that has built up since."""
@@ -116,9 +125,10 @@ class HeartbeatReader:
         ]
 
     def _is_replaced(self, heartbeat: Heartbeat, stale_before: int) -> bool:
-        """Whether other join workers now report all of this worker's partitions."""
-        if heartbeat.stage != "join" or heartbeat.time >= stale_before:
+        """Whether others now report all of this worker's partitions. The learner may stand in for an encoder."""
+        if heartbeat.stage not in SHARED or heartbeat.time >= stale_before:
             return False
-        later = [other for other in self._latest.values() if other.stage == "join" and other.time > heartbeat.time]
+        heirs = (heartbeat.stage, "learner") if heartbeat.stage == "encoder" else (heartbeat.stage,)
+        later = [other for other in self._latest.values() if other.stage in heirs and other.time > heartbeat.time]
         taken = {position[:2] for other in later for position in other.positions}
         return bool(later) and taken.issuperset(position[:2] for position in heartbeat.positions)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from lookback.core.clock import Clock, JumpLog
 from lookback.core.errors import LookbackError, StoppedError
-from lookback.core.monitoring.heartbeat import Heartbeat, OpenAlert, Stage, State
+from lookback.core.monitoring.heartbeat import Heartbeat, OpenAlert, Order, Stage, State
 from lookback.core.settings.schema import Settings
 
 if TYPE_CHECKING:
@@ -39,10 +39,13 @@ class Monitor:
         self.counts: Counter[str] = Counter(images=0, labels=0)
         self.gauges: dict[str, float] = {}
         self.problems: list[str] = []
+        self.outages: Callable[[], list[str]] = list
+        """Gives the problems that keep the stage inside one step. Another thread calls it."""
         self.unread: int | None = None
         """For a stage that watches files, the photos and rows that it has yet to read."""
         self.alerts: list[OpenAlert] = []
-        self.estimate_doubt = ""
+        self.estimate_doubt = self.recipe = ""
+        self.order: Order | None = None
         self._settings, self._stage, self._clock = settings, stage, Clock()
         self._started, self._jumps = self._clock.steady(), JumpLog(self._clock)
         self._stalled_after_s = settings.seconds(settings.monitor.stalled_after)
@@ -90,9 +93,11 @@ class Monitor:
             gauges=self.gauges,
             positions=self._positions,
             lag=self._lag if self.unread is None else self.unread,
-            problems=self.problems,
+            problems=[*self.problems, *self.outages()],
             alerts=self.alerts,
             estimate_doubt=self.estimate_doubt,
+            order=self.order,
+            recipe=self.recipe,
         )
 
     def publish(self) -> None:

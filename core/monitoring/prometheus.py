@@ -15,7 +15,7 @@ from lookback.core.monitoring.heartbeat import Heartbeat
 from lookback.core.sockets import listen
 
 COUNTERS = {
-    "images": "Images that the stage has sent, joined or predicted",
+    "images": "Images that the stage has sent, joined, encoded or predicted",
     "labels": "Labels that the stage has sent or joined. In the learner, images that got their first label",
     "correct": "First labels that their prediction matched",
     "updates": "Updates made",
@@ -23,11 +23,13 @@ COUNTERS = {
     "evicted": "Labeled examples that left the pool unused. With an archive, they are learned later",
     "repeated": "Images and labels that had been seen before",
     "rejected": "Inputs that any stage rejected",
+    "skipped": "Images passed over under overload.skip_after",
     "expired": "Images that got no label within the wait",
 }
 GAUGES = {
     "healthy": "1 while the stage is running, else 0",
     "lag_records": "Records on its topics that the stage has not dealt with",
+    "behind_images": "Images that wait for the learner, once it has not kept up for 5 seconds. Else 0",
     "waiting_images": "Images with no label yet",
     "pool_examples": "Labeled examples that wait for an update",
     "unlearned_labels": "Standing labels that no update has used",

@@ -17,8 +17,10 @@ SECRETS = ("password", "key_password", "properties", "join_properties")
 """The settings under `kafka` that are never written or logged."""
 
 KafkaName = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,200}$")]
-Topic = Literal["images", "labels", "truth", "labeled", "predictions", "rejected", "rerouted", "changelog", "status"]
-Group = Literal["injector", "join", "learner", "start"]
+Topic = Literal[
+    "images", "labels", "truth", "labeled", "predictions", "rejected", "rerouted", "changelog", "status", "encoded"
+]
+Group = Literal["injector", "join", "learner", "start", "encoder"]
 
 
 class KafkaSettings(Section):

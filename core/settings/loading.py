@@ -105,6 +105,7 @@ def unused_settings(settings: Settings) -> list[str]:
     names = ["delay", "order", "limit", "holdout", "speed", "wrong_labels"] if settings.live else []
     names += ["files.folders"] if settings.live else []
     names += [] if settings.broker else ["partitions"]
+    names += [] if settings.broker and settings.live else ["overload.skip_after"]
     if settings.learns_from_archive:  # A size of 0 still turns replay off.
         names += ["reservoir.offer", "reservoir.size"] if settings.reservoir.size else ["reservoir.offer"]
     given = {"preset": settings.preset}

@@ -7,7 +7,7 @@ from lookback.core.settings.section import Duration, Section
 
 class MonitorSettings(Section):
     port: int | None = Field(default=None, ge=1, le=65_535)
-    """Serve `/metrics` and `/health` on this port. Under `lookback run --broker`, other stages take the next four."""
+    """Serve `/metrics` and `/health` on this port. Under `lookback run --broker`, other stages take the next ones."""
     host: str = Field(default="127.0.0.1", min_length=1)
     """The address on which `monitor.port` listens. Anyone who reaches it can read the counts."""
     stalled_after: Duration = "1m"

@@ -27,6 +27,7 @@ from lookback.core.settings.kafka import Topic as Topic
 from lookback.core.settings.model import DecisionSettings, ModelSettings
 from lookback.core.settings.monitor import MonitorSettings, SnapshotSettings
 from lookback.core.settings.objects import ObjectSettings
+from lookback.core.settings.scale import EncoderSettings, OverloadSettings
 from lookback.core.settings.section import Duration, Section, UserPath
 from lookback.core.settings.serve import ServeSettings
 from lookback.core.times import LONGEST, SECOND, parse_duration, parse_rate
@@ -181,6 +182,8 @@ class Settings(Section):
     monitor: MonitorSettings = MonitorSettings()
     alerts: AlertSettings = AlertSettings()
     ask: AskSettings = AskSettings()
+    encoders: EncoderSettings = EncoderSettings()
+    overload: OverloadSettings = OverloadSettings()
     kafka: KafkaSettings = KafkaSettings()
     serve: ServeSettings = ServeSettings()
     objects: ObjectSettings = ObjectSettings()
@@ -220,6 +223,8 @@ class Settings(Section):
             raise ValueError(f"kafka.retention must be longer than the wait of {self.wait}")
         if self.kafka.start == "latest" and not self.live:
             raise ValueError("a replay reads its topics whole; drop kafka.start or add --live")
+        if self.encoders.count and self.model.preprocess:
+            raise ValueError("encoder workers run none of your code, so drop --encoders or model.preprocess")
         if self.ask.share and (self.live or self.broker):
             raise ValueError("--ask is for a replay with no --broker. In a live run, use `lookback queue` or `review`")
         if self.ask.share and not self.ask.size:

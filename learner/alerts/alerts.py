@@ -13,7 +13,7 @@ from lookback.core.settings.schema import Settings
 from lookback.core.times import FOREVER
 from lookback.learner.alerts import trust
 from lookback.learner.alerts.board import Board, Occasion
-from lookback.learner.alerts.looks import looks_of
+from lookback.learner.alerts.looks import Look
 from lookback.learner.alerts.picture import PICTURES
 from lookback.learner.alerts.silence import Silence
 from lookback.learner.alerts.sources import Source, Sources
@@ -61,17 +61,11 @@ class Alerts:
         """When a live run needs a tick even if nothing comes, on the scale of the ticks."""
         return self._silence.due if "silent" in self._kinds and len(self._sources) else FOREVER
 
-    def see(
-        self,
-        images: Sequence[Image],
-        pictures: NDArray[np.uint8] | None,
-        measured: Measured | None,
-    ) -> None:
+    def see(self, images: Sequence[Image], looks: Sequence[Look | None], measured: Measured | None) -> None:
         """Take images of the tick that has begun. `measured` is their novelty."""
         if not self._kinds:
             return
         novelties: Sequence[float | None] = measured.novelty.tolist() if measured else [None] * len(images)
-        looks = [None] * len(images) if pictures is None else looks_of(pictures)
         owners, places, first = [], [], self._images + 1
         for image, look, novelty in zip(images, looks, novelties, strict=True):
             source = self._sources.get(image.source) or self._sources.add(image.source, self._now)

@@ -1,19 +1,21 @@
 """The first half of a tick: admits each new image, and answers it."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lookback.core.errors import BadRecordError
-from lookback.core.events import Image
+from lookback.core.events import Encoded, Image
 from lookback.core.image_bytes import ImageBytes
 from lookback.core.settings.model import DecisionSettings
 from lookback.learner.alerts.alerts import Alerts
+from lookback.learner.alerts.looks import Look, looks_of
 from lookback.learner.model.encoders.encoder import MOST_BYTES_AT_ONCE
-from lookback.learner.model.encoders.inputs import Decoded
+from lookback.learner.model.encoders.inputs import Decoded, Decoding
 from lookback.learner.model.model import Model
 from lookback.learner.novelty.familiar import Measured
 from lookback.learner.novelty.novelty import Novelty
@@ -60,9 +62,8 @@ class Predictor:
             if not features:
                 self._novelty.begin(len(tick.images))
             measured = self._novelty.measure(seen)
-            files = [image.data for image in chunk]
-            pictures = encoder.pictures(decoded, files) if self._alerts.needs_pictures else None
-            self._alerts.see(chunk, pictures, measured)
+            self._alerts.see(chunk, self._looks(chunk, decoded), measured)
+            encoder.remember({image.encoded.digest: image.encoded.input for image in chunk if image.encoded})
             scores.append(chunk_scores)
             measures += [measured._replace(directions=measured.directions[:, :0].copy())] if measured else []
             features += spill.hold_all(inputs)
@@ -70,14 +71,23 @@ class Predictor:
         if images:
             predictions = self._answer(images, features, np.concatenate(scores), Measured.joined(measures), entries)
         self._ledger.put(entries)
-        self._fit.check(images, tick.index)
+        self._fit.check([image for image in images if not image.encoded], tick.index)
         return predictions
+
+    def _looks(self, images: list[Image], decoded: list[Decoded]) -> Sequence[Look | None]:
+        if not self._alerts.needs_pictures:
+            return [None] * len(images)
+        own = {at: image.data for at, image in enumerate(images) if not image.encoded}
+        pictures = self._model.encoder.pictures([decoded[at] for at in own], list(own.values()))
+        looks = iter(looks_of(pictures) if own else ())
+        return [Look(*image.encoded.look) if image.encoded else next(looks) for image in images]
 
     def _admit(self, tick: Tick, entries: dict[str, Entry], images: list[Image]) -> Iterator[Decoded]:
         """Yield each new image that can be decoded, and add it to `images`. `entries` gets every changed entry."""
         known = self._ledger.find([image.id for image in tick.images])
-        files = self._model.encoder.decode_each(bytes(image.data) for image in tick.images)
-        for image, (digest, decode) in zip(tick.images, files, strict=True):
+        files = self._model.encoder.decode_each(bytes(image.data) for image in tick.images if not image.encoded)
+        for image in tick.images:
+            digest, decode = _as_decoding(image.encoded) if image.encoded else next(files)
             if first := known.get(image.id):
                 entries[image.id] = first
                 self._take_again(tick, image, first, digest)
@@ -140,3 +150,7 @@ class Predictor:
             images, features, known, answers, confidences, estimates, classes, version, decision,
             novelties, unknown, similar, None if doubt is None else not doubt,
         )  # fmt: skip
+
+
+def _as_decoding(encoded: Encoded) -> Decoding:
+    return encoded.digest, partial(Decoded, encoded.digest, encoded.input)

@@ -38,6 +38,8 @@ class Metrics:
             self._first_tick = tick.index - tick.index % self._width
         if not self.counts:
             self._skew = tick.skew
+        if tick.skipped:
+            self.counts["skipped"] += tick.skipped
 
     def on_predictions(self, tick: Tick, made: Predictions) -> None:
         self.counts["images"] += len(made.images)
@@ -103,6 +105,7 @@ class Metrics:
                 estimate_trusted=(not counts["distrusted"] and (error or 0) <= MOST_ERROR)
                 if counts["trusted"] or counts["distrusted"]
                 else None,
+                skipped=counts["skipped"],
             )
             self._rows.of(MetricsRow).append(row)
         self.totals.update(counts)

@@ -84,7 +84,7 @@ class Entry:
         """
         if self.reused is not None and self.reused_until is None:
             self.reused_until = first_again.time if self.reused < first_again.time < wall else wall
-            self.file = bytes(first_again.data)
+            self.file = None if first_again.encoded else bytes(first_again.data)
 
     def is_ambiguous_at(self, time: int) -> bool:
         """Whether a label of this date may be meant for a second image.

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 
 from lookback.core.clock import Clock
-from lookback.core.events import Image, Labeled, Rejection, Watermark
+from lookback.core.events import Image, Labeled, Rejection, Watermark, digest
 from lookback.core.times import FOREVER, SECOND, Ticks
+from lookback.learner.stream.pace import Pace, Work
 from lookback.learner.stream.spill import Spill
 
 _MOST_BYTES_A_TICK = 32 << 20
@@ -28,6 +29,16 @@ class Tick:
     """How far the wall clock, which dates events, is ahead of `time`."""
     is_last: bool = False
     """Whether this is the tick of a replay's last image."""
+    pace: Pace | None = None
+    """What bounds a live tick's time."""
+    spans: int = 1
+    """How many ticks' budget this one has. A tick that is crowded with images takes longer than its length."""
+    skipped: int = 0
+    """How many images were passed over just before it."""
+
+    def lap(self, work: Work, count: int = 0) -> None:
+        if self.pace:
+            self.pace.lap(work, count)
 
     @property
     def wall(self) -> int:
@@ -39,6 +50,7 @@ class LiveTicks:
 
     def __init__(self, ticks: Ticks, clock: Clock, next_tick: int) -> None:
         self._ticks, self._clock, self._next_tick = ticks, clock, next_tick
+        self.pace = Pace(clock, ticks.length)
 
     def left_s(self) -> float:
         """How long until the next tick can close."""
@@ -49,17 +61,21 @@ class LiveTicks:
         now = self._clock.steady()
         if (index := self._ticks.at(now) - 1) < self._next_tick:
             return None
-        self._next_tick = index + 1
-        return Tick(index, now, skew=self._clock.skew())
+        self.pace.begin()
+        spans, self._next_tick = index + 1 - self._next_tick if self.pace.full_since else 1, index + 1
+        return Tick(index, now, skew=self._clock.skew(), pace=self.pace, spans=spans)
 
 
 def has_work(tick: Tick, wake: int | None) -> bool:
-    return bool(tick.images or tick.labeled or tick.rejections) or (wake is not None and wake <= tick.index)
+    has_events = tick.images or tick.labeled or tick.rejections or tick.skipped
+    return bool(has_events) or (wake is not None and wake <= tick.index)
 
 
 @dataclass
 class _OpenTick:
     images: set[Image] = field(default_factory=set)
+    copies: set[tuple[object, ...]] = field(default_factory=set)
+    """What tells a copy of one of those images. Two copies may differ in origin, and in who has encoded them."""
     labeled: dict[tuple[object, ...], Labeled] = field(default_factory=dict)
     rejections: list[Rejection] = field(default_factory=list)
     spill: Spill = field(default_factory=lambda: Spill(_MOST_BYTES_A_TICK))
@@ -89,7 +105,11 @@ class ReplayTicks:
         if not (held := self._tick_for(partition, event.time)):
             return False
         if isinstance(event, Image):
-            held.images.add(Image(event.id, event.time, event.data, event.source))  # Copies differ in origin alone.
+            content = event.encoded.digest if event.encoded else event.data
+            copy = event.id, event.time, event.source, digest(content) if isinstance(content, bytes) else content
+            if copy not in held.copies:
+                held.copies.add(copy)
+                held.images.add(event._replace(origin=""))
         else:
             key = (event.id, event.label_time, event.label)
             if (data := held.spill.hold(event.data)) is not event.data:

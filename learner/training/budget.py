@@ -19,10 +19,11 @@ class Budget:
         self._credit = Fraction(0)
         self._tick = -1
 
-    def allowed(self, tick: int) -> int:
-        """Move on to `tick`, and say how many updates it may make."""
-        unused = self._credit + self.per_tick * (tick - self._tick - 1)
-        self._credit = (min(unused, Fraction(1)) if self._carry_over else unused % 1) + self.per_tick
+    def allowed(self, tick: int, spans: int = 1) -> int:
+        """Move on to `tick`, and say how many updates it may make. It has the budget of the last `spans` ticks."""
+        spans = max(min(spans, tick - self._tick), 1)
+        unused = self._credit + self.per_tick * (tick - self._tick - spans)
+        self._credit = (min(unused, Fraction(1)) if self._carry_over else unused % 1) + self.per_tick * spans
         self._tick = tick
         return math.floor(self._credit)
 

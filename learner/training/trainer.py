@@ -167,8 +167,8 @@ class Trainer:
 
     def train(self, tick: Tick) -> None:
         made = 0
-        for _ in range(self.budget.allowed(tick.index)):
-            if not self.has_work():
+        for _ in range(self.budget.allowed(tick.index, tick.spans)):
+            if not self.has_work() or (made and tick.pace and tick.pace.is_over()):
                 break
             self.budget.spend()
             self._update(tick)

@@ -57,7 +57,8 @@ def supervise(settings: Settings, stop: threading.Event, also: tuple[str, ...] =
         _check_topics(settings, identity, not stored, stop)
         names = ["learn", "join"] if settings.live else ["learn", "join", "inject", "produce"]
         names += ["produce"] if settings.watch else []
-        stages = [_Stage(name, settings, folder) for name in (*names, *also)]
+        stages = [_Stage(name, settings, folder, _PORT_ORDER.index(name)) for name in (*names, *also)]
+        stages += _encoders(settings, folder)
         stack.callback(lambda: children.end([stage.process for stage in stages]))
         status = _keep_running(stages, broker, stop)
         stored = stored_run(folder, settings, identity)
@@ -101,7 +102,7 @@ def _port(private: Path) -> int:
 
 
 class _Stage:
-    def __init__(self, name: str, settings: Settings, folder: Path) -> None:
+    def __init__(self, name: str, settings: Settings, folder: Path, port_offset: int) -> None:
         self.name = name
         self._folder = folder
         logs_progress = name in ("learn", "serve") or (name == "produce" and settings.watch)
@@ -110,7 +111,7 @@ class _Stage:
         kafka = settings.kafka.model_copy(update={"connect_timeout": "3650d"})
         own = {"out": folder, "kafka": kafka, "log_level": "warning" if quiet else settings.log_level}
         if port := settings.monitor.port:
-            own["monitor"] = settings.monitor.model_copy(update={"port": port + _PORT_ORDER.index(name)})
+            own["monitor"] = settings.monitor.model_copy(update={"port": port + port_offset})
         variables = as_variables(settings.model_copy(update=own))
         self._environment = {k: v for k, v in os.environ.items() if not k.upper().startswith("LOOKBACK_")}
         self._environment |= variables | {SUPERVISED: "1"}
@@ -139,6 +140,13 @@ class _Stage:
 
     def _labels_written(self) -> int:
         return sum(any(part_numbers(path)) for path in part_paths(self._folder, "labels"))
+
+
+def _encoders(settings: Settings, folder: Path) -> list[_Stage]:
+    """The workers share this machine's cores, since threads that compete for a core slow each other down."""
+    count = settings.encoders.count
+    own = settings.model_copy(update={"threads": settings.threads or max((os.cpu_count() or 1) // max(count, 1), 1)})
+    return [_Stage("encode", own, folder, len(_PORT_ORDER) + number) for number in range(count)]
 
 
 def _keep_running(stages: list[_Stage], broker: Broker | None, stop: threading.Event) -> int:

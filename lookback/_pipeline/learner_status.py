@@ -4,9 +4,11 @@ import contextlib
 import itertools
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
+from lookback._pipeline.overload import OverloadNotice
+from lookback._pipeline.watch_link import WatchedLink
 from lookback.core import times
 from lookback.core.asking.bias import BIASED_ESTIMATE
 from lookback.core.formats.view_files import STATUS_FILE, read_view, write_view
@@ -19,9 +21,20 @@ from lookback.learner.loop import Loop
 from lookback.learner.storage.checkpoint import Store
 
 if TYPE_CHECKING:
-    from lookback.core.kafka.cluster import Cluster, Partition
+    from lookback.learner.kafka.link import KafkaLink
 
-_COUNTS = ("images", "labels", "correct", "updates", "refused_updates", "evicted", "repeated", "rejected", "expired")
+_COUNTS = (
+    "images",
+    "labels",
+    "correct",
+    "updates",
+    "refused_updates",
+    "evicted",
+    "repeated",
+    "rejected",
+    "expired",
+    "skipped",
+)
 _READ_S = 0.25
 
 
@@ -31,11 +44,12 @@ def publishing_status(
     store: Store,
     loop: Loop,
     monitor: Monitor,
-    kafka: "tuple[Cluster, Callable[[], Mapping[Partition, int]]] | None",
+    link: "KafkaLink | WatchedLink | None",
     stop: threading.Event,
 ) -> Iterator[Callable[[], None]]:
     """Yields a function to call after each step. Meanwhile every stage's last heartbeat is kept in the run folder."""
-    before, due = loop.totals(), 0.0
+    before, due, overload = loop.totals(), 0.0, OverloadNotice(settings)
+    kafka = None if isinstance(link, WatchedLink) else link
 
     def read() -> None:
         totals = loop.totals()
@@ -46,12 +60,23 @@ def publishing_status(
             OpenAlert(**row._asdict()) for row in itertools.islice(loop.learner.alerts.board.open.values(), MOST_ALERTS)
         ]
 
+    def read_link(link: "KafkaLink | WatchedLink") -> None:
+        waiting, rate = link.behind(), monitor.heartbeat().rates["images"]
+        monitor.gauges = monitor.gauges | {"behind_images": waiting}
+        if isinstance(link, WatchedLink):
+            monitor.problems, monitor.unread = [*link.problems(), *overload.text(waiting, rate)], link.unread()
+        else:
+            monitor.problems = overload.text(waiting, rate, len(link.delegation.ready), link.is_busy())
+            monitor.order = link.delegation.order()
+
     def step() -> None:
         nonlocal due
         if time.monotonic() >= due:
             due = time.monotonic() + _READ_S
             read()
-            monitor.pulse(kafka[1]() if kafka else None)
+            if link:
+                read_link(link)
+            monitor.pulse(kafka.offsets() if kafka else None)
 
     with contextlib.ExitStack() as stack:
         if webhook := settings.alerts.webhook:
@@ -61,13 +86,16 @@ def publishing_status(
         if kafka:
             from lookback.core.monitoring.heartbeat_topic import HeartbeatReader
 
-            monitor.connect(kafka[0])
-            reader = stack.enter_context(contextlib.closing(HeartbeatReader(kafka[0])))
+            monitor.connect(kafka.cluster)
+            monitor.outages = kafka.fetcher.problems
+            reader = stack.enter_context(contextlib.closing(HeartbeatReader(kafka.cluster)))
 
         def save(own: Heartbeat) -> None:
             heartbeats = [own]
-            if reader:
+            if kafka and reader:
                 reader.read()
+                workers = reader.at_work("encoder", SILENCE / times.SECOND)
+                kafka.delegation.ready = [one.recipe for one in workers if one.recipe and one.state != "stalled"]
                 if reader.has_caught_up:
                     heartbeats += [
                         heartbeat for heartbeat in reader.latest(times.now() - SILENCE) if heartbeat.stage != "learner"

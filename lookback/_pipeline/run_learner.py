@@ -65,6 +65,8 @@ def learn(
         watched_folder(settings)
     elif settings.live and not settings.broker:
         raise LookbackError("A live run needs a source. Add --watch for a folder, or --broker HOST:PORT or local.")
+    if settings.encoders.count and not settings.broker:
+        raise LookbackError("Encoder workers read from Kafka. Add --broker HOST:PORT or local, or drop --encoders.")
     with monitoring(settings, "learner", stop) as monitor:
         return _learn(settings, stop, monitor, progress, dataset, cache, features)
 
@@ -102,23 +104,21 @@ def _learn(
         is_start = (settings.model.start or settings.model.weights) and not (stored and saved_state(folder))
         inherited = begin(model, settings).get("novelty") if is_start else None
         link: Link | None = embedded
-        kafka = None
+        kafka = watched = None
         if settings.broker and not (stored and stored["finished"]):  # Connect first: a refused run leaves no folder.
             from lookback.core.kafka.cluster import Cluster
-            from lookback.learner.stream.kafka_link import connect
+            from lookback.learner.kafka.connect import connect
 
-            cluster = Cluster(settings, stop)
-            link = on_kafka = stack.enter_context(connect(cluster, plan.header if plan else None))
-            kafka = cluster, on_kafka.offsets
+            link = kafka = stack.enter_context(connect(Cluster(settings, stop), plan.header if plan else None))
         store = stack.enter_context(claim_run(folder, settings, identity, _describe_data(plan)))
         loop = Loop(settings, store, model, Clock(), plan.ticks.origin if plan else REPLAY_ORIGIN)
         if inherited and settings.model.start:
             loop.learner.novelty.inherit(inherited, settings.model.start.resolve().name)
         if loop.clerk and settings.watches_in_process:
-            watched = WatchedLink(settings, store.database, monitor, loop.clerk.new_answers)
+            watched = WatchedLink(settings, store.database, loop.clerk.new_answers)
             link = stack.enter_context(contextlib.closing(watched))
-        elif loop.clerk:
-            on_kafka.answers = loop.clerk.new_answers
+        elif kafka:
+            kafka.serve(loop.learner, loop.clerk.new_answers if loop.clerk else list)
         if loop.finished or not link:
             logger.info("The run in %s is already finished. Give another --out to run it again.", folder)
         else:
@@ -126,7 +126,7 @@ def _learn(
                 logger.info("Resuming %s after %s images", folder, f"{loop.totals()['images']:,}")
             total = len(plan.stream) if plan else None
             attach(settings, store, loop)
-            reports = [stack.enter_context(publishing_status(settings, store, loop, monitor, kafka, stop))]
+            reports = [stack.enter_context(publishing_status(settings, store, loop, monitor, kafka or watched, stop))]
             if progress:
                 reports.append(stack.enter_context(show_progress(loop.totals, total, loop.learner.labels_biased)))
             loop.run(link, stop, Scorer(plan, settings) if plan else None, reports)

@@ -10,10 +10,10 @@ from lookback.core import times
 from lookback.core.clock import Clock
 from lookback.core.errors import LookbackError
 from lookback.core.events import Image, Label, Labeled, Rejection
-from lookback.core.monitoring.monitor import Monitor
 from lookback.core.settings.schema import Settings
 from lookback.learner.learner import Outcome
 from lookback.learner.storage.ledger import Ledger
+from lookback.learner.stream.pace import BEHIND_AFTER
 from lookback.learner.stream.ticks import LiveTicks, Tick, has_work
 from lookback.processors.join import Output
 from lookback.processors.sqlite_join import SqliteJoin
@@ -30,14 +30,10 @@ class WatchedLink:
     """
 
     def __init__(
-        self,
-        settings: Settings,
-        database: sqlite3.Connection,
-        monitor: Monitor | None = None,
-        answers: Callable[[], list[Label]] = list,
+        self, settings: Settings, database: sqlite3.Connection, answers: Callable[[], list[Label]] = list
     ) -> None:
         """`answers` gives the labels that people have left at the desk."""
-        self._settings, self._database, self._monitor, self._answers = settings, database, monitor, answers
+        self._settings, self._database, self._answers = settings, database, answers
         self._join = SqliteJoin(settings.wait_length, database)
         self._watcher: Watcher | None = None
 
@@ -61,10 +57,11 @@ class WatchedLink:
         if not (tick := self._ticks.close()):
             time.sleep(min(self._ticks.left_s(), _LONGEST_NAP_S))
             return None
-        now, size = tick.time, 0
+        now, size, room = tick.time, 0, self._ticks.pace.room
 
         def has_room() -> bool:
-            return size <= _MOST_BYTES_A_TICK
+            has_time = len(tick.images) < room["images"] and len(tick.labeled) < room["labels"]
+            return has_time and size <= _MOST_BYTES_A_TICK
 
         found = self._watcher.events(min(self._settings.tick_length, times.SECOND), has_room)
         for event in itertools.chain(self._watcher.with_photos(self._answers()), found):
@@ -73,10 +70,20 @@ class WatchedLink:
                 size += len(event.data)
             size += _add(tick, [event] if isinstance(event, Rejection) else self._join.join(event, now))
         _add(tick, self._join.expire(now))
-        if self._monitor:
-            self._monitor.problems, self._monitor.unread = self._watcher.problems(), self._watcher.unread()
+        tick.lap("images" if tick.images else "labels")
         tick.time = self._clock.steady()
         return tick if has_work(tick, wake) else None
+
+    def problems(self) -> list[str]:
+        return self._watcher.problems() if self._watcher else []
+
+    def unread(self) -> int:
+        return self._watcher.unread() if self._watcher else 0
+
+    def behind(self) -> int:
+        """How many files and rows wait, if the learner has not kept up for some seconds."""
+        since = self._ticks.pace.full_since
+        return self.unread() if since and self._clock.steady() - since > BEHIND_AFTER else 0
 
     def ending(self) -> None:
         """A live run has no end."""

@@ -92,6 +92,18 @@ def join(settings: Settings, stop: threading.Event) -> None:
 
 @app.command()
 @with_settings
+def encode(settings: Settings, stop: threading.Event) -> None:
+    """Decode and embed images for the learner, with its model. Start more, on any machine, to share the partitions."""
+    from lookback.core.kafka.cluster import Cluster
+
+    Cluster(_on_cluster(settings), stop)  # Report a wrong address before torch loads.
+    from lookback.learner.workers.worker import run_encoder
+
+    run_encoder(settings, stop)
+
+
+@app.command()
+@with_settings
 def learn(settings: Settings, stop: threading.Event) -> None:
     """Predict, learn from the labels that come, and write the run folder."""
     from lookback.core.kafka.cluster import Cluster

@@ -28,6 +28,7 @@ _SETTING_OF_FLAG = {
     "classifier": "model.classifier",
     "backbone": "model.backbone",
     "start": "model.start",
+    "encoder_count": "encoders.count",
     "metrics_port": "monitor.port",
 }
 _CONSUMER_GROUPS: dict[str, Group] = {"produce": "injector", "inject": "injector", "join": "join"}
@@ -119,6 +120,9 @@ def with_settings(stage: Callable[..., None]) -> Callable[..., None]:
             str | None, _option("Kafka", "PREFIX", "The prefix of topics and groups. Default: lookback.")
         ] = None,
         partitions: Annotated[int | None, _option("Kafka", "N", "Partitions of each new topic. Default: 4.")] = None,
+        encoder_count: Annotated[
+            int | None, _option("Kafka", "N", "Start this many workers to decode and embed the images.", "--encoders")
+        ] = None,
         metrics_port: Annotated[
             int | None, _option("Monitoring", "N", "Serve /metrics and /health on this port, on loopback.")
         ] = None,
@@ -143,7 +147,8 @@ def with_settings(stage: Callable[..., None]) -> Callable[..., None]:
         stop = stop_on_signals()
         with contextlib.suppress(StoppedError):
             ask_topics = partial(_identity_on_topics, _CONSUMER_GROUPS.get(stage.__name__, "learner"), stop)
-            asks = stage.__name__ not in ("serve", "check")  # These must work while the broker is down.
+            # The first two must work while the broker is down, and a worker takes its model from the learner.
+            asks = stage.__name__ not in ("serve", "check", "encode")
             stage(resumed_settings(values, recorded_edition(config), ask_topics if asks else None), stop, **own)
         if stop.is_set() and SUPERVISED in os.environ:
             raise typer.Exit(STOPPED_EARLY)

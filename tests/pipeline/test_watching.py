@@ -12,7 +12,6 @@ from lookback import open_run
 from lookback._pipeline.watch_link import WatchedLink
 from lookback.core import times
 from lookback.core.formats.view_files import STATUS_FILE, read_view
-from lookback.core.monitoring.monitor import Monitor
 from tests.support import assert_refused, clean_environment, command, picture, rows, settings_of, wait_for
 from tests.support.clocks import DAY, FakeClock
 
@@ -113,17 +112,16 @@ def test_a_photo_in_its_folder_takes_its_label_after_the_wait(on_kafka, request,
     assert (len(rows(out, "predictions")), rows(out, "rejected")) == (3, [])
 
 
-def test_the_embedded_watcher_reports_its_problems_to_the_monitor(tmp_path):
+def test_the_embedded_watcher_reports_its_problems(tmp_path):
     drop(photos := tmp_path / "photos", range(1))
     settings, clock = settings_of(watch=True, data=photos), FakeClock(times.now())
-    monitor = Monitor(settings, "learner")
-    with contextlib.closing(WatchedLink(settings, sqlite3.connect(":memory:"), monitor)) as link:
+    with contextlib.closing(WatchedLink(settings, sqlite3.connect(":memory:"))) as link:
         link.open(times.Ticks(clock.wall(), settings.tick_length), 0, {}, clock)
         for old, new, count in [(photos, tmp_path / "away", 1), (tmp_path / "away", photos, 0)]:
             old.rename(new)
             clock.sleep(2 * times.SECOND)
             link.next(None)
-            assert len(monitor.heartbeat().problems) == count
+            assert len(link.problems()) == count
 
 
 def test_a_missing_folder_is_refused_before_any_broker_starts(tmp_path):

@@ -128,6 +128,11 @@ class Encoder:
         image = self.decode(data, digest)
         return image.data if image.is_input else self.encode([image])[0]
 
+    def remember(self, inputs: dict[int, bytes]) -> None:
+        """Keep features that a worker has made, by digest, so that a label needs no second pass of the backbone."""
+        if isinstance(self._inputs, Features):
+            self._inputs.remember(inputs)
+
     def pictures(self, images: Sequence[Decoded], files: Sequence[ImageBytes]) -> NDArray[np.uint8]:
         """The images' pixels at the size at which the model sees them, by image, row, column and channel."""
         pixels = b"".join(map(self._inputs.picture, images, files))

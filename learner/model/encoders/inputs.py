@@ -166,6 +166,9 @@ class Features(Inputs):
         self._cache.put_all(self._kind, features)
         return [image.data if image.is_input else features[image.digest] for image in images]
 
+    def remember(self, features: dict[int, bytes]) -> None:
+        self._cache.put_all(self._kind, features)
+
     def _extract(self, images: list[bytes]) -> list[bytes]:
         if isinstance(self._backbone, EightBit):
             return self._backbone.features(images)

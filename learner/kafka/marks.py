@@ -1,0 +1,64 @@
+"""Asks now and then where the topics end. That says how far a live learner is behind, and which labels it may use.
+
+The join may be ahead of the learner. But whatever the join had written before a question, it had made from images
+that lie before the ends in the answer. So once the learner has passed those ends, those labels' images are predicted.
+"""
+
+from collections import deque
+from collections.abc import Mapping
+from concurrent.futures import Future
+from typing import Any, NamedTuple
+
+from confluent_kafka import KafkaException, TopicPartition
+from confluent_kafka.admin import OffsetSpec
+
+from lookback.core.kafka.cluster import Cluster, Partition, listed_offsets, topic_infos
+
+_MOST_MARKS = 1024
+
+
+class Mark(NamedTuple):
+    time: int
+    """When it was asked for, by the steady clock."""
+    images: dict[Partition, int]
+    joined: dict[Partition, int]
+
+
+class Marks:
+    def __init__(self, cluster: Cluster, images: str) -> None:
+        self._cluster, self._images = cluster, images
+        self.ahead: deque[Mark] = deque()
+        """The marks that the learner has not passed, oldest first."""
+        self.cleared: dict[Partition, int] = {}
+        """For each of the join's partitions, the offset up to which its records may be used."""
+        self.asked_at = 0
+        self._written: dict[Partition, int] = {}
+        self._ends: dict[TopicPartition, Future[Any]] = {}
+        self._topic: dict[str, Future[Any]] = {}
+
+    def ask(self, positions: Mapping[Partition, int], now: int) -> None:
+        """`positions` says how far each input has been read. Nothing is asked while an answer is due."""
+        if not self._ends:
+            self._written = {p: max(at, self._written.get(p, 0)) for p, at in positions.items() if p[0] != self._images}
+            self._ends = self._cluster.ask_offsets(positions, OffsetSpec.latest())
+            self._topic, self.asked_at = self._cluster.ask_topics([self._images]), now
+
+    def advance(self, used: Mapping[Partition, int]) -> None:
+        """`used` has the first unused offset of each partition."""
+        if self._ends and all(answer.done() for answer in (*self._ends.values(), *self._topic.values())):
+            self._take_answer()
+        while self.ahead and all(used[partition] >= end for partition, end in self.ahead[0].images.items()):
+            self.cleared = self.ahead.popleft().joined
+
+    def _take_answer(self) -> None:
+        answers, self._ends = self._ends, {}
+        try:
+            ends, topic = listed_offsets(answers), topic_infos(self._topic).get(self._images)
+        except KafkaException:
+            return
+        images = {partition: end for partition, end in ends.items() if partition[0] == self._images}
+        if topic and topic.partition_count <= len(images):  # The join may find a new partition before our reader does.
+            self.ahead.append(Mark(self.asked_at, images, self._written))
+        self._written = {partition: ends[partition] for partition in self._written}
+        if len(self.ahead) > _MOST_MARKS:
+            self.ahead = deque(list(self.ahead)[::2])
