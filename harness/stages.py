@@ -41,7 +41,7 @@ class Stages:
     """One run's processes. `join#2` is a second join worker, with a disk of its own."""
 
     forks = False
-    """Whether the learner skips its imports. The tests set this, and the benchmarks must not."""
+    """Whether the learner and the encoders skip their imports. The tests set this, and the benchmarks must not."""
 
     def __init__(self, address, folder, **settings):
         self.address, self.folder, self.out = address, folder, folder / "run"
@@ -89,7 +89,12 @@ class Stages:
                 self.started_at[stage] = len(self.log(stage))
                 line = [*program, stage.partition("#")[0], *self.flags(stage)]
                 env = clean_environment(**self.environment)
-                if self.forks and stage == "learn" and program is LOOKBACK and not self.environment:
+                if (
+                    self.forks
+                    and stage.startswith(("learn", "encode"))
+                    and program is LOOKBACK
+                    and not self.environment
+                ):
                     self.processes[stage] = Forked(line[len(LOOKBACK) :], env, log.name, log.name)
                 else:
                     self.processes[stage] = spawn(line, stdout=log, stderr=log, env=env)

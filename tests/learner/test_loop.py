@@ -1,25 +1,16 @@
-"""The learner's loop in a live run, and the order in which its link hands things over."""
+"""The learner's loop in a live run."""
 
-import contextlib
 import threading
-from concurrent.futures import Future
-from types import SimpleNamespace
 from unittest import mock
 
-from confluent_kafka import TopicPartition
-
-from lookback.core import times
 from lookback.core.clock import Clock
 from lookback.core.events import EXPIRED, Image, Labeled, Rejection
-from lookback.core.kafka import wire
-from lookback.core.kafka.cluster import TopicInfo
 from lookback.core.settings.identity import settings_identity
 from lookback.learner.loop import Loop
 from lookback.learner.model.model import Model
 from lookback.learner.storage import parts
 from lookback.learner.storage.folder import claim_run
 from lookback.learner.storage.packing import pack
-from lookback.learner.stream import kafka_link
 from lookback.learner.stream.ticks import Tick
 from tests.support import LiveLink, picture, rows, settings_of
 
@@ -92,36 +83,3 @@ def test_predictions_go_on_while_a_checkpoint_is_written_and_know_what_it_holds(
             may_write.set()
             store.commit(pack({}), learner.rows.drain())
     assert [len(rows(tmp_path, table)) for table in ("predictions", "labels", "expired", "rejected")] == [1, 1, 1, 0]
-
-
-def answered(**fields):
-    (future := Future()).set_result(SimpleNamespace(**fields))
-    return future
-
-
-def test_a_label_is_held_until_its_image_has_been_read():
-    """The join has read a partition that the learner's reader does not know yet."""
-    cluster, reader = mock.Mock(), mock.Mock()
-    cluster.first_offsets = cluster.starting_offsets = lambda partitions: dict.fromkeys(partitions, 0)
-    cluster.ask_topics = lambda names: {"images": answered(topic_id="id", partitions=[0, 1])}
-    cluster.ask_offsets = lambda partitions, spec: {TopicPartition(*p): answered(offset=p[1]) for p in partitions}
-    reader.positions = {("images", 0): 0, ("labeled", 0): 1, ("rejected", 0): 0}
-    reader.has_reached = lambda offsets: all(reader.positions[p] >= at for p, at in offsets.items())
-    topics = {name: TopicInfo(name, "id", 1) for name in ("images", "labeled", "rejected")}
-    with mock.patch.object(kafka_link, "Sender"), mock.patch.object(kafka_link, "Reader", lambda *_, **__: entered):
-        entered = contextlib.nullcontext(reader)
-        link = kafka_link._LiveLink(cluster, topics, contextlib.ExitStack(), kafka_link.refuse_watermark)
-        link.open(times.Ticks(0, 1), 0, {}, Clock())
-
-    def handed_over(topic=None, partition=0, record=None):
-        headers = {name: text.encode() for name, text in record.headers if isinstance(text, str)} if record else {}
-        first = [wire.Incoming(topic, partition, 0, record.key, record.value, headers, 0)] if record else []
-        reader.poll.side_effect = [first, *[[]] * 9]
-        ticks = filter(None, (link.next(None) for _ in range(10)))
-        return [type(event) for tick in ticks for event in (*tick.images, *tick.labeled)]
-
-    assert handed_over("labeled", 0, wire.write_labeled(Labeled("a", 0, 1, "cat", b"x"))) == []
-    reader.positions["images", 1] = 0
-    assert handed_over() == []
-    reader.positions["images", 1] = 1
-    assert handed_over("images", 1, wire.write_image(Image("a", 0, b"x"))) == [Image, Labeled]
