@@ -42,6 +42,9 @@ services:
   join:
     environment: *live
     restart: unless-stopped
+  encoder:
+    environment: *live
+    restart: unless-stopped
   learner:
     environment: *live
     restart: unless-stopped

@@ -34,6 +34,9 @@ services:
   join:
     environment: *live
     restart: unless-stopped
+  encoder:
+    environment: *live
+    restart: unless-stopped
   learner:
     environment: *live
     restart: unless-stopped

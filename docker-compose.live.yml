@@ -22,6 +22,8 @@ services:
     profiles: [simulate]
   join:
     <<: *live
+  encoder:
+    <<: *live
   learner:
     <<: *live
   dashboard:

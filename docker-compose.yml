@@ -105,6 +105,17 @@ services:
     <<: *stage
     command: join
 
+  # None starts until you ask, as in `docker compose up --scale encoder=3`. They take the learner's model.
+  encoder:
+    <<: *stage
+    scale: 0
+    user: root
+    entrypoint: [as-owner, /data, lookback]
+    command: encode --set threads=${ENCODER_THREADS:-1}
+    volumes:
+      - encoder-cache:/cache
+      - *data
+
   learner:
     <<: *stage
     # It starts as root only to become the owner of ./runs.
@@ -146,6 +157,7 @@ services:
 
 volumes:
   kafka:
-  # Downloaded networks and data sets. Each stage has its own, so that neither reads what the other is still fetching.
+  # Downloaded networks and data sets. Each stage has its own, so that none reads what another is still fetching.
   learner-cache:
   producer-cache:
+  encoder-cache:

@@ -77,7 +77,7 @@ def audit(sent, address, name, folder, renamed=None, forgotten=()):
     with_bytes = set()
     for record in read_topic(address, f"{name}.labeled"):
         id_, label = record.key().decode(), dict(record.headers())["label"].decode()
-        with_bytes |= {id_} if record.value() else set()
+        with_bytes |= {id_} if record.value() or "uri" in dict(record.headers()) else set()
         if id_ not in sent or sent[id_].label != label or (record.value() and record.value() != sent[id_].data):
             found["mislabeled in the topic labeled"] += 1
     count("missing from the topic labeled", due - with_bytes)

@@ -89,12 +89,8 @@ class Stages:
                 self.started_at[stage] = len(self.log(stage))
                 line = [*program, stage.partition("#")[0], *self.flags(stage)]
                 env = clean_environment(**self.environment)
-                if (
-                    self.forks
-                    and stage.startswith(("learn", "encode"))
-                    and program is LOOKBACK
-                    and not self.environment
-                ):
+                is_plain = program is LOOKBACK and all(name.startswith("LOOKBACK_") for name in self.environment)
+                if self.forks and is_plain and stage.startswith(("learn", "encode")):
                     self.processes[stage] = Forked(line[len(LOOKBACK) :], env, log.name, log.name)
                 else:
                     self.processes[stage] = spawn(line, stdout=log, stderr=log, env=env)

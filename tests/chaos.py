@@ -20,6 +20,7 @@ from pathlib import Path
 from confluent_kafka import Producer
 
 from harness.audit import Sent, audit, differences, poll_folder, query, read_topic, unlearned
+from harness.object_store import ObjectStore
 from harness.stages import LOOKBACK, Stages, clean_environment, running, three_brokers
 from lookback import open_run
 from lookback._launch.children import spawn
@@ -150,12 +151,15 @@ def polled(folder):
 
 
 class Client(threading.Thread):
-    """An outside producer with librdkafka's own partitioner. Every other label goes by way of the injector."""
+    """An outside producer with librdkafka's own partitioner. Every other label goes by way of the injector.
 
-    def __init__(self, stages, per_s=100):
+    With `uri_of`, it sends what that function names in place of each file.
+    """
+
+    def __init__(self, stages, per_s=100, uri_of=None):
         super().__init__(daemon=True)
         self.sent, self.errors, self.done = {}, [], threading.Event()
-        self._name, self._per_s = stages.name, per_s
+        self._name, self._per_s, self._uri_of = stages.name, per_s, uri_of
         config = {"enable.idempotence": True, "max.in.flight": 1, "log_level": 0}  # As docs/topics.md advises.
         self._producer = Producer({"bootstrap.servers": stages.address, **config})
 
@@ -164,7 +168,10 @@ class Client(threading.Thread):
         while not self.done.wait(1 / self._per_s):
             number = len(self.sent)
             self.sent[str(number)] = Sent(picture(number, number % 6), str(number % 6))
-            self._send("images", number, self.sent[str(number)].data)
+            if self._uri_of:
+                self._send("images", number, b"", headers={"uri": self._uri_of(number, self.sent[str(number)].data)})
+            else:
+                self._send("images", number, self.sent[str(number)].data)
             if number >= lag:
                 self._label(number - lag)
         for number in range(max(len(self.sent) - lag, 0), len(self.sent)):
@@ -174,20 +181,20 @@ class Client(threading.Thread):
     def _label(self, number):
         self._send("truth" if number % 2 else "labels", number, json.dumps({"label": number % 6}))
 
-    def _send(self, topic, number, value):
+    def _send(self, topic, number, value, **more):
         self._producer.produce(
-            f"{self._name}.{topic}", value, str(number), on_delivery=lambda e, _: self.errors.append(e)
+            f"{self._name}.{topic}", value, str(number), on_delivery=lambda e, _: self.errors.append(e), **more
         )
         self._producer.poll(0)
 
 
 @contextmanager
-def live_stream(stages, per_s=100, learner=LOOKBACK, **changes):
+def live_stream(stages, per_s=100, learner=LOOKBACK, uri_of=None, **changes):
     """A live run under load. On leaving, the stream ends, the run catches up, and the auditor looks.
 
     `changes` tell the auditor what will have been renamed or forgotten by then.
     """
-    client = Client(stages, per_s)
+    client = Client(stages, per_s, uri_of)
     with stages, polled(stages.out):
         stages.start("learn", program=learner)
         stages.start("join", "inject")
@@ -236,7 +243,7 @@ def replay(folder, seed, kills):
         Stages(broker.address, folder, speed=0.5, **same, **KAFKA) as stages,
         polled(stages.out),
     ):
-        stages.start("produce", "inject", "join", "learn")
+        stages.start("produce", "inject", "join", "learn", "encode")
         stages.await_rows("labels", 1)
         faults = Faults(stages, broker, seed)
         faults.strike(kills)
@@ -270,6 +277,61 @@ def live(folder, seed, kills):
             stages.await_rows("predictions", sent + 100)
             say("images sent after the join went down were predicted")
             stages.start("join")
+
+
+def encoders(folder, seed, kills):
+    """Images come by reference, and workers encode them. Every stage is killed in turn, and the store goes down."""
+    with running(Broker(folder / "broker", free_port())) as (broker,), ObjectStore(folder / "store") as store:
+        prefix, stored = store.new_prefix(), set()
+        stages = Stages(
+            broker.address, folder, live=True, delay="uniform:low=0s,high=3s", objects__allow=prefix, **KAFKA
+        )
+        stages.environment, is_up = store.variables(), threading.Lock()
+
+        def uri_of(number, data):
+            """The next images are stored ahead, so that their names go on coming while the store is down."""
+            if number not in stored:
+                with is_up:
+                    store.put(f"{prefix}/{number}", data)
+            return f"{prefix}/{number}"
+
+        def outage():
+            with is_up:
+                for number in range(first := len(read_topic(broker.address, f"{stages.name}.images")), first + 600):
+                    stored.add(number)
+                    store.put(f"{prefix}/{number}", picture(number, number % 6))
+                store.stop()
+                stages.await_(lambda: "Waiting for it" in stages.log("encode") + stages.log("encode#2"), "an outage")
+                stages.kill("encode")
+                stages.start("encode")
+                time.sleep(5)
+                store.start()
+            say("the store was down, and a worker was killed meanwhile")
+
+        def await_workers():
+            since = stages.started_at["learn"]
+            stages.await_(
+                lambda: "workers encode" in stages.log("learn")[since:].rpartition("No encoder")[2], "workers"
+            )
+
+        with live_stream(stages, 20, uri_of=uri_of):
+            stages.start("encode", "encode#2")
+            await_workers()
+            outage()
+            rng = random.Random(seed)
+            for _ in range(kills // 4):  # Each waits for the workers, or the learner would do all the encoding.
+                await_workers()
+                time.sleep(rng.uniform(*PAUSE_S))
+                stage = rng.choice(["encode", "encode#2", "encode", "encode#2", "learn", "join"])
+                assert stages.kill(stage), stages.log(stage)
+                stages.start(stage)
+            await_workers()
+            stages.processes["encode"].send_signal(signal.SIGSTOP)
+            time.sleep(SESSION_S + 3)
+            stages.processes["encode"].send_signal(signal.SIGCONT)
+            say(f"{kills // 4} kills dealt, and a worker was paused until it had lost its partitions")
+            for worker in ("encode", "encode#2"):
+                stages.await_(lambda w=worker: "Encoding" in stages.log(w)[stages.started_at[w] :], worker)
 
 
 class Changes:
@@ -392,7 +454,7 @@ def cluster(folder, seed, kills):
 
 
 def main():
-    scenarios = {scenario.__name__: scenario for scenario in (replay, live, promotion, cluster)}
+    scenarios = {scenario.__name__: scenario for scenario in (replay, live, encoders, promotion, cluster)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scenario", nargs="*", help=f"any of {', '.join(scenarios)}; default: all")
     parser.add_argument("--seed", type=int, default=1)

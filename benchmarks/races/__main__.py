@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.races import embedded, join, live, photos, photos_end_to_end, pipeline, scaling
+from benchmarks.races import embedded, encoders, join, live, overload, photos, photos_end_to_end, pipeline, scaling
 from benchmarks.races.race import Track
 
 RACES = {
@@ -14,6 +14,7 @@ RACES = {
         embedded.bare_loop, embedded.capymoa, embedded.river, join.small_images, join.large_images, pipeline.on_kafka,
         live.latency, photos.backbone, photos.jpegs, photos_end_to_end.release, photos_end_to_end.litserve,
         scaling.stream, scaling.pool, scaling.classes,
+        encoders.two_workers, encoders.eight_workers, encoders.encoded_photos, overload.overload,
     )
 }  # fmt: skip
 

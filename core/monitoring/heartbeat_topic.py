@@ -11,7 +11,7 @@ from confluent_kafka.admin import OffsetSpec
 from pydantic import ValidationError
 
 from lookback.core.kafka.cluster import Cluster, listed_offsets
-from lookback.core.monitoring.heartbeat import ENDED, SHARED, Heartbeat, Stage
+from lookback.core.monitoring.heartbeat import SHARED, Heartbeat, Stage
 
 logger = logging.getLogger(__name__)
 
@@ -106,11 +106,11 @@ class HeartbeatReader:
                 if is_news:
                     self._heard[heartbeat.key] = time.monotonic()
 
-    def at_work(self, stage: Stage, silence_s: float) -> list[Heartbeat]:
+    def heard(self, stage: Stage, silence_s: float) -> list[Heartbeat]:
         """The processes of a stage that were heard from lately. No other host's clock plays a part in that."""
         self._heard = {key: at for key, at in self._heard.items() if at > time.monotonic() - silence_s}
         heard = filter(None, map(self._latest.get, self._heard))
-        return [heartbeat for heartbeat in heard if heartbeat.stage == stage and heartbeat.state not in ENDED]
+        return [heartbeat for heartbeat in heard if heartbeat.stage == stage]
 
     def latest(self, stale_before: int, timeout_s: float = _ANSWER_S) -> list[Heartbeat]:
         """Each process's last heartbeat. A stale one is given the lag that has built up since."""

@@ -17,7 +17,7 @@ from lookback.core.kafka.encoded import Batch, Item, write_batch
 from lookback.core.kafka.reader import Reader
 from lookback.core.kafka.sender import Sender
 from lookback.core.kafka.topics import prepare_topics
-from lookback.core.monitoring.heartbeat import Order
+from lookback.core.monitoring.heartbeat import ENDED, Order
 from lookback.core.monitoring.heartbeat_topic import HeartbeatReader
 from lookback.core.monitoring.monitor import Monitor, monitoring
 from lookback.core.settings.schema import Settings
@@ -39,16 +39,22 @@ _LEARNER_SILENCE_S = 30
 
 def run_encoder(settings: Settings, stop: threading.Event) -> None:
     with monitoring(settings, "encoder", stop) as monitor, contextlib.ExitStack() as stack:
-        cluster = Cluster(settings, stop)
+        # A live run needs the least of its topics, so a worker need not be told the run's kind.
+        cluster = Cluster(settings.model_copy(update={"live": True}), stop)
+        logger.info("Waiting for the learner of the run %r to say which encoder it has", settings.name)
+        while not cluster.topics([settings.topic("status")]):
+            if stop.wait(0.5):
+                return
         encoded = prepare_topics(cluster, "encoded")["encoded"]
         monitor.connect(cluster)
         heartbeats = stack.enter_context(contextlib.closing(HeartbeatReader(cluster)))
         worker = _Worker(cluster, encoded, monitor, stack)
-        logger.info("Waiting for the learner to say which encoder it has")
         while not stop.is_set():
             heartbeats.read()
-            orders = [beat.order for beat in heartbeats.at_work("learner", _LEARNER_SILENCE_S)]
-            worker.step(next(iter(orders), None))
+            learner = next(iter(heartbeats.heard("learner", _LEARNER_SILENCE_S)), None)
+            if learner and learner.state == "finished":
+                return
+            worker.step(learner.order if learner and learner.state not in ENDED else None)
 
 
 class _Worker:

@@ -12,7 +12,7 @@ from lookback._pipeline.watch_link import WatchedLink
 from lookback.core import times
 from lookback.core.asking.bias import BIASED_ESTIMATE
 from lookback.core.formats.view_files import STATUS_FILE, read_view, write_view
-from lookback.core.monitoring.heartbeat import MOST_ALERTS, SILENCE, Heartbeat, OpenAlert
+from lookback.core.monitoring.heartbeat import ENDED, MOST_ALERTS, SILENCE, Heartbeat, OpenAlert
 from lookback.core.monitoring.monitor import Monitor
 from lookback.core.monitoring.webhook import posting
 from lookback.core.settings.schema import Settings
@@ -94,14 +94,18 @@ def publishing_status(
             heartbeats = [own]
             if kafka and reader:
                 reader.read()
-                workers = reader.at_work("encoder", SILENCE / times.SECOND)
-                kafka.delegation.ready = [one.recipe for one in workers if one.recipe and one.state != "stalled"]
+                workers = reader.heard("encoder", SILENCE / times.SECOND)
+                kafka.delegation.ready = [
+                    one.recipe for one in workers if one.recipe and one.state not in (*ENDED, "stalled")
+                ]
                 if reader.has_caught_up:
                     heartbeats += [
                         heartbeat for heartbeat in reader.latest(times.now() - SILENCE) if heartbeat.stage != "learner"
                     ]
             with contextlib.suppress(OSError):  # The next checkpoint will say what is wrong with the disk.
-                write_view(store.folder / STATUS_FILE, {"beats": [heartbeat.model_dump() for heartbeat in heartbeats]})
+                write_view(
+                    store.folder / STATUS_FILE, {"beats": [one.model_dump(exclude={"order"}) for one in heartbeats]}
+                )
 
         read()
         save(monitor.heartbeat())

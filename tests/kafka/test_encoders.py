@@ -30,6 +30,7 @@ def send(stages, numbers):
     stages.await_rows("labels", numbers.stop)
 
 
+@pytest.mark.slow
 def test_workers_come_and_go_and_follow_a_promotion(stages_with, tmp_path):
     first, second = backbone(tmp_path / "first", 0), backbone(tmp_path / "second", 1)
     model = {"model__backbone": first, "model__side": 32, "model__classifier": "lda", "threads": 1}
@@ -67,7 +68,7 @@ def test_workers_come_and_go_and_follow_a_promotion(stages_with, tmp_path):
     assert not rows(stages.out, "rejected")
 
 
-@pytest.mark.parametrize("stages_of_encoders", [[], pytest.param(["encode"], marks=pytest.mark.slow)])
+@pytest.mark.parametrize("stages_of_encoders", [[], ["encode"]])
 def test_a_named_object_is_learned_and_a_faulty_one_is_rejected_by_name(stages_with, object_store, stages_of_encoders):
     prefix, model = object_store.new_prefix(), {"model__classifier": "lda", "model__side": 8, "model__color": False}
     stages = stages_with(live=True, objects__allow=prefix, encoders__count=len(stages_of_encoders), **model)

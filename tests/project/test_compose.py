@@ -189,3 +189,10 @@ def test_the_store_starts_only_under_its_profile_and_shares_its_keys_with_the_st
         given = services[name]["environment"]
         assert given["LOOKBACK_OBJECTS__ENDPOINT"] == "http://objects:8333"
         assert given["LOOKBACK_OBJECTS__SECRET_KEY"] == store["environment"]["AWS_SECRET_ACCESS_KEY"]
+
+
+@pytest.mark.parametrize("override", OVERRIDES)
+def test_encoders_are_there_to_be_scaled_and_join_the_learners_run(resolve, override):
+    encoder, learner = (resolve(override)[name] for name in ("encoder", "learner"))
+    assert (encoder["scale"], encoder["command"][0], encoder.get("ports")) == (0, "encode", None)
+    assert encoder["environment"]["LOOKBACK_NAME"] == learner["environment"]["LOOKBACK_NAME"]
