@@ -29,6 +29,7 @@ services:
       - objects:/data
     restart: unless-stopped
   producer: *named
+  encoder: *named
   learner: *named
 
 volumes:

@@ -50,7 +50,7 @@ def test_workers_come_and_go_and_follow_a_promotion(stages_with, tmp_path):
 
     stages.kill("encode#2")
     send(stages, range(40, 80))
-    done = command("rebuild", stages.out, "--backbone", second, "--promote")
+    done = command("rebuild", stages.out, "--backbone", second, "--classifier=lda", "--set=model.side=32", "--promote")
     assert done.returncode == 0, done.stderr
     stages.await_log("encode", f"Encoding with {second}")
     stages.await_(lambda: stages.log("learn").rfind("workers encode") > stages.log("learn").rfind("Promoted"), "them")
