@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 from benchmarks import measure
+from benchmarks.races.camera import photo
 from benchmarks.races.race import Finding, Track, against, ratios, require
 from lookback._launch.process_setup import prepare_process
 from lookback.core.settings.loading import PRESETS, load_settings
@@ -34,7 +35,7 @@ def backbone(track: Track) -> Iterator[Finding]:
 
 def jpegs(track: Track) -> Iterator[Finding]:
     rng = np.random.default_rng(0)
-    files, decoded = [_photo((4000, 3000), rng) for _ in range(5)], {}
+    files, decoded = [photo((4000, 3000), rng) for _ in range(5)], {}
 
     def ours(file: bytes) -> bytes:
         return Decoder(Shape(*_SIZE, 3), PixelCache(), bicubic=True).pixels(file, 0)
@@ -58,16 +59,8 @@ def write_photos(folder: Path) -> Path:
     rng = np.random.default_rng(0)
     for number in range(_PHOTOS):
         (path := folder / (tint := list(_TINTS)[number % 3]) / f"{number}.jpg").parent.mkdir(exist_ok=True)
-        path.write_bytes(_photo((640, 480), rng, _TINTS[tint]))
+        path.write_bytes(photo((640, 480), rng, _TINTS[tint]))
     return folder
-
-
-def _photo(size: tuple[int, int], rng: np.random.Generator, tint: tuple[float, ...] = (1, 1, 1)) -> bytes:
-    """Smooth shapes with grain, which gives it the two bits a pixel or so of a camera's file."""
-    shapes = Image.fromarray((rng.integers(20, 235, (12, 16, 3)) * tint).astype(np.uint8)).resize(size)
-    grain = rng.integers(0, 14, (size[1], size[0], 1), np.uint8)
-    Image.fromarray(np.asarray(shapes) + grain).save(file := io.BytesIO(), "JPEG", quality=90)
-    return file.getvalue()
 
 
 def _preset_rate(photos: Path, out: Path) -> float:

@@ -14,7 +14,7 @@ from lookback.core.times import FOREVER
 from lookback.learner.alerts import trust
 from lookback.learner.alerts.board import Board, Occasion
 from lookback.learner.alerts.looks import Look
-from lookback.learner.alerts.picture import PICTURES
+from lookback.learner.alerts.picture import PICTURES, Usual
 from lookback.learner.alerts.silence import Silence
 from lookback.learner.alerts.sources import Source, Sources
 from lookback.learner.alerts.strangers import Strangers
@@ -101,6 +101,16 @@ class Alerts:
     def forget_images(self) -> None:
         """Drop the features of recent images, after an erasure or a change of model."""
         self._strangers = Strangers()
+
+    def forget_sharpness(self) -> None:
+        """Sharpness depends on the size at which the model sees a picture, so a new size has a new usual."""
+        for source in self._sources:
+            if source.picture.trouble == "blurred":
+                self.board.end(source.name, "blurred", "The model now sees pictures at another size.", self._at)
+                source.picture.trouble = None
+            source.picture.sharpness = Usual()
+            if not source.picture.trouble:
+                source.picture.looks, source.picture.blocks = [], []
 
     def _judge_picture(self, source: Source, at: Occasion) -> None:
         if change := source.picture.judge(at.time, self._kinds, partial(self._are_others_dim, source)):

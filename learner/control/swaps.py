@@ -79,7 +79,7 @@ def prepare_promotion(learner: Learner, path: Path) -> Edit:
 def _swap(learner: Learner, other: Model, inputs: Iterable[tuple[int, bytes]]) -> None:
     """`inputs` were made by the other's encoder. What the pool held is learned from the archive instead."""
     model, trainer = learner.model, learner.trainer
-    recipe, names = model.encoder.recipe, list(model.classes.names)
+    recipe, shape, names = model.encoder.recipe, model.encoder.pixel_shape, list(model.classes.names)
     model.give_way_to(other)
     if learner.keeper.is_on:
         trainer.change_held(lambda example: None)
@@ -92,6 +92,8 @@ def _swap(learner: Learner, other: Model, inputs: Iterable[tuple[int, bytes]]) -
         trainer.curriculum.credit = 0
     if recipe != model.encoder.recipe:
         trainer.forget_recent_images()
+    if shape != model.encoder.pixel_shape:
+        learner.alerts.forget_sharpness()
     revisions.change_encoder(learner.archive, recipe, model.encoder.recipe, inputs)
     learner.keeper.edits += 1
 

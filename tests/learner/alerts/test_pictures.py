@@ -1,12 +1,15 @@
 """Alerts for a picture that has changed."""
 
 import io
+import itertools
 
 import pytest
 from PIL import Image, ImageFilter
 
 from lookback.core.times import SECOND
 from tests.learner.cameras import NAMES, Cameras, clothes
+from tests.learner.control.live import LiveRun
+from tests.support import rows
 
 HOUR = 3600 * SECOND
 
@@ -83,3 +86,13 @@ def test_a_start_without_the_webhook_keeps_its_messages():
     cameras.show(clothes(), 30, changes={"south": FAULTS["blank"]})
     cameras.restart(alerts__webhook=None)
     assert [message["kind"] for message in cameras.learner.alerts.board.unsent] == ["blank"]
+
+
+def test_a_model_that_sees_larger_pictures_does_not_take_them_for_blurred(tmp_path):
+    run, items = LiveRun(tmp_path, model__classifier="lda", model__side=14), enumerate(clothes())
+    first = {str(number): item for number, item in itertools.islice(items, 140)}
+    run.feed({id_: file for id_, (file, _) in first.items()}, {id_: name for id_, (_, name) in first.items()})
+    run("rebuild", "--classifier=linear", "--set=model.side=64", "--promote")
+    run.feed({str(number): file for number, (file, _) in itertools.islice(items, 70)})
+    assert [row["action"] for row in rows(tmp_path, "actions")] == ["promote"]
+    assert "blurred" not in [row["kind"] for row in rows(tmp_path, "alerts")]
