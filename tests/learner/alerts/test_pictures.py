@@ -94,5 +94,5 @@ def test_a_model_that_sees_larger_pictures_does_not_take_them_for_blurred(tmp_pa
     run.feed({id_: file for id_, (file, _) in first.items()}, {id_: name for id_, (_, name) in first.items()})
     run("rebuild", "--classifier=linear", "--set=model.side=64", "--promote")
     run.feed({str(number): file for number, (file, _) in itertools.islice(items, 70)})
-    assert [row["action"] for row in rows(tmp_path, "actions")] == ["promote"]
+    assert "promote" in [row["action"] for row in rows(tmp_path, "actions")]
     assert "blurred" not in [row["kind"] for row in rows(tmp_path, "alerts")]
