@@ -49,7 +49,9 @@ def measure(count: int) -> list[float]:
     """Prints each phase, and returns its processor time for each file."""
     with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
         photos, labels, out = (Path(scratch, name) for name in ("photos", "labels.csv", "run"))
-        settings = load_settings({"watch": True, "data": photos, "labels": labels, "out": out}, variables=False)
+        given = {"watch": True, "data": photos, "labels": labels, "out": out}
+        # A costly model would hide the pipeline's share, and learns by the second, not by the row.
+        settings = load_settings(given | {"model.classifier": "mlp"}, variables=False)
         write_photos(photos, range(count))
         labels.write_text("file,label\n")
         store = stack.enter_context(claim_run(out, settings, settings_identity(settings), None))

@@ -17,11 +17,11 @@ from lookback.producers import photos
 from lookback.producers.datasets.dataset import UNLABELED, Change, Dataset, Split
 from lookback.producers.datasets.lazy_images import Keeper, Kept, LazyImages
 from lookback.producers.injector.delays import is_recorded
-from lookback.producers.label_formats.files import LabelFileRow, read_labels
+from lookback.producers.label_formats.files import read_labels
 from lookback.producers.label_formats.history import as_delays
 from lookback.producers.label_formats.joining import JoinedLabels
 from lookback.producers.label_formats.matching import Matcher
-from lookback.producers.label_formats.rows import LabelRows
+from lookback.producers.label_formats.rows import LabelFileRow, LabelRows
 from lookback.producers.label_formats.warnings import DataWarnings
 
 logger = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ from lookback.core.settings.schema import Settings
 from lookback.producers.datasets.collector import Collector, Found
 from lookback.producers.datasets.dataset import Dataset
 from lookback.producers.injector.delays import is_recorded
-from lookback.producers.label_formats.files import LabelFileRow
+from lookback.producers.label_formats.rows import LabelFileRow
 from lookback.producers.tables.cells import as_class
 from lookback.producers.tables.dates import read_times
 

@@ -14,7 +14,8 @@ from lookback.producers.datasets.layout_notes import describe_layout
 from lookback.producers.datasets.rival_labels import rival_files
 from lookback.producers.datasets.split_labels import LabelFile, kind_of_split, label_files_in, within
 from lookback.producers.injector.delays import is_recorded
-from lookback.producers.label_formats.files import LabelFileRow, read_labels
+from lookback.producers.label_formats.files import read_labels
+from lookback.producers.label_formats.rows import LabelFileRow
 from lookback.producers.tables.cells import as_class
 
 _TINY_IMAGENET = "val_annotations.txt"

@@ -14,8 +14,8 @@ from lookback.producers.datasets.folder_names import HOLDOUT_WORDS, split_name
 from lookback.producers.datasets.folder_tree import Folder, give_roles, named
 from lookback.producers.datasets.leaving_out import Extra, find_extras
 from lookback.producers.injector.delays import is_recorded
-from lookback.producers.label_formats.files import LabelFileRow
 from lookback.producers.label_formats.matching import Matcher
+from lookback.producers.label_formats.rows import LabelFileRow
 from lookback.producers.photos import natural_order, taken_at, top_folder
 
 _WHY_LEFT_OUT = {

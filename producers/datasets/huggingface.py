@@ -12,6 +12,7 @@ from lookback.core.kafka.wire import class_name
 from lookback.producers.datasets.dataset import UNLABELED, Dataset, Split
 from lookback.producers.photos import natural_order
 from lookback.producers.tables.parquet import declared_classes
+from lookback.producers.tables.table import require_few_rows
 
 _IMAGE_COLUMNS = ("image", "img")
 _LABEL_COLUMNS = ("label", "labels", "fine_label")
@@ -50,6 +51,7 @@ def _read_shard(path: Path) -> tuple[list[bytes], list[str | None], list[str]]:
     """One file's images, their classes, and the classes that it declares."""
     try:
         file = pq.ParquetFile(path)
+        require_few_rows(path, file.metadata.num_rows)
         image, label = (_column(path, file.schema_arrow, names) for names in (_IMAGE_COLUMNS, _LABEL_COLUMNS))
         table = file.read([image, label])
     except (OSError, pa.ArrowException) as error:
@@ -65,7 +67,8 @@ def _read_shard(path: Path) -> tuple[list[bytes], list[str | None], list[str]]:
         names = {cell: _name(cell, declared) for cell in set(cells)}
     except (BadRecordError, IndexError, TypeError) as error:
         raise LookbackError(
-            f"The column {label!r} of {path} cannot be used: {error}. Give each row one class, by name or number."
+            f"The column {label!r} of {path} cannot be used: {error}. Give each row one class, by name or number: "
+            "Lookback does not learn multi-label data."
         ) from None
     return [file or b"" for file in files], [names[cell] for cell in cells], declared
 

@@ -14,7 +14,7 @@ from lookback.core.formats.run_file import require_known_format
 from lookback.core.settings.schema import Settings
 from lookback.producers.datasets.collector import Collector, Found
 from lookback.producers.datasets.dataset import Dataset
-from lookback.producers.label_formats.files import LabelFileRow
+from lookback.producers.label_formats.rows import LabelFileRow
 
 _TIME = pa.timestamp("us", tz="UTC")
 _TIMES = [("time", _TIME), ("event_time", _TIME)]

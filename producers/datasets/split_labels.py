@@ -9,8 +9,8 @@ from typing import NamedTuple
 from lookback.core.errors import BadRecordError
 from lookback.producers.datasets.folder_names import HOLDOUT_WORDS, TRAIN_WORDS, split_name, telling_words
 from lookback.producers.datasets.folder_tree import Folder
-from lookback.producers.label_formats.files import LabelFileRow
 from lookback.producers.label_formats.matching import Matcher
+from lookback.producers.label_formats.rows import LabelFileRow
 
 _SUFFIXES = {".csv", ".tsv", ".txt", ".xlsx", ".json", ".jsonl", ".parquet"}
 _LABEL_WORDS = {"label", "labels", "metadata", "annotations", "coco", "ground", "truth", "groundtruth"}

@@ -23,8 +23,6 @@ from lookback.producers.tables.reader import read_table
 from lookback.producers.tables.table import MOST_BYTES, Table, require_small
 from lookback.producers.tables.text import explained
 
-__all__ = ["LabelFileRow", "read_labels"]
-
 
 def read_labels(path: Path, settings: Settings, data_warnings: DataWarnings) -> LabelRows:
     """Every row, and as `reading` how they were understood. Raises `LookbackError` rather than guess."""

@@ -139,6 +139,12 @@ class _MemoryIndex(Index):
         self._whole: _Table = {}
         self._ends: _Table = {}
 
+    def find(self, path: str) -> Sequence[str]:
+        """A name with no folder takes a short way, as a file may have a million."""
+        if self._indexed == len(self._ids) and "/" not in (key := self.spelling.of_name(path)):
+            return _as_list(self._whole.get(key) or self._ends.get(key) or [])
+        return super().find(path)
+
     def catch_up(self) -> None:
         for id_ in self._ids[self._indexed :]:
             table, end = self._whole, self.key(id_)

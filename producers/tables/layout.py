@@ -65,6 +65,15 @@ def folder_column(table: Table, layout: Layout) -> str | None:
     return found[0] if len(found) == 1 and not layout.folders and found[0] not in layout.chosen.values() else None
 
 
+def classes_beside(table: Table, label: str) -> list[str]:
+    """The columns of 0 and 1, if the label's is one of three or more of which each row marks exactly one."""
+    if not any(cells := table.sample([label])[label]) or not all(map(is_mark, cells)):
+        return []
+    marks = {name: cells for name, cells in table.sample(table.header).items() if name and all(map(is_mark, cells))}
+    counts = {sum(as_mark(cell, "", "") for cell in row) for row in zip(*marks.values(), strict=False)}
+    return list(marks) if len(marks) > 2 and counts == {1} else []
+
+
 def in_folders(folders: Sequence[Any], name: str, place: str) -> str:
     parts = [as_name(cell, place) for cell in folders if cell is not MISSING]
     return "/".join([*(part.rstrip("/\\") for part in parts if part), name])

@@ -162,3 +162,9 @@ def test_the_refusal_of_an_encoding_names_the_setting_that_reads_it(tmp_path, wr
     with pytest.raises(LookbackError, match=f"--set files.encoding={written}"):
         labels_in(path)
     assert labels_in(path, files__encoding=written) == {"1.png": "fougère"}
+
+
+def test_taking_one_of_the_classes_columns_is_pointed_out(tmp_path):
+    path = saved(tmp_path, "file,fern,moss,target\na,0,1,0\nb,0,0,1\n")
+    assert reading_of(path).endswith("--label-column 'fern,moss,target'")
+    assert labels_in(path, columns__label="fern,moss,target") == {"a": "moss", "b": "target"}
