@@ -11,16 +11,21 @@ Work = Literal["images", "labels"]
 BEHIND_AFTER = 5 * SECOND
 """A learner that has not kept up for this long says so."""
 _LEAST_SHARE = SECOND // 4
-_FIRST_ROOM, _MOST_GROWTH = 16, 4
+_LEAST_ROOM, _FIRST_ROOM, _MOST_GROWTH = 4, 16, 4
 
 
 class Pace:
-    """Images, labels and updates each get a share of a quarter of a second, or of one tick if that is longer."""
+    """Images, labels and updates each get a share of a quarter of a second, or of one tick if that is longer.
+
+    Where single updates or checkpoints keep taking longer than that, images and labels get as long as those do.
+    """
 
     def __init__(self, clock: Clock, tick_length: int) -> None:
         self._clock, self._share = clock, max(tick_length, _LEAST_SHARE)
         self._first_room = _FIRST_ROOM * self._share // _LEAST_SHARE
-        self._since = clock.steady()
+        self._began = self._since = clock.steady()
+        self._rest = 0
+        """The time that the last tick but one spent on neither images nor labels."""
         self.full_since: int | None = None
         """Since when every tick has had all the images that it had room for."""
         self.reset()
@@ -35,13 +40,15 @@ class Pace:
     def begin(self) -> None:
         """Start a tick, with as much room as the last one has shown."""
         self._since = self._clock.steady()
+        rest, self._began = self._since - self._began - self._spent.total(), self._since
+        share, self._rest = max(min(rest, self._rest), self._share), rest
         is_full = self._counts["images"] >= self.room["images"]
         self.full_since = (self.full_since or self._since) if is_full else None
         for work, count in (+self._counts).items():
-            fitting = count * self._share // max(self._spent[work], 1)
+            fitting = count * share // max(self._spent[work], 1)
             if fitting >= count:  # Few items measure mostly a tick's fixed costs, so they never shrink the room.
                 fitting = max(min(fitting, _MOST_GROWTH * count), min(self.room[work], self._first_room))
-            self.room[work] = max(fitting, 1)
+            self.room[work] = max(fitting, _LEAST_ROOM)
         self._spent.clear()
         self._counts.clear()
 
