@@ -3,11 +3,12 @@
     python -m benchmarks.watched_names [--names 10000 300000]
 
 Its state is filled with the names of photos that have since been deleted. It then starts twice, and each time takes
-a new photo, with a label file whose names lack folder and extension. So every way of matching is used.
+a new photo, with a label file in which one name fits no photo. So every index of names is built.
 """
 
 import argparse
 import contextlib
+import logging
 import os
 import sqlite3
 import tempfile
@@ -26,8 +27,9 @@ from lookback.producers.watch.watcher import Watcher
 
 def watch(folder: Path, name: str) -> tuple[float, float]:
     """The peak megabytes and the processor seconds until a new photo's label is sent."""
+    logging.disable()
     Image.new("L", (8, 8)).save(folder / f"photos/{name}.png")
-    (folder / "labels.csv").write_text(f"file,label\nabsent,dog\n{name},cat\n")
+    (folder / "labels.csv").write_text(f"file,label\nabsent.jpg,dog\n{name},cat\n")
     given = {"data": folder / "photos", "labels": folder / "labels.csv", "watch": True, "files.settle": "1ms"}
     started = time.process_time()
     with contextlib.closing(sqlite3.connect(folder / "state")) as database:

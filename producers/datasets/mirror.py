@@ -64,7 +64,8 @@ class _Mirror:
             _remove_others(folder, wanted)
             stale = {path: one for path, one in wanted.items() if not _is_copy(path, one)}
             size = sum(one.size for one in stale.values())
-            logger.info("Copying %s objects (%.0f MB) from %s to %s", f"{len(stale):,}", size / 1e6, prefix, folder)
+            if stale:
+                logger.info("Copying %s objects (%.0f MB) from %s to %s", f"{len(stale):,}", size / 1e6, prefix, folder)
             if size > (free := shutil.disk_usage(folder.parent).free):
                 raise LookbackError(
                     f"A replay needs a copy of {prefix}, which has {size:,} more bytes, and {_cache()} has room for "
