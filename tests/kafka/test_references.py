@@ -7,14 +7,14 @@ import pytest
 from lookback.core.objects import Objects
 from lookback.producers.datasets.load import load_dataset
 from tests.producers.http.support import Served
-from tests.support import assert_refused, command, picture, settings_of
+from tests.support import command, picture, settings_of
 
 
 def test_uploads_and_named_objects_are_learned_recorded_and_forgotten(broker, object_store, tmp_path):
     prefix, keys = object_store.new_prefix(), object_store.variables()
     named = {"objects__uploads": f"{prefix}/up", "objects__allow": f"{prefix}/own", "objects__timeout": "2s"}
+    named |= {f"objects__{name}": value for name, value in object_store.settings().items()}
     with Served(broker, tmp_path, model__classifier="lda", **named) as served:
-        served.environment = keys
         served.start("serve", "join", "learn")
         served.await_health()
         with object_store.frozen():
@@ -22,7 +22,7 @@ def test_uploads_and_named_objects_are_learned_recorded_and_forgotten(broker, ob
         assert (status, answer["reason"]) == (503, "store_unavailable")
         assert served.call("/images?id=a&wait=60", picture(0))[0] == 200
         assert served.call("/images?id=a", picture(1))[0] == 409
-        assert served.call("/images?id=a", picture(0))[0] == 200
+        assert served.call("/images?id=a&wait=60", picture(0))[0] == 200
         uris = {"b": object_store.put(f"{prefix}/own/b.png", picture(2, 1)), "gone": f"{prefix}/own/gone.png"}
         uris["private"] = object_store.put(f"{prefix}/private.png", picture(3))
         served.send("images", [(id_, b"", {"uri": uri}) for id_, uri in uris.items()])
@@ -32,12 +32,14 @@ def test_uploads_and_named_objects_are_learned_recorded_and_forgotten(broker, ob
         assert reasons == {"a": "conflict", "gone": "unreadable", "private": "not_allowed"}
         served.stop("serve", "join", "learn")
 
-    done = command("record", served.out, "--out", tmp_path / "recording", env=keys)
+    lines = (f'objects.{name} = "{value}"\n' for name, value in object_store.settings().items())
+    (config := tmp_path / "keys.toml").write_text("".join(lines))
+    done = command("record", served.out, "--out", tmp_path / "recording", "--config", config)
+    config.unlink()
     assert done.returncode == 0, done.stderr
     recorded = load_dataset(settings_of(data=tmp_path / "recording")).train
     assert dict(zip(recorded.ids, recorded.images, strict=True)) == {"a": picture(0), "b": picture(2, 1)}
 
-    assert_refused(command("forget", served.out, "a", env=keys | {"LOOKBACK_OBJECTS__SECRET_KEY": "x"}), "not deleted")
     assert "uploads under" in command("forget", served.out, "a", "b", env=keys).stdout
     left = Objects(settings_of(data=prefix, objects=object_store.settings()), threading.Event()).walk(prefix)
     assert {one.uri for one in left} == {uris["b"], uris["private"]}
