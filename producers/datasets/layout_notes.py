@@ -3,7 +3,15 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from lookback.producers.datasets.folder_names import is_container, names_images, split_name, words
+from lookback.core.settings.files import FolderRole
+from lookback.producers.datasets.folder_names import (
+    SURE_SPLIT_WORDS,
+    TRAIN_WORDS,
+    is_container,
+    names_images,
+    split_name,
+    words,
+)
 from lookback.producers.datasets.folder_tree import named, role_flag
 from lookback.producers.datasets.layout import Layout, Part
 from lookback.producers.label_formats.warnings import DataWarnings
@@ -33,6 +41,11 @@ def describe_layout(layout: Layout, has_sources: bool, data_warnings: DataWarnin
         elif is_container(name) and (names_images(name) or words(name) in (["data"], ["dataset"])):
             heading = "Classes that are named like folders of all the photos (give --data that folder, or add --labels)"
             data_warnings.add(heading, f"{folder.id} (if it is a class, add {role_flag(name, 'class')})")
+    for folder in guessed.values():
+        if folder.children and folder in layout.parts[0].places and folder.name.lower() in SURE_SPLIT_WORDS:
+            role: FolderRole = "stream" if folder.name.lower() in TRAIN_WORDS else "holdout"
+            remedy = f"if it is a split, add {folder.flag(role)}; if a class, {folder.flag('class')}"
+            data_warnings.add("Classes that look like splits", f"{folder.id} ({remedy})")
     if not has_sources:
         _check_shared_subfolders(layout.parts[0], data_warnings)
 

@@ -66,8 +66,10 @@ def _mask_kind(masks: Folder, parent: Folder) -> Literal["masks", "perhaps masks
     others = [child for child in parent.children if child is not masks and not names_masks(child.name)]
     if any("mask" in word for child in others for word in words(child.name)):  # As in "no_mask".
         return None
-    splits = {name.word if (name := split_name(child.name)) and not name.rest else None for child in others}
-    are_splits = None not in splits and len(splits & SURE_SPLIT_WORDS) > 1 and not split_name(parent.name)
+    names = [split_name(child.name) for child in others if child.role != "ignore"]
+    splits = {name.word for name in names if name}
+    are_alike = len({name and name.rest for name in names}) == 1
+    are_splits = are_alike and len(splits & SURE_SPLIT_WORDS) > 1 and not split_name(parent.name)
     if (
         any(names_images(child.name) and is_container(child.name) for child in others)
         or (not splits.isdisjoint(TRAIN_WORDS) and (are_splits or split_name(masks.name)))
