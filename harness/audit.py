@@ -3,6 +3,8 @@
 It knows what was sent. From the topics and the run folder's files alone, it counts what is missing, doubled or wrong.
 """
 
+import contextlib
+import functools
 import io
 import json
 import sqlite3
@@ -136,6 +138,20 @@ def weights(folder):
     return {name: archive[reference["$tensor"]].tobytes() for name, reference in named.items()}
 
 
+def through_merges(read):
+    """A plain reader of a live run fails if a part is merged between its listing and its reading. It tries again."""
+
+    @functools.wraps(read)
+    def again(*args):
+        for _ in range(3):
+            with contextlib.suppress(FileNotFoundError):
+                return read(*args)
+        return read(*args)
+
+    return again
+
+
+@through_merges
 def poll_folder(folder):
     """Read every table as an analyst might while the run is going. Raises on a broken file; returns doubled rows."""
     keys = {"predictions": ["id"], "labels": ["id", "revision"], "updates": ["model_version"], "truth": ["id"]}

@@ -14,6 +14,7 @@ from contextlib import ExitStack, contextmanager
 import pyarrow.parquet as pq
 from confluent_kafka import Producer
 
+from harness.audit import through_merges
 from harness.forked import Forked
 from lookback._launch.children import spawn
 from lookback._launch.local_broker import Broker, free_port
@@ -25,6 +26,7 @@ def clean_environment(**extra):
     return {key: value for key, value in os.environ.items() if not key.startswith("LOOKBACK_")} | extra
 
 
+@through_merges
 def rows(folder, table):
     return pq.read_table(folder / table).to_pylist() if any(folder.glob(f"{table}/*.parquet")) else []
 

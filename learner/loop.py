@@ -17,14 +17,14 @@ from lookback.core.settings.schema import Settings
 from lookback.learner.asking.clerk import Clerk
 from lookback.learner.control.controller import Controller, Moment
 from lookback.learner.control.snapshots import list_snapshots
+from lookback.learner.control.swaps import catch_up
 from lookback.learner.learner import Learner, Outcome
 from lookback.learner.model.model import Model
 from lookback.learner.prediction.predictions import Predictions
 from lookback.learner.run_kinds import Live, Replay
 from lookback.learner.storage.checkpoint import Store
-from lookback.learner.storage.migrations import upgrade_checkpoint
-from lookback.learner.storage.packing import pack, unpack
 from lookback.learner.storage.rows import Rows
+from lookback.learner.storage.saver import Saver
 from lookback.learner.stream.ticks import Tick
 
 _MOST_ROWS_IN_MEMORY = 100_000
@@ -58,10 +58,9 @@ class Loop:
     ) -> None:
         """`clock` is for a live run, and `origin` is where a replay starts."""
         self._store, self._clock = store, clock
-        self._checkpoint_every = settings.duration(settings.output.checkpoint)
+        self._checkpoint_every = settings.checkpoint_length
         self._shares_database = settings.watches_in_process
-        packed = store.load()
-        saved = upgrade_checkpoint(unpack(*packed)) if packed else {}
+        self._saver, saved = Saver(settings, clock), store.load()
 
         def make_learner(ticks: times.Ticks, time_of: Callable[[Image, Tick], int]) -> Learner:
             return Learner(settings, ticks, store.ledger, store.archive, store.waiting, model, time_of)
@@ -78,6 +77,8 @@ class Loop:
         self._saved_tick, self._checkpoint_due = self.next_tick, -times.FOREVER
         if saved:
             self.learner.load_state_dict(saved["learner"], self.now(), list_snapshots(store.folder))
+        if reached := saved.get("reached_version"):
+            catch_up(self.learner, reached)
         self.clerk = Clerk(store.folder, self.learner, saved.get("clerk")) if settings.live else None
         last_request = saved.get("last_request", "")
         self._controller = Controller(settings, store, clock, self.learner, self._moment, last_request)
@@ -165,5 +166,6 @@ class Loop:
             "last_request": self._controller.last_request,
             **self._kind.state_dict(),
         }
-        self._store.commit(pack(state), self.learner.rows.drain(), wait or self._shares_database)
+        packed, is_whole = self._saver.pack(state, wait)
+        self._store.commit(packed, self.learner.rows.drain(), wait or self._shares_database, is_whole)
         self._saved_tick, self._checkpoint_due = self.next_tick, self._clock.steady() + self._checkpoint_every

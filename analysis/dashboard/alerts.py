@@ -5,7 +5,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from lookback.analysis.dashboard.paging import Row
-from lookback.core.formats.parts import part_paths, read_part
+from lookback.core.formats.parts import part_paths, read_part, rereading
 
 
 class Alerts:
@@ -15,6 +15,7 @@ class Alerts:
         self._folder = folder
         self._parts: dict[str, dict[Path, list[Row]]] = {"alerts": {}, "alert_ends": {}}
 
+    @rereading
     def read(self) -> list[Row]:
         """The open ones first, and then the newest. `ended` and `why_ended` are None while an alert is open."""
         ends = {row["number"]: {"ended": row["time"], "why_ended": row["detail"]} for row in self._rows("alert_ends")}

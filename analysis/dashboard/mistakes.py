@@ -7,9 +7,10 @@ import pyarrow.compute as pc
 
 from lookback.analysis.dashboard.paging import Page, Row
 from lookback.analysis.runs.renames import Rename, renamed
-from lookback.core.formats.parts import part_numbers, part_paths, read_part
+from lookback.core.formats.parts import part_numbers, part_paths, read_part, rereading
 
 
+@rereading
 def read_mistakes(folder: Path, through: int, renames: list[Rename], label: str | None, page: Page) -> list[Row]:
     """Those that were labeled last come first. Parts after the number `through` are left out.
 

@@ -25,8 +25,9 @@ from lookback.analysis.runs.parts import Part, read_parts
 from lookback.analysis.runs.renames import Rename, renamed, renames_in
 from lookback.core.accuracy import are_correct
 from lookback.core.events import EXPIRED, TOO_LATE, UNFAMILIAR
-from lookback.core.formats.parts import part_numbers, part_paths, read_part
+from lookback.core.formats.parts import dropped_rows, is_stub, open_part, part_numbers, part_paths, read_part, rereading
 from lookback.core.formats.view_files import OVERVIEW_FILE, read_view, write_view
+from lookback.core.times import FOREVER
 
 IMAGES, ESTIMATED, ESTIMATES, LABELED, CORRECT, TRUTHS, TRUE = range(7)
 """The rows of `by_image`.
@@ -47,7 +48,7 @@ DELAY_EDGES_S = 2 ** (np.arange(-16, 105) / 4)
 """The edges of the delay histogram. They run from 62 ms to two years, with four bins for each doubling."""
 _NO_CLASS = 0
 """The column of an image with no prediction, or with no label."""
-_TABLES = ("actions", "expired", "predictions", "truth", "labels", "metrics", "updates", "rejected")
+TABLES = ("actions", "expired", "predictions", "truth", "labels", "metrics", "updates", "rejected")
 """The order in which tables are added. Each may need what the earlier ones have said."""
 _PARTS_AT_ONCE, _ROWS_AT_ONCE = 200, 500_000
 """How much of the tables one checkpoint reads while the sums start over, so that the learner never stalls."""
@@ -62,7 +63,7 @@ class Overview:
     def _clear(self) -> None:
         self.is_behind = False
         """Whether the sums have started over, and do not cover every part yet."""
-        self.through: dict[str, int] = dict.fromkeys(_TABLES, 0)
+        self.through: dict[str, int] = dict.fromkeys(TABLES, 0)
         """The number of the last part that has been added, for each table."""
         self.classes: list[str | None] = [None]
         """The class name of each column of `by_image`."""
@@ -113,8 +114,8 @@ class Overview:
         overview.catch_up()
         return overview
 
-    def write(self, folder: Path) -> None:
-        write_view(folder / OVERVIEW_FILE, self._saved())
+    def write(self, folder: Path) -> int:
+        return write_view(folder / OVERVIEW_FILE, self._saved())
 
     def _saved(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if not name.startswith("_")} | {
@@ -141,20 +142,23 @@ class Overview:
         if self.is_behind or ("actions" in tables and self._merges(tables["actions"])):
             self.catch_up(whole=False)
             return
-        for name in filter(tables.__contains__, _TABLES):
+        for name in filter(tables.__contains__, TABLES):
             if number > self.through[name]:  # Catching up may have read it already.
                 self._add(name, number, tables[name], tables.get("predictions"))
 
+    @rereading
     def catch_up(self, whole: bool = True) -> None:
         """Add the parts that are not covered yet: all of them, or as many as one checkpoint can afford."""
         assert self._folder
-        parts = {table: {part_numbers(path): path for path in part_paths(self._folder, table)} for table in _TABLES}
+        parts = {table: {part_numbers(path): path for path in part_paths(self._folder, table)} for table in TABLES}
         ends = {table: {0, *(last for _, last in found)} for table, found in parts.items()}
-        if any(self.through[table] not in ends[table] for table in _TABLES):
-            self._clear()  # The parts were compacted, or the file came from another copy of the run. Start over.
+        if any(self.through[table] not in ends[table] for table in TABLES):
+            self._clear()  # The parts were merged since, or the file came from another copy of the run. Start over.
         new_actions = [path for (_, last), path in parts["actions"].items() if last > self.through["actions"]]
         if self.classes[1:] and new_actions and self._merges(_read(new_actions, "actions")):
             self._clear()
+        for stub in filter(is_stub, list(parts["predictions"].values())[:1]):
+            self._note_dropped(stub, list(parts["predictions"].values())[1:2])
         self.is_behind, parts_read, rows_read = True, 0, 0
         for table, found in parts.items():
             for (first, last), path in found.items():
@@ -174,9 +178,19 @@ class Overview:
         if self._lookup:
             self._lookup.clear()
 
+    def _note_dropped(self, stub: Path, first_kept: list[Path]) -> None:
+        """Sums that were made before rows were dropped stay whole. New ones cover only the images that are left."""
+        with open_part(stub, "predictions") as file:
+            self.counts["dropped"] = dropped_rows(file)
+        if not self.through["predictions"]:
+            self.counts["left_out"] = self.counts["dropped"]
+            self.counts["kept_since"] = int(_times(_read(first_kept, "predictions")["time"]).min(initial=FOREVER))
+
     def _add(self, table: str, number: int, rows: pa.Table, predictions: pa.Table | None) -> None:
         """`predictions` are those of the same checkpoints. After a rename, rows of `truth` are scored against them."""
         self.through[table] = number
+        if self.counts["left_out"] and table in ("labels", "expired"):
+            rows = rows.filter(_times(rows["image_time" if table == "labels" else "time"]) >= self.counts["kept_since"])
         self.counts[table] += len(rows)
         if len(rows) and table != "updates":
             rows = renamed(table, rows, self.renames)
@@ -230,8 +244,7 @@ class Overview:
         if not (suspects := (gained != 0) & (times <= self.expired_until)).any():
             return
         if self._expired_hashes is None:
-            found = [_image_hashes(read_part(path, "expired")) for path in part_paths(self._folder, "expired")]
-            self._expired_hashes = np.sort(np.concatenate(found))
+            self._expired_hashes = _expired_hashes(self._folder)
         hashes, held = id_hashes(labels["id"].filter(suspects).to_pylist()), self._expired_hashes
         count = int(gained[suspects][held.searchsorted(hashes, "right") > held.searchsorted(hashes)].sum())
         self.counts["expired"] -= count
@@ -291,6 +304,12 @@ def _scored_again(truth: pa.Table, predictions: pa.Table) -> pa.Table:
     answers = predictions["predicted"].take(pc.index_in(truth["id"], predictions["id"]))
     correct = pc.if_else(truth["correct"].is_valid(), pc.equal(answers, truth["label"]).fill_null(False), None)
     return truth.drop_columns("correct").append_column("correct", correct)
+
+
+@rereading
+def _expired_hashes(folder: Path) -> NDArray[np.int64]:
+    found = [_image_hashes(read_part(path, "expired")) for path in part_paths(folder, "expired")]
+    return np.sort(np.concatenate(found))
 
 
 def _image_hashes(expired: pa.Table) -> NDArray[np.int64]:

@@ -19,6 +19,8 @@ SELECT images.id, examples.label, examples.source, EXISTS (SELECT 1 FROM example
 FROM images JOIN examples USING (slot) WHERE images.id IN (SELECT value FROM json_each(?))
 """
 _FILE = "SELECT data FROM images JOIN example_files USING (slot) WHERE id = ?"
+SOURCES = "SELECT id, source FROM images WHERE id IN (SELECT value FROM json_each(?)) AND time IS NOT NULL"
+"""Several times as fast as `Ledger.find`. An entry of format 1 has no time, and no source either."""
 
 
 class Archived(NamedTuple):
@@ -30,6 +32,10 @@ class Archived(NamedTuple):
 def find_archived(folder: Path, ids: list[str]) -> dict[str, Archived]:
     rows = _query(folder, _RECORDS, json.dumps(ids))
     return {id_: Archived(label, source, bool(has_file)) for id_, label, source, has_file in rows}
+
+
+def ledger_sources(folder: Path, ids: list[str]) -> dict[str, str | None]:
+    return dict(_query(folder, SOURCES, json.dumps(ids)))
 
 
 def archived_picture(folder: Path, id_: str, side: int) -> bytes | None:

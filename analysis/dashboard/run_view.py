@@ -2,15 +2,16 @@
 
 import base64
 import threading
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from lookback.analysis.dashboard.alerts import Alerts
 from lookback.analysis.dashboard.health import folder_health, labels_biased
 from lookback.analysis.dashboard.mistakes import read_mistakes
-from lookback.analysis.dashboard.overview import Overview
+from lookback.analysis.dashboard.overview import TABLES, Overview
 from lookback.analysis.dashboard.paging import Row, paged
-from lookback.analysis.dashboard.pictures import archived_picture, find_archived
+from lookback.analysis.dashboard.pictures import archived_picture, find_archived, ledger_sources
 from lookback.analysis.dashboard.series import figures, findings
 from lookback.analysis.dashboard.unused_inputs import Reason, UnusedInputs
 from lookback.analysis.runs.advice import has_archive, learns_from_archive
@@ -33,6 +34,7 @@ class RunView:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._overview, self._version = Overview(), ""
+        self._tables_version = ""
         self._alerts, self._unused = Alerts(folder), UnusedInputs(folder)
         self._lock, self._unused_lock = threading.Lock(), threading.Lock()
         self._decoding = threading.Semaphore(_DECODED_AT_ONCE)
@@ -43,7 +45,7 @@ class RunView:
         settings = read_run_file(self._folder)["settings"]
         about = {"live": settings["live"], "strategy": settings["strategy"], "budget": settings["budget"]}
         # An erasure writes the gallery once more after its checkpoint.
-        version = f"{self._modified(OVERVIEW_FILE)} {self._modified(GALLERY_FILE)}"
+        version = f"{self._modified(OVERVIEW_FILE)} {self._modified(GALLERY_FILE)} {self._tables_modified()}"
         return {"run": self._folder.name, "version": version, **about, **folder_health(self._folder)}
 
     def figures(self, width_s: int | None) -> dict[str, Any]:
@@ -139,14 +141,19 @@ class RunView:
 
     def _current(self) -> Overview:
         """Call this with the lock held."""
-        if (version := self._modified(OVERVIEW_FILE)) != self._version:
-            saved = Overview.read(self._folder)
+        version, tables = self._modified(OVERVIEW_FILE), self._tables_modified()
+        if version != self._version:
+            saved = Overview.read(self._folder, partial(ledger_sources, self._folder))
             if not (saved.is_behind and self._version):  # Otherwise the one in memory covers more.
                 self._overview = saved
-            if saved.is_behind or not self._version:  # Only then are the parts listed.
-                self._overview.catch_up()
-            self._version = version
+        if (version, tables) != (self._version, self._tables_version):
+            self._overview.catch_up()
+            self._version, self._tables_version = version, tables
         return self._overview
+
+    def _tables_modified(self) -> str:
+        """The learner saves its overview less often than it adds parts."""
+        return " ".join(map(self._modified, TABLES))
 
     def _modified(self, name: str) -> str:
         try:

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from lookback.core.formats.parts import open_part, part_paths
+from lookback.core.formats.parts import open_part, part_paths, rereading
 
 KnownSources = Callable[[list[str]], Mapping[str, str | None]]
 """Gives the sources of some of these ids, without reading the tables."""
@@ -34,6 +34,7 @@ class SourceLookup:
             found |= {id_: names[number] for id_, number in zip(missing, numbers, strict=True) if number >= 0}
         return pa.array(map(found.get, ids), pa.string())
 
+    @rereading
     def _look_up(self, hashes: NDArray[np.int64], names: pa.Array) -> NDArray[np.int16]:
         unread: list[Path] | None = None
         order, places = hashes.argsort(), np.zeros(len(hashes), np.intp)  # A search in order is much faster.
@@ -58,7 +59,7 @@ class SourceLookup:
                 rows = file.read(["id", "source"])
             hashes.append(id_hashes(rows["id"].to_pylist()))
             numbers.append(np.asarray(pc.index_in(rows["source"], names).fill_null(-1), np.int16))
-            self._indexed.add(path.name)
+        self._indexed.update(path.name for path in paths)
         order = (joined := np.concatenate(hashes)).argsort(kind="stable")
         self._hashes, self._numbers = joined[order], np.concatenate(numbers)[order]
 

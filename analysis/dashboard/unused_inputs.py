@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from lookback.analysis.dashboard.paging import Page, Row, paged
 from lookback.core.events import EXPIRED, EXPIRY_REASONS, TOO_LATE
-from lookback.core.formats.parts import open_part, part_numbers, part_paths, read_part
+from lookback.core.formats.parts import open_part, part_numbers, part_paths, read_part, rereading
 
 _PAGE = 10
 _MENDABLE = ("undecodable", "unreadable", "too_large")
@@ -26,15 +26,17 @@ class UnusedInputs:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._clear()
-
-    def _clear(self) -> None:
         self._counts: dict[Path, Counter[Reason]] = {}
+        self._forget_rejections()
+
+    def _forget_rejections(self) -> None:
+        self._counts = {path: counts for path, counts in self._counts.items() if path.parent.name == "expired"}
         self._damaged: dict[str, list[tuple[Path, Reason]]] = {}
         """For each image that may yet be mended, the part and the reason of each rejection."""
         self._mended: dict[Path, set[str]] = {}
         self._mended_rows = self._searched = 0
 
+    @rereading
     def page(self, reason: Reason | None, end: int | None) -> dict[str, Any]:
         self._update()
         counts: Counter[Reason] = Counter()
@@ -45,8 +47,9 @@ class UnusedInputs:
 
     def _update(self) -> None:
         paths = [path for table in ("expired", "rejected") for path in part_paths(self._folder, table)]
-        if self._counts.keys() - paths:  # The parts were compacted.
-            self._clear()
+        for merged in self._counts.keys() - paths:
+            if self._counts.pop(merged, None) is not None and merged.parent.name == "rejected":
+                self._forget_rejections()
         for path in paths:
             if path in self._counts:
                 continue

@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from lookback.analysis.feed.table import CompactingError, TableFeed
+from lookback.analysis.feed.table import TableFeed
 from lookback.analysis.runs.renames import Rename, followed, renames_in
 from lookback.core.errors import DamagedRunError, LookbackError
+from lookback.core.formats.parts import MergingError
 from lookback.core.formats.run_file import read_run_file
 from lookback.core.times import format_time
 
@@ -66,12 +67,14 @@ def read_predictions(
                     if stop.is_set():
                         return
                     began = time.monotonic()
-            except CompactingError as error:
+            except MergingError as error:
                 if compacting_since is None:
                     compacting_since = time.monotonic()
+                elif time.monotonic() - compacting_since > _COMPACTION_WAIT_S:
+                    if not follow_until:
+                        raise
                     logger.info("%s", error)
-                elif not follow_until and time.monotonic() - compacting_since > _COMPACTION_WAIT_S:
-                    raise
+                    compacting_since = time.monotonic()
             else:
                 compacting_since = None
                 if run.get("finished"):

@@ -22,6 +22,7 @@ from lookback.analysis.runs.wording import why_unanswered
 from lookback.analysis.text import counted, duration, percent, too_late
 from lookback.core.asking.bias import BIASED_ESTIMATE
 from lookback.core.events import TOO_LATE
+from lookback.core.formats.parts import rereading
 from lookback.core.settings.loading import flatten
 from lookback.core.times import SECOND, parse_duration
 
@@ -44,6 +45,7 @@ class RunReport(NamedTuple):
     """Read only for a comparison."""
 
 
+@rereading
 def report_run(run: Run, title: str, with_answers: bool = False) -> RunReport:
     finished, settings = run.finished, flat_settings(run.settings)
     tick = parse_duration(settings.get("tick", "100ms"), 0)

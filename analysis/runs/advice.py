@@ -78,6 +78,11 @@ def unlearned_remedy(
     yield f"No update has used {counted(unlearned, 'label')}. {' '.join(remedies)}"
 
 
+def dropped_note(dropped: int, figures: str = "These figures") -> Iterator[str]:
+    if dropped:
+        yield f"{figures} leave out the run's first {counted(dropped, 'image')}, which output.keep has dropped."
+
+
 def let_go_remedy(let_go: int) -> Iterator[str]:
     if let_go:
         images = counted(let_go, "labeled image")

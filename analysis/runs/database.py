@@ -21,6 +21,7 @@ has one row per image:
 import contextlib
 import glob
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -32,13 +33,15 @@ import duckdb
 import pyarrow as pa
 
 from lookback.analysis.runs.missing_parts import require_no_gap
-from lookback.analysis.runs.parts import Part, find_parts, read_parts, require_readable
+from lookback.analysis.runs.parts import Part, find_parts, read_parts, require_readable, require_same_span
 from lookback.analysis.runs.renames import Rename, renamed_sql, renames_in
 from lookback.core.errors import LookbackError
 from lookback.core.events import UNFAMILIAR
+from lookback.core.formats.parts import MergingError
 from lookback.core.formats.run_file import read_run_file
 from lookback.core.formats.tables import SCHEMAS
 
+_FEW_ROWS = 20_000
 _MEMORY_LIMIT = "1300MB"
 _MOST_THREADS = 4  # Each thread needs its own share of the memory limit.
 
@@ -78,6 +81,8 @@ SELECT images.*, truth, task, label, delay_s, coalesce(expiries, 0) AS expiries
 FROM images LEFT JOIN truths USING (key) LEFT JOIN standing USING (key) LEFT JOIN expired_images USING (key);
 RESET disabled_optimizers;
 """
+_ABOUT_IMAGES = {"labels": "false", "asks": "false", "expired": "kind <> 'image'"}
+"""The tables whose rows may be about a dropped image, each with a condition for the rows that stay in any case."""
 _IMAGES_BEFORE = """
 SELECT asked.tick, coalesce(images, 0) AS images FROM (SELECT unnest($1::BIGINT[]) AS tick) asked
 ASOF LEFT JOIN (SELECT tick, max(position) + 1 AS images FROM scored GROUP BY tick) seen ON asked.tick > seen.tick
@@ -92,10 +97,18 @@ class Database:
         self.counts = {table: sum(part.rows for part in found) for table, found in parts.items()}
         """The number of rows in each table."""
         self.has_truth = self.counts["truth"] > 0
+        self.dropped_images = sum(part.dropped for part in parts["predictions"])
+        """How many images retention has dropped. The views then leave out the later rows about those images too."""
         renames = renames_in(self.actions)
         for table, found in parts.items():
             connection.register(f"empty_{table}", SCHEMAS[table].empty_table())
-            connection.execute(f"CREATE VIEW {table} AS {renamed_sql(table, _scan(table, found), renames)}")
+            view = renamed_sql(table, _scan(table, found), renames)
+            if self.dropped_images and table in _ABOUT_IMAGES:
+                kept = f"hash(id) IN (SELECT hash(id) FROM predictions) OR {_ABOUT_IMAGES[table]}"
+                connection.execute(f"CREATE TABLE {table} AS FROM ({view}) WHERE {kept}")
+                self.counts[table] = self.row(f"SELECT count(*) AS kept FROM {table}")["kept"]
+            else:
+                connection.execute(f"CREATE VIEW {table} AS {view}")
         connection.execute(f"CREATE VIEW numbered AS {_numbered(parts['predictions'], renames)}")
         connection.execute(_JOINED)
         actual = "truth" if self.has_truth else "label"
@@ -141,16 +154,11 @@ class Database:
 @contextlib.contextmanager
 def open_database(folder: Path, finished: bool) -> Iterator[Database]:
     parts = {table: find_parts(folder, table, finished) for table in SCHEMAS}
+    require_same_span(folder, parts)
     # Check the parts first: DuckDB ignores checksums, and does not always name the file that it fails on.
-    for table, found in parts.items():
-        require_readable(found, table)
+    require_readable(parts)
     with tempfile.TemporaryDirectory(prefix="lookback-") as scratch, _connect(Path(scratch, "spill")) as connection:
-        # DuckDB treats a path as a glob, and some folder names cannot be escaped. A symlink gives it a safe name.
-        (link := Path(scratch, "run")).symlink_to(folder.absolute())
-        linked = {
-            table: [part._replace(path=link / table / part.path.name) for part in found]
-            for table, found in parts.items()
-        }
+        linked = _set_aside(folder, parts, Path(scratch))
         try:
             database = Database(connection, linked, read_run_file(folder))
             if not finished:
@@ -162,10 +170,28 @@ def open_database(folder: Path, finished: bool) -> Iterator[Database]:
                 "Free some, or set TMPDIR to a folder on a larger disk."
             ) from error
         except duckdb.Error:
-            # Compaction may have removed a part since the check above. If every part still reads, the error is a bug.
-            for table, found in parts.items():
-                require_readable(found, table)
+            # A merge may have removed a part since the check above. If every part still reads, the error is a bug.
+            require_readable(parts)
             raise
+
+
+def _set_aside(folder: Path, parts: dict[str, list[Part]], scratch: Path) -> dict[str, list[Part]]:
+    """The parts under names that DuckDB can take. It treats a path as a glob, and some names cannot be escaped.
+
+    A live run merges its small parts every few minutes, which is too often to begin again. So those are copied.
+    """
+    is_live = read_run_file(folder).get("settings", {}).get("live")
+    for table, found in parts.items():
+        (scratch / table).mkdir()
+        for part in found:
+            if is_live and part.rows < _FEW_ROWS:
+                try:
+                    shutil.copyfile(part.path, scratch / table / part.path.name)
+                except FileNotFoundError:
+                    raise MergingError(part.path.parent) from None
+            else:
+                (scratch / table / part.path.name).symlink_to(part.path.absolute())
+    return {table: [one._replace(path=scratch / table / one.path.name) for one in parts[table]] for table in parts}
 
 
 def _connect(spill: Path) -> duckdb.DuckDBPyConnection:

@@ -17,6 +17,7 @@ SELECT count(*) AS labels FROM labels WHERE label IS NOT NULL AND tick > (SELECT
 def findings(database: Database, summary: Mapping[str, Any]) -> Iterator[str]:
     """What the queue did to the figures, the labels that went unused, and then the warning for a weak run."""
     settings = database.run_file.get("settings", {})
+    yield from advice.dropped_note(database.dropped_images)
     yield from audit_warnings(summary)
     if summary["unlearned"]:
         after_the_end = database.row(_AFTER_THE_END)["labels"] if summary["finished"] else 0

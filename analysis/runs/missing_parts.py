@@ -11,7 +11,7 @@ from lookback.analysis.runs.parts import Part
 from lookback.analysis.runs.replays import replays_history
 from lookback.analysis.text import counted
 from lookback.core.errors import DamagedRunError
-from lookback.core.formats.parts import part_paths
+from lookback.core.formats.parts import is_stub, part_paths
 from lookback.core.formats.run_file import STAGING
 
 # `metrics` has no row yet for the current window, so each of its sums is a lower bound.
@@ -37,7 +37,11 @@ def _find_gap(folder: Path, parts: Mapping[str, list[Part]], row: _Query, run_fi
     if rows["truth"] and not replays_history(run_file) and (images := row(_WITHOUT_TRUTH)["images"]):
         name = _missing_part_name(folder, parts, "truth", "predictions")
         return f"{name} is missing: there is no truth for {counted(images, 'labeled image')}"
-    for table, least in row(_LOWER_BOUNDS).items():
+    if any(is_stub(part.path) for part in parts["predictions"][:1]):  # The first window may count dropped rows.
+        bounds = row(f"{_LOWER_BOUNDS} WHERE tick > (SELECT min(tick) FROM metrics)")
+    else:
+        bounds = row(_LOWER_BOUNDS)
+    for table, least in bounds.items():
         if rows[table] < least:
             name = _missing_part_name(folder, parts, table, "metrics")
             return f"{name} is missing: {table} has {rows[table]:,} rows, and the run wrote at least {least:,}"

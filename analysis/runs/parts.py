@@ -1,13 +1,26 @@
 """Finds a run's Parquet parts, and names any that cannot be read."""
 
 import logging
+import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
 import pyarrow as pa
 
 from lookback.core.errors import DamagedRunError
-from lookback.core.formats.parts import lacks_columns, open_part, part_paths, read_part
+from lookback.core.formats.parts import (
+    KEPT_WHOLE,
+    MergingError,
+    dropped_rows,
+    is_stub,
+    lacks_columns,
+    open_part,
+    part_numbers,
+    part_paths,
+    read_part,
+    require_intact,
+)
 from lookback.core.formats.run_file import read_run_file
 from lookback.core.formats.tables import FORMAT_1_COLUMNS, SCHEMAS
 
@@ -19,6 +32,8 @@ class Part(NamedTuple):
     rows: int
     is_old: bool = False
     """Whether the part lacks a column that a later version added."""
+    dropped: int = 0
+    """The rows that retention has dropped, if this is their stub."""
 
 
 def find_parts(folder: Path, table: str, finished: bool) -> list[Part]:
@@ -26,10 +41,19 @@ def find_parts(folder: Path, table: str, finished: bool) -> list[Part]:
     parts = []
     for path in part_paths(folder, table):
         with open_part(path, table) as file:
-            parts.append(Part(path, file.metadata.num_rows, lacks_columns(file, table)))
+            parts.append(Part(path, file.metadata.num_rows, lacks_columns(file, table), dropped_rows(file)))
     if finished:
         _compare_with_written(folder, table, parts)
     return parts
+
+
+def require_same_span(folder: Path, parts: dict[str, list[Part]]) -> None:
+    """Retention drops the same checkpoints from every table, but from one table after another."""
+    stubs = (part.path for found in parts.values() for part in found[:1] if is_stub(part.path))
+    through = max((part_numbers(stub)[1] for stub in stubs), default=0)
+    for table in parts.keys() - KEPT_WHOLE if through else ():
+        if any(part.rows and part_numbers(part.path)[1] <= through for part in parts[table]):
+            raise MergingError(folder / table)
 
 
 def _compare_with_written(folder: Path, table: str, parts: list[Part]) -> None:
@@ -51,9 +75,6 @@ def read_parts(parts: list[Part], table: str) -> pa.Table:
     return pa.concat_tables(pieces, promote_options="default") if pieces else SCHEMAS[table].empty_table()
 
 
-def require_readable(parts: list[Part], table: str) -> None:
-    """Decode every page and test its checksum, which finds the damage that a footer does not show."""
-    for part in parts:
-        with open_part(part.path, table) as file:
-            for batch in file.iter_batches():
-                batch.validate(full=True)
+def require_readable(parts: dict[str, list[Part]]) -> None:
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(lambda pair: require_intact(*pair), [(p.path, table) for table in parts for p in parts[table]]))

@@ -35,6 +35,7 @@ def summarize(database: Database, finished: bool) -> dict[str, Any]:
     return {
         "finished": finished,
         **{name: totals.pop(name) for name in ("images", "labeled", "waiting")},
+        "dropped_images": database.dropped_images,
         "updates": database.counts["updates"],
         "expired": sum(expiries.values()),
         "rejected": database.counts["rejected"],

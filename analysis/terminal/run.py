@@ -14,6 +14,7 @@ from lookback.analysis.runs.summary import summarize
 from lookback.analysis.runs.wording import USUAL_UNFAMILIAR, why_unanswered
 from lookback.analysis.text import counted, duration, percent, printable, source_name, too_late
 from lookback.core.events import NO_IMAGE, NO_LABEL, TOO_LATE
+from lookback.core.formats.parts import rereading
 
 _MOST_NAMES = 3
 _MOST_ALERTS = 10
@@ -25,6 +26,7 @@ _NOTHING_TO_SCORE = (
 _BIASED = "; biased by the queue"
 
 
+@rereading
 def describe(run: Run) -> str:
     finished = run.finished
     with open_database(run.path, finished) as database:

@@ -51,8 +51,8 @@ class Listing:
     is_complete: bool = False
     """Whether the suspects have been looked for since the labels last changed."""
 
-    def write(self, folder: Path) -> None:
-        write_view(folder / LISTING_FILE, vars(self))
+    def write(self, folder: Path) -> int:
+        return write_view(folder / LISTING_FILE, vars(self))
 
     @classmethod
     def read(cls, folder: Path) -> Self | None:

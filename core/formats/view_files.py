@@ -15,9 +15,10 @@ GALLERY_IMAGES, GALLERY_IMAGES_A_SOURCE, GALLERY_SOURCES = 12, 4, 100
 _FORMAT = 1
 
 
-def write_view(path: Path, content: dict[str, Any]) -> None:
+def write_view(path: Path, content: dict[str, Any]) -> int:
+    """Returns the file's size."""
     with replacing(path, durable=False) as file:
-        file.write(orjson.dumps({"format": _FORMAT} | content, option=orjson.OPT_SERIALIZE_NUMPY))
+        return file.write(orjson.dumps({"format": _FORMAT} | content, option=orjson.OPT_SERIALIZE_NUMPY))
 
 
 def read_view(path: Path) -> dict[str, Any] | None:

@@ -20,7 +20,7 @@ Identity = dict[str, Any]
 _ALWAYS_FREE = {
     "preset", "data", "speed", "out", "broker", "name", "partitions", "threads", "log_level", "kafka",
     "output.checkpoint", "labels", "watch", "columns", "files", "serve", "device", "log_format", "monitor",
-    "snapshots", "output.thumbnails", "alerts", "objects", "encoders", "overload",
+    "snapshots", "output.thumbnails", "output.keep", "alerts", "objects", "encoders", "overload",
 }  # fmt: skip
 _REPLAY_ONLY = {"limit", "holdout", "order", "delay", "delay_options", "tasks", "recurring", "wrong_labels"}
 _DURATIONS = ("tick", "wait", "edr.half_life", "output.window", "recurring.every")

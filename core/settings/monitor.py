@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from lookback.core.settings.section import Duration, Section
+from lookback.core.settings.section import Duration, DurationOrAuto, Section
 
 
 class MonitorSettings(Section):
@@ -17,7 +17,7 @@ class MonitorSettings(Section):
 
 
 class SnapshotSettings(Section):
-    every: Duration = "10s"
-    """The least time between two snapshots of a live run's model."""
+    every: DurationOrAuto = "auto"
+    """The least time between a live run's snapshots. `auto` is 10 s, and longer as they near 500 MB a day."""
     keep: int = Field(default=24, ge=0, le=1000)
     """How many snapshots are kept. The older they are, the further apart. 0 takes none."""

@@ -1,7 +1,6 @@
 """Every setting, with its default and meaning. Validated once, frozen, and passed down."""
 
 import contextlib
-from collections.abc import Callable
 from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -12,7 +11,6 @@ from pydantic import (
     Field,
     TypeAdapter,
     ValidationError,
-    WrapValidator,
     field_validator,
     model_validator,
 )
@@ -28,7 +26,7 @@ from lookback.core.settings.model import DecisionSettings, ModelSettings
 from lookback.core.settings.monitor import MonitorSettings, SnapshotSettings
 from lookback.core.settings.objects import ObjectSettings
 from lookback.core.settings.scale import EncoderSettings, OverloadSettings
-from lookback.core.settings.section import Duration, Section, UserPath
+from lookback.core.settings.section import Duration, DurationOrAuto, Section, UserPath
 from lookback.core.settings.serve import ServeSettings
 from lookback.core.times import LONGEST, SECOND, parse_duration, parse_rate
 
@@ -36,10 +34,6 @@ from lookback.core.times import LONGEST, SECOND, parse_duration, parse_rate
 def _rate(text: str) -> str:
     parse_rate(text, SECOND)
     return text
-
-
-def _or_auto(value: Any, check: Callable[[Any], str]) -> str:
-    return "auto" if value == "auto" else check(value)
 
 
 PAPER_HALF_LIFE = "69.3147"
@@ -67,7 +61,7 @@ class RecurringSettings(Section):
 
 
 class EdrSettings(Section):
-    half_life: Annotated[Duration, WrapValidator(_or_auto)] = "auto"
+    half_life: DurationOrAuto = "auto"
     """The age at which an example's weight has halved. `auto` follows the delays observed."""
     utility: Literal["loss", "margin"] = "loss"
     """What makes an example useful: the loss of its prediction, or how narrow or wrong its margin was."""
@@ -103,8 +97,10 @@ class OutputSettings(Section):
     """Also write the `selections` table: what each update chose."""
     window: Duration = "10"
     """The span of one row of `metrics`."""
-    checkpoint: Duration = "5s"
-    """Wall-clock time between checkpoints. Rows appear in the run folder at each."""
+    checkpoint: DurationOrAuto = "auto"
+    """Time between checkpoints. Rows appear at each. `auto` is 5 s, with a live run's model saved less often."""
+    keep: Duration | None = None
+    """Drop a live run's rows once they are this old, as in `400d`. By default the tables keep them for good."""
     thumbnails: bool = True
     """Keep small copies of the last few images and mistakes in the run folder, for the dashboard."""
 
@@ -144,7 +140,7 @@ class Settings(Section):
     """Fixes the order, the delays, the first weights and every draw."""
     tick: Duration = "100ms"
     """The span of event time in one tick."""
-    wait: Annotated[Duration, WrapValidator(_or_auto)] = "auto"
+    wait: DurationOrAuto = "auto"
     """How long an image and its label wait for each other. `auto` is 90 days of running time, or a whole replay."""
     live: bool = False
     """Take images and labels from outside as they come, instead of a replay."""
@@ -264,6 +260,14 @@ class Settings(Section):
     @property
     def updates_per_tick(self) -> Fraction:
         return parse_rate(self.budget, self.tick_length)
+
+    @property
+    def checkpoint_length(self) -> int:
+        return self.duration("5s" if self.output.checkpoint == "auto" else self.output.checkpoint)
+
+    @property
+    def snapshot_length(self) -> int:
+        return self.duration("10s" if self.snapshots.every == "auto" else self.snapshots.every)
 
     def duration(self, text: str) -> int:
         """One of these settings' durations, in microseconds."""

@@ -1,11 +1,11 @@
 """What all sections of the settings share."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import AfterValidator, BaseModel, ConfigDict
+from pydantic import AfterValidator, BaseModel, ConfigDict, WrapValidator
 
 from lookback.core.times import SECOND, parse_duration
 
@@ -16,8 +16,13 @@ def _positive_duration(text: str) -> str:
     return text
 
 
+def _or_auto(value: object, check: Callable[[object], str]) -> str:
+    return "auto" if value == "auto" else check(value)
+
+
 _IS_DURATION = AfterValidator(_positive_duration)
 Duration = Annotated[str, _IS_DURATION]
+DurationOrAuto = Annotated[Duration, WrapValidator(_or_auto)]
 UserPath = Annotated[Path, AfterValidator(lambda path: Path(os.path.expanduser(path)))]  # noqa: PTH111  # Never raises.
 
 

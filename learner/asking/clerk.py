@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from lookback.core.asking.desk import DESK_FILE, Desk
+from lookback.core.clock import monotonic
 from lookback.core.errors import LookbackError
 from lookback.core.events import Label
 from lookback.core.formats.view_files import LISTING_FILE
+from lookback.core.pace import Pace
 from lookback.learner.learner import Learner
 
 logger = logging.getLogger(__name__)
@@ -18,6 +20,7 @@ LISTED = 400
 _LOOK_S, _LEAST_PAUSE_S, _IN_USE_S, _REST_S = 0.1, 0.4, 600, 1
 _PAUSES_IN_USE, _PAUSES_UNUSED = 3, 200
 """After a piece of work, the clerk pauses for this many times as long as it took."""
+_UNUSED_BYTES_A_DAY = 300_000_000
 
 
 class Clerk:
@@ -35,7 +38,7 @@ class Clerk:
         self._used_at, self._seen = -float(_IN_USE_S), (0, 0)
         self._work = {"listing": (0.0, 0.0), "suspects": (0.0, 0.0)}
         """When each last ended, and how long it took."""
-        self._has_warned = False
+        self._has_warned, self._pace = False, Pace(_UNUSED_BYTES_A_DAY)
 
     def new_answers(self) -> list[Label]:
         """The caller must have passed these on by the next checkpoint."""
@@ -60,7 +63,8 @@ class Clerk:
         is_wanted = now - self._used_at < _IN_USE_S or now - self._changed_at > _REST_S
         pauses = _PAUSES_IN_USE if is_wanted else _PAUSES_UNUSED
         is_stale = self._state() != self._listed or not (self._folder / LISTING_FILE).exists()
-        if is_stale and self._is_due("listing", pauses):
+        may_write = now - self._used_at < _IN_USE_S or monotonic() >= self._pace.due
+        if is_stale and may_write and self._is_due("listing", pauses):
             self._publish()
             self._work["listing"] = time.monotonic(), time.monotonic() - now
         elif queue.is_on and queue.suspects.batches_left and self._is_due("suspects", 5 * pauses):
@@ -104,7 +108,7 @@ class Clerk:
         listing = queue.listing(LISTED, self._saved_images, is_whole=True)
         listing.answers_taken = self._answers
         try:
-            listing.write(self._folder)
+            self._pace.note(listing.write(self._folder), monotonic())
         except (OSError, LookbackError) as error:
             if not self._has_warned:
                 logger.warning("The queue will offer old images, as its file cannot be written: %s", error)

@@ -12,6 +12,7 @@ from lookback.core.atomic_write import discard_drafts
 from lookback.core.clock import Clock
 from lookback.core.errors import LookbackError
 from lookback.core.formats.tables import ActionRow
+from lookback.core.pace import Pace
 from lookback.core.settings.schema import Settings
 from lookback.learner.control import edits, erasure, mailbox, snapshots, swaps
 from lookback.learner.control.edits import Action, Edit
@@ -24,6 +25,7 @@ from lookback.learner.storage.packing import pack
 logger = logging.getLogger(__name__)
 
 _RETRY_AFTER = 60 * times.SECOND
+_SNAPSHOT_BYTES_A_DAY = 500_000_000
 
 
 Commit = Callable[[bool], None]
@@ -55,7 +57,8 @@ class Controller:
         self._clock, self._moment = clock, moment
         self._writing: tuple[Future[None], int] | None = None
         """The snapshot on its way to the disk, and its version."""
-        self._every, self._keep = settings.duration(settings.snapshots.every), settings.snapshots.keep
+        self._every, self._keep = settings.snapshot_length, settings.snapshots.keep
+        self._pace = Pace(_SNAPSHOT_BYTES_A_DAY) if settings.snapshots.every == "auto" else None
         self._saved_version = max((snapshot.version for snapshot in list_snapshots(self._folder)), default=-1)
         self._snapshot_due = self._look_due = -times.FOREVER
         discard_drafts(self._folder / snapshots.FOLDER)
@@ -162,6 +165,9 @@ class Controller:
             write = partial(write_snapshot, self._folder, model.version, about, state, self._keep, is_replaced)
             self._writing = self._store.after_commit(write), model.version
             self._snapshot_due = self._clock.steady() + self._every
+            if self._pace:
+                self._pace.note(state.size, self._clock.steady())
+                self._snapshot_due = max(self._snapshot_due, self._pace.due)
 
     def _end_snapshot(self) -> None:
         if self._writing:

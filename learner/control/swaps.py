@@ -48,6 +48,18 @@ def prepare_rollback(learner: Learner, folder: Path, version: int, keep_labels: 
     return roll_back
 
 
+def catch_up(learner: Learner, reached: int) -> None:
+    """Go on with a model that was saved before the version `reached`. What came after it is learned again."""
+    model, archive, novelty = learner.model, learner.archive, learner.novelty
+    logger.info("The run had not saved its last %s updates. Their labels are learned again", reached - model.version)
+    revisions.roll_back(archive, model.version, FOREVER, reached + 1)
+    model.version = reached + 1
+    references = {reference.slot: reference for reference in novelty.references()}
+    records = archive.records(references)
+    novelty.forget([record.id for slot, record in records.items() if record.label != references[slot].label])
+    novelty.follow(archive)
+
+
 def prepare_promotion(learner: Learner, path: Path) -> Edit:
     """`path` is the file that a rebuild wrote: an archive of inputs, and the state of the model that learned them."""
     try:

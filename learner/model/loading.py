@@ -12,11 +12,11 @@ from lookback.core.formats.run_file import read_run_file
 from lookback.core.settings.loading import load_settings
 from lookback.core.settings.model import RANDOM, ModelSettings
 from lookback.core.settings.schema import Settings
+from lookback.learner.control.fresh_model import freshen_model
 from lookback.learner.model.model import Model, model_settings
 from lookback.learner.storage.checkpoint import CHECKPOINT
-from lookback.learner.storage.migrations import upgrade_checkpoint
-from lookback.learner.storage.packing import unpack
-from lookback.learner.storage.reading import read_only, saved_outline, saved_row
+from lookback.learner.storage.reading import read_only, saved_outline
+from lookback.learner.storage.states import read_state
 
 logger = logging.getLogger(__name__)
 
@@ -31,8 +31,7 @@ def saved_learner(folder: Path) -> dict[str, Any]:
     if not (folder / CHECKPOINT).exists():
         return {}
     with read_only(folder) as database:
-        row = saved_row(database)
-    return dict(upgrade_checkpoint(unpack(*row))["learner"]) if row else {}
+        return dict(read_state(database).get("learner", {}))
 
 
 def saved_state(folder: Path) -> dict[str, Any]:
@@ -117,6 +116,7 @@ def _typed(value: object) -> str:
 
 
 def _trained_learner(folder: Path) -> dict[str, Any]:
+    freshen_model(folder)
     state = (learner := saved_learner(folder)).get("model", {})
     if not state.get("classes") or not (state["inherited"] or any(count for _, count in state["labels"])):
         raise LookbackError(f"{folder} has saved no model that knows a class. Let that run take in some labels first.")

@@ -15,7 +15,9 @@ from lookback.core.errors import LookbackError
 from lookback.core.settings.model import ModelSettings
 from lookback.core.settings.schema import Settings
 from lookback.learner.archive.records import Record
+from lookback.learner.archive.revisions import learned_at
 from lookback.learner.archive.shelves import STANDING
+from lookback.learner.control.fresh_model import freshen_model
 from lookback.learner.model.model import Model
 from lookback.learner.rebuilding.candidate import Candidate, DivergedError
 from lookback.learner.rebuilding.scoring import (
@@ -26,9 +28,8 @@ from lookback.learner.rebuilding.scoring import (
     answered_on_arrival,
 )
 from lookback.learner.storage.ledger import Ledger
-from lookback.learner.storage.migrations import upgrade_checkpoint
-from lookback.learner.storage.packing import unpack
-from lookback.learner.storage.reading import open_archive, saved_row
+from lookback.learner.storage.reading import open_archive
+from lookback.learner.storage.states import read_state
 
 _HELD_OUT = 0.2
 _Z = 1.96
@@ -64,12 +65,15 @@ def rebuild(
     out: Path | None,
 ) -> None:
     """With `out`, the new model then learns the images on which it was compared, and is saved there."""
+    freshen_model(folder)
     with open_archive(folder) as source, contextlib.ExitStack() as stack:
         source.database.execute("BEGIN")  # The model and the archive's notes of what it learned must agree.
-        state = upgrade_checkpoint(unpack(*saved_row(source.database) or ()))["learner"]
+        state = read_state(source.database)["learner"]
         source.load()
         by_class = source.shelves.by_class(*STANDING)
         held = sorted(source.records(_newest_of_each(by_class)).values(), key=lambda record: record.slot)
+        for record in held:  # The notes may be of a later model than the one that was saved.
+            record.learned = learned_at(source, record, state["model"]["version"])
         on_arrival = answered_on_arrival(Ledger(source.database), held)
         source.database.rollback()
         if not by_class:

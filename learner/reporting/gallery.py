@@ -168,7 +168,7 @@ class Gallery:
             self._mistakes.load(stored["mistakes"] if self._keeps_mistakes else [])
             self._explained.cards = stored.get("explained", [])
 
-    def write(self, folder: Path, ranges: Ranges | None = None) -> None:
+    def write(self, folder: Path, ranges: Ranges | None = None) -> int:
         rows: dict[str, _Row | ExplainedMistakes] = {
             "images": self._images,
             "mistakes": self._mistakes,
@@ -177,7 +177,7 @@ class Gallery:
         self._images.make_cards(ranges)
         self._mistakes.make_cards(ranges)
         self._explained.make_cards()
-        write_view(folder / GALLERY_FILE, {name: row.cards for name, row in rows.items()})
+        return write_view(folder / GALLERY_FILE, {name: row.cards for name, row in rows.items()})
 
 
 def _thumbnail(data: bytes, ranges: Ranges | None) -> str:

@@ -2,21 +2,23 @@
 
 import contextlib
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
+from lookback.core.clock import Clock
 from lookback.core.errors import DamagedRunError, LookbackError
 from lookback.core.formats.parts import part_name, part_names, table_of
 from lookback.core.formats.run_file import read_run_file, write_run_file
 from lookback.core.formats.tables import SCHEMAS
 from lookback.learner.archive import records
 from lookback.learner.archive.archive import Archive
-from lookback.learner.storage import migrations, parts, waiting
+from lookback.learner.storage import migrations, parts, states, waiting
 from lookback.learner.storage.ledger import Changes, Ledger
+from lookback.learner.storage.merging import Listed, Merge
 from lookback.learner.storage.waiting import Waiting
 
 if TYPE_CHECKING:  # That module imports torch.
@@ -26,8 +28,8 @@ CHECKPOINT = "checkpoint.sqlite"
 _COMMIT_S = 600
 """How long a write waits for the other thread's commit."""
 _SCHEMA = (
-    "CREATE TABLE IF NOT EXISTS checkpoint (id INTEGER PRIMARY KEY, number INTEGER, state TEXT, arrays BLOB)",
-    "CREATE TABLE IF NOT EXISTS parts (name TEXT PRIMARY KEY, rows INTEGER)",
+    *states.SCHEMA,
+    "CREATE TABLE IF NOT EXISTS parts (name TEXT PRIMARY KEY, rows INTEGER, time INTEGER)",
     "CREATE TABLE IF NOT EXISTS merged_parts (name TEXT PRIMARY KEY)",
 )
 
@@ -46,25 +48,38 @@ class Store:
         """Called with each checkpoint's number and rows, once they are published."""
         self.on_forget: Callable[[list[str]], None] = lambda ids: None
         """Called with the ids that are being erased, for stages that keep images in this database."""
-        self._number: int = database.execute("SELECT coalesce(max(number), 0) FROM checkpoint").fetchone()[0]
+        self.number = states.last_number(database)
+        """That of the last checkpoint, which may still be on its way to the disk."""
+        self.is_whole = True
+        """Whether its state is."""
+        self._states = states.StateWriter()
+        self.merges: list[Merge] = []
+        """Those whose new parts are drafted. The next checkpoint commits them."""
+        self._clock: Clock | None = None
         self._thread = ThreadPoolExecutor(1, "checkpoint")
         self._saving: tuple[Future[None], dict[str, pa.Table]] | None = None
 
-    def load(self) -> tuple[str, bytes] | None:
-        """The last checkpoint's packed state, if there is one."""
-        row: tuple[str, bytes] | None = self.database.execute("SELECT state, arrays FROM checkpoint").fetchone()
-        return row
+    def load(self) -> dict[str, Any]:
+        """The state at the last checkpoint. Empty if there is none."""
+        return states.read_state(self.database)
 
-    def commit(self, state: "Packed", tables: dict[str, pa.Table], wait: bool = True) -> None:
+    def follow(self, clock: Clock) -> None:
+        """Note the steady time with each part. A part that has none, from an earlier version, counts as new."""
+        self._clock = clock
+        self.database.execute("UPDATE parts SET time = ? WHERE time IS NULL", [clock.steady()])
+
+    def commit(self, state: "Packed", tables: dict[str, pa.Table], wait: bool = True, is_whole: bool = True) -> None:
         """Save a checkpoint with its rows. Unless `wait`, another thread writes it: see `finish_commit`."""
         self.finish_commit()
-        self._number += 1
+        self.number, self.is_whole = self.number + 1, is_whole
         work = (
-            self._number,
+            self.number,
             state,
             (self.ledger.hand_over(), self.archive.hand_over(), self.waiting.hand_over()),
             tables,
+            self.merges,
         )
+        self.merges = []
         if wait or self.database.in_transaction:  # What is in that transaction belongs to this checkpoint.
             self._save(self.database, *work)
             self._announce(tables)
@@ -110,12 +125,13 @@ class Store:
         state: "Packed",
         changes: tuple[Changes, records.Changes, waiting.Changes],
         tables: dict[str, pa.Table],
+        merges: Sequence[Merge],
     ) -> None:
         """A crash between any two steps loses and doubles nothing.
 
         1. Stage the parts. After a crash they are discarded, and their rows are made again.
         2. Commit the state, the ledger, the archive and the parts' names, in one transaction.
-        3. Publish the parts. After a crash `recover` finishes this.
+        3. Publish the parts, and put merged ones in place. After a crash `recover` finishes this.
         """
         named = {part_name(name, number): table for name, table in tables.items()}
         for name, table in named.items():
@@ -123,11 +139,16 @@ class Store:
 
         for part in changes:
             part.write(database)
-        row = number, state.text, state.archive()
-        database.execute("INSERT OR REPLACE INTO checkpoint VALUES (1, ?, ?, ?)", row)
-        _commit_parts(database, {name: len(table) for name, table in named.items()})
+        self._states.write(database, number, state, self.is_whole)
+        now = self._clock.steady() if self._clock else None
+        _commit_parts(database, [Listed(name, len(table), now) for name, table in named.items()], merges)
 
         parts.publish(self.folder, named)
+        self._replace(merges)
+
+    def _replace(self, merges: Sequence[Merge]) -> None:
+        old = [part.name for merge in merges for part in merge.old]
+        parts.replace(self.folder, old, [merge.new.name for merge in merges])
 
     def _save_and_close(self, database: sqlite3.Connection, *work: Any) -> None:
         with contextlib.closing(database):
@@ -137,51 +158,53 @@ class Store:
         self.ledger.release()
         self.archive.release()
         self.waiting.release()
-        self.on_commit(self._number, tables)
+        self.on_commit(self.number, tables)
 
-    def listed_parts(self) -> dict[str, int]:
-        """The committed parts in order, with their numbers of rows."""
-        return dict(self.database.execute("SELECT name, rows FROM parts ORDER BY name"))
+    def listed_parts(self) -> list[Listed]:
+        """The committed parts, in order."""
+        return list(map(Listed._make, self.database.execute("SELECT name, rows, time FROM parts ORDER BY name")))
 
-    def replace_parts(self, old: list[str], new: dict[str, int]) -> None:
-        """Commit the open transaction with this change to the list of parts."""
-        self.database.executemany("DELETE FROM parts WHERE name = ?", zip(old))
-        self.database.executemany("INSERT INTO merged_parts VALUES (?)", zip(old))
-        _commit_parts(self.database, new)
+    def commit_merges(self, merges: Sequence[Merge]) -> None:
+        """Put drafted parts in place, with no checkpoint."""
+        _commit_parts(self.database, [], merges)
+        self._replace(merges)
 
     def recover(self) -> None:
         """Finish what a crash interrupted, and give the tables the columns of the present format."""
-        # Merged parts go before their replacements come: a reader may then miss rows, but never sees one twice.
-        for name in self._merged_parts():
-            (self.folder / name).unlink(missing_ok=True)
-        parts.publish(self.folder, self.listed_parts().keys() - part_names(self.folder))
-        self.database.execute("DELETE FROM merged_parts")
-        self.database.commit()
+        absent = self._names("parts") - part_names(self.folder)
+        merged = {name for name in absent if name.count("-") > 1}
+        parts.publish(self.folder, sorted(absent - merged))
+        parts.replace(self.folder, self._names("merged_parts"), merged)
+        parts.discard_replaced(self.folder)
         parts.discard_staged(self.folder)
         parts.create_tables(self.folder)
         migrations.upgrade_tables(self.folder)
 
-    def _merged_parts(self) -> list[str]:
-        return [name for (name,) in self.database.execute("SELECT name FROM merged_parts")]
+    def _names(self, table: str) -> set[str]:
+        return {name for (name,) in self.database.execute(f"SELECT name FROM {table}")}
 
     def _check_parts(self) -> None:
         """Check that the tables are as the checkpoint says, but for what `recover` can finish."""
-        listed, found = set(self.listed_parts()), part_names(self.folder)
-        missing = sorted(name for name in listed - found if not parts.staged_path(self.folder, name).exists())
+        listed, found = self._names("parts"), part_names(self.folder)
+        places = parts.staged_path, parts.draft_path
+        missing = sorted(name for name in listed - found if not any(at(self.folder, name).exists() for at in places))
         if missing:
             raise DamagedRunError(
                 f"{self.folder / missing[0]} is missing, and the checkpoint counts on it. "
                 "Restore it from a copy, or start a new run with another --out."
             )
-        if unknown := sorted(found - listed - {*self._merged_parts(), *(part_name(table, 0) for table in SCHEMAS)}):
+        unlisted = {part_name(table, 0) for table in SCHEMAS}
+        if listed - found:  # A merge may have been interrupted.
+            unlisted |= self._names("merged_parts")
+        if unknown := sorted(found - listed - unlisted):
             raise LookbackError(
                 f"{self.folder / unknown[0]} is not known to {CHECKPOINT}, which must be missing or older than the "
                 "tables. Restore both from one copy, or start a new run with another --out."
             )
 
     def mark_finished(self) -> None:
-        listed = self.listed_parts().items()
-        rows = {table: sum(count for name, count in listed if table_of(name) == table) for table in SCHEMAS}
+        listed = self.listed_parts()
+        rows = {table: sum(part.rows for part in listed if table_of(part.name) == table) for table in SCHEMAS}
         write_run_file(self.folder, read_run_file(self.folder) | {"finished": True, "rows": rows})
 
 
@@ -193,8 +216,12 @@ def _create_schema(database: sqlite3.Connection) -> None:
     Waiting(database)
 
 
-def _commit_parts(database: sqlite3.Connection, rows: dict[str, int]) -> None:
-    database.executemany("INSERT INTO parts VALUES (?, ?)", rows.items())
+def _commit_parts(database: sqlite3.Connection, new: Sequence[Listed], merges: Sequence[Merge]) -> None:
+    if old := [(part.name,) for merge in merges for part in merge.old]:
+        database.execute("DELETE FROM merged_parts")
+        database.executemany("DELETE FROM parts WHERE name = ?", old)
+        database.executemany("INSERT INTO merged_parts VALUES (?)", old)
+    database.executemany("INSERT INTO parts VALUES (?, ?, ?)", [*new, *(merge.new for merge in merges)])
     database.commit()
 
 

@@ -4,7 +4,7 @@ import contextlib
 import errno
 import logging
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from platform import python_version
@@ -21,6 +21,7 @@ from lookback.core.settings.schema import Settings
 from lookback.learner.control import mailbox
 from lookback.learner.storage import ownership
 from lookback.learner.storage.checkpoint import CHECKPOINT, Store, connect
+from lookback.learner.storage.merging import Merge
 from lookback.learner.storage.reading import saved_outline
 
 if TYPE_CHECKING:  # That module imports torch.
@@ -40,13 +41,13 @@ class _OwnedStore(Store):
         super().__init__(folder, database)
         self._require_owner = require_owner
 
-    def commit(self, state: "Packed", tables: dict[str, pa.Table], wait: bool = True) -> None:
+    def commit(self, state: "Packed", tables: dict[str, pa.Table], wait: bool = True, is_whole: bool = True) -> None:
         self._require_owner()
-        super().commit(state, tables, wait)
+        super().commit(state, tables, wait, is_whole)
 
-    def replace_parts(self, old: list[str], new: dict[str, int]) -> None:
+    def commit_merges(self, merges: Sequence[Merge]) -> None:
         self._require_owner()
-        super().replace_parts(old, new)
+        super().commit_merges(merges)
 
 
 def is_locked(folder: Path) -> bool:

@@ -20,6 +20,10 @@ class Packed(NamedTuple):
     text: str
     arrays: list[NDArray[Any]]
 
+    @property
+    def size(self) -> int:
+        return len(self.text) + sum(array.nbytes for array in self.arrays)
+
     def archive(self) -> bytes:
         np.savez(file := io.BytesIO(), *self.arrays)
         return file.getvalue()
@@ -59,7 +63,7 @@ def _require_text_keys(value: Iterable[object]) -> None:
             _require_text_keys(item)
 
 
-def unpack(text: str, archive: bytes) -> dict[str, Any]:
+def unpack(text: str | bytes, archive: bytes) -> dict[str, Any]:
     arrays = np.load(io.BytesIO(archive), allow_pickle=False)
 
     def resolve(value: dict[str, Any]) -> object:

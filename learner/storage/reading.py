@@ -12,7 +12,7 @@ from lookback.core.formats.run_file import read_run_file, require_known_format
 from lookback.learner.archive.archive import Archive
 from lookback.learner.storage.checkpoint import CHECKPOINT
 from lookback.learner.storage.ledger import FORGOTTEN
-from lookback.learner.storage.migrations import upgrade_checkpoint
+from lookback.learner.storage.states import read_outline
 
 
 @contextlib.contextmanager
@@ -33,20 +33,22 @@ def read_only(folder: Path) -> Iterator[sqlite3.Connection]:
         raise LookbackError(f"Cannot read {path}: {error}. {remedy}") from None
 
 
-def saved_row(database: sqlite3.Connection, columns: str = "state, arrays") -> tuple[Any, ...] | None:
-    if not database.execute("PRAGMA user_version").fetchone()[0]:
-        return None
-    row: tuple[Any, ...] | None = database.execute(f"SELECT {columns} FROM checkpoint").fetchone()
-    return row
-
-
 def saved_outline(folder: Path) -> dict[str, Any]:
     """The learner's state at the last checkpoint, without its arrays. Empty if there is none yet."""
+    return dict(_outline(folder).get("learner", {}))
+
+
+def unsaved_updates(folder: Path) -> int:
+    """How many updates the learner had made beyond the model that it last saved."""
+    reached = (state := _outline(folder)).get("reached_version")
+    return int(reached - state["learner"]["model"]["version"]) if reached else 0
+
+
+def _outline(folder: Path) -> dict[str, Any]:
     if not (folder / CHECKPOINT).exists():
         return {}
     with read_only(folder) as database:
-        row = saved_row(database, "state")
-    return dict(upgrade_checkpoint(json.loads(row[0]))["learner"]) if row else {}
+        return read_outline(database)
 
 
 def count_undone(folder: Path) -> int:

@@ -14,7 +14,7 @@ from lookback._launch import children
 from lookback._launch.local_broker import Broker, free_port, is_free, running_broker
 from lookback._launch.process_setup import STOPPED_EARLY, SUPERVISED
 from lookback.core.errors import LookbackError
-from lookback.core.formats.parts import part_numbers, part_paths
+from lookback.core.formats.parts import part_names, part_numbers, table_of
 from lookback.core.kafka.cluster import Cluster
 from lookback.core.kafka.topics import prepare_topics
 from lookback.core.kafka.watermarks import await_header
@@ -139,7 +139,8 @@ class _Stage:
         self.process = children.spawn([sys.executable, "-P", "-m", "lookback", self.name], env=self._environment)
 
     def _labels_written(self) -> int:
-        return sum(any(part_numbers(path)) for path in part_paths(self._folder, "labels"))
+        names = (name for name in part_names(self._folder) if table_of(name) == "labels")
+        return max((part_numbers(name)[1] for name in names), default=0)
 
 
 def _encoders(settings: Settings, folder: Path) -> list[_Stage]:

@@ -34,6 +34,7 @@ from lookback.learner.model.model import Model
 from lookback.learner.rebuilding.scoring import assess
 from lookback.learner.storage.checkpoint import Store
 from lookback.learner.storage.folder import as_begun, claim_run, stored_run
+from lookback.learner.storage.upkeep import Upkeep
 from lookback.learner.strategies.built_in import make_strategy
 from lookback.processors.sqlite_join import forget_waiting
 from lookback.producers.datasets.dataset import Dataset
@@ -111,7 +112,7 @@ def _learn(
 
             link = kafka = stack.enter_context(connect(Cluster(settings, stop), plan.header if plan else None))
         store = stack.enter_context(claim_run(folder, settings, identity, _describe_data(plan)))
-        loop = Loop(settings, store, model, Clock(), plan.ticks.origin if plan else REPLAY_ORIGIN)
+        loop = Loop(settings, store, model, clock := Clock(), plan.ticks.origin if plan else REPLAY_ORIGIN)
         if inherited and settings.model.start:
             loop.learner.novelty.inherit(inherited, settings.model.start.resolve().name)
         if loop.clerk and settings.watches_in_process:
@@ -127,6 +128,8 @@ def _learn(
             total = len(plan.stream) if plan else None
             attach(settings, store, loop)
             reports = [stack.enter_context(publishing_status(settings, store, loop, monitor, kafka or watched, stop))]
+            if settings.live:
+                reports.append(stack.enter_context(contextlib.closing(Upkeep(settings, store, clock))).step)
             if progress:
                 reports.append(stack.enter_context(show_progress(loop.totals, total, loop.learner.labels_biased)))
             loop.run(link, stop, Scorer(plan, settings) if plan else None, reports)

@@ -6,15 +6,18 @@ import orjson
 import pyarrow as pa
 
 from lookback.analysis.dashboard.overview import Overview
+from lookback.analysis.dashboard.pictures import SOURCES
+from lookback.core.clock import monotonic
 from lookback.core.formats.view_files import GALLERY_FILE
+from lookback.core.pace import Pace
 from lookback.core.settings.schema import Settings
 from lookback.learner.loop import Loop
 from lookback.learner.storage.checkpoint import Store
+from lookback.learner.storage.merging import LAG
 
 logger = logging.getLogger(__name__)
 
-_SOURCES = "SELECT id, source FROM images WHERE id IN (SELECT value FROM json_each(?)) AND time IS NOT NULL"
-"""Several times as fast as `Ledger.find`. An entry of format 1 has no time, and no source either."""
+_GALLERY_BYTES_A_DAY, _OVERVIEW_BYTES_A_DAY = 300_000_000, 100_000_000
 
 
 def keep_views(settings: Settings, store: Store, loop: Loop) -> None:
@@ -22,20 +25,24 @@ def keep_views(settings: Settings, store: Store, loop: Loop) -> None:
 
     def known_sources(ids: list[str]) -> dict[str, str | None]:
         """The labels of a checkpoint are of images that its ledger holds."""
-        return dict(store.database.execute(_SOURCES, [orjson.dumps(ids).decode()]))
+        return dict(store.database.execute(SOURCES, [orjson.dumps(ids).decode()]))
 
     overview, gallery = Overview.up_to_date(store.folder, known_sources), loop.learner.gallery
     gallery.load(store.folder)
     if not settings.output.thumbnails:  # An earlier start may have had them on.
         (store.folder / GALLERY_FILE).unlink(missing_ok=True)
-    has_warned = False
+    has_warned, gallery_pace, overview_pace = False, Pace(_GALLERY_BYTES_A_DAY), Pace(_OVERVIEW_BYTES_A_DAY)
 
     def on_commit(number: int, tables: dict[str, pa.Table]) -> None:
         nonlocal has_warned
         overview.add(number, tables)
+        now = monotonic()
         try:
-            gallery.write(store.folder, loop.learner.model.encoder.ranges)
-            overview.write(store.folder)
+            # A command needs both files at once. The dashboard adds the newest parts itself, as long as none is merged.
+            if store.is_whole or now >= gallery_pace.due:
+                gallery_pace.note(gallery.write(store.folder, loop.learner.model.encoder.ranges), now)
+            if store.is_whole or now >= overview_pace.due or number % LAG == 0:
+                overview_pace.note(overview.write(store.folder), now)
         except OSError as error:
             if not has_warned:
                 logger.warning("The dashboard will show old figures, as its files cannot be written: %s", error)

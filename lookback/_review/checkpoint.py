@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lookback.learner.model.classes import Classes
+from lookback.learner.storage.checkpoint import CHECKPOINT
 from lookback.learner.storage.ledger import Entry, Ledger
-from lookback.learner.storage.reading import read_only, saved_outline
+from lookback.learner.storage.reading import read_only
+from lookback.learner.storage.states import read_outline
 
 _FILE = "SELECT data FROM images JOIN example_files USING (slot) WHERE id = ?"
 _EXAMPLES = "SELECT slot, id FROM examples WHERE label = ? AND slot < ? ORDER BY slot DESC LIMIT ?"
@@ -22,13 +24,15 @@ class Saved(NamedTuple):
 
 def read_saved(folder: Path) -> Saved | None:
     """None until the first checkpoint. The other functions need there to be one."""
-    if not (state := saved_outline(folder).get("model")):
+    if not (folder / CHECKPOINT).exists():
+        return None
+    with read_only(folder) as database:
+        state = read_outline(database)
+    if not state or not (model := state["learner"]["model"]):
         return None
     classes = Classes([], 0)
-    classes.load_state_dict(state)
-    with read_only(folder) as database:
-        (answers,) = database.execute("SELECT json_extract(state, '$.clerk.answers') FROM checkpoint").fetchone()
-    return Saved(classes, answers or 0)
+    classes.load_state_dict(model)
+    return Saved(classes, (state["clerk"] or {}).get("answers", 0))
 
 
 def find_entries(folder: Path, ids: Iterable[str]) -> dict[str, Entry]:

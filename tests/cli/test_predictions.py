@@ -15,9 +15,10 @@ from lookback.analysis.feed import predictions as reading
 from lookback.analysis.feed import table
 from lookback.analysis.feed.lines import FORMATS
 from lookback.analysis.feed.output_file import open_output
-from lookback.analysis.feed.table import CompactingError, TableFeed
+from lookback.analysis.feed.table import TableFeed
 from lookback.cli import predictions as cli
 from lookback.core.errors import LookbackError
+from lookback.core.formats import parts as listing
 from lookback.core.formats.parts import part_name, part_paths
 from lookback.core.formats.run_file import write_run_file
 from lookback.core.formats.tables import SCHEMAS
@@ -200,10 +201,10 @@ def test_a_compaction_at_any_moment_neither_hides_nor_repeats_a_row(tmp_path, mo
 
     if moment == "between listings":  # The first listing has a gap, and the compaction ends right after it.
         go_on()
-        listed = feed._names
-        monkeypatch.setattr(feed, "_names", lambda: (listed(), go_on(6))[0])
+        listed = listing._names
+        monkeypatch.setattr(listing, "_names", lambda folder: (listed(folder), go_on(6))[0])
     for _ in range(8):
-        with contextlib.suppress(CompactingError):
+        with contextlib.suppress(listing.MergingError):
             for first, batch in feed.new_rows():
                 assert first == len(found)
                 found += batch["id"].to_pylist()
@@ -224,7 +225,7 @@ def test_an_interrupted_compaction_and_a_replaced_run_are_named(run, monkeypatch
 
     monkeypatch.setattr(reading, "_COMPACTION_WAIT_S", 0)
     parts.stage(run, part_name("predictions", 1, 2), numbered([]))
-    with pytest.raises(LookbackError, match="If it was interrupted, run it again"):
+    with pytest.raises(LookbackError, match="If the merge was interrupted"):
         call(run)
 
 

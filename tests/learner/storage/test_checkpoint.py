@@ -161,7 +161,7 @@ def test_compacting_keeps_the_rows_and_the_run_goes_on(tmp_path, values, undistu
 
 
 @pytest.mark.parametrize(
-    ("owner", "step", "number"), [(Store, "replace_parts", 2), (Store, "recover", 3), (parts, "publish", 3)]
+    ("owner", "step", "number"), [(parts, "write", 3), (parts, "replace", 2), (parts, "exchange", 3)]
 )
 def test_a_crash_while_compacting_changes_nothing(tmp_path, values, undisturbed, monkeypatch, owner, step, number):
     run_embedded(tmp_path, **values)

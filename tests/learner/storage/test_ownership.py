@@ -30,7 +30,7 @@ from lookback.learner.storage.folder import open_store
 with open_store(pathlib.Path(sys.argv[1])) as store:
     print("open", flush=True)
     input()
-    store.replace_parts([], {"labels/part-00000001.parquet": 1})
+    store.commit_merges([Merge([], Listed("labels/part-00000001.parquet", 1, None))])
 """
 
 
@@ -130,4 +130,4 @@ def test_a_learner_that_has_lost_its_folder_saves_no_checkpoint(tmp_path):
         next(tmp_path.glob(".owner.*")).unlink()
         with pytest.raises(LookbackError, match="no longer owns"):
             Loop(settings, store, Model(settings), Clock()).run(link, link.stop, None)
-        assert store.load() is None
+        assert not store.load()

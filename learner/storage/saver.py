@@ -1,0 +1,36 @@
+"""Chooses whether a checkpoint is whole or light. `states` says what those are."""
+
+import json
+
+from lookback.core.clock import Clock
+from lookback.core.pace import Pace
+from lookback.core.settings.schema import Settings
+from lookback.learner.storage.migrations import State
+from lookback.learner.storage.packing import Packed, pack
+from lookback.learner.storage.states import without_large_parts
+
+_BYTES_A_DAY = 300_000_000
+"""SQLite writes each of them twice: to its log, and then to the database."""
+_LEARNED = ("classifier", "version", "labels")
+
+
+class Saver:
+    def __init__(self, settings: Settings, clock: Clock) -> None:
+        self._clock, self._is_live, self._pace = clock, settings.live, Pace(_BYTES_A_DAY)
+        self._may_wait = settings.output.checkpoint == "auto" and settings.learns_from_archive
+        """Whether a model that has changed may be left out."""
+        self._layout = self._progress = ""
+
+    def pack(self, state: State, is_needed_whole: bool) -> tuple[Packed, bool]:
+        """The state to commit, and whether it is whole."""
+        model, now = state["learner"]["model"], self._clock.steady()
+        # An earlier classifier fits only while the classes are the same, and in the same places.
+        labeled = [name for name, count in model.get("labels", ()) if count]
+        layout = json.dumps([labeled, {name: value for name, value in model.items() if name not in _LEARNED}])
+        progress = json.dumps([model.get("version"), model.get("labels")])
+        is_due = progress != self._progress and (now >= self._pace.due or not self._may_wait)
+        if self._is_live and not (is_needed_whole or is_due or layout != self._layout):
+            return pack(without_large_parts(state)), False
+        packed, self._layout, self._progress = pack(state), layout, progress
+        self._pace.note(packed.size, now)
+        return packed, True
