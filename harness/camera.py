@@ -43,7 +43,7 @@ class Camera:
         if not (tick := self._ticks.close()):
             self.skipped_ns += round(self._ticks.left_s() * 1e9)
             return None
-        while self._due <= tick.time:
+        if self._due <= tick.time:
             self._due += SECOND
             tick.images.append(self._photograph(tick.wall))
             if self._on_image(self):

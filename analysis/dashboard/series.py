@@ -85,10 +85,8 @@ def findings(overview: Overview, run: dict[str, Any], labels_biased: bool) -> li
     tally = advice.Tally(scored, right, round(scored * (overview.blind.accuracy() or 0)), commonest)
     counts = {"labeled": labeled, "evicted": overview.counts["evicted"], **overview.latest}
     weak = None if labels_biased else advice.verdict(tally, counts, run["settings"], run.get("assessment"))
-    left_out = overview.counts["left_out"]
-    dropped = (
-        advice.dropped_note(left_out) if left_out else advice.dropped_note(overview.counts["dropped"], "The lists")
-    )
+    scope = "These figures" if overview.counts["left_out"] else "The lists"
+    dropped = advice.dropped_note(overview.counts["left_out"] or overview.counts["dropped"], scope)
     return [*dropped, *advice.let_go_remedy(overview.counts["let_go"]), *filter(None, [weak])]
 
 

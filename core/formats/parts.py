@@ -16,7 +16,8 @@ from lookback.core.errors import DamagedRunError, LookbackError, first_line
 from lookback.core.formats.run_file import STAGING
 from lookback.core.formats.tables import SCHEMAS, columns_written
 
-P, T = ParamSpec("P"), TypeVar("T")
+P = ParamSpec("P")
+T = TypeVar("T")
 
 CHECKSUM, DROPPED_ROWS = "crc32", "dropped_rows"
 """Keys in a part's footer: the checksum of all its pages, and in a stub the number of rows that it stands for."""

@@ -26,12 +26,14 @@ _LONGEST_SERIES, _MOST_BYTES_A_SERIES = 64, 2 << 20
 
 class StateWriter:
     def __init__(self) -> None:
-        self._begin_series()
+        self._count = self._bytes = 0
+        self._texts, self._arrays = deltas.Encoder(), deltas.Encoder()
 
     def write(self, database: sqlite3.Connection, number: int, state: "Packed", is_whole: bool) -> None:
         if is_whole or self._count >= _LONGEST_SERIES or self._bytes > _MOST_BYTES_A_SERIES:
-            self._begin_series()
+            self._count = self._bytes = 0
         if not self._count:
+            self._texts, self._arrays = deltas.Encoder(), deltas.Encoder()
             database.execute("DELETE FROM light_states")
         if is_whole:
             row = number, state.text, state.archive()
@@ -40,9 +42,6 @@ class StateWriter:
             text, arrays = self._texts.encode(state.text.encode()), self._arrays.encode(state.archive())
             database.execute("INSERT INTO light_states VALUES (?, ?, ?)", (number, text, arrays))
             self._count, self._bytes = self._count + 1, self._bytes + len(text) + len(arrays)
-
-    def _begin_series(self) -> None:
-        self._texts, self._arrays, self._count, self._bytes = deltas.Encoder(), deltas.Encoder(), 0, 0
 
 
 def last_number(database: sqlite3.Connection) -> int:

@@ -16,6 +16,7 @@ import typer
 from lookback._launch.process_setup import SUPERVISED, logs_json, prepare_process, set_up_logging, stop_on_signals
 from lookback.cli import (
     archive,
+    backup,
     check,
     control,
     inspect_run,
@@ -167,6 +168,7 @@ app.add_typer(queue.commands)
 app.add_typer(review.commands)
 app.add_typer(control.commands)
 app.add_typer(archive.commands)
+app.add_typer(backup.commands)
 app.add_typer(rebuild.commands)
 app.add_typer(model.commands)
 app.add_typer(predictions.commands)
