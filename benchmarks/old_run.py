@@ -122,15 +122,16 @@ def make_tables(folder: Path, seconds: int) -> None:
 
 
 def fill_checkpoint(folder: Path, seconds: int) -> None:
-    """The made-up entries are copies of a real one. Their ids are in order, which only makes them faster to add."""
-    counting = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < ?)"
+    """The made-up entries are copies of a real one. Their ids are spread evenly, and in order to save time."""
+    counting = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < ?1)"
     with contextlib.closing(sqlite3.connect(folder / "run" / CHECKPOINT)) as database:
         database.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -200000")
         kept = "digest, scores, revisions, sureness, estimate, stretch, time, answer, source"
         database.execute(
-            f"{counting} INSERT INTO images (id, settled, {kept}) SELECT printf('%032x', i), {now()} - i, {kept} "
+            f"{counting} INSERT INTO images (id, settled, {kept}) SELECT printf('%08x%024x', i * ?2, i), "
+            f"{now()} + i, {kept} "
             "FROM (SELECT * FROM images ORDER BY time DESC LIMIT 1) CROSS JOIN n",
-            [min(seconds, _LEDGER)],
+            [entries := min(seconds, _LEDGER), 2**32 // (entries + 1)],
         )
         (real,) = database.execute("SELECT max(slot) FROM examples").fetchone()
         copies = {

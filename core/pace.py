@@ -3,7 +3,7 @@
 from lookback.core.times import FOREVER, SECOND
 
 _DAY = 86_400 * SECOND
-_SAVED_DAYS = 0.5
+SAVED_DAYS = 0.5
 
 
 class Pace:
@@ -26,5 +26,5 @@ class Pace:
     def note(self, size: int, now: int) -> None:
         days = size / self._bytes_a_day
         spent = max(self._spent_days - (now - self._noted) / _DAY, 0)
-        self.due = now + round(days * min(spent / _SAVED_DAYS, 1) ** 2 * _DAY)
-        self._spent_days, self._noted = min(spent, _SAVED_DAYS) + days, now
+        self.due = now + round(days * min(spent / SAVED_DAYS, 1) ** 2 * _DAY)
+        self._spent_days, self._noted = min(spent, SAVED_DAYS) + days, now

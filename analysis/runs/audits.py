@@ -19,9 +19,9 @@ LEFT JOIN scored USING (key)
 QUALIFY row_number() OVER (PARTITION BY key ORDER BY drawn DESC, position DESC) = 1 ORDER BY stretch, key
 """
 _STREAM = """
-SELECT avg(estimate) FILTER (predicted IS NOT NULL) AS mean_estimate, count(label) FILTER (key IN (
-    SELECT hash(id) FROM asks WHERE reason IN ('unsure', 'unfamiliar')
-)) AS chosen FROM scored
+SELECT (SELECT sum(estimate_sum) / nullif(sum(estimates), 0) FROM lumps WHERE predicted IS NOT NULL) AS mean_estimate,
+    count(label) FILTER (key IN (SELECT hash(id) FROM asks WHERE reason IN ('unsure', 'unfamiliar'))) AS chosen
+FROM scored
 """
 
 

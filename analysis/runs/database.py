@@ -1,21 +1,6 @@
 """A run's tables in DuckDB, as they stood at one moment.
 
-Each table has a view, in which classes have today's names. Nearly every measure reads one more view, `scored`, which
-has one row per image:
-
-    key         a hash of its id, which is the same in every run
-    position    its index in the stream, from 0
-    tick, predicted, blind, model_version            as in `predictions`
-    estimate, novelty, unknown                       likewise
-    unfamiliar  whether its novelty is above `UNFAMILIAR`
-    source                                           likewise, but empty if none was given
-    truth, task                                      as in `truth`
-    label, delay_s                                   from the image's standing label, if it has one
-    expiries    its rows in `expired`, as an image
-    expired     whether its wait ended with no label, and it still has none
-    actual      what it is scored against: the truth in a replay, else the label. Null if there is none
-
-`scored` is built from `predictions`. A label or truth row therefore counts only once its prediction has been written.
+Each table has a view, in which classes have today's names. `scored.py` describes two more.
 """
 
 import contextlib
@@ -30,14 +15,15 @@ from pathlib import Path
 from typing import Any
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 
 from lookback.analysis.runs.missing_parts import require_no_gap
 from lookback.analysis.runs.parts import Part, find_parts, read_parts, require_readable, require_same_span
 from lookback.analysis.runs.renames import Rename, renamed_sql, renames_in
+from lookback.analysis.runs.scored import every_image, known_images
 from lookback.core.errors import LookbackError
-from lookback.core.events import UNFAMILIAR
-from lookback.core.formats.parts import MergingError
+from lookback.core.formats.parts import MergingError, open_part
 from lookback.core.formats.run_file import read_run_file
 from lookback.core.formats.tables import SCHEMAS
 
@@ -45,53 +31,17 @@ _FEW_ROWS = 20_000
 _MEMORY_LIMIT = "1300MB"
 _MOST_THREADS = 4  # Each thread needs its own share of the memory limit.
 
-# Ten million rows fit in memory, and join much faster, with names as enums and ids as 64-bit hashes.
-# Among that many ids, the chance that any two share a hash is 3 in a million.
-# Left to itself, DuckDB may build its hash table from the wide side of a join.
-_JOINED = f"""
-CREATE TYPE class_name AS ENUM (
-    SELECT DISTINCT coalesce(name, '') FROM (
-        SELECT DISTINCT predicted FROM predictions UNION ALL SELECT DISTINCT blind FROM predictions
-        UNION ALL SELECT DISTINCT label FROM labels UNION ALL SELECT DISTINCT label FROM truth UNION ALL SELECT ''
-    ) AS names(name) ORDER BY 1
-);
-CREATE TYPE source_name AS ENUM (
-    SELECT DISTINCT source FROM predictions WHERE source IS NOT NULL UNION SELECT '' ORDER BY 1
-);
-SET disabled_optimizers = 'join_order,build_side_probe_side';
-CREATE TEMP TABLE joined AS
-WITH images AS (
-    SELECT hash(id) AS key, position, tick, coalesce(source, '')::source_name AS source, model_version,
-        predicted::class_name AS predicted, blind::class_name AS blind, coalesce(unknown, false) AS unknown,
-        try_cast(estimate AS DECIMAL(9, 8)) AS estimate, try_cast(novelty AS DECIMAL(9, 8)) AS novelty,
-        numbered.novelty > {UNFAMILIAR} AS unfamiliar
-    FROM numbered
-), truths AS (
-    SELECT hash(id) AS key, label::class_name AS truth, task::INT AS task FROM truth
-), revised AS (
-    SELECT hash(id) AS key, max(revision) AS highest FROM labels WHERE revision > 0 GROUP BY key
-), standing AS (
-    SELECT key, label, delay_s
-    FROM (SELECT hash(id) AS key, label::class_name AS label, delay_s, revision FROM labels)
-    LEFT JOIN revised USING (key) WHERE revision = coalesce(highest, 0)
-), expired_images AS (
-    SELECT hash(id) AS key, count(*)::INT AS expiries FROM expired WHERE kind = 'image' GROUP BY key
-)
-SELECT images.*, truth, task, label, delay_s, coalesce(expiries, 0) AS expiries
-FROM images LEFT JOIN truths USING (key) LEFT JOIN standing USING (key) LEFT JOIN expired_images USING (key);
-RESET disabled_optimizers;
-"""
 _ABOUT_IMAGES = {"labels": "false", "asks": "false", "expired": "kind <> 'image'"}
 """The tables whose rows may be about a dropped image, each with a condition for the rows that stay in any case."""
-_IMAGES_BEFORE = """
-SELECT asked.tick, coalesce(images, 0) AS images FROM (SELECT unnest($1::BIGINT[]) AS tick) asked
-ASOF LEFT JOIN (SELECT tick, max(position) + 1 AS images FROM scored GROUP BY tick) seen ON asked.tick > seen.tick
-"""
 
 
 class Database:
     def __init__(
-        self, connection: duckdb.DuckDBPyConnection, parts: dict[str, list[Part]], run_file: dict[str, Any]
+        self,
+        connection: duckdb.DuckDBPyConnection,
+        parts: dict[str, list[Part]],
+        run_file: dict[str, Any],
+        for_summary: bool,
     ) -> None:
         self._connection, self._parts, self.run_file = connection, parts, run_file
         self.counts = {table: sum(part.rows for part in found) for table, found in parts.items()}
@@ -110,10 +60,8 @@ class Database:
             else:
                 connection.execute(f"CREATE VIEW {table} AS {view}")
         connection.execute(f"CREATE VIEW numbered AS {_numbered(parts['predictions'], renames)}")
-        connection.execute(_JOINED)
-        actual = "truth" if self.has_truth else "label"
-        derived = f"{actual} AS actual, expiries > 0 AND label IS NULL AS expired"
-        connection.execute(f"CREATE TEMP VIEW scored AS SELECT *, {derived} FROM joined")
+        has_few_labels = not self.has_truth and self.counts["labels"] < self.counts["predictions"] / 2
+        connection.execute(known_images() if for_summary and has_few_labels else every_image(self.has_truth))
 
     @cached_property
     def actions(self) -> list[dict[str, Any]]:
@@ -131,8 +79,11 @@ class Database:
 
     def images_before(self, ticks: Sequence[int]) -> list[int]:
         """For each of `ticks`, how many images were predicted in earlier ticks."""
-        found = {row["tick"]: row["images"] for row in self.rows(_IMAGES_BEFORE, list(set(ticks)))} if ticks else {}
-        return [found[tick] for tick in ticks]
+        counts = np.zeros(len(ticks), np.int64)
+        for part in self._parts["predictions"] if ticks else ():
+            with open_part(part.path, "predictions") as file:
+                counts += file.read(["tick"])["tick"].to_numpy().searchsorted(ticks)
+        return list(counts.tolist())
 
     def rows(self, query: str, *parameters: object) -> list[dict[str, Any]]:
         result = self._connection.execute(query, parameters)
@@ -152,7 +103,8 @@ class Database:
 
 
 @contextlib.contextmanager
-def open_database(folder: Path, finished: bool) -> Iterator[Database]:
+def open_database(folder: Path, finished: bool, for_summary: bool = False) -> Iterator[Database]:
+    """With `for_summary`, `scored` may lack the images that have no class."""
     parts = {table: find_parts(folder, table, finished) for table in SCHEMAS}
     require_same_span(folder, parts)
     # Check the parts first: DuckDB ignores checksums, and does not always name the file that it fails on.
@@ -160,7 +112,7 @@ def open_database(folder: Path, finished: bool) -> Iterator[Database]:
     with tempfile.TemporaryDirectory(prefix="lookback-") as scratch, _connect(Path(scratch, "spill")) as connection:
         linked = _set_aside(folder, parts, Path(scratch))
         try:
-            database = Database(connection, linked, read_run_file(folder))
+            database = Database(connection, linked, read_run_file(folder), for_summary)
             if not finished:
                 require_no_gap(folder, parts, database.row, database.run_file)
             yield database

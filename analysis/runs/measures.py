@@ -19,26 +19,32 @@ _ANSWERED_ACCURACY = f"""
 _UNFAMILIAR_SHARE = "count(*) FILTER (unfamiliar) / nullif(count(novelty), 0) AS unfamiliar_share"
 
 
+def _images(condition: str = "true") -> str:
+    return f"coalesce(sum(if({condition}, lumps.images, 0)), 0)::BIGINT"
+
+
 def totals(by_source: bool = False) -> str:
     """Counts and accuracies: one row, or one for each source."""
     source = "source," if by_source else ""
     return f"""
-        SELECT {source} count(*) AS images, count(label) AS labeled,
-            count(*) FILTER (label IS NULL AND NOT expired) AS waiting,
+        SELECT {source} {_images()} AS images, count(label) AS labeled,
+            {_images("label IS NULL AND NOT expired")} AS waiting,
             {accuracy_sql("predicted", "truth")} AS online_accuracy,
             {accuracy_sql("predicted", "label")} AS observed_accuracy,
             {accuracy_sql("blind", "actual")} AS blind_accuracy,
             avg(delay_s::DECIMAL(18, 6)) FILTER (label IS NOT NULL) AS mean_delay_s,
-            count(actual) AS scored, count(*) FILTER (unknown) AS unknown, avg(novelty) AS mean_novelty,
-            count(*) FILTER (unfamiliar) AS unfamiliar, {_UNFAMILIAR_SHARE}
-        FROM scored {"GROUP BY 1 ORDER BY 1" if by_source else ""}
+            count(actual) AS scored, {_images("unknown")} AS unknown,
+            sum(novelty_sum) / nullif(sum(novelties), 0) AS mean_novelty, {_images("unfamiliar")} AS unfamiliar,
+            {_images("unfamiliar")} / nullif(sum(novelties), 0) AS unfamiliar_share
+        FROM lumps {"GROUP BY 1 ORDER BY 1" if by_source else ""}
     """
 
 
 ANSWERS = f"""
-SELECT count(*) - count(predicted) AS unanswered, count(actual) FILTER (predicted IS NOT NULL) AS scored_answers,
+SELECT {_images("predicted IS NULL")} AS unanswered,
+    count(actual) FILTER (predicted IS NOT NULL) AS scored_answers,
     {_ANSWERED_ACCURACY}
-FROM scored
+FROM lumps
 """
 """The one measure that leaves missing predictions out, and how many of them there are."""
 

@@ -51,7 +51,7 @@ class Run:
     def summary(self) -> dict[str, Any]:
         """The counts and measures that `lookback summary --json` prints."""
         finished = self.finished  # Read this first, so that a finished run is never listed with parts missing.
-        with open_database(self.path, finished) as database:
+        with open_database(self.path, finished, for_summary=True) as database:
             return summarize(database, finished)
 
     @rereading

@@ -19,13 +19,14 @@ SELECT coalesce(sum(repeated), 0) AS repeated, coalesce(sum(evicted), 0) AS evic
 FROM metrics
 """
 _REASONS = "SELECT reason, count(*) AS inputs FROM rejected GROUP BY ALL ORDER BY inputs DESC, reason"
-_EXPIRIES = """
+_EXPIRIES = "SELECT reason, count(*) AS inputs FROM expired GROUP BY reason ORDER BY reason"
+_INFERRED_EXPIRIES = """
 SELECT coalesce(reason, CASE
     WHEN kind = 'image' THEN 'no_label' WHEN id IN (SELECT id FROM predictions) THEN 'too_late' ELSE 'no_image'
-END) AS cause, count(*) AS inputs
-FROM expired GROUP BY cause ORDER BY inputs DESC, cause
+END) AS reason, count(*) AS inputs
+FROM expired GROUP BY 1 ORDER BY 1
 """
-"""Expired inputs by cause. Rows of format 1 store no reason, so the query infers it."""
+"""Rows of format 1 store no reason. Inferring it takes a table of all ids, so it is done only for them."""
 _LABELED_SINCE = "SELECT coalesce(sum(expiries), 0) AS inputs FROM scored WHERE label IS NOT NULL"
 
 
@@ -59,12 +60,14 @@ def _expiries(database: Database) -> dict[str, int]:
     """An image that got its label after it had expired no longer counts."""
     if not database.counts["expired"]:
         return {}
-    found = Counter({row["cause"]: row["inputs"] for row in database.rows(_EXPIRIES)})
+    if (rows := database.rows(_EXPIRIES))[-1]["reason"] is None:
+        rows = database.rows(_INFERRED_EXPIRIES)
+    found = Counter({row["reason"]: row["inputs"] for row in rows})
     return dict((found - Counter({NO_LABEL: database.row(_LABELED_SINCE)["inputs"]})).most_common())
 
 
 def _by_source(database: Database) -> dict[str, dict[str, Any]]:
-    if not database.rows("SELECT 1 FROM scored WHERE source <> '' LIMIT 1"):
+    if not database.rows("SELECT 1 FROM lumps WHERE source <> '' LIMIT 1"):
         return {}
     balanced = {row["source"]: row["balanced_accuracy"] for row in database.rows(measures.balanced_accuracy(True))}
     sources = {row.pop("source"): row for row in database.rows(measures.totals(True))}

@@ -29,7 +29,7 @@ _BIASED = "; biased by the queue"
 @rereading
 def describe(run: Run) -> str:
     finished = run.finished
-    with open_database(run.path, finished) as database:
+    with open_database(run.path, finished, for_summary=True) as database:
         summary = summarize(database, finished)
         answer, found = model_answer(database.assessment), list(findings(database, summary))
     counts = _counts(summary, learns_from_archive(run.settings))

@@ -25,7 +25,7 @@ from lookback.learner.storage.packing import pack
 logger = logging.getLogger(__name__)
 
 _RETRY_AFTER = 60 * times.SECOND
-_SNAPSHOT_BYTES_A_DAY = 500_000_000
+SNAPSHOT_BYTES_A_DAY = 500_000_000
 
 
 Commit = Callable[[bool], None]
@@ -58,7 +58,7 @@ class Controller:
         self._writing: tuple[Future[None], int] | None = None
         """The snapshot on its way to the disk, and its version."""
         self._every, self._keep = settings.snapshot_length, settings.snapshots.keep
-        self._pace = Pace(_SNAPSHOT_BYTES_A_DAY) if settings.snapshots.every == "auto" else None
+        self._pace = Pace(SNAPSHOT_BYTES_A_DAY) if settings.snapshots.every == "auto" else None
         self._saved_version = max((snapshot.version for snapshot in list_snapshots(self._folder)), default=-1)
         self._snapshot_due = self._look_due = -times.FOREVER
         discard_drafts(self._folder / snapshots.FOLDER)

@@ -9,14 +9,14 @@ from lookback.learner.storage.migrations import State
 from lookback.learner.storage.packing import Packed, pack
 from lookback.learner.storage.states import without_large_parts
 
-_BYTES_A_DAY = 300_000_000
+BYTES_A_DAY = 300_000_000
 """SQLite writes each of them twice: to its log, and then to the database."""
 _LEARNED = ("classifier", "version", "labels")
 
 
 class Saver:
     def __init__(self, settings: Settings, clock: Clock) -> None:
-        self._clock, self._is_live, self._pace = clock, settings.live, Pace(_BYTES_A_DAY)
+        self._clock, self._is_live, self._pace = clock, settings.live, Pace(BYTES_A_DAY)
         self._may_wait = settings.output.checkpoint == "auto" and settings.learns_from_archive
         """Whether a model that has changed may be left out."""
         self._layout = self._progress = ""

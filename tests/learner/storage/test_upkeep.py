@@ -187,7 +187,7 @@ def test_retention_drops_old_rows_and_every_reader_says_so(tmp_path, caplog):
 
 
 def test_after_a_crash_the_labels_since_the_saved_model_are_learned_once_more(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(saver, "_BYTES_A_DAY", 1)
+    monkeypatch.setattr(saver, "BYTES_A_DAY", 1)
     monkeypatch.setattr(camera, "CLASSES", 2)
     run, asking = tmp_path / "run", threading.Thread(target=freshen_model, args=[tmp_path / "run"])
 
