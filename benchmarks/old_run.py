@@ -17,9 +17,8 @@ from numpy.typing import NDArray
 
 from harness import camera
 from lookback.analysis.dashboard.overview import Overview
-from lookback.core.formats.parts import part_name, part_numbers, table_of
+from lookback.core.formats.parts import part_name, part_numbers, part_paths, table_of
 from lookback.core.formats.tables import SCHEMAS
-from lookback.core.formats.view_files import OVERVIEW_FILE
 from lookback.core.times import SECOND, now
 from lookback.learner.storage import merging, parts
 from lookback.learner.storage.checkpoint import CHECKPOINT
@@ -151,9 +150,14 @@ def fill_checkpoint(folder: Path, seconds: int) -> None:
 
 
 def make_overview(folder: Path, seconds: int) -> None:
-    """A learner keeps this file up to date as it goes."""
-    (folder / "run" / OVERVIEW_FILE).unlink(missing_ok=True)
-    Overview.up_to_date(folder / "run", lambda ids: dict.fromkeys(ids, "camera-0")).write(folder / "run")
+    """A learner keeps this file up to date as it goes. Its size is fixed, so a sample of the rows fills it too."""
+    run, began = folder / "run", now() - seconds * SECOND
+    overview = Overview(run, lambda ids: dict.fromkeys(ids, "camera-0"))
+    for table in ("predictions", "labels", "metrics", "updates", "expired"):
+        for path in part_paths(run, table)[1:]:
+            numbers = _images(table, *part_numbers(path))
+            overview.add(part_numbers(path)[1], {table: _rows(table, numbers[:: len(numbers) // 2000 | 1], began)})
+    overview.write(run)
 
 
 STEPS = (make_tables, fill_checkpoint, make_overview)
