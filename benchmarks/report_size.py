@@ -11,12 +11,13 @@ from pathlib import Path
 
 import duckdb
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from benchmarks import measure
+from lookback.core.formats.parts import part_name
 from lookback.core.formats.run_file import write_run_file
 from lookback.core.formats.tables import SCHEMAS
 from lookback.core.settings.schema import Settings
+from lookback.learner.storage import parts
 
 BATCH, CLASSES, SOURCES, TASKS = 32, 1000, 5000, 10
 PART = 64_000
@@ -64,9 +65,7 @@ def synthesize(folder: Path, predictions: int) -> None:
     def write(table: str, number: int, rows: pa.Table) -> None:
         (folder / table).mkdir(parents=True, exist_ok=True)
         rows = rows.rename_columns(SCHEMAS[table].names).cast(SCHEMAS[table])
-        pq.write_table(
-            rows, folder / table / f"part-{number:08d}.parquet", compression="zstd", write_page_checksum=True
-        )
+        parts.write(folder / part_name(table, number), rows)
 
     for table, schema in SCHEMAS.items():
         write(table, 0, schema.empty_table())

@@ -16,7 +16,7 @@ SELECT stretch, stretch_images, label IS NOT NULL AS has_label, predicted = labe
     estimate::DOUBLE AS estimate
 FROM (SELECT hash(id) AS key, tick AS drawn, stretch, stretch_images FROM asks WHERE chance IS NOT NULL)
 LEFT JOIN scored USING (key)
-QUALIFY row_number() OVER (PARTITION BY key ORDER BY drawn DESC, position DESC) = 1 ORDER BY stretch, key
+QUALIFY row_number() OVER (PARTITION BY key ORDER BY drawn DESC, tick DESC) = 1 ORDER BY stretch, key
 """
 _STREAM = """
 SELECT (SELECT sum(estimate_sum) / nullif(sum(estimates), 0) FROM lumps WHERE predicted IS NOT NULL) AS mean_estimate,

@@ -159,28 +159,23 @@ def _connect(spill: Path) -> duckdb.DuckDBPyConnection:
     return connection.execute("SET enable_progress_bar = false")
 
 
-def _scan(table: str, parts: list[Part], options: str = "") -> str:
-    if not parts:
-        return f"empty_{table}"
+def _scan(table: str, parts: list[Part], columns: str = "*") -> str:
     # DuckDB guesses a table's size from the first file, so empty parts are left out.
-    paths = ", ".join(_quoted(glob.escape(str(part.path))) for part in [part for part in parts if part.rows] or parts)
-    scan = f"read_parquet([{paths}], hive_partitioning = false{options}"
+    if not (parts := [part for part in parts if part.rows]):
+        return f"empty_{table}"
+    paths = ", ".join(_quoted(glob.escape(str(part.path))) for part in parts)
+    scan = f"SELECT {columns} FROM read_parquet([{paths}], hive_partitioning = false"
     if any(part.is_old for part in parts):  # The empty table adds the columns that no part has.
-        return f"(FROM empty_{table} UNION ALL BY NAME FROM {scan}, union_by_name = true))"
-    return f"{scan})"
+        return f"(FROM empty_{table} UNION ALL BY NAME {scan}, union_by_name = true))"
+    return f"({scan}))"
 
 
 def _numbered(parts: list[Part], renames: list[Rename]) -> str:
     """The predictions with their positions. Parts hold them in stream order, so no sort is needed."""
-    if not parts:
+    if not (sizes := [part.rows for part in parts if part.rows]):
         return "SELECT *, 0 AS position FROM predictions"
-    starts = accumulate((part.rows for part in parts), initial=0)
-    values = ", ".join(f"({_quoted(part.path.name)}, {start})" for part, start in zip(parts, starts, strict=False))
-    scan = _scan("predictions", parts, ", filename = true, file_row_number = true")
-    return f"""
-        SELECT *, start + file_row_number AS position FROM ({renamed_sql("predictions", scan, renames)})
-        JOIN (VALUES {values}) starts(part, start) ON part = parse_filename(filename)
-    """
+    position = f"{list(accumulate(sizes, initial=0))}[file_index::BIGINT + 1] + file_row_number"
+    return renamed_sql("predictions", _scan("predictions", parts, f"*, {position} AS position"), renames)
 
 
 def _quoted(text: str) -> str:

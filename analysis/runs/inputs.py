@@ -42,7 +42,8 @@ def counts_every_label(database: Database) -> bool:
 def input_ends(database: Database, summary: Mapping[str, Any], window: int) -> dict[str, Ends]:
     """The ends of each kind of input. `window` is the number of ticks that one row of `metrics` covers."""
     found = database.row(_COUNTS)
-    rejected = Counter({(row["kind"], row["place"]): row["inputs"] for row in database.rows(_REJECTED)})
+    places = database.rows(_REJECTED) if database.counts["rejected"] else []
+    rejected = Counter({(row["kind"], row["place"]): row["inputs"] for row in places})
     ends = {
         "Images": _images(database, summary, found, rejected),
         "Labels": _labels(database, summary, found, rejected),

@@ -25,11 +25,9 @@ the chance that any two share a hash is 3 in a million.
 
 from lookback.core.events import UNFAMILIAR
 
-_IMAGES = f"""
-SELECT hash(id) AS key, position, tick, coalesce(source, '') AS source, model_version, predicted, blind,
-    coalesce(unknown, false) AS unknown, try_cast(estimate AS DECIMAL(9, 8)) AS estimate,
-    try_cast(novelty AS DECIMAL(9, 8)) AS novelty, numbered.novelty > {UNFAMILIAR} AS unfamiliar
-FROM numbered
+_JUDGEMENTS = f"""
+coalesce(unknown, false) AS unknown, novelty > {UNFAMILIAR} AS unfamiliar,
+try_cast(estimate AS DECIMAL(9, 8)) AS estimate, try_cast(novelty AS DECIMAL(9, 8)) AS novelty
 """
 _STANDING = """
 SELECT key, label, delay_s FROM (SELECT hash(id) AS key, label::class_name AS label, delay_s, revision FROM labels)
@@ -44,10 +42,11 @@ _AS_WRITTEN = "SET disabled_optimizers = 'join_order,build_side_probe_side'; {};
 def every_image(has_truth: bool) -> str:
     joined = f"""
         CREATE TEMP TABLE joined AS
-        SELECT images.* REPLACE (
-                source::source_name AS source, predicted::class_name AS predicted, blind::class_name AS blind
-            ), truth, task, label, delay_s, coalesce(expiries, 0) AS expiries
-        FROM ({_IMAGES}) images
+        SELECT images.*, truth, task, label, delay_s, coalesce(expiries, 0) AS expiries FROM (
+            SELECT hash(id) AS key, position, tick, coalesce(source::source_name, ''::source_name) AS source,
+                model_version, predicted::class_name AS predicted, blind::class_name AS blind, {_JUDGEMENTS}
+            FROM numbered
+        ) images
         LEFT JOIN (SELECT hash(id) AS key, label::class_name AS truth, task::INT AS task FROM truth) USING (key)
         LEFT JOIN ({_STANDING}) USING (key)
         LEFT JOIN (SELECT key, count(*)::INT AS expiries FROM ({_EXPIRED}) GROUP BY key) USING (key)
@@ -77,17 +76,18 @@ def known_images() -> str:
         CREATE TEMP TABLE expired_keys AS {_EXPIRED};
         CREATE TEMP TABLE standing AS {_STANDING};
         CREATE TEMP TABLE grouped AS
-        SELECT if(is_known, key, NULL) AS key, if(is_known, position, NULL) AS position, source, unknown, unfamiliar,
+        SELECT if(is_known, key, NULL) AS key, if(is_known, tick, NULL) AS tick, source, unknown, unfamiliar,
             if(is_known OR predicted IS NULL, predicted, '') AS predicted, if(is_known, blind, NULL) AS blind,
             has_expired, count(*) AS images, count(novelty) AS novelties, sum(novelty) AS novelty_sum,
             count(estimate) AS estimates, sum(estimate) AS estimate_sum
         FROM (
             SELECT *, key IN (SELECT key FROM standing UNION ALL SELECT hash(id) FROM asks) AS is_known,
                 key IN (SELECT key FROM expired_keys) AS has_expired
-            FROM ({_IMAGES})
+            FROM (SELECT hash(id) AS key, tick, source, predicted, blind, {_JUDGEMENTS} FROM predictions)
         ) GROUP BY ALL;
         CREATE TEMP TABLE lumps AS
-        SELECT grouped.*, estimate_sum AS estimate, NULL::TEXT AS truth, label, label AS actual, delay_s,
+        SELECT grouped.* REPLACE (coalesce(source, '') AS source),
+            estimate_sum AS estimate, NULL::TEXT AS truth, label, label AS actual, delay_s,
             coalesce(expiries, 0) AS expiries, has_expired AND label IS NULL AS expired
         FROM grouped LEFT JOIN standing USING (key) LEFT JOIN (
             SELECT key, count(*) AS expiries FROM expired_keys
