@@ -20,7 +20,7 @@ LISTED = 400
 _LOOK_S, _LEAST_PAUSE_S, _IN_USE_S, _REST_S = 0.1, 0.4, 600, 1
 _PAUSES_IN_USE, _PAUSES_UNUSED = 3, 200
 """After a piece of work, the clerk pauses for this many times as long as it took."""
-_UNUSED_BYTES_A_DAY = 300_000_000
+_UNUSED_BYTES_A_DAY = 200_000_000
 
 
 class Clerk:

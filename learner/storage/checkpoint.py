@@ -229,4 +229,7 @@ def connect(folder: Path) -> sqlite3.Connection:
     database = sqlite3.connect(folder / CHECKPOINT, timeout=_COMMIT_S, check_same_thread=False)
     database.execute("PRAGMA synchronous = FULL")
     database.execute("PRAGMA cache_size = -32000")
+    # Freed pages are not overwritten, as an erasure rewrites the file. A longer log has more pages that repeat.
+    database.execute("PRAGMA secure_delete = FAST")
+    database.execute("PRAGMA wal_autocheckpoint = 4000")
     return database

@@ -1,8 +1,8 @@
 """The learner's state in the checkpoint's database.
 
 The table `checkpoint` has the last *whole* state. A live run's later checkpoints are *light*: they leave out the
-classifier and the references of novelty, which are large, and hold only what changed in the rest. After a crash, the
-archive teaches the model again what it had learned since the whole state.
+classifier, the references of novelty and the last images, which are large, and hold only what changed in the rest.
+After a crash, the archive teaches the model again what it had learned since the whole state.
 """
 
 import json
@@ -52,7 +52,8 @@ def last_number(database: sqlite3.Connection) -> int:
 def without_large_parts(state: State) -> State:
     learner = state["learner"]
     model = learner["model"] and learner["model"] | {"classifier": None}
-    return state | {"learner": learner | {"model": model, "novelty": None}}
+    trainer = learner["trainer"] | {"unlabeled": []}
+    return state | {"learner": learner | {"model": model, "novelty": None, "trainer": trainer}}
 
 
 def read_state(database: sqlite3.Connection) -> State:
@@ -95,6 +96,7 @@ def _damaged(cause: Exception) -> sqlite3.DatabaseError:
 
 def _completed(light: State, earlier: State) -> State:
     light["learner"]["novelty"] = earlier["novelty"]
+    light["learner"]["trainer"]["unlabeled"] = earlier["trainer"]["unlabeled"]
     if model := light["learner"]["model"]:
         if model["version"] != earlier["model"]["version"]:
             light["reached_version"] = model["version"]

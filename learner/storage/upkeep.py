@@ -3,6 +3,7 @@
 import logging
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Self
 
 from lookback.core.clock import Clock
 from lookback.core.errors import LookbackError
@@ -41,10 +42,14 @@ class Upkeep:
             if store.merges:  # The next round clears away the old files.
                 self._due = 0
 
-    def close(self) -> None:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         self._stop.set()
         self._thread.shutdown()
-        parts.discard_replaced(self._store.folder)
+        if not error:  # Otherwise the checkpoint may list a draft, which the next start puts in place.
+            parts.discard_replaced(self._store.folder)
 
     def _draft(self, listed: list[Listed], last: int, now: int) -> list[Merge]:
         parts.discard_replaced(self._store.folder)

@@ -129,7 +129,7 @@ def _learn(
             attach(settings, store, loop)
             reports = [stack.enter_context(publishing_status(settings, store, loop, monitor, kafka or watched, stop))]
             if settings.live:
-                reports.append(stack.enter_context(contextlib.closing(Upkeep(settings, store, clock))).step)
+                reports.append(stack.enter_context(Upkeep(settings, store, clock)).step)
             if progress:
                 reports.append(stack.enter_context(show_progress(loop.totals, total, loop.learner.labels_biased)))
             loop.run(link, stop, Scorer(plan, settings) if plan else None, reports)

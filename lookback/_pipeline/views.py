@@ -17,7 +17,7 @@ from lookback.learner.storage.merging import LAG
 
 logger = logging.getLogger(__name__)
 
-_GALLERY_BYTES_A_DAY, _OVERVIEW_BYTES_A_DAY = 300_000_000, 100_000_000
+_GALLERY_BYTES_A_DAY, _OVERVIEW_BYTES_A_DAY = 200_000_000, 100_000_000
 
 
 def keep_views(settings: Settings, store: Store, loop: Loop) -> None:

@@ -102,6 +102,17 @@ def test_a_crash_at_any_step_of_a_merge_loses_and_doubles_nothing(tmp_path, monk
     assert not (tmp_path / parts.MERGING).exists()
 
 
+def test_a_run_that_fails_before_it_publishes_a_merge_keeps_the_draft(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(parts, "_swap_folder", lambda *_: fail(Crash())())
+        with pytest.raises(Crash):
+            photograph(tmp_path, 99, **{"output.checkpoint": "0.5s"})
+    before = followed(tmp_path / "run")
+    with open_store(tmp_path / "run"):
+        assert followed(tmp_path / "run") == before != []
+        assert any(tmp_path.glob("run/predictions/part-*-*"))
+
+
 def test_readers_begin_again_when_a_part_is_merged_under_them(tmp_path, monkeypatch):
     write_run_file(tmp_path, {"settings": {"live": True}})
     with open_store(tmp_path) as store:
