@@ -16,6 +16,7 @@ import numpy as np
 import PIL.Image
 
 from lookback._pipeline import run_learner
+from lookback._pipeline.watch_link import WatchedLink
 from lookback.core.clock import Clock
 from lookback.core.events import Image, Labeled
 from lookback.core.settings.loading import load_settings
@@ -26,7 +27,7 @@ CLASSES, SOURCES, DELAY = 10, 4, 60 * SECOND
 _SIDE = 32
 
 
-class Camera:
+class Camera(WatchedLink):
     """A link for the learner's loop. `on_image` is called after each image, and ends the run by returning True."""
 
     def __init__(self, label_every: int, on_image: Callable[["Camera"], bool]) -> None:
@@ -62,12 +63,13 @@ class Camera:
             self._pairs.append(Labeled(image.id, now, now + DELAY, f"class-{kind}", image.data))
         return image
 
-    def position(self) -> dict[str, Any]:
-        return {"embedded": True}
+    def behind(self) -> int:
+        return 0
 
-    def ending(self) -> None: ...
+    unread = behind
 
-    def send(self, outcome: object) -> None: ...
+    def problems(self) -> list[str]:
+        return []
 
     def close(self) -> None: ...
 

@@ -13,7 +13,6 @@ import pyarrow as pa
 
 from lookback.core.errors import DamagedRunError
 from lookback.core.formats.parts import (
-    DROPPED_ROWS,
     KEPT_WHOLE,
     dropped_rows,
     is_stub,
@@ -116,7 +115,7 @@ def draft(folder: Path, merge: Merge) -> None:
         return
     with open_part(folder / merge.old[0].name, table) as file:
         count = dropped_rows(file) + sum(part.rows for part in merge.old)
-    parts.write(parts.draft_path(folder, name), SCHEMAS[table].empty_table(), {DROPPED_ROWS: str(count)})
+    parts.write(parts.draft_path(folder, name), SCHEMAS[table].empty_table(), count)
 
 
 def _by_table(listed: Sequence[Listed]) -> Iterator[tuple[str, list[Listed]]]:

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from lookback.core.errors import LookbackError
-from lookback.core.formats.parts import lacks_columns, open_part, part_names, read_part, table_of
+from lookback.core.formats.parts import dropped_rows, lacks_columns, open_part, part_names, read_part, table_of
 from lookback.core.formats.run_file import FORMAT, RUN_FILE, read_run_file, write_run_file
 from lookback.core.formats.tables import SCHEMAS
 from lookback.learner.storage import parts
@@ -190,7 +190,9 @@ def upgrade_tables(folder: Path) -> None:
             logger.info("Adding columns to the %s parts of %s", f"{len(own):,}", folder / table)
             for name in reversed(own):
                 if _is_old(folder, name):
-                    parts.stage(folder, name, read_part(folder / name, table))
+                    with open_part(folder / name, table) as file:
+                        dropped = dropped_rows(file)
+                    parts.write(parts.staged_path(folder, name), read_part(folder / name, table), dropped)
                     parts.publish(folder, [name])
 
 

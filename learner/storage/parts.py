@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lookback.core.exchange import exchange
-from lookback.core.formats.parts import CHECKSUM, is_stub, part_name, part_paths, table_of
+from lookback.core.formats.parts import CHECKSUM, DROPPED_ROWS, is_stub, part_name, part_paths, table_of
 from lookback.core.formats.run_file import STAGING
 from lookback.core.formats.tables import SCHEMAS
 
@@ -29,12 +29,12 @@ def stage(folder: Path, name: str, table: pa.Table) -> None:
     write(staged_path(folder, name), table)
 
 
-def write(path: Path, table: pa.Table, notes: dict[str, str] | None = None) -> None:
-    """Write a part all the way to the disk. `notes` go into its footer."""
+def write(path: Path, table: pa.Table, dropped: int = 0) -> None:
+    """Write a part all the way to the disk. `dropped` is the number of rows that a stub stands for."""
     data = io.BytesIO()
     with pq.ParquetWriter(data, table.schema, compression="zstd", write_page_checksum=True) as writer:
         writer.write_table(table, _ROW_GROUP)
-        writer.add_key_value_metadata({CHECKSUM: str(zlib.crc32(data.getvalue()))} | (notes or {}))
+        writer.add_key_value_metadata({CHECKSUM: str(zlib.crc32(data.getvalue())), DROPPED_ROWS: str(dropped)})
     path.parent.mkdir(exist_ok=True)
     with path.open("wb") as file:
         file.write(data.getbuffer())
