@@ -1,7 +1,7 @@
 """Joins the rows of a label file with the images that they name. Most images have one row, which takes a short way."""
 
 from collections import Counter
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from itertools import repeat
 
 from lookback.core.errors import BadRecordError
@@ -70,16 +70,19 @@ class JoinedLabels(Mapping[str, list[LabelFileRow]]):
         """Note each image's first row, and return all rows of those that have more."""
         rows, first = self._rows, self._first
         several: dict[str, list[int]] = {}
+        marks: Iterable[bool]
         if isinstance(rows, LabelRows):
-            names: Iterator[tuple[str, bool]] = zip(rows.names, repeat(rows.from_studio))
+            names, marks = rows.names, repeat(rows.from_studio, len(rows))
         else:
-            names = ((row.name, row.from_studio) for row in rows)
-        for index, (name, from_studio) in enumerate(names):
+            names, marks = [row.name for row in rows], (row.from_studio for row in rows)
+        for index, (name, from_studio) in enumerate(zip(names, marks, strict=True)):
             try:
                 id_ = match(name, from_studio)
             except BadRecordError as error:
                 self._reject_once(rows[index], error)
                 continue
+            if name == id_:
+                names[index] = id_  # One copy of a million names saves 60 MB.
             if (earlier := first.setdefault(id_, index)) != index:
                 several.setdefault(id_, [earlier]).append(index)
             elif len(name) > len(id_):

@@ -28,7 +28,8 @@ class Matcher:
 
     def __init__(self, index: "Callable[[Spelling], Index] | None" = None) -> None:
         """`index` makes the index for one way of spelling. By default it is held in memory."""
-        self._ids: set[str] = set()
+        self._ids: dict[str, str] = {}
+        """Each id under itself, so that a caller can keep this copy of the text in place of its own."""
         self._in_order: list[str] = []
         index = index or (lambda spelling: _MemoryIndex(spelling, self._in_order))
         self._indexes = (
@@ -44,14 +45,14 @@ class Matcher:
 
     def add(self, id: str) -> None:
         if id not in self._ids:
-            self._ids.add(id)
+            self._ids[id] = id
             self._in_order.append(id)
             self._all_have_extensions &= "." in id and id.rpartition(".")[2].isalnum()
 
     def match(self, name: str, from_studio: bool = False) -> str:
         """The id. Raises `BadRecordError` with the reason "unmatched" or "ambiguous"."""
-        if name in self._ids:
-            return name
+        if id_ := self._ids.get(name):
+            return id_
         found = self.candidates(name, from_studio)
         if len(found) == 1:
             return found[0]

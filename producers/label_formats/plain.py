@@ -53,7 +53,7 @@ def read_plain(table: Table, wanted: Mapping[str, Column], files: FileSettings, 
 
 def _rows(table: Table, layout: Layout, files: FileSettings, reading: Reading) -> LabelRows:
     """This loop sees every row, so usual cells take a short way: names in ASCII, and labels that came before."""
-    chosen, numbers = layout.chosen, array("L")
+    chosen, numbers = layout.chosen, array("I")
     label_columns = layout.classes or [chosen["label"]]
     end = 1 + len(label_columns)
     columns = [chosen["name"], *label_columns, *layout.folders, *([chosen["time"]] if "time" in chosen else [])]

@@ -65,7 +65,7 @@ class LabelRows(Sequence[LabelFileRow]):
     """A file's rows in its order. They are stored by column, which takes a third of the memory."""
 
     reading: Reading
-    names: Sequence[str]
+    names: list[str]
     labels: Sequence[str | None]
     times: Sequence[int] | None
     place: Callable[[int], str]

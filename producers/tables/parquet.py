@@ -52,6 +52,7 @@ def parquet_table(path: Path, with_images: bool) -> Table:
                 cells = [_cells(array, classes[name]) for name, array in zip(columns, arrays, strict=True)]
                 yield from enumerate(zip(*cells, strict=True), number)
                 number += len(batch)
+        pa.default_memory_pool().release_unused()
 
     with _explained(path), pq.ParquetFile(path) as file:
         metadata, schema = file.metadata, file.schema_arrow
