@@ -28,7 +28,6 @@ CHECKPOINT = "checkpoint.sqlite"
 _COMMIT_S = 600
 """How long a write waits for the other thread's commit."""
 _SCHEMA = (
-    *states.SCHEMA,
     "CREATE TABLE IF NOT EXISTS parts (name TEXT PRIMARY KEY, rows INTEGER, time INTEGER)",
     "CREATE TABLE IF NOT EXISTS merged_parts (name TEXT PRIMARY KEY)",
 )
@@ -209,7 +208,7 @@ class Store:
 
 
 def _create_schema(database: sqlite3.Connection) -> None:
-    for statement in _SCHEMA:
+    for statement in (*states.SCHEMA, *_SCHEMA):
         database.execute(statement)
     Ledger(database)
     Archive(database)

@@ -9,7 +9,7 @@ from lookback.learner.storage.migrations import State
 from lookback.learner.storage.packing import Packed, pack
 from lookback.learner.storage.states import without_large_parts
 
-BYTES_A_DAY = 300_000_000
+BYTES_A_DAY = 150_000_000
 """SQLite writes each of them twice: to its log, and then to the database."""
 _LEARNED = ("classifier", "version", "labels")
 
