@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from confluent_kafka import Consumer, TopicPartition
+from confluent_kafka import Consumer, KafkaException, TopicPartition
 from PIL import Image
 
 from harness.object_store import ObjectStore
@@ -36,6 +36,8 @@ def records(stages: Stages, topic: str) -> int:
             return 0
         partitions = [TopicPartition(stages.topic(topic), number) for number in range(_PARTITIONS)]
         return sum(consumer.get_watermark_offsets(partition, 30)[1] for partition in partitions)
+    except KafkaException:  # A new topic has no leaders at first.
+        return 0
     finally:
         consumer.close()
 
