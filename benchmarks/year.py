@@ -89,20 +89,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["reading", "writing"], help="reading, writing or both")
     parser.add_argument("--days", type=int, default=365)
-    parser.add_argument("--minutes", type=int, default=30, help="how long each run of `writing` is, on its clock")
+    parser.add_argument("--minutes", type=int, default=10, help="how long each run of `writing` is, on its clock")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the made-up run here, and reuse it")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=options.keep and options.keep.parent) as scratch:
         folder = options.keep or Path(scratch, "old")
-        for step in old_run.STEPS:
-            if not (done := folder / f"{step.__name__}-{options.days}.done").exists():
-                measure.apart(step, folder, options.days * DAY)
-                done.touch()
         if "reading" in options.parts:
+            if not (done := folder / f"{options.days}-days").exists():
+                for step in old_run.STEPS:
+                    measure.apart(step, folder, options.days * DAY)
+                done.touch()
             reading(folder)
         if "writing" in options.parts:
-            measure.apart(writing, "The default model, in the old run", folder, options.minutes, {})
-            measure.apart(writing, "kernel, in a new run", Path(scratch, "new"), options.minutes, {"preset": "pixels"})
+            measure.apart(writing, "The default model", Path(scratch, "default"), options.minutes, {})
+            measure.apart(writing, "kernel", Path(scratch, "kernel"), options.minutes, {"preset": "pixels"})
 
 
 if __name__ == "__main__":

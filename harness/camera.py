@@ -19,7 +19,8 @@ from lookback._pipeline import run_learner
 from lookback._pipeline.watch_link import WatchedLink
 from lookback.core.clock import Clock
 from lookback.core.events import Image, Labeled
-from lookback.core.settings.loading import load_settings
+from lookback.core.settings.loading import given_settings
+from lookback.core.settings.resuming import resumed_settings
 from lookback.core.times import SECOND, Ticks
 from lookback.learner.stream.ticks import LiveTicks, Tick, has_work
 
@@ -89,4 +90,4 @@ def run(folder: Path, camera: Camera, **values: object) -> None:
             time=lambda: time.time_ns() / 1e9,
         ),
     ):
-        run_learner.learn(load_settings(flags | values), camera.stop)
+        run_learner.learn(resumed_settings(given_settings(flags | values)), camera.stop)
