@@ -43,9 +43,9 @@ def release(track: Track) -> Iterator[Finding]:
     name, detail = f"`photos`: speed over {FIRST_RELEASE}'s", against(ours.seconds, theirs.seconds, "s")
     yield Finding(name, ratios(theirs.seconds, ours.seconds), detail, least=1.6, aim=(2.5, float("inf")))
     yield Finding("... in CPU time", ratios(theirs.cpu_s, ours.cpu_s), against(ours.cpu_s, theirs.cpu_s, "s"))
-    lost = [other - one for one, other in zip(ours.accuracy, theirs.accuracy, strict=True)]
+    gained = [one - other for one, other in zip(ours.accuracy, theirs.accuracy, strict=True)]
     detail = against(ours.accuracy, theirs.accuracy, "% right")
-    yield Finding("... points of accuracy lost", lost, detail, least=-100, most=1)
+    yield Finding("... points of accuracy gained", gained, detail, least=-1)
 
 
 def litserve(track: Track) -> Iterator[Finding]:
