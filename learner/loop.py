@@ -166,6 +166,8 @@ class Loop:
             "last_request": self._controller.last_request,
             **self._kind.state_dict(),
         }
-        packed, is_whole = self._saver.pack(state, wait)
+        # After a crash, the archive can teach an older model again only the images that it still has.
+        is_needed_whole = wait or self.learner.keeper.dropped_version > self._saver.saved_version
+        packed, is_whole = self._saver.pack(state, is_needed_whole)
         self._store.commit(packed, self.learner.rows.drain(), wait or self._shares_database, is_whole)
         self._saved_tick, self._checkpoint_due = self.next_tick, self._clock.steady() + self._checkpoint_every

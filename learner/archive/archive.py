@@ -1,6 +1,6 @@
 """Every image that has had a label: its file, its standing label, and what the model has learned of it.
 
-The archive lives in the checkpoint's database and is committed with it, so it always agrees with the saved model.
+The archive lives in the checkpoint's database and is committed with it, so it knows what the saved model has learned.
 Changes wait in memory until then. A checkpoint writes only those.
 """
 

@@ -29,6 +29,8 @@ class Keeper:
         self._next_slot = self._lost = 0
         self.edits = 0
         """How many renames, erasures and swaps of the model there have been. A rebuild must miss none."""
+        self.dropped_version = 0
+        """The newest model version that learned or unlearned a dropped image. No crash may undo that version."""
         self._said: set[str] = set()
 
     @property
@@ -75,6 +77,7 @@ class Keeper:
         while archive.bytes > self._limit and (slot := archive.shelves.next_to_drop(self._rng)) is not None:
             record = archive.records([slot])[slot]
             archive.remove(record)
+            self.dropped_version = max(self.dropped_version, record.version)
             self._lost += record.label not in (None, record.learned)
             entries = self._ledger.find([record.id])
             for entry in entries.values():

@@ -20,6 +20,8 @@ class Saver:
         self._may_wait = settings.output.checkpoint == "auto" and settings.learns_from_archive
         """Whether a model that has changed may be left out."""
         self._layout = self._progress = ""
+        self.saved_version = 0
+        """The model's version in the last whole checkpoint."""
 
     def pack(self, state: State, is_needed_whole: bool) -> tuple[Packed, bool]:
         """The state to commit, and whether it is whole."""
@@ -32,5 +34,6 @@ class Saver:
         if self._is_live and not (is_needed_whole or is_due or layout != self._layout):
             return pack(without_large_parts(state)), False
         packed, self._layout, self._progress = pack(state), layout, progress
+        self.saved_version = model.get("version", 0)
         self._pace.note(packed.size, now)
         return packed, True

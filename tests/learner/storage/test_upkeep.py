@@ -226,3 +226,12 @@ def test_after_a_crash_the_labels_since_the_saved_model_are_learned_once_more(tm
     assert saved_state(run)["classifier"]["counts"].sum() == len(rows(run, "labels"))
     versions = [row["model_version"] for row in rows(run, "updates")]
     assert versions == sorted(set(versions))
+
+
+def test_a_crash_loses_no_lesson_of_an_image_that_the_full_archive_has_dropped(tmp_path, monkeypatch):
+    monkeypatch.setattr(saver, "BYTES_A_DAY", 1)
+    monkeypatch.setattr(camera, "CLASSES", 1)
+    with pytest.raises(Crash):
+        photograph(tmp_path, 99, lambda number: number == 25 and fail(Crash())(), **{"archive.size": 4000})
+    run = photograph(tmp_path, 3, **{"archive.size": 4000})
+    assert saved_state(run)["classifier"]["counts"].sum() == len(rows(run, "labels"))
