@@ -75,6 +75,12 @@ def added_settings() -> dict[str, Any]:
     return {change.name: change.before for change in CHANGES if isinstance(change, Added)}
 
 
+def added_in(section: str) -> dict[str, Any]:
+    """As `added_settings`, for one section and by the names within it."""
+    prefix = f"{section}."
+    return {name.removeprefix(prefix): old for name, old in added_settings().items() if name.startswith(prefix)}
+
+
 def without_added(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Drop each added setting that has its old value, so that hashes stay as they were before it was added."""
     added = added_settings()

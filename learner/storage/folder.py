@@ -15,6 +15,7 @@ import pyarrow as pa
 from lookback.core import times
 from lookback.core.errors import DamagedRunError, LookbackError
 from lookback.core.formats.run_file import RUN_FILE, read_run_file, require_known_format, write_run_file
+from lookback.core.settings.defaults import added_in
 from lookback.core.settings.identity import LIVE_CHANGES, Identity, require_same
 from lookback.core.settings.model import ModelSettings
 from lookback.core.settings.schema import Settings
@@ -100,7 +101,7 @@ def as_begun(settings: Settings, folder: Path) -> Settings:
     if not (folder / RUN_FILE).exists() or not (kind := saved_outline(folder).get("model", {}).get("kind")):
         return settings
     of_the_run = {"start": settings.model.start, "max_classes": settings.model.max_classes}
-    if ModelSettings(**kind | of_the_run) != settings.model:
+    if ModelSettings(**added_in("model") | kind | of_the_run) != settings.model:
         return settings
     begun = ModelSettings(**read_run_file(folder)["settings"]["model"] | {"max_classes": settings.model.max_classes})
     return settings.model_copy(update={"model": begun})

@@ -18,12 +18,13 @@ from lookback.core import times
 from lookback.core.errors import DamagedRunError, LookbackError
 from lookback.core.formats.run_file import FORMAT
 from lookback.core.formats.tables import FORMAT_1_COLUMNS, SCHEMAS
+from lookback.core.settings.resuming import resumed_settings
 from lookback.learner.control import mailbox
 from lookback.learner.control.snapshots import list_snapshots
 from lookback.learner.model.loading import saved_state
 from lookback.learner.storage import ledger, migrations, parts
 from lookback.learner.storage.compaction import compact
-from lookback.learner.storage.folder import open_store
+from lookback.learner.storage.folder import as_begun, open_store
 from tests.learner.storage.test_checkpoint import Crash, fail, on_call
 from tests.support import rows, run_embedded
 from tests.support.later_version import grow_tables
@@ -207,3 +208,10 @@ def test_an_id_that_format_1_saw_reused_stays_ambiguous(tmp_path):
     with open_store(folder) as store:
         entries = store.ledger.find([reused, other])
     assert [entries[id_].is_ambiguous_at(times.now()) for id_ in (reused, other)] == [True, False]
+
+
+def test_a_command_may_name_a_promoted_model_that_is_older_than_a_setting(monkeypatch):
+    kind = {"classifier": "lda", "backbone": "random"}
+    monkeypatch.setattr("lookback.learner.storage.folder.saved_outline", lambda _: {"model": {"kind": kind}})
+    settings = resumed_settings({"out": str(RUN)} | {f"model.{name}": value for name, value in kind.items()})
+    assert as_begun(settings, RUN).model.classifier == "mlp"
