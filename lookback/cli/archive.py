@@ -107,14 +107,16 @@ def forget(
     run: _Run, ids: Annotated[list[str], typer.Argument(metavar="ID...", help="As the table predictions has them.")]
 ) -> None:
     """Erase images from a run's archive, checkpoint, snapshots and thumbnails. This cannot be undone."""
+    from lookback.core.object_names import is_uri
     from lookback.learner.storage.reading import copies_of
+    from lookback.producers.datasets.mirror import cache_folder
 
     require_changeable(run)
     typer.echo("Erasing. The snapshots and the checkpoint are rewritten, which may take a while.", err=True)
     carry_out(run, Request(forget=(unique := list(dict.fromkeys(ids)))))
     settings = read_run_file(run)["settings"]
     copies = copies_of(run, unique)
-    named = settings.get("objects", {})
+    named, is_mirrored = settings.get("objects", {}), is_uri(settings["data"]) and not settings["live"]
     beyond = {
         f"Other ids have the same bytes, and need forgetting too: {', '.join(map(repr, copies))}": copies,
         "The tables keep the ids, answers and labels, but no pixels.": True,
@@ -124,8 +126,11 @@ def forget(
         "makes one that does not.": _lacks_labels(run),
         "Kafka keeps the images in the topics images, labeled and the join's changelog until their retention ends, "
         "and a join worker keeps one that still waits for its label.": settings["broker"],
+        "If encoder workers ran, the topic encoded keeps features and small pictures. Unless you made that topic "
+        "yourself, they go within two hours.": settings["broker"],
         "The objects that your own records named are yours to delete.": named.get("allow"),
         f"The files in {settings['data']} are yours to delete.": settings["watch"] or not settings["live"],
+        f"The replay's copies of those files are under {cache_folder()}. Delete them too.": is_mirrored,
         "Copies of the run, recordings, exports, and runs that started from this one are unchanged.": True,
     }
     typer.echo(f"Erased {len(unique):,} from the archive, the checkpoint, the snapshots and the thumbnails.")

@@ -35,7 +35,7 @@ def with_local_copies(settings: Settings, stop: threading.Event | None) -> Setti
             paths["data"] = str(mirror.folder(settings.data))
     except OSError as error:
         raise LookbackError(
-            f"Cannot keep a copy of the objects at {error.filename or _cache()}: {error.strerror}. "
+            f"Cannot keep a copy of the objects at {error.filename or cache_folder()}: {error.strerror}. "
             "If the disk is full or read-only, set XDG_CACHE_HOME to a folder on another."
         ) from None
     return settings.model_copy(update=paths)
@@ -68,7 +68,7 @@ class _Mirror:
                 logger.info("Copying %s objects (%.0f MB) from %s to %s", f"{len(stale):,}", size / 1e6, prefix, folder)
             if size > (free := shutil.disk_usage(folder.parent).free):
                 raise LookbackError(
-                    f"A replay needs a copy of {prefix}, which has {size:,} more bytes, and {_cache()} has room for "
+                    f"A replay needs a copy of {prefix}, which has {size:,} more bytes, and {cache_folder()} has room for "
                     f"{free:,}. Give a narrower prefix, or set XDG_CACHE_HOME to a folder on a larger disk."
                 )
             list(threads.map(self._copy, stale.values(), stale))
@@ -76,7 +76,7 @@ class _Mirror:
 
     def _place(self, uri: str) -> Path:
         server = hashlib.sha256(f"{self._settings.objects.endpoint} {uri}".encode()).hexdigest()[:16]
-        return _cache() / server / uri.rpartition("/")[2]
+        return cache_folder() / server / uri.rpartition("/")[2]
 
     def _copy(self, found: Listed, path: Path) -> None:
         if self._stop.is_set():
@@ -100,7 +100,7 @@ class _Mirror:
         return False
 
 
-def _cache() -> Path:
+def cache_folder() -> Path:
     return user_cache_path("lookback") / "objects"
 
 

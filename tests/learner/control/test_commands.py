@@ -130,7 +130,7 @@ def test_a_forgotten_image_leaves_no_file_pixels_or_thumbnail_and_takes_no_label
     pixels = Image.open(io.BytesIO(file)).tobytes()
     (card,) = (card for card in json.loads((tmp_path / ".gallery.json").read_text())["images"] if card["id"] == "4")
     assert file in stored_bytes(tmp_path) or pixels in stored_bytes(tmp_path)
-    assert "Kafka keeps the images" in run("forget", "4")
+    assert re.search("Kafka keeps the images.*the topic encoded", run("forget", "4"), re.DOTALL)
     assert not [trace for trace in (file, pixels, card["jpeg"].encode()) if trace in stored_bytes(tmp_path)]
     run.feed({"4": file}, {"4": "eel"})
     assert [row["reason"] for row in rows(tmp_path, "rejected")] == ["forgotten"]
