@@ -35,11 +35,11 @@ class MissingObjectError(BadRecordError):
         super().__init__("unreadable", f"There is no object {shown(uri)}. Keep each one until its label has come.")
 
 
-class Listed(NamedTuple):
+class StoredObject(NamedTuple):
     uri: str
     size: int
     modified: int
-    """In microseconds, cut to the whole second."""
+    """When it was last written, in microseconds, cut to the whole second."""
 
 
 def reference_to(uri: str, data: bytes) -> Reference:
@@ -105,12 +105,12 @@ class Objects:
                 chunk = source.read(min(_CHUNK_BYTES, source.size() - start))
             file.write(chunk)
 
-    def find(self, uri: str) -> Listed | None:
+    def find(self, uri: str) -> StoredObject | None:
         with self._asking(uri):
             found = self._files.get_file_info(_path(uri))
         return _listed(found) if found.is_file else None
 
-    def walk(self, prefix: str, is_skipped: Callable[[str], bool] = lambda name: False) -> Iterator[Listed]:
+    def walk(self, prefix: str, is_skipped: Callable[[str], bool] = lambda name: False) -> Iterator[StoredObject]:
         """The objects under a prefix, but for folders and files with a skipped name. One folder is held at a time."""
         from pyarrow import fs
 
@@ -227,8 +227,8 @@ def _path(uri: str) -> str:
     return uri.removeprefix(SCHEME)
 
 
-def _listed(found: Any) -> Listed:
-    return Listed(SCHEME + found.path, found.size, found.mtime_ns // 1000 // SECOND * SECOND)
+def _listed(found: Any) -> StoredObject:
+    return StoredObject(SCHEME + found.path, found.size, found.mtime_ns // 1000 // SECOND * SECOND)
 
 
 def _changed(uri: str, how: str) -> BadRecordError:

@@ -4,12 +4,13 @@ from lookback.core.times import FOREVER, SECOND
 
 _DAY = 86_400 * SECOND
 SAVED_DAYS = 0.5
+"""How many days' worth of unused bytes may be saved up."""
 
 
-class Pace:
+class WritePace:
     """A quiet run saves up half a day's bytes. The pause after a write grows as those are spent.
 
-    >>> pace, now = Pace(500_000_000), 0
+    >>> pace, now = WritePace(500_000_000), 0
     >>> for _ in range(1000):
     ...     pace.note(1_000_000, now)
     ...     pause, now = pace.due - now, pace.due

@@ -146,7 +146,7 @@ def require_intact(path: Path, table: str) -> None:
 
 
 def _checksum(path: Path) -> int:
-    """That of all before the footer, whose length stands in the four bytes before the closing mark."""
+    """The CRC-32 of the bytes before the footer. The footer's length is in the four bytes before the closing mark."""
     with pa.memory_map(str(path)) as file:
         data = memoryview(file.read_buffer())
         return zlib.crc32(data[: -8 - int.from_bytes(data[-8:-4], "little")])

@@ -38,12 +38,13 @@ class Order(BaseModel):
     id: str
     """The learner takes only results that carry it. It is empty while the learner wants none."""
     recipe: str
+    """Identifies the learner's encoder. A worker must build one with the same recipe."""
     model: dict[str, Any]
     """The model's settings."""
     is_promoted: bool
     shape: tuple[int, int, int]
     picture: int
-    """The side of the copy for people."""
+    """The side, in pixels, of the small copy of each image that is shown to people."""
     positions: dict[_Int32, _Int64]
     """For each partition of `images`, the first offset that the learner lacks."""
 
@@ -81,7 +82,7 @@ class Heartbeat(BaseModel):
     """Why the learner's accuracy estimate cannot be trusted now. Empty if it can."""
     order: Order | None = None
     recipe: str = ""
-    """That of the encoder which a worker has ready."""
+    """In an encoder worker, the recipe of the encoder that it has loaded."""
 
     @property
     def key(self) -> str:

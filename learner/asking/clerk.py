@@ -10,7 +10,7 @@ from lookback.core.clock import monotonic
 from lookback.core.errors import LookbackError
 from lookback.core.events import Label
 from lookback.core.formats.view_files import LISTING_FILE
-from lookback.core.pace import Pace
+from lookback.core.pace import WritePace
 from lookback.learner.learner import Learner
 
 logger = logging.getLogger(__name__)
@@ -38,7 +38,7 @@ class Clerk:
         self._used_at, self._seen = -float(_IN_USE_S), (0, 0)
         self._work = {"listing": (0.0, 0.0), "suspects": (0.0, 0.0)}
         """When each last ended, and how long it took."""
-        self._has_warned, self._pace = False, Pace(_UNUSED_BYTES_A_DAY)
+        self._has_warned, self._pace = False, WritePace(_UNUSED_BYTES_A_DAY)
 
     def new_answers(self) -> list[Label]:
         """The caller must have passed these on by the next checkpoint."""

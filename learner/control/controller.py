@@ -12,7 +12,7 @@ from lookback.core.atomic_write import discard_drafts
 from lookback.core.clock import Clock
 from lookback.core.errors import LookbackError
 from lookback.core.formats.tables import ActionRow
-from lookback.core.pace import Pace
+from lookback.core.pace import WritePace
 from lookback.core.settings.schema import Settings
 from lookback.learner.control import edits, erasure, mailbox, snapshots, swaps
 from lookback.learner.control.edits import Action, Edit
@@ -58,7 +58,7 @@ class Controller:
         self._writing: tuple[Future[None], int] | None = None
         """The snapshot on its way to the disk, and its version."""
         self._every, self._keep = settings.snapshot_length, settings.snapshots.keep
-        self._pace = Pace(SNAPSHOT_BYTES_A_DAY) if settings.snapshots.every == "auto" else None
+        self._pace = WritePace(SNAPSHOT_BYTES_A_DAY) if settings.snapshots.every == "auto" else None
         self._saved_version = max((snapshot.version for snapshot in list_snapshots(self._folder)), default=-1)
         self._snapshot_due = self._look_due = -times.FOREVER
         discard_drafts(self._folder / snapshots.FOLDER)

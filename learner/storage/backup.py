@@ -1,8 +1,9 @@
 """Copies a run folder whose learner may be running, so that the copy resumes.
 
 The checkpoint is read in one transaction, and it names the parts that belong to it. A part never changes, so any file
-of that name will do. What the learner reads, such as people's answers, is copied after the checkpoint, and what it
-writes is copied before. The copy is then like the folder after a crash.
+of that name will do. The other databases, which hold people's answers, are copied after the checkpoint, so they have
+all that it has read. Plain files, such as snapshots, are copied before it, so none is ahead of it. The copy is then
+like the folder after a crash.
 """
 
 import contextlib
@@ -116,7 +117,7 @@ def _copy_checkpoint(run: Path, draft: Path) -> None:
 
 
 def _copy_parts(run: Path, draft: Path, names: set[str]) -> list[str]:
-    """Returns those that are gone. A committed part may still be on its way to its table."""
+    """Returns the names of the parts that are gone. A committed part may still be on its way to its table."""
     lost = []
     for name in sorted(names):
         places = run / name, parts.draft_path(run, name), parts.staged_path(run, name), run / name

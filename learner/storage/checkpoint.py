@@ -48,12 +48,12 @@ class Store:
         self.on_forget: Callable[[list[str]], None] = lambda ids: None
         """Called with the ids that are being erased, for stages that keep images in this database."""
         self.number = states.last_number(database)
-        """That of the last checkpoint, which may still be on its way to the disk."""
+        """The number of the last checkpoint, which may still be on its way to the disk."""
         self.is_whole = True
-        """Whether its state is."""
+        """Whether the last checkpoint is whole, and not light. `states` explains the two."""
         self._states = states.StateWriter()
         self.merges: list[Merge] = []
-        """Those whose new parts are drafted. The next checkpoint commits them."""
+        """The merges whose new parts are drafted. The next checkpoint commits them."""
         self._clock: Clock | None = None
         self._thread = ThreadPoolExecutor(1, "checkpoint")
         self._saving: tuple[Future[None], dict[str, pa.Table]] | None = None

@@ -57,7 +57,10 @@ def without_large_parts(state: State) -> State:
 
 
 def read_state(database: sqlite3.Connection) -> State:
-    """The state at the last checkpoint, or nothing if there is none. It has `reached_version` if its model is older."""
+    """The state at the last checkpoint, or nothing if there is none.
+
+    If its model is from an earlier, whole checkpoint, `reached_version` is the version that the learner had reached.
+    """
     from lookback.learner.storage.packing import unpack
 
     return _read(database, "state, arrays", unpack)

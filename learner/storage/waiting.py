@@ -56,7 +56,7 @@ class Waiting:
         self.commits = 0
         """How many commits have saved new images."""
         self.ranges: Callable[[], Ranges] = Ranges
-        """Gives those of the present model."""
+        """Gives the pixel ranges with which the present model reads images of more than 8 bits."""
 
     def load(self) -> None:
         rows = self._database.execute("SELECT id, time, source, number, worth, recipe, input FROM waiting_images")

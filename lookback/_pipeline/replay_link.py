@@ -15,7 +15,7 @@ from lookback.processors.join import Output
 from lookback.processors.memory_join import MemoryJoin
 from lookback.producers.injector.delays import Delays
 from lookback.producers.injector.rule import Injector, PendingInMemory
-from lookback.producers.replay.pace import Pace
+from lookback.producers.replay.pace import ReplayPace
 from lookback.producers.replay.plan import Batch, Plan
 
 _LONGEST_NAP_S = 0.1
@@ -29,7 +29,7 @@ class EmbeddedLink:
         self._delays = Delays(settings, plan.ticks, plan.header.second_task_tick)
         self._injector = Injector(self._delays, PendingInMemory())
         self._join = MemoryJoin(settings.wait_length, labels_are_final=not plan.stream.history)
-        self._pace = Pace(settings.tick_length, settings.speed)
+        self._pace = ReplayPace(settings.tick_length, settings.speed)
         self._rejections: deque[Rejection] = deque()
 
     def open(self, ticks: Ticks, next_tick: int, position: dict[str, Any], clock: Clock) -> None:

@@ -9,7 +9,7 @@ from lookback.analysis.dashboard.overview import Overview
 from lookback.analysis.dashboard.pictures import SOURCES
 from lookback.core.clock import monotonic
 from lookback.core.formats.view_files import GALLERY_FILE
-from lookback.core.pace import Pace
+from lookback.core.pace import WritePace
 from lookback.core.settings.schema import Settings
 from lookback.learner.loop import Loop
 from lookback.learner.storage.checkpoint import Store
@@ -31,14 +31,16 @@ def keep_views(settings: Settings, store: Store, loop: Loop) -> None:
     gallery.load(store.folder)
     if not settings.output.thumbnails:  # An earlier start may have had them on.
         (store.folder / GALLERY_FILE).unlink(missing_ok=True)
-    has_warned, gallery_pace, overview_pace = False, Pace(_GALLERY_BYTES_A_DAY), Pace(_OVERVIEW_BYTES_A_DAY)
+    has_warned = False
+    gallery_pace, overview_pace = WritePace(_GALLERY_BYTES_A_DAY), WritePace(_OVERVIEW_BYTES_A_DAY)
 
     def on_commit(number: int, tables: dict[str, pa.Table]) -> None:
         nonlocal has_warned
         overview.add(number, tables)
         now = monotonic()
         try:
-            # A command needs both files at once. The dashboard adds the newest parts itself, as long as none is merged.
+            # Commands wait for a whole checkpoint, so both files are written with each. In between, the dashboard adds
+            # the newest parts to the overview itself. That works until they are merged, `LAG` checkpoints later.
             if store.is_whole or now >= gallery_pace.due:
                 gallery_pace.note(gallery.write(store.folder, loop.learner.model.encoder.ranges), now)
             if store.is_whole or now >= overview_pace.due or number % LAG == 0:

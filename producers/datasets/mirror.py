@@ -14,7 +14,7 @@ from platformdirs import user_cache_path
 from lookback.core.atomic_write import replacing
 from lookback.core.errors import BadRecordError, LookbackError, StoppedError
 from lookback.core.object_names import is_uri
-from lookback.core.objects import Listed, Objects
+from lookback.core.objects import Objects, StoredObject
 from lookback.core.settings.schema import Settings
 from lookback.core.times import SECOND
 from lookback.producers.photos import is_hidden, is_photo, require_size
@@ -68,8 +68,8 @@ class _Mirror:
                 logger.info("Copying %s objects (%.0f MB) from %s to %s", f"{len(stale):,}", size / 1e6, prefix, folder)
             if size > (free := shutil.disk_usage(folder.parent).free):
                 raise LookbackError(
-                    f"A replay needs a copy of {prefix}, which has {size:,} more bytes, and {cache_folder()} has room for "
-                    f"{free:,}. Give a narrower prefix, or set XDG_CACHE_HOME to a folder on a larger disk."
+                    f"A replay needs a copy of {prefix}, which has {size:,} more bytes, and {cache_folder()} has "
+                    f"room for {free:,}. Give a narrower prefix, or set XDG_CACHE_HOME to a folder on a larger disk."
                 )
             list(threads.map(self._copy, stale.values(), stale))
         return folder
@@ -78,7 +78,7 @@ class _Mirror:
         server = hashlib.sha256(f"{self._settings.objects.endpoint} {uri}".encode()).hexdigest()[:16]
         return cache_folder() / server / uri.rpartition("/")[2]
 
-    def _copy(self, found: Listed, path: Path) -> None:
+    def _copy(self, found: StoredObject, path: Path) -> None:
         if self._stop.is_set():
             raise StoppedError
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -92,7 +92,7 @@ class _Mirror:
                 raise LookbackError(f"{error} A replay needs its objects to stay as they are listed.") from None
         os.utime(path, ns=(found.modified * 1000,) * 2)
 
-    def _is_too_large(self, found: Listed, path: Path) -> bool:
+    def _is_too_large(self, found: StoredObject, path: Path) -> bool:
         try:
             require_size(found.size, self._settings.files.shrink)
         except BadRecordError:
@@ -110,7 +110,7 @@ def _locked(path: Path) -> BaseFileLock:
     return FileLock(f"{path.parent}.lock")
 
 
-def _is_copy(path: Path, found: Listed) -> bool:
+def _is_copy(path: Path, found: StoredObject) -> bool:
     """A store's times are in whole seconds, so a copy made in the object's own second may be of an earlier one."""
     if not path.is_file():
         return False
@@ -119,7 +119,7 @@ def _is_copy(path: Path, found: Listed) -> bool:
     return is_later and (status.st_size, status.st_mtime_ns // 1000) == (found.size, found.modified)
 
 
-def _remove_others(folder: Path, wanted: dict[Path, Listed]) -> None:
+def _remove_others(folder: Path, wanted: dict[Path, StoredObject]) -> None:
     for path in sorted(folder.rglob("*"), reverse=True):
         if path.is_file() and path not in wanted:
             path.unlink()

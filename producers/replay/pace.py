@@ -5,7 +5,7 @@ import time
 from lookback.core.times import SECOND
 
 
-class Pace:
+class ReplayPace:
     def __init__(self, tick_length: int, speed: float | None) -> None:
         self._seconds_per_tick = tick_length / SECOND / speed if speed else 0
         self._tick_zero: float | None = None

@@ -17,7 +17,7 @@ from lookback.core.settings.schema import Settings
 from lookback.producers.datasets.load import load_dataset
 from lookback.producers.datasets.reading import doubts, log_reading
 from lookback.producers.injector.delays import Delays
-from lookback.producers.replay.pace import Pace
+from lookback.producers.replay.pace import ReplayPace
 from lookback.producers.replay.plan import Batch, Plan, make_plan
 
 logger = logging.getLogger(__name__)
@@ -50,7 +50,7 @@ def _produce(settings: Settings, monitor: Monitor, stop: threading.Event) -> Non
     left = f"{len(plan.stream) - plan.first_row(first_tick):,}"
     paced = f", at {settings.speed:g} times real time" if settings.speed else ""
     logger.info("Sending %s images to %s%s", left, topics["images"].name, paced)
-    pace = Pace(settings.tick_length, settings.speed or mode.default_speed)
+    pace = ReplayPace(settings.tick_length, settings.speed or mode.default_speed)
     for batch in plan.batches(first_tick):
         while (wait_s := pace.wait_s(batch.tick)) and not stop.wait(min(wait_s, 1)):
             monitor.pulse()

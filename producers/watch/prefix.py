@@ -15,7 +15,7 @@ from cachetools import TTLCache
 from lookback.core.atomic_write import replacing
 from lookback.core.errors import BadRecordError, StoppedError
 from lookback.core.image_bytes import Reference
-from lookback.core.objects import Listed, MissingObjectError, Objects, StoreError, reference_to
+from lookback.core.objects import MissingObjectError, Objects, StoredObject, StoreError, reference_to
 from lookback.core.settings.schema import Settings
 from lookback.producers import photos
 from lookback.producers.watch.scan import Stamp
@@ -160,7 +160,7 @@ class LabelCopy:
     def __init__(self, uri: str, settings: Settings) -> None:
         self._uri, self._folder = uri, tempfile.TemporaryDirectory(prefix="lookback-")
         self.path = Path(self._folder.name, uri.rpartition("/")[2])
-        self._copied: Listed | None = None
+        self._copied: StoredObject | None = None
         self._is_sure = False
         """A store's times are in whole seconds, so a second save may look like the first. Each is copied twice."""
         self._refusal: str | None = None
