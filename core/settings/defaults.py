@@ -46,6 +46,7 @@ CHANGES: list[Added | Changed] = [
     Added("model.range", before="full", now="auto"),
     Added("model.quantize", before=False, now=False),
     Changed("model.quantize", before=UNSET, now=True, preset="photos"),
+    Added("files.encoding", before="utf-8", now="utf-8"),
 ]
 """Only ever append to this, since run folders count its entries. Values are as JSON holds them. See docs/formats.md."""
 
