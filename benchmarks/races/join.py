@@ -29,7 +29,7 @@ from lookback._launch.children import spawn
 from lookback._launch.local_broker import Broker, free_port
 
 _IMAGES, _PARTITIONS = "images", 4
-_PATIENCE_S = 60
+_PATIENCE_S = 180
 
 Command = Callable[[str, Path], Sequence[str | Path]]
 """From a worker's name and its folder."""
@@ -80,7 +80,7 @@ class Course:
         self._create(_IMAGES)
         rng = random.Random(0)
         self._expected: dict[bytes, tuple[bytes, int]] = {}
-        for number in range(count):
+        for number in range(2 * count):
             id_, data = xxh3_128_hexdigest(b"%d" % number).encode(), rng.randbytes(size)
             self._expected[id_] = b"%d" % (number % 10), xxh3_64_intdigest(data)
             self._producer.produce(_IMAGES, data, id_)
@@ -92,20 +92,21 @@ class Course:
         return [*measure.LOOKBACK, "join", *flags]
 
     def run(self, command: Command) -> Result:
-        name, folder, count = f"r{uuid.uuid4().hex[:8]}", self._track.folder(), len(self._expected)
+        """The first half of the images, and of the labels, only warms the worker up. A JVM needs that."""
+        name, folder, count = f"r{uuid.uuid4().hex[:8]}", self._track.folder(), len(self._expected) // 2
         self._create(f"{name}.labels", f"{name}.labeled")
-        worker = spawn(command(name, folder))
+        worker, ids = spawn(command(name, folder)), sorted(self._expected)
         try:
-            started, early = self._await(worker, name, "changelog", 1)
-            stored, _ = self._await(worker, name, "changelog", count)
+            started, early = self._await(worker, name, "changelog", count)
+            stored, _ = self._await(worker, name, "changelog", 2 * count)
+            self._label(name, ids[:count])
+            self._await(worker, name, "labeled", count)
             worker.send_signal(signal.SIGSTOP)  # With the clock, while the labels are sent.
-            for id_ in sorted(self._expected):
-                self._producer.produce(f"{name}.labels", b'{"label": "%s"}' % self._expected[id_][0], id_)
-            self._producer.flush()
+            self._label(name, ids[count:])
             worker.send_signal(signal.SIGCONT)
             resumed = time.monotonic()
-            ended, _ = self._await(worker, name, "labeled", count)
-            seconds = (stored - started) * count / (count - early) + ended - resumed
+            ended, _ = self._await(worker, name, "labeled", 2 * count)
+            seconds = (stored - started) * count / (2 * count - early) + ended - resumed
             result = Result(count / seconds, measure.peak_mb(worker.pid))
         finally:
             worker.kill()
@@ -116,6 +117,11 @@ class Course:
             answer.result()
         shutil.rmtree(folder)
         return result
+
+    def _label(self, name: str, ids: list[bytes]) -> None:
+        for id_ in ids:
+            self._producer.produce(f"{name}.labels", b'{"label": "%s"}' % self._expected[id_][0], id_)
+        self._producer.flush()
 
     def _create(self, *topics: str) -> None:
         for answer in self._admin.create_topics([NewTopic(topic, _PARTITIONS, 1) for topic in topics]).values():

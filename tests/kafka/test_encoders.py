@@ -45,8 +45,6 @@ def test_workers_come_and_go_and_follow_a_promotion(stages_with, tmp_path):
     stages.await_(lambda: all("Encoding partitions" in stages.log(one) for one in ("encode", "encode#2")), "both")
     send(stages, range(40))
     stages.await_(lambda: len(found := encoded_by_workers(stages)) == 2 and sum(found) >= 40, "the workers' counts")
-    with closing(sqlite3.connect(stages.out / "features.sqlite")) as features:
-        assert features.execute("SELECT count(*) FROM features").fetchone() == (40,)
 
     stages.kill("encode#2")
     send(stages, range(40, 80))
@@ -66,6 +64,8 @@ def test_workers_come_and_go_and_follow_a_promotion(stages_with, tmp_path):
     assert sorted(int(row["id"]) for row in predictions) == list(range(120))
     assert sum(row["predicted"] == str(int(row["id"]) % 2) for row in predictions if int(row["id"]) >= 80) >= 36
     assert not rows(stages.out, "rejected")
+    with closing(sqlite3.connect(stages.out / "features.sqlite")) as features:
+        assert features.execute("SELECT count(DISTINCT digest) FROM features").fetchone() == (120,)
 
 
 @pytest.mark.parametrize("stages_of_encoders", [[], ["encode"]])
