@@ -62,18 +62,23 @@ class Objects:
         self.problem: str | None = None
         """What `patiently` is waiting out now, with its remedy."""
 
-    def fetch(self, reference: Reference) -> bytes:
-        """The bytes that a record names. Raises `BadRecordError`. Waits out an outage, or raises `StoppedError`."""
-        return self.patiently(lambda: self.read(reference, self._settings.objects.max_bytes))
+    def fetch(self, reference: Reference, waits: bool = True) -> bytes:
+        """The bytes that a record names. Raises `BadRecordError`, and treats an outage as `patiently` does."""
+        return self.patiently(lambda: self.read(reference, self._settings.objects.max_bytes), waits)
 
-    def patiently(self, ask: Callable[[], T]) -> T:
-        """Ask until the store answers. Raises `StoppedError` if a stop is asked for meanwhile."""
+    def patiently(self, ask: Callable[[], T], waits: bool = True) -> T:
+        """Ask until the store answers. Raises `StoppedError` if a stop is asked for meanwhile.
+
+        Without `waits`, a failure is logged likewise and raised, for a caller that asks again by itself.
+        """
         pause_s = _FIRST_PAUSE_S
         while True:
             try:
                 answer = ask()
             except StoreError as error:
                 self._note(str(error))
+                if not waits:
+                    raise
                 if self._stop.wait(pause_s):
                     raise StoppedError from None
                 pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)

@@ -10,7 +10,7 @@ from lookback.core.settings.schema import Settings
 from lookback.core.times import FOREVER, SECOND, Ticks, format_time
 from lookback.learner.learner import Learner
 from lookback.learner.storage.checkpoint import Store
-from lookback.learner.stream.pace import Pace
+from lookback.learner.stream.pace import TickPace
 from lookback.learner.stream.ticks import Tick
 
 logger = logging.getLogger(__name__)
@@ -78,7 +78,7 @@ class Live:
         self.learner = make_learner(self.ticks, self.time_of)
         self._keeps_every_id = settings.watch  # A photo in a watched folder takes its label at any time.
         self._version, self._rests_at = -1, FOREVER
-        self._pace: Pace | None = None
+        self._pace: TickPace | None = None
         self._kind = self.learner.model.kind
 
     def time_of(self, image: Image, tick: Tick) -> int:

@@ -23,6 +23,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
+      - uses: mamba-org/setup-micromamba@v2  # `.ci/run` fetches SeaweedFS with it.
       - run: .ci/run
 
   compose:

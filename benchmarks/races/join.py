@@ -1,7 +1,7 @@
 """One join worker beside the same join in Quix Streams and in Kafka Streams.
 
 The images are in the broker before a worker starts. Their labels appear, in random order, once it has stored them all,
-so every image has to wait. The clock runs from its first changelog record to its last pair.
+so every image has to wait. The clock runs while it stores the second half of them, and pairs the second half.
 """
 
 import math

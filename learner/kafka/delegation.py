@@ -8,6 +8,7 @@ import time
 import uuid
 from collections.abc import Collection
 
+from lookback.core.errors import LookbackError
 from lookback.core.kafka.cluster import Cluster, Partition, TopicInfo
 from lookback.core.kafka.encoded import Item, read_batch
 from lookback.core.kafka.reader import Reader
@@ -85,11 +86,11 @@ class Delegation:
 
     def order(self) -> Order | None:
         """What workers need to know. Until one is ready, it names the encoder and orders no work."""
-        if not (self._recipe and (shape := self._model.encoder.pixel_shape)):
+        if not (self._recipe == self._model.encoder.recipe and (shape := self._model.encoder.pixel_shape)):
             return None
         return Order(
             id=self._order_id,
-            recipe=self._model.encoder.recipe,
+            recipe=self._recipe,
             model=self._model.settings.model_dump(mode="json", exclude={"start", "weights", "classes"}),
             is_promoted=self._model.kind is not None,
             shape=shape,
@@ -109,6 +110,8 @@ class Delegation:
     def _open_order(self) -> None:
         name = self._settings.topic("encoded")
         self._encoded = self._cluster.topics([name]).get(name)  # A worker has made it.
+        if self._encoded and not self._settings.live and self._encoded.partition_count < len(self._positions()):
+            raise LookbackError(f"A replay needs as many partitions in {name} as in {self._images}. Add some to it.")
         if self._encoded:
             self._reader.read_from(self._cluster.end_offsets(self._encoded.partitions))
         self._reorder()

@@ -103,11 +103,13 @@ class KafkaLink:
         self._full = {p for p in may_pause if self._backlogs[p].size > limit // (2 if p in self._full else 1)}
         self._reader.pause_only(set(map(self.delegation.carrier, self._full)))
 
-    def _fetch(self, tick: Tick) -> None:
-        tick.images, lost_images = self.fetcher.images(tick.images)
+    def _fetch(self, tick: Tick, waits: bool) -> None:
+        """Unless it `waits` out an outage, this raises `StoreError` and leaves the tick as it was."""
+        images, lost_images = self.fetcher.images(tick.images, waits)
         tick.lap("images", len(lost_images))
-        tick.labeled, lost_files = self.fetcher.labeled(tick.labeled, self._learner.ledger)
+        tick.labeled, lost_files = self.fetcher.labeled(tick.labeled, self._learner.ledger, waits)
         tick.lap("labels")
+        tick.images = images
         tick.rejections += lost_images + lost_files
         self._announce(lost_images + lost_files)
 

@@ -3,8 +3,9 @@
 import itertools
 import logging
 import random
+import time
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from lookback.core import times
 from lookback.core.clock import Clock
@@ -12,6 +13,7 @@ from lookback.core.events import Image, Labeled, Rejection
 from lookback.core.image_bytes import Reference
 from lookback.core.kafka import wire
 from lookback.core.kafka.cluster import Partition
+from lookback.core.objects import StoreError
 from lookback.learner.kafka.link import POLL_S, KafkaLink
 from lookback.learner.kafka.marks import Marks
 from lookback.learner.stream.pace import BEHIND_AFTER
@@ -19,10 +21,19 @@ from lookback.learner.stream.ticks import LiveTicks, Tick, has_work
 
 logger = logging.getLogger(__name__)
 
-_ASK_EVERY = times.SECOND
+_ASK_EVERY = _RETRY_AFTER = times.SECOND
 _LONGEST_HOLD = times.SECOND
 """A learner that is further behind takes a label as soon as its own image is predicted."""
 _MOST_REJECTIONS_A_TICK = 2000
+
+
+class _Unfetched(NamedTuple):
+    """What a tick left behind because the object store was down."""
+
+    images: list[Image]
+    labeled: list[Labeled]
+    offsets: dict[Partition, int]
+    retry_at: int
 
 
 class LiveLink(KafkaLink):
@@ -33,30 +44,29 @@ class LiveLink(KafkaLink):
         settings = self.cluster.settings
         self._skip_after = settings.overload.skip_after and settings.duration(settings.overload.skip_after)
         self._has_skipped = bool(self._learner.metrics.so_far()["skipped"])
+        self._unfetched: _Unfetched | None = None
         self._fetched_back = 0
         """How many skipped images the last tick predicted because their labels had come."""
 
     def next(self, wake: int | None) -> Tick | None:
         for label in self._answers():
             self._sender.send(self._topics["labels"].name, wire.write_label(label))
-        if self.delegation.step():  # What is held may be of the old encoder, and the new one has another pace.
-            self._move({p: offset for p, offset in self.offsets().items() if p[0] == self._images})
-            self._ticks.pace.reset()
-        self._throttle(list(self._backlogs))
-        for partition, offset, event in self._read(min(self._ticks.left_s(), POLL_S)):
-            self._backlogs[partition].append(offset, event)
+        if self._unfetched:
+            time.sleep(min(self._ticks.left_s(), POLL_S))
+        else:
+            self._fill()
         if not (tick := self._ticks.close()):
             return None
-        if self._skip_after and self._delay() > self._skip_after:
-            self._skip(tick)
-        self._take_images(tick)
-        self._marks.advance(self.offsets())
-        self._take_joined(tick)
-        holds_any = any(backlog.held for backlog in self._backlogs.values())
-        if holds_any or tick.time - self._marks.asked_at > _ASK_EVERY:
-            self._marks.ask(self._positions(), tick.time)
-        self._fetch(tick)
+        if not self._unfetched:
+            offsets = self._load(tick)
+            self._try_to_fetch(tick, offsets)
+        elif tick.time > self._unfetched.retry_at:
+            tick.images, tick.labeled = self._unfetched.images, self._unfetched.labeled
+            self._try_to_fetch(tick, self._unfetched.offsets)
         return tick if has_work(tick, wake) else None
+
+    def offsets(self) -> dict[Partition, int]:
+        return super().offsets() | (self._unfetched.offsets if self._unfetched else {})
 
     def ending(self) -> None:
         """A live run has no end."""
@@ -66,6 +76,37 @@ class LiveLink(KafkaLink):
             return 0
         used = self.offsets()
         return sum(max(end - used[partition], 0) for partition, end in self._marks.ahead[-1].images.items())
+
+    def _fill(self) -> None:
+        if self.delegation.step():  # What is held may be of the old encoder, and the new one has another pace.
+            self._move({p: offset for p, offset in self.offsets().items() if p[0] == self._images})
+            self._ticks.pace.reset()
+        self._throttle(list(self._backlogs))
+        for partition, offset, event in self._read(min(self._ticks.left_s(), POLL_S)):
+            self._backlogs[partition].append(offset, event)
+
+    def _load(self, tick: Tick) -> dict[Partition, int]:
+        """Give the tick its events. Returns the offsets from which they could be read again."""
+        if self._skip_after and self._delay() > self._skip_after:
+            self._skip(tick)
+        offsets = self.offsets()
+        self._take_images(tick)
+        self._marks.advance(self.offsets())
+        self._take_joined(tick)
+        holds_any = any(backlog.held for backlog in self._backlogs.values())
+        if holds_any or tick.time - self._marks.asked_at > _ASK_EVERY:
+            self._marks.ask(self._positions(), tick.time)
+        return offsets
+
+    def _try_to_fetch(self, tick: Tick, offsets: dict[Partition, int]) -> None:
+        """While the store is down, no more is taken. Empty ticks go on, and with them updates and requests."""
+        try:
+            self._fetch(tick, waits=False)
+            self._unfetched = None
+        except StoreError:
+            named = [image for image in tick.images if isinstance(image.data, Reference)]
+            self._unfetched = _Unfetched(named, tick.labeled, offsets, self._clock.steady() + _RETRY_AFTER)
+            tick.images, tick.labeled = [one for one in tick.images if not isinstance(one.data, Reference)], []
 
     def _delay(self) -> int:
         """How long the oldest image that is not predicted has waited, at least."""

@@ -1,7 +1,10 @@
-"""Asks now and then where the topics end. That says how far a live learner is behind, and which labels it may use.
+"""Asks Kafka now and then where the learner's topics end. Each answer is a mark.
 
-The join may be ahead of the learner. But whatever the join had written before a question, it had made from images
-that lie before the ends in the answer. So once the learner has passed those ends, those labels' images are predicted.
+The age of the oldest mark that the learner has not reached says how far behind it is.
+
+Marks also keep a label from being used before its image is predicted. The join pairs only images that are already on
+`images`. So every pair that existed before a mark belongs to an image before that mark, and is safe once the learner
+has reached the mark.
 """
 
 from collections import deque
@@ -21,7 +24,9 @@ class Mark(NamedTuple):
     time: int
     """When it was asked for, by the steady clock."""
     images: dict[Partition, int]
+    """The ends of `images`."""
     joined: dict[Partition, int]
+    """How far the join had written before the question, at least."""
 
 
 class Marks:

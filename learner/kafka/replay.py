@@ -26,7 +26,7 @@ class ReplayLink(KafkaLink):
             tick = self._ticks.close(wake)
         if tick:
             self._let_go(tick.rejections, self._spans.start(tick.index + 1))
-            self._fetch(tick)
+            self._fetch(tick, waits=True)
         return tick
 
     def ending(self) -> list[Rejection] | None:

@@ -1,4 +1,4 @@
-"""Reads the model in a run folder, which may still be running. It writes nothing there."""
+"""Reads the model in a run folder, which may still be running. A running learner is first asked to save it."""
 
 import json
 import logging

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from lookback.core.errors import LookbackError
-from lookback.core.settings.defaults import added_settings
+from lookback.core.settings.defaults import added_in
 from lookback.core.settings.model import ModelSettings
 from lookback.core.settings.schema import Settings
 from lookback.learner.model.classes import NO_PLACE, Classes
@@ -233,5 +233,4 @@ def model_settings(settings: Settings, kind: dict[str, Any] | None) -> ModelSett
     """A promoted model that is older than a setting gets the value under which it behaves as it did."""
     if not kind:
         return settings.model
-    added = {name.removeprefix("model."): old for name, old in added_settings().items() if name.startswith("model.")}
-    return ModelSettings.model_validate(added | kind | {"max_classes": settings.model.max_classes})
+    return ModelSettings.model_validate(added_in("model") | kind | {"max_classes": settings.model.max_classes})

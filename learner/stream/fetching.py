@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from lookback.core.errors import BadRecordError
 from lookback.core.events import Image, Labeled, Rejection, digest
@@ -19,7 +20,7 @@ _UNLEARNABLE = "So its label is scored, but cannot be learned. Keep each object 
 
 
 class Fetcher:
-    """Each method waits out an outage of the store, and raises `StoppedError` if a stop is asked for meanwhile."""
+    """A method that `waits` sits out an outage of the store, as `Objects.fetch` does. Else it raises `StoreError`."""
 
     def __init__(self, settings: Settings, stop: threading.Event) -> None:
         self._objects, self._threads = Objects(settings, stop), ThreadPoolExecutor(_AT_ONCE)
@@ -30,30 +31,31 @@ class Fetcher:
     def problems(self) -> list[str]:
         return [problem] if (problem := self._objects.problem) else []
 
-    def files(self, given: Sequence[ImageBytes]) -> list[ImageBytes | BadRecordError]:
+    def files(self, given: Sequence[ImageBytes], waits: bool = True) -> list[ImageBytes | BadRecordError]:
         files: list[ImageBytes | BadRecordError] = list(given)
         named = [(at, data) for at, data in enumerate(given) if isinstance(data, Reference)]
         spill = Spill(_MOST_BYTES_IN_MEMORY)
         for start in range(0, len(named), _AT_ONCE):
             places, references = zip(*named[start : start + _AT_ONCE], strict=True)
-            for at, file in zip(places, self._threads.map(self._fetch, references), strict=True):
+            for at, file in zip(places, self._threads.map(partial(self._fetch, waits), references), strict=True):
                 files[at] = file if isinstance(file, BadRecordError) else spill.hold(file)
         return files
 
-    def images(self, given: list[Image]) -> tuple[list[Image], list[Rejection]]:
+    def images(self, given: list[Image], waits: bool) -> tuple[list[Image], list[Rejection]]:
         images, rejections = [], []
-        for image, file in zip(given, self.files([image.data for image in given]), strict=True):
+        for image, file in zip(given, self.files([image.data for image in given], waits), strict=True):
             if isinstance(file, BadRecordError):
                 rejections.append(Rejection(image.id, "image", STAGE, file.reason, str(file), image.time, image.origin))
             else:
                 images.append(image if file is image.data else image._replace(data=file))
         return images, rejections
 
-    def labeled(self, given: list[Labeled], ledger: Ledger) -> tuple[list[Labeled], list[Rejection]]:
+    def labeled(self, given: list[Labeled], ledger: Ledger, waits: bool) -> tuple[list[Labeled], list[Rejection]]:
         """A label is kept even if its object has gone or changed since it was predicted."""
         named = {at: pair for at, pair in enumerate(given) if isinstance(pair.data, Reference)}
         pairs, rejections, entries = list(given), [], ledger.find(pair.id for pair in named.values())
-        for (at, pair), file in zip(named.items(), self.files([pair.data for pair in named.values()]), strict=True):
+        files = self.files([pair.data for pair in named.values()], waits)
+        for (at, pair), file in zip(named.items(), files, strict=True):
             predicted = entry.digest if (entry := entries.get(pair.id)) and entry.scores else None
             if not isinstance(file, BadRecordError) and predicted is not None and digest(bytes(file)) != predicted:
                 assert isinstance(pair.data, Reference)
@@ -63,8 +65,8 @@ class Fetcher:
             pairs[at] = pair._replace(data=ABSENT if isinstance(file, BadRecordError) else file)
         return pairs, rejections
 
-    def _fetch(self, reference: Reference) -> bytes | BadRecordError:
+    def _fetch(self, waits: bool, reference: Reference) -> bytes | BadRecordError:
         try:
-            return self._objects.fetch(reference)
+            return self._objects.fetch(reference, waits)
         except BadRecordError as error:
             return error

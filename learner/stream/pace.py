@@ -14,7 +14,7 @@ _LEAST_SHARE = SECOND // 4
 _LEAST_ROOM, _FIRST_ROOM, _MOST_GROWTH = 4, 16, 4
 
 
-class Pace:
+class TickPace:
     """Images, labels and updates each get a share of a quarter of a second, or of one tick if that is longer.
 
     Where single updates or checkpoints keep taking longer than that, images and labels get as long as those do.

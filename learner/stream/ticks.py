@@ -8,7 +8,7 @@ from operator import attrgetter
 from lookback.core.clock import Clock
 from lookback.core.events import Image, Labeled, Rejection, Watermark, digest
 from lookback.core.times import FOREVER, SECOND, Ticks
-from lookback.learner.stream.pace import Pace, Work
+from lookback.learner.stream.pace import TickPace, Work
 from lookback.learner.stream.spill import Spill
 
 _MOST_BYTES_A_TICK = 32 << 20
@@ -29,7 +29,7 @@ class Tick:
     """How far the wall clock, which dates events, is ahead of `time`."""
     is_last: bool = False
     """Whether this is the tick of a replay's last image."""
-    pace: Pace | None = None
+    pace: TickPace | None = None
     """What bounds a live tick's time."""
     spans: int = 1
     """How many ticks' budget this one has. A tick that is crowded with images takes longer than its length."""
@@ -50,7 +50,7 @@ class LiveTicks:
 
     def __init__(self, ticks: Ticks, clock: Clock, next_tick: int) -> None:
         self._ticks, self._clock, self._next_tick = ticks, clock, next_tick
-        self.pace = Pace(clock, ticks.length)
+        self.pace = TickPace(clock, ticks.length)
 
     def left_s(self) -> float:
         """How long until the next tick can close."""

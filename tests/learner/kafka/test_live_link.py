@@ -6,8 +6,12 @@ import pytest
 
 from lookback import open_run
 from lookback._pipeline.overload import OverloadNotice
+from lookback.core.events import Image
+from lookback.core.image_bytes import Reference
+from lookback.core.kafka import wire
+from lookback.core.objects import Objects, StoreError
 from lookback.core.times import SECOND
-from tests.learner.kafka.topics import IMAGES, live_run
+from tests.learner.kafka.topics import FILES, IMAGES, live_run
 from tests.support import rows, settings_of
 
 IMAGE_S, RATE = 0.04, 75
@@ -89,6 +93,28 @@ def test_skipped_images_are_counted_and_keep_their_labels(tmp_path):
     assert summary["skipped"] == sent[0] - len(in_turn) > sent[0] / 2
     assert summary["labeled"] == len(range(0, sent[0], 10))
     assert (summary["rejected"], summary["unlearned"]) == (0, 0)
+
+
+def test_an_outage_of_the_store_loses_nothing_and_holds_up_no_checkpoint(tmp_path, monkeypatch):
+    asked, positions = [], []
+
+    def read(self, reference, max_bytes):
+        if len(asked) < 3:
+            asked.append(reference)
+            raise StoreError("It is down.")
+        return FILES[0]
+
+    monkeypatch.setattr(Objects, "read", read)
+    with live_run(tmp_path) as (topics, link, run):
+        monkeypatch.setattr("lookback.learner.kafka.live.time.sleep", lambda s: topics.clock.sleep(SECOND // 10))
+        topics.write(IMAGES, 0, wire.write_image(Image("0", 0, Reference("s3://photos/0"))))
+        topics.image(1)
+        topics.label(0)
+        run(5, lambda _: link.fetcher.problems() and positions.append(link.position()["topics"]["images"]["offsets"]))
+    assert len(positions) > 20
+    assert {first for first, _ in positions} == {0}
+    assert [row["id"] for row in rows(tmp_path, "predictions")] == ["1", "0"]
+    assert ([row["id"] for row in rows(tmp_path, "labels")], rows(tmp_path, "rejected")) == (["0"], [])
 
 
 @pytest.mark.parametrize(

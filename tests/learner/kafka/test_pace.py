@@ -3,13 +3,13 @@
 import pytest
 
 from lookback.core.times import SECOND
-from lookback.learner.stream.pace import Pace
+from lookback.learner.stream.pace import TickPace
 from tests.support.clocks import FakeClock
 
 
 def rooms(image_s, update_s, offered=10**6):
     """The room for images in each tick. `update_s` has the time that each spends on updates."""
-    pace, found = Pace(clock := FakeClock(), SECOND // 10), []
+    pace, found = TickPace(clock := FakeClock(), SECOND // 10), []
     for seconds in update_s:
         pace.begin()
         found.append(pace.room["images"])
