@@ -1,6 +1,8 @@
 """A join worker's local copy of the changelog, in RocksDB. Losing it costs only the time to rebuild it."""
 
+import itertools
 import struct
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,7 @@ _OFFSET = struct.Struct(">cH")
 _INDEX = struct.Struct(">cHBQ")
 _HORIZON_FIELD = {IMAGE: 0, REFERENCE: 0, SENT: 0, WAITING: 1, TOMBSTONE: 2}
 """For each kind of entry, the field of `Horizon` by which it expires."""
+_READERS, _KEYS_A_READER = 8, 128
 
 
 class RocksDbStore:
@@ -46,14 +49,20 @@ class RocksDbStore:
         self._unlogged = WriteOptions()
         self._unlogged.disable_wal = True  # type: ignore[method-assign, assignment]  # Its stub says a method.
         self._batch = WriteBatch(raw_mode=True)
+        self._readers = ThreadPoolExecutor(_READERS)
         self._pack = msgpack.Packer().pack
         self._expired_up_to: dict[tuple[int, int], bytes] = {}
 
     def close(self) -> None:
+        self._readers.shutdown()
         self._db.close()
 
     def get(self, ids: list[str]) -> list[Entries]:
-        values: Any = self._db.get([b"c" + id_.encode() for id_ in ids])
+        """With millions waiting, most lookups wait for the disk. So many of them are made side by side."""
+        keys = [b"c" + id_.encode() for id_ in ids]
+        shares = [keys[at : at + _KEYS_A_READER] for at in range(0, len(keys), _KEYS_A_READER)]
+        found: Any = (self._readers.map if len(shares) > 1 else map)(self._db.get, shares)
+        values = itertools.chain.from_iterable(found)
         return [dict(msgpack.unpackb(value, use_list=False)) if value else {} for value in values]
 
     def next_offset(self, partition: int) -> int:
