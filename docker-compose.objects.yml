@@ -1,4 +1,4 @@
-# Object storage beside a live run, for images that travel by name. docs/guides/object-storage.md says more.
+# Object storage beside a live run, for images that travel by name. docs/guides/scaling.md says more.
 #   echo "LOOKBACK_OBJECTS__SECRET_KEY=$(openssl rand -hex 24)" >> .env
 #   docker compose -f docker-compose.yml -f docker-compose.http.yml -f docker-compose.objects.yml --profile objects up
 # Without the profile, no store starts: set LOOKBACK_OBJECTS__ENDPOINT to your own.

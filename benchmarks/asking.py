@@ -1,6 +1,13 @@
 """Measures what choosing buys, whether the audits' interval holds, and how many suspects are wrong labels.
 
 Exits 1 if a target is missed. The streams are made from any labeled data, and labels come 200 images after the asking.
+The manual's other figures come from these arguments:
+
+    METERS/images.parquet choosing --set labels=METERS/labels.csv --set order=recorded --random 0.1 --seeds 3
+    sample interval --set model.classifier=lda --set model.side=14 --set limit=1500 --set archive.size=0
+        --set alerts.kinds=[]
+    TRASHNET suspects --preset photos --set model.classifier=lda --seeds 5
+    METERS/images.parquet suspects --set labels=METERS/labels.csv --set order=recorded --set delay=recorded --seeds 1
 """
 
 import argparse

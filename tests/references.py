@@ -34,25 +34,31 @@ def settings():
             yield f"### `{name}`\n\n{section_table(type(field.default), f'{name}.')}"
 
 
-def parameter_row(parameter):
+def usage(parameter):
     if parameter.param_type_name == "argument":
-        usage = parameter.metavar + "..." * (parameter.nargs != 1)
-    else:
-        usage = parameter.opts[0] if parameter.is_flag else f"{parameter.opts[0]} {parameter.metavar}"
+        return parameter.metavar + "..." * (parameter.nargs != 1)
+    return parameter.opts[0] if parameter.is_flag else f"{parameter.opts[0]} {parameter.metavar}"
+
+
+def flag_line(parameter):
     notes = [parameter.help, "Required." * parameter.required]
     notes += [f"Default: {parameter.default}."] if parameter.default else []
-    return "| `{}` | {} |".format(*(cell.replace("|", "\\|") for cell in (usage, " ".join(filter(None, notes)))))
+    return f"- `{usage(parameter)}`: {' '.join(filter(None, notes))}"
 
 
 def commands():
-    rows = {name: [parameter_row(p) for p in command.params if not p.hidden] for name, command in COMMANDS.items()}
+    """The flags of `run` are only named, since the settings explain them."""
+    shared = [usage(parameter) for parameter in COMMANDS["run"].params]
     for name, command in COMMANDS.items():
-        yield f"### `lookback {name}`\n\n{' '.join(command.help.split())}"
-        if name != "run" and set(rows["run"]) <= set(rows[name]):
-            yield "It takes the flags of [`run`](#lookback-run)."
-            rows[name] = [row for row in rows[name] if row not in rows["run"]]
-        if rows[name]:
-            yield "\n".join(["| Takes | Meaning |", "| --- | --- |", *rows[name]])
+        arguments = [usage(p) for p in command.params if p.param_type_name == "argument"]
+        flags = [p for p in command.params if p.param_type_name != "argument" and not p.hidden]
+        text = " ".join(command.help.split())
+        if len(own := [p for p in flags if usage(p) not in shared]) < len(flags) - len(shared) / 2:
+            taken = ", ".join(f"`{one}`" for one in shared) if name == "run" else "the flags of `run`"
+            flags, text = own, f"{text} It takes {taken}."
+        yield f"### `lookback {' '.join([name, *arguments])}`\n\n{text}"
+        if flags:
+            yield "\n".join(map(flag_line, flags))
 
 
 PAGES = {"settings.md": settings, "commands.md": commands}

@@ -48,7 +48,7 @@ CHANGES: list[Added | Changed] = [
     Changed("model.quantize", before=UNSET, now=True, preset="photos"),
     Added("files.encoding", before="utf-8", now="utf-8"),
 ]
-"""Only ever append to this, since run folders count its entries. Values are as JSON holds them. See docs/formats.md."""
+"""Only ever append to this, since run folders count its entries. Values are as JSON holds them. See CONTRIBUTING.md."""
 
 
 def latest_edition() -> int:

@@ -1,4 +1,4 @@
-"""Brings what an earlier Lookback stored up to date. docs/formats.md says how to add to it.
+"""Brings what an earlier Lookback stored up to date. CONTRIBUTING.md says how to add to it.
 
 Each step looks at what is stored, not at a version number, and does nothing if its work is done.
 So after a crash the steps simply run again, and a folder from any commit between two releases opens too.

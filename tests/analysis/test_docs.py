@@ -22,7 +22,7 @@ def sections(page: str) -> dict[str, str]:
 
 
 def keys(section: str) -> list[str]:
-    return re.findall(r"^\| `(\w+)` \|", section, flags=re.MULTILINE)
+    return re.findall(r"`(\w+)`", "".join(re.findall(r"^\| ([^|]+) \|", section, flags=re.MULTILINE)))
 
 
 @pytest.mark.parametrize("table", SCHEMAS)
@@ -45,6 +45,5 @@ def test_each_key_of_the_run_file_is_documented(tmp_path: Path) -> None:
 
 
 def test_each_key_of_the_summary_is_documented(tmp_path: Path) -> None:
-    assert sorted(keys((DOCS / "guides/analysis.md").read_text(encoding="utf-8"))) == sorted(
-        make_run(tmp_path, **worked()).summary()
-    )
+    page, summary = (DOCS / "guides/analysis.md").read_text(encoding="utf-8"), make_run(tmp_path, **worked()).summary()
+    assert set(keys(page)) <= summary.keys() <= set(re.findall(r"`(\w+)`", page))

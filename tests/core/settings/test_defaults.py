@@ -55,7 +55,7 @@ def unrecorded():
 
 
 def test_every_added_setting_and_changed_default_is_recorded():
-    assert not unrecorded(), "Append an entry to CHANGES in core/settings/defaults.py. See docs/formats.md."
+    assert not unrecorded(), "Append an entry to CHANGES in core/settings/defaults.py. See CONTRIBUTING.md."
 
 
 def test_a_missing_entry_is_noticed(monkeypatch):

@@ -1,4 +1,4 @@
-"""A real Label Studio and the whole of `lookback serve`. docs/guides/label-studio.md says how to run it."""
+"""A real Label Studio and the whole of `lookback serve`. CONTRIBUTING.md says how to run it."""
 
 import json
 import os
