@@ -43,7 +43,8 @@ def delimited_table(path: Path, wanted: Mapping[str, Column], encoding: str) -> 
 
     delimiter, header = max(((delimiter, top(delimiter)) for delimiter in DELIMITERS), key=lambda pair: pair[1].rank)
     if not header.rank[0] or len(header.names) < 2:
-        spaced, depth = top(" "), 2 if len(header.names) > 1 else None  # More words are no reason to part by spaces.
+        # A rank ends in the number of columns, which spaces nearly always win. It counts only against a lone column.
+        spaced, depth = top(" "), 2 if len(header.names) > 1 else None
         if spaced.rank[:depth] > header.rank[:depth]:
             delimiter, header = " ", spaced
     name_at = header.names.index(found[0]) if (found := name.candidates(header.names)) else 0
@@ -54,7 +55,7 @@ def delimited_table(path: Path, wanted: Mapping[str, Column], encoding: str) -> 
 def _rows(
     path: Path, encoding: str, delimiter: str, header: Header, name_at: int, columns: Sequence[str]
 ) -> Iterator[Row]:
-    """The slow checks see only the rows that a quick one finds odd."""
+    """A quick test passes the usual row. Only the others go through the slow checks of `_is_data`."""
     if not (names := header.names):
         return
     width = max((place for place, name in enumerate(names, 1) if name), default=0)
@@ -108,8 +109,12 @@ def _is_data(place: str, row: list[str], header: Header, delimiter: str, width: 
 
 
 def _spaced_header(lines: list[str], wanted: Mapping[str, Column]) -> Header:
-    """With no header, the words after a name are one label, unless they line up as columns of which one has numbers."""
+    """With no header, the words after a name are one label.
+
+    They are columns instead if they line up and hold numbers, or if the user asks for a third column.
+    """
     begins_with_name = next(iter(wanted.values())).named in (None, "1")
+    numbers = [int(part) for one in wanted.values() for part in (one.named or "").split(",") if part.isdecimal()]
 
     def split(is_pair: bool) -> list[tuple[int, list[str]]]:
         return [(number, _spaced(line, begins_with_name, is_pair)) for number, line in enumerate(lines, 1)]
@@ -117,7 +122,9 @@ def _spaced_header(lines: list[str], wanted: Mapping[str, Column]) -> Header:
     header = find_header(rows := split(is_pair=False), wanted)
     data = [row for _, row in rows[header.first_row - 1 :] if row]
     has_columns = len(set(map(len, data))) == 1 and all(any(map(_NUMBER.fullmatch, row[1:])) for row in data)
-    return header if header.is_written or has_columns else find_header(split(is_pair=True), wanted)
+    if header.is_written or has_columns or max(numbers, default=0) > 2:
+        return header
+    return find_header(split(is_pair=True), wanted)
 
 
 def _spaced(line: str, begins_with_name: bool, is_pair: bool) -> list[str]:
@@ -131,7 +138,7 @@ def _spaced(line: str, begins_with_name: bool, is_pair: bool) -> list[str]:
         for match in _SUFFIX.finditer(line):
             if has_photo_suffix(match[1]):
                 cells, line = [line[: match.end(1)]], line[match.end() :]
-                if line and is_pair and '"' not in line:
-                    return [*cells, line]
                 break
+        if is_pair and line and '"' not in line:
+            return [*cells, line] if cells else line.split(maxsplit=1)
     return cells + (next(csv.reader([line], delimiter=" ", skipinitialspace=True)) if '"' in line else line.split())

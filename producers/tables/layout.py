@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from lookback.core.errors import LookbackError
 from lookback.producers.photos import has_photo_suffix
-from lookback.producers.tables.cells import as_mark, as_name, is_mark
+from lookback.producers.tables.cells import as_mark, as_name, is_mark, is_no
 from lookback.producers.tables.columns import FILE_NAMES, ID_NAMES, Column, choose, describe, listed, spelled
 from lookback.producers.tables.table import MISSING, Table
 
@@ -115,7 +115,11 @@ def _holds_photos(cells: Iterable[Any]) -> bool:
 def _class_columns(table: Table, wanted: Mapping[str, Column], taken: Sequence[str]) -> list[str]:
     """The table has a column for each class only if nothing else is left that could be the label."""
     others = [name for name in table.header if name and name not in taken and not name.startswith("Unnamed: ")]
-    marks = [name for name, cells in table.sample(others).items() if all(map(is_mark, cells))]
+    first = table.sample(others)
+    marks = [name for name, cells in first.items() if all(map(is_mark, cells))]
+    if any(is_no(cell) for name in marks for cell in first[name]):  # Where zeros are written, a class is never blank.
+        filled = [name for name in marks if any(cell not in (None, "") for cell in first[name])]
+        marks = marks if len(filled) > 1 else filled
     known = [*wanted.values(), Column("", (*FILE_NAMES, *ID_NAMES, "index"), None, "")]
     unknown = [name for name in set(others) - set(marks) if not any(one.candidates([name]) for one in known)]
     if len(marks) > 1 and not unknown:

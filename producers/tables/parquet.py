@@ -46,7 +46,7 @@ def parquet_table(path: Path, with_images: bool) -> Table:
                 arrays = [_plain(batch.column(name)) for name in columns]
                 if not with_images:
                     unpacked += (size := sum(array.nbytes for array in arrays))
-                    # Rows that are far too long for names and labels are taken to go on so.
+                    # If these rows are far too long for names and labels, assume that all are, and refuse early.
                     projected = size * metadata.num_rows // len(batch) if size > _LONG_ROW_BYTES * len(batch) else 0
                     require_small(path, max(unpacked, projected), MOST_UNPACKED_BYTES, _STATE)
                 cells = [_cells(array, classes[name]) for name, array in zip(columns, arrays, strict=True)]

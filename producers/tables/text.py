@@ -36,7 +36,7 @@ def _open(path: Path, encoding: str) -> io.TextIOWrapper:
 
 
 def require_few_lines(path: Path, encoding: str) -> None:
-    """Counting is far quicker than parsing. A line is allowed for the header."""
+    """Refuse a file of too many rows by counting its lines, less a header. That is far quicker than parsing."""
     require_few_rows(path, max(count_marks(path, encoding, "\n\r")) - 1)
 
 

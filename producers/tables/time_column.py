@@ -21,9 +21,9 @@ _BATCH = 256
 
 
 class TimeColumn:
-    """`read_times` sees only the distinct cells that are not plainly ISO.
+    """Converts ISO cells at once. Other cells wait until `finish`, which gives each distinct one to `read_times`.
 
-    Of a cell such as `04/03/2025 09:30` it sees only the date, which many rows share.
+    Of a cell such as `04/03/2025 09:30` only the date waits, since many rows share it.
     """
 
     def __init__(self, files: FileSettings, place: Callable[[int], str]) -> None:

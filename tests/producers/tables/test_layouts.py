@@ -168,3 +168,20 @@ def test_taking_one_of_the_classes_columns_is_pointed_out(tmp_path):
     path = saved(tmp_path, "file,fern,moss,target\na,0,1,0\nb,0,0,1\n")
     assert reading_of(path).endswith("--label-column 'fern,moss,target'")
     assert labels_in(path, columns__label="fern,moss,target") == {"a": "moss", "b": "target"}
+
+
+def test_a_label_keeps_all_its_words_after_a_name_with_no_extension(tmp_path):
+    path = saved(tmp_path, "n01 green glass\nn02 paper\nn03 green plastic bag\n", "list.txt")
+    expected = {"n01": "green glass", "n02": "paper", "n03": "green plastic bag"}
+    assert labels_in(path, columns__id="1", columns__label="2") == expected
+
+
+@pytest.mark.parametrize("name", ["n01", "n01.png"])
+def test_a_third_column_of_words_can_be_asked_for(tmp_path, name):
+    path = saved(tmp_path, f"{name} plant moss\n", "list.txt")
+    assert labels_in(path, columns__id="1", columns__label="3") == {name: "moss"}
+
+
+def test_a_blank_column_does_not_turn_a_column_of_0_and_1_into_one_for_each_class(tmp_path):
+    with pytest.raises(LookbackError, match="name it with --label-column"):
+        labels_in(saved(tmp_path, "file,cracked,notes\nn01.png,1,\nn02.png,0,\n"))
