@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterable, Iterator
 
 import numpy as np
-from PIL import Image, ImageFile
+from PIL import ExifTags, Image, ImageFile
 
 from lookback.core.errors import BadRecordError
 from lookback.core.image_files import as_shown, opened
@@ -18,7 +18,7 @@ FIRST_IMAGES = 16
 """How many files are looked at to fix a range, or a model's input, if that many come together."""
 
 _MAY_BE_DEEP = re.compile(rb"II|MM|\x89PNG.{20}\x10|Pf|P[2356](?!\s+\d+\s+\d+\s+255\s)", re.DOTALL)
-_DEEP_COLOR = re.compile(r"(RGBX?;16)([BLN])")
+_DEEP_COLOR = re.compile(r"(RGB[XA]?;16)([BLN])")
 _OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 
 
@@ -55,6 +55,8 @@ def deep_type(data: bytes) -> str | None:
     if may_be_deep(data):
         with contextlib.suppress(BadRecordError), opened(data) as image:
             if image.mode.startswith(("I", "F")):
+                if _is_unsigned_32(image):
+                    return "float32"  # Pillow could not write a shrunk copy as unsigned.
                 return {"I": "int32", "F": "float32"}.get(image.mode, "uint16")
             return "uint16 color" if _color_tiles(image) else None
     return None
@@ -65,9 +67,10 @@ def deep_values(data: bytes) -> Values | None:
     if not (kind := deep_type(data)):
         return None
     if "color" in kind:
-        return np.add(_color_byte(data, is_low=False) * np.uint16(256), _color_byte(data, is_low=True))
+        return _opaque(_color_byte(data, is_low=False) * np.uint16(256) + _color_byte(data, is_low=True))
     with opened(data) as image:
-        return np.asarray(as_shown(image))
+        values = np.asarray(as_shown(image))
+        return values.view(np.uint32).astype(np.float32) if _is_unsigned_32(image) else values
 
 
 def fixing_ranges(files: Iterable[bytes], ranges: Ranges) -> Iterator[bytes]:
@@ -92,6 +95,20 @@ def _fix(ranges: Ranges, files: list[bytes]) -> None:
     ranges.fix(kind, extents)
 
 
+def _is_unsigned_32(image: Image.Image) -> bool:
+    """Pillow reads such a TIFF as signed, which makes its brighter half negative."""
+    tags = getattr(image, "tag_v2", {})
+    return tags.get(ExifTags.Base.BitsPerSample) == (32,) and tags.get(ExifTags.Base.SampleFormat, (1,)) == (1,)
+
+
+def _opaque(values: Values) -> Values:
+    """16-bit color without its alpha channel. An even alpha is only padding, and otherwise white shows through."""
+    color, alpha = values[..., :3], values[..., 3:]
+    if not alpha.size or 0 < alpha.min() == alpha.max():
+        return color
+    return np.asarray(65_535 - (65_535 - color).astype(np.uint32) * alpha // 65_535, np.uint16)
+
+
 def _color_byte(data: bytes, is_low: bool) -> Values:
     """Pillow keeps only the high byte of 16-bit color. Told that the bytes are in the other order, it keeps the low."""
     with opened(data) as image:
@@ -114,7 +131,7 @@ def _color_tiles(image: ImageFile.ImageFile, is_low: bool = False) -> list[Image
 def _eight_bit(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I"):  # Pillow's own conversion clips 16-bit grey to white.
         return Image.fromarray((np.asarray(image).clip(0, 65_535) >> 8).astype(np.uint8))
-    if image.mode == "F" and (values := np.asarray(image)).max() <= 1:  # And leaves 0 to 1 black.
+    if image.mode == "F" and (values := np.asarray(image)).max() <= 1:  # Pillow would leave 0 to 1 black.
         return Image.fromarray(values * 255).convert("L")
     mode = "L" if Image.getmodebase(image.mode) == "L" else "RGB"
     if image.has_transparency_data:

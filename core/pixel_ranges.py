@@ -6,6 +6,7 @@ brightness, so the first images of each pixel type fix one range for all later o
 
 import logging
 import math
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -26,6 +27,9 @@ _OVERSHOOT = 1.05
 _NARROW = 16
 """Values that fill less than one part in this many of a range leave too few grey levels."""
 _CLIPPED_SHARE, _BLANK_LEVELS = 0.01, 6
+_FEWEST_DIM, _DIM_SHARE = 8, 0.05
+"""How many dim images suggest a second camera, as a count and as a share of their pixel type."""
+_TWO_DEPTHS = "Cameras share one range, so give one with other bits its own run, or scale its files to match the rest."
 
 
 class Range(NamedTuple):
@@ -41,10 +45,12 @@ class Ranges:
         """`setting` is `model.range`. Under `auto`, `found` has the range that each pixel type was given."""
         self.setting, self._warns = setting, warns
         self.found = {kind: Range(*pair) for kind, pair in (found or {}).items()}
-        self._warned: set[tuple[str, bool]] = set()
+        self._warned: set[tuple[str, str]] = set()
+        self._seen: Counter[str] = Counter()
+        self._dim: Counter[str] = Counter()
 
     def __repr__(self) -> str:
-        """Equal for two that give every image the same pixels."""
+        """Caches use this as a key: two ranges with the same text give every image the same pixels."""
         return repr(sorted(self.found.items()) if self.setting == "auto" else self.setting)
 
     def state_dict(self) -> dict[str, Any]:
@@ -76,18 +82,33 @@ class Ranges:
             levels = (values.astype(np.float32, copy=False) - low) * (255 / (high - low))
         if fixed and self._warns:
             self._check(kind, fixed, own, _sample(levels))
+            self._count_dim(kind, fixed, own)
         return np.fmin(np.fmax(levels, 0, out=levels), 255, out=levels).round(out=levels).astype(np.uint8)
 
     def _check(self, kind: str, fixed: Range, own: Range, levels: Values) -> None:
         is_clipped = bool(np.mean(np.abs(levels - 127.5) > 127.5 + 25.5) > _CLIPPED_SHARE)
         is_blank = 0 < (own.high - own.low) * 255 / (fixed.high - fixed.low) < _BLANK_LEVELS
-        if (is_clipped or is_blank) and (kind, is_clipped) not in self._warned:
-            self._warned.add((kind, is_clipped))
+        fault = "clipped" if is_clipped else "nearly blank"
+        if (is_clipped or is_blank) and (kind, fault) not in self._warned:
+            self._warned.add((kind, fault))
             logger.warning(
                 "An image with %s pixels has values from %g to %g, so it is %s in the range %s. If others are too, "
                 "name the values of black and white, as in --set 'model.range=%s'. A run that has labels already "
-                "takes that through `lookback rebuild`.",
-                kind, *own, "clipped" if is_clipped else "nearly blank", fixed, choose(own, "float" in kind),
+                "takes that through `lookback rebuild`. %s",
+                kind, *own, fault, fixed, choose(own, "float" in kind), _TWO_DEPTHS,
+            )  # fmt: skip
+
+    def _count_dim(self, kind: str, fixed: Range, own: Range) -> None:
+        """A camera with two bits fewer than the range stays in its lowest quarter, as a dim scene does."""
+        self._seen[kind] += 1
+        self._dim[kind] += fixed.low == 0 and 0 < own.high <= fixed.high / 4 * _OVERSHOOT
+        dim, seen = self._dim[kind], self._seen[kind]
+        if dim >= max(_FEWEST_DIM, _DIM_SHARE * seen) and (kind, "dim") not in self._warned:
+            self._warned.add((kind, "dim"))
+            logger.warning(
+                "%d of %d images with %s pixels are dark: they use only the lowest quarter of the range %s. "
+                "Unless their scenes are dim, their camera has fewer bits. %s",
+                dim, seen, kind, fixed, _TWO_DEPTHS,
             )  # fmt: skip
 
 
@@ -106,7 +127,7 @@ def extent(values: Values) -> Range:
 
 
 def _sample(values: Values) -> Values:
-    return values.ravel()[:: values.size // _MOST_SAMPLED * 6 + 1]  # This step meets every channel.
+    return values.ravel()[:: values.size // _MOST_SAMPLED * 6 + 1]  # A step of 6n + 1 visits all three channels.
 
 
 def choose(seen: Range, is_float: bool) -> Range:

@@ -35,10 +35,16 @@ def floats(values):
     return encoded(values.astype(np.float32), "TIFF")
 
 
-def color(values):
-    """A PNG of 48 bits a pixel, which Pillow cannot write."""
-    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in np.dstack([values] * 3))
-    header = b"IHDR" + struct.pack(">2I5B", *values.shape[::-1], 16, 2, 0, 0, 0)
+def unsigned(values):
+    """Pillow writes 32 bits only as signed, so the tag that says so is changed."""
+    signed, plain = (struct.pack("<2H2I", 339, 3, 1, kind) for kind in (2, 1))
+    return encoded(values.astype(np.uint32).view(np.int32), "TIFF").replace(signed, plain)
+
+
+def color(values, *alpha):
+    """A PNG of 16 bits a channel, which Pillow cannot write."""
+    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in np.dstack([values] * 3 + list(alpha)))
+    header = b"IHDR" + struct.pack(">2I5B", *values.shape[::-1], 16, 6 if alpha else 2, 0, 0, 0)
     chunks = [header, b"IDAT" + zlib.compress(rows), b"IEND"]
     framed = (struct.pack(">I", len(one) - 4) + one + struct.pack(">I", zlib.crc32(one)) for one in chunks)
     return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
@@ -53,6 +59,8 @@ CAMERAS = {
     "12 in a PGM": lambda levels: encoded((levels * 16).astype(np.uint16), "PPM"),
     "12 in color": lambda levels: color(levels * 16),
     "20 in 32": lambda levels: encoded((levels * 4096).astype(np.int32), "TIFF"),
+    "12 in color with alpha": lambda levels: color(levels * 16, np.full_like(levels, 65_535)),
+    "32 unsigned": lambda levels: unsigned(levels * 2**24),
     "floats to 1": lambda levels: floats(levels / 255),
     "floats about 0": lambda levels: floats(levels / 127.5 - 1),
     "float counts": lambda levels: floats(levels * 16),
@@ -104,6 +112,17 @@ def test_a_later_image_that_does_not_fit_is_warned_of_once_with_a_remedy(caplog)
     seen([grey(RAMP * 16)] * 2 + [grey(RAMP / 16)], ranges)
     assert caplog.text.count("clipped in the range [0,1023]") == caplog.text.count("nearly blank") == 1
     assert "model.range=[0,4095]" in caplog.text
+
+
+def test_a_camera_with_fewer_bits_beside_another_is_warned_of_once(caplog):
+    seen([grey(RAMP * 16)] * 16 + [grey(RAMP * 4)], ranges := Ranges())
+    assert "dark" not in caplog.text
+    seen([grey(RAMP * 16), grey(RAMP * 4)] * 16, ranges)
+    assert caplog.text.count("are dark") == 1 and "its own run" in caplog.text
+
+
+def test_transparent_parts_of_deep_color_become_white():
+    assert np.abs(seen([color(RAMP * 0, RAMP * 257)])[0] - (255 - RAMP)).max() <= 1
 
 
 def test_the_setting_fixes_the_range_so_that_any_process_can_decode():
