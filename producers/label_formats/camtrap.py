@@ -1,5 +1,6 @@
 """Reads the observations of a Camtrap DP package. They name media by ids, which its table of media explains."""
 
+import logging
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ from lookback.producers.tables.columns import Column, choose, spelled
 from lookback.producers.tables.dates import read_times
 from lookback.producers.tables.reader import read_table
 from lookback.producers.tables.table import Table
+
+logger = logging.getLogger(__name__)
 
 _ID, _TYPE, _LEVEL, _METHOD = "mediaID", "observationType", "observationLevel", "classificationMethod"
 _TYPES_THAT_ARE_CLASSES = ("blank", "human", "vehicle")
@@ -33,7 +36,12 @@ def read_camtrap(table: Table, folder: Path, settings: Settings, reading: Readin
     }
     chosen = choose(table.file, table.header, wanted)
     used = [name for name in dict.fromkeys([_ID, _TYPE, _LEVEL, _METHOD, *chosen.values()]) if name in table.header]
-    files = _files(folder, settings)
+    if not (files := _files(folder, settings)):
+        logger.warning(
+            "No media.csv lies beside %s, so each %s is taken for a photo's name. If it is none, put both tables "
+            "in one local folder.",
+            table.file, _ID,
+        )  # fmt: skip
     rows, times, by_machine = [], [], []
     for place, cells in _filled(table, used):
         if (id_ := as_name(cells.get(_ID), place)) is None or cells.get(_LEVEL) == "event":

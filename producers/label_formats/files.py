@@ -51,7 +51,8 @@ def _read(path: Path, settings: Settings, reading: Reading) -> LabelRows:
     if is_ground_truth(table, columns):
         return read_ground_truth(table, columns, settings.files, reading)
     if is_camtrap(table, columns):
-        folder = settings.labels.parent if settings.watch and settings.labels else path.parent  # It may read a copy.
+        # A watched file may be read from a temporary copy, which has no media.csv beside it.
+        folder = settings.labels.parent if settings.watch and settings.labels else path.parent
         return read_camtrap(table, folder, settings, reading)
     if is_open_images(table, columns):
         return read_open_images(table, reading)

@@ -28,6 +28,8 @@ _LONGEST_WAIT_S = 1
 class LabelFile:
     def __init__(self, path: Path, settings: Settings, clock: Clock) -> None:
         self._path, self._settings, self._clock = path, settings, clock
+        self._name = settings.labels_uri or str(path)
+        """The file as the user gave it. For one in object storage, `path` is a local copy."""
         self._quiet_span, self._patience = map(settings.duration, (settings.files.settle, settings.files.patience))
         self._seen: tuple[str, int] | None = None
         """The file's stamp, and since when it has had it."""
@@ -48,23 +50,27 @@ class LabelFile:
             rows = self._collect() if self._reading else self._reread(now)
         except (OSError, UnreadableError) as error:
             self._read_stamp, self._seen, self._unread_since = "", ("", now), None
-            cause = f"Cannot read {self._path}: {error.strerror}." if isinstance(error, OSError) else error
+            cause = f"Cannot read {self._name}: {error.strerror}." if isinstance(error, OSError) else self._named(error)
             self._warn_once(f"{cause} Waiting for it.")
-            self._note_failure(str(cause), isinstance(error, FileNotFoundError), now)
+            self._note_failure(cause, isinstance(error, FileNotFoundError), now)
             return None
         except LookbackError as error:
-            self._warn_once(f"{error} Waiting for {self._path.name} to be saved again; the labels read so far stand.")
+            cause = self._named(error)
+            self._warn_once(f"{cause} Waiting for {self._path.name} to be saved again; the labels read so far stand.")
             self._failing_since = None
-            self.problem = f"The label file is refused. {error} No new label is taken until it is mended and saved."
+            self.problem = f"The label file is refused. {cause} No new label is taken until it is mended and saved."
             return None
         if rows is not None:
             self.problem = self._failing_since = None
-            logger.info("Read %s: %s rows", self._path, f"{len(rows):,}")
+            logger.info("Read %s: %s rows", self._name, f"{len(rows):,}")
             if rows.reading.summary != self._summary:
                 self._summary = rows.reading.summary
                 logger.info("%s", self._summary)
             self._last_warning, self.data_warnings = "", rows.reading.data_warnings
         return rows
+
+    def _named(self, error: LookbackError) -> str:
+        return str(error).replace(str(self._path), self._name)
 
     def _note_failure(self, cause: str, is_missing: bool, now: int) -> None:
         """Many programs save by replacing the file, so a failure counts only once it has lasted."""
@@ -95,7 +101,7 @@ class LabelFile:
         # A last line with no end may be half a label, and `ca` would become a class for good.
         if suffix in DELIMITED and still < self._patience and not self._ends_a_line():
             wait = self._settings.files.patience
-            self._warn_once(f"The last line of {self._path} has no end. Waiting {wait} in case more follows.")
+            self._warn_once(f"The last line of {self._name} has no end. Waiting {wait} in case more follows.")
             return None
         self._read_stamp, self._unread_since = stamp.text, None
         return self._begin(lambda: self._if_unchanged(stamp))
@@ -132,8 +138,10 @@ class LabelFile:
         """Read a copy that ends at the last whole line. A file that a program keeps adding to is never still."""
         require_small(self._path, self._path.stat().st_size, MOST_BYTES)
         data, (end, _) = self._path.read_bytes(), self._line_ends()
+        whole = memoryview(data)[: data.rfind(end) + len(end) if end in data else 0]
         with tempfile.TemporaryDirectory() as folder:
-            (copy := Path(folder, self._path.name)).write_bytes(b"".join(data.rpartition(end)[:2]))
+            (copy := Path(folder, self._path.name)).write_bytes(whole)
+            del data, whole  # Free the bytes before the rows take their own memory.
             try:
                 return read_labels(copy, self._settings, DataWarnings())
             except LookbackError as error:

@@ -130,3 +130,8 @@ def test_open_images_leaves_out_what_is_verified_absent(tmp_path):
 def test_an_export_that_gives_no_safe_labels_is_refused(tmp_path, name, text, words):
     with pytest.raises(LookbackError, match=words):
         labels_in(saved(tmp_path, text, name))
+
+
+def test_observations_without_their_table_of_media_say_so(tmp_path, caplog):
+    path = saved(tmp_path, "observationID,mediaID,observationType,scientificName\no1,m1,animal,Lepus\n")
+    assert labels_in(path) == {"m1": "Lepus"} and "No media.csv" in caplog.text
