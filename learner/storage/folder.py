@@ -115,7 +115,15 @@ def stored_run(folder: Path, settings: Settings, identity: Identity) -> dict[str
         return None
     run = read_run_file(folder)
     free = LIVE_CHANGES if settings.live else ()
-    require_same(run["identity"], identity, str(folder), "give this run another --out", free)
+    remedy = "give this run another --out"
+    # The versions that wrote format 1 took nearly every subfolder for a class, and knew fewer kinds of file.
+    if run["format"] == 1 and run["identity"].get("data") != identity.get("data"):
+        remedy += (
+            ". An earlier version of Lookback began it, and may have read the same files differently. "
+            "`lookback check` shows how they are read now. If a subfolder is no longer a class, add "
+            f"--set files.folders.NAME=class --out {folder}. Otherwise finish the run with that version"
+        )
+    require_same(run["identity"], identity, str(folder), remedy, free)
     return run
 
 

@@ -13,8 +13,8 @@ from lookback.core.errors import LookbackError
 from lookback.learner.storage import checkpoint, parts
 from lookback.learner.storage.checkpoint import Store, connect
 from lookback.learner.storage.compaction import compact
-from lookback.learner.storage.folder import open_store
-from tests.support import rows, run_embedded, write_idx
+from lookback.learner.storage.folder import open_store, stored_run
+from tests.support import rows, run_embedded, settings_of, write_idx
 
 
 class Crash(Exception):
@@ -143,6 +143,13 @@ def test_a_folder_that_cannot_go_on_is_refused_and_left_as_it_is(tmp_path, value
     with pytest.raises(LookbackError, match=words):
         run_embedded(tmp_path, **values | changed)
     assert all(path.read_bytes() == content for path, content in before.items())
+
+
+def test_a_run_from_before_folder_roles_is_told_how_to_keep_its_classes(tmp_path):
+    settings, identity = settings_of(), {"live": False, "data": "then"}
+    (tmp_path / "run.json").write_text(json.dumps({"format": 1, "identity": identity}))
+    with pytest.raises(LookbackError, match=r"earlier version.*files\.folders\.NAME=class --out"):
+        stored_run(tmp_path, settings, identity | {"data": "now"})
 
 
 def test_a_folder_of_other_files_is_not_used(tmp_path, values):
