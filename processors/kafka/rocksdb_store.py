@@ -61,8 +61,8 @@ class RocksDbStore:
         """With millions waiting, most lookups wait for the disk. So many of them are made side by side."""
         keys = [b"c" + id_.encode() for id_ in ids]
         shares = [keys[at : at + _KEYS_A_READER] for at in range(0, len(keys), _KEYS_A_READER)]
-        found: Any = (self._readers.map if len(shares) > 1 else map)(self._db.get, shares)
-        values = itertools.chain.from_iterable(found)
+        map_: Any = self._readers.map if len(shares) > 1 else map
+        values = itertools.chain.from_iterable(map_(self._db.get, shares))
         return [dict(msgpack.unpackb(value, use_list=False)) if value else {} for value in values]
 
     def next_offset(self, partition: int) -> int:
