@@ -12,6 +12,7 @@ import time
 from collections import defaultdict
 
 from lookback.core.events import Image
+from lookback.core.kafka import wire
 from lookback.core.kafka.cluster import Cluster, Partition, TopicInfo
 from lookback.core.kafka.encoded import Batch, Item, write_batch
 from lookback.core.kafka.reader import Reader
@@ -34,7 +35,12 @@ _STEP_S, _FIRST_STEP, _LARGEST_STEP = 0.5, 8, 512
 """A step takes as many records as it can encode in about this time."""
 _MOST_AHEAD = 20_000
 """How many records of a partition may be encoded before the learner takes them."""
-_LEARNER_SILENCE_S = 30
+_LEARNER_SILENCE_S = _IDLE_S = 30
+_MANY_LEFT = 8
+_LEAVES_ALL = (
+    "It leaves its images to the learner, since it cannot fetch or decode them. Give it the learner's objects.allow "
+    "and keys. For images of over 8 bits, give the run a model.range."
+)
 
 
 def run_encoder(settings: Settings, stop: threading.Event) -> None:
@@ -67,6 +73,7 @@ class _Worker:
         self._encoder: Encoder | None = None
         self._membership: Membership | None = None
         self._order_id, self._step, self._commit_at = "", _FIRST_STEP, 0.0
+        self._left_in_a_row, self._idle_warning_at = 0, 0.0
         self._owned: set[Partition] = set()
         self._sent: dict[Partition, int] = {}
         """For each partition at work, where the next batch starts."""
@@ -77,7 +84,7 @@ class _Worker:
             self._membership = self._membership or self._stack.enter_context(
                 contextlib.closing(Membership(self._cluster))
             )
-            self._monitor.recipe = order.recipe
+            self._monitor.recipe, self._idle_warning_at = order.recipe, time.monotonic() + _IDLE_S
             logger.info("Encoding with %s", order.model["backbone"] or "no backbone, to pixels")
         self._follow(order)
         if self._encoder and order and self._sent:
@@ -95,6 +102,11 @@ class _Worker:
         if (owned := self._membership.partitions) != self._owned:
             self._owned = set(owned)
             logger.info("Encoding partitions: %s", ", ".join(str(number) for _, number in sorted(owned)) or "none")
+        if owned:
+            self._idle_warning_at = time.monotonic() + _IDLE_S
+        elif order and order.positions and time.monotonic() > self._idle_warning_at:
+            self._idle_warning_at = float("inf")
+            logger.warning("This worker is a spare: other workers have all partitions of %s", self._images)
         ordered = {(self._images, number): offset for number, offset in order.positions.items()} if order else {}
         wanted = {partition: offset for partition, offset in ordered.items() if partition in owned}
         kept = wanted.keys() if order and order.id == self._order_id else ()
@@ -121,7 +133,16 @@ class _Worker:
                 for outgoing in write_batch(batch, order.id, self._encoded.max_bytes):
                     self._sender.send(self._encoded.name, outgoing, partition[1] % self._encoded.partition_count)
                 self._sent[partition] = end
-        self._monitor.counts["images"] += sum(isinstance(result, Image) for result in results)
+        self._count(results)
         if records:
             fitting = len(records) * _STEP_S / max(time.monotonic() - started, 1e-6)
             self._step = round(max(min(fitting, 2 * self._step, _LARGEST_STEP), _FIRST_STEP))
+
+    def _count(self, results: list[Image | wire.Incoming]) -> None:
+        self._monitor.counts["images"] += (encoded := sum(isinstance(result, Image) for result in results))
+        left = sum(not (isinstance(result, Image) or wire.is_watermark(result)) for result in results)
+        self._left_in_a_row = 0 if encoded else self._left_in_a_row + left
+        problems = [_LEAVES_ALL] if self._left_in_a_row >= _MANY_LEFT else []
+        if problems and not self._monitor.problems:
+            logger.warning("This worker does not help. %s", _LEAVES_ALL)
+        self._monitor.problems = problems

@@ -66,8 +66,9 @@ def publishing_status(
         if isinstance(link, WatchedLink):
             monitor.problems, monitor.unread = [*link.problems(), *overload.text(waiting, rate)], link.unread()
         else:
-            monitor.problems = overload.text(waiting, rate, len(link.delegation.ready), link.is_busy())
-            monitor.order = link.delegation.order()
+            monitor.order = order = link.delegation.order()
+            partitions = len(order.positions) if order else 1
+            monitor.problems = overload.text(waiting, rate, len(link.delegation.ready), partitions, link.is_busy())
 
     def step() -> None:
         nonlocal due

@@ -125,6 +125,8 @@ def _learn(
         else:
             if loop.next_tick:
                 logger.info("Resuming %s after %s images", folder, f"{loop.totals()['images']:,}")
+            if loop.learner.paused:
+                logger.warning("Learning is paused, until `lookback resume %s`", shlex.quote(str(folder)))
             total = len(plan.stream) if plan else None
             attach(settings, store, loop)
             reports = [stack.enter_context(publishing_status(settings, store, loop, monitor, kafka or watched, stop))]

@@ -1,5 +1,6 @@
 """The command that copies a run folder."""
 
+import signal
 from pathlib import Path
 from typing import Annotated
 
@@ -18,6 +19,7 @@ def backup(
     """Make a copy of a run that resumes, even while the run is going."""
     from lookback.learner.storage.backup import PRIVATE_KAFKA, back_up
 
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the unfinished copy is deleted.
     has_kafka = back_up(run, out)
     stored = read_run_file(out)
     typer.echo(f"Copied {run} to {out}.")

@@ -122,11 +122,12 @@ def test_an_outage_of_the_store_loses_nothing_and_holds_up_no_checkpoint(tmp_pat
     [
         ({}, 0, True, "--broker local --encoders 2"),
         ({"broker": "local"}, 0, True, "`lookback encode` or --encoders, or set overload.skip_after"),
-        ({"broker": "local", "overload__skip_after": "9s"}, 2, False, "each partition of the images."),
+        ({"broker": "local", "overload__skip_after": "9s"}, 2, False, "up to the 4 partitions of the images."),
+        ({"broker": "local"}, 4, False, "more threads or a GPU"),
         ({"broker": "local"}, 2, True, "more workers would not help"),
     ],
 )
 def test_the_notice_says_how_far_behind_and_what_would_help(values, workers, is_busy, advice):
-    (text,) = OverloadNotice(settings_of(live=True, **values)).text(3000, 25, workers, is_busy)
+    (text,) = OverloadNotice(settings_of(live=True, **values)).text(3000, 25, workers, 4, is_busy)
     assert "behind by 3,000 images, which take 2 min at 25 a second" in text
     assert advice in text

@@ -28,6 +28,7 @@ from lookback.learner.storage.folder import open_store
 from lookback.learner.storage.merging import Listed
 from lookback.learner.storage.packing import pack
 from lookback.learner.storage.reading import unsaved_updates
+from lookback.producers.state_files import open_state
 from tests.learner.storage.test_checkpoint import Crash, fail, on_call
 from tests.support import rows
 
@@ -235,3 +236,15 @@ def test_a_crash_loses_no_lesson_of_an_image_that_the_full_archive_has_dropped(t
         photograph(tmp_path, 99, lambda number: number == 25 and fail(Crash())(), **{"archive.size": 4000})
     run = photograph(tmp_path, 3, **{"archive.size": 4000})
     assert saved_state(run)["classifier"]["counts"].sum() == len(rows(run, "labels"))
+
+
+def test_a_backup_has_the_state_of_a_running_server_or_watcher(tmp_path):
+    photograph(tmp_path, 3)
+    with open_state(tmp_path / "run/.serve/images.sqlite", "CREATE TABLE sent (id)", durable=False) as database:
+        with database:
+            database.execute("INSERT INTO sent VALUES ('committed')")
+        database.execute("INSERT INTO sent VALUES ('under way')")
+        back_up(tmp_path / "run", tmp_path / "copy")
+    assert [path.name for path in (tmp_path / "copy/.serve").iterdir()] == ["images.sqlite"]
+    with open_state(tmp_path / "copy/.serve/images.sqlite", "", durable=False) as copy:
+        assert copy.execute("SELECT id FROM sent").fetchall() == [("committed",)]
