@@ -4,6 +4,8 @@ on:
   push:
     branches: [main]
   pull_request:
+  schedule:
+    - cron: "17 3 * * 1"  # Each week, with the slow tests too.
 
 permissions:
   contents: read
@@ -15,7 +17,7 @@ concurrency:
 jobs:
   test:
     runs-on: ubuntu-24.04
-    timeout-minutes: 45
+    timeout-minutes: 60
     env:
       TORCH_INDEX: https://download.pytorch.org/whl/cpu
     steps:
@@ -24,7 +26,7 @@ jobs:
         with:
           python-version: "3.11"
       - uses: mamba-org/setup-micromamba@v2  # `.ci/run` fetches SeaweedFS with it.
-      - run: .ci/run
+      - run: .ci/run ${{ github.event_name == 'schedule' && 'test-all' || 'test' }}
 
   compose:
     runs-on: ubuntu-24.04

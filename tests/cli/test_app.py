@@ -86,6 +86,7 @@ def test_a_terminal_gets_a_progress_bar(tmp_path):
     assert "of 320 images" in shown.decode()
 
 
+@pytest.mark.slow
 def test_an_embedded_run_resumes_after_each_signal(tmp_path):
     out = tmp_path / "run"
     line = [*LOOKBACK, "run", "--limit=1600", "--speed=0.5", f"--out={out}", "--set=output.checkpoint=200ms"]

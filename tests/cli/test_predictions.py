@@ -229,6 +229,7 @@ def test_an_interrupted_compaction_and_a_replaced_run_are_named(run, monkeypatch
         call(run)
 
 
+@pytest.mark.slow
 def test_it_follows_a_real_run_through_a_stop_a_compaction_and_its_own_kill(tmp_path):
     from lookback.learner.storage.compaction import compact
 

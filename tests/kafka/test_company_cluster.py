@@ -94,7 +94,9 @@ def assert_secret_kept(stages):
     assert not [path for path in files for word in (SECRET, TOKEN_START) if word.encode() in path.read_bytes()]
 
 
-@pytest.mark.parametrize("way", ["certificate", "scram", "plain", pytest.param("function", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "way", ["scram", *(pytest.param(way, marks=pytest.mark.slow) for way in ("certificate", "plain", "function"))]
+)
 def test_every_stage_logs_in_from_one_place_and_shows_no_secret(company, tmp_path, way):
     address, security = {
         "certificate": (
@@ -270,6 +272,7 @@ def test_an_unforeseen_refusal_of_a_topic_is_shown(company):
         prepare(company.plain, name="odd")
 
 
+@pytest.mark.slow
 def test_a_guest_who_may_not_read_a_limit_is_told_to_give_it(company, tmp_path):
     prepare(company.plain, name="blind", live=True, kafka__max_message_bytes=100_000)
     admin, guest = AdminClient({"bootstrap.servers": company.plain}), (ResourcePatternType.PREFIXED, "User:guest", "*")

@@ -68,7 +68,7 @@ def test_workers_come_and_go_and_follow_a_promotion(stages_with, tmp_path):
         assert features.execute("SELECT count(DISTINCT digest) FROM features").fetchone() == (120,)
 
 
-@pytest.mark.parametrize("stages_of_encoders", [[], ["encode"]])
+@pytest.mark.parametrize("stages_of_encoders", [pytest.param([], marks=pytest.mark.slow), ["encode"]])
 def test_a_named_object_is_learned_and_a_faulty_one_is_rejected_by_name(stages_with, object_store, stages_of_encoders):
     prefix, model = object_store.new_prefix(), {"model__classifier": "lda", "model__side": 8, "model__color": False}
     stages = stages_with(live=True, objects__allow=prefix, encoders__count=len(stages_of_encoders), **model)

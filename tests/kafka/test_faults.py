@@ -81,6 +81,7 @@ def test_a_crash_after_any_step_of_the_safe_order_loses_nothing(stages):
     assert len(read_topic(stages.address, f"{stages.name}.labeled")) > len(SENT) + 1  # Repeated, and counted once.
 
 
+@pytest.mark.slow
 def test_the_audit_fails_when_the_safe_order_is_broken(stages):
     findings = crash_then_recover(stages, "changelog")
     assert findings.keys() == {f"missing from the {part}" for part in ("topic labeled", "table labels", "archive")}

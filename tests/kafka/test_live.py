@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
+import pytest
 from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
 
@@ -208,6 +209,7 @@ def test_the_injectors_waiting_labels_survive_a_kill_and_a_lost_disk(stages_with
     )
 
 
+@pytest.mark.slow
 def test_a_live_run_starts_at_the_latest_and_takes_a_new_budget_but_no_new_model(stages_with):
     stages = stages_with(live=True, kafka__start="latest")
     stages.send("images", [("history", picture(0))])

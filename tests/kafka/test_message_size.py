@@ -38,6 +38,7 @@ def rejections(stages):
     return sorted((row["id"], row["stage"], row["reason"]) for row in rows(stages.out, "rejected"))
 
 
+@pytest.mark.slow
 def test_a_replay_rejects_the_image_and_its_label_and_keeps_its_batches_within_the_limit(stages_with, tmp_path):
     files = {f"{'ab'[n % 2]}/{n}.png": noise(120, n) for n in range(20)} | {"a/large.png": noise(200)}
     for name, data in files.items():

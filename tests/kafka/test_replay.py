@@ -51,6 +51,7 @@ def test_one_partition_on_a_local_broker_gives_the_embedded_result(kafka_install
 
 
 @pytest.mark.skipif(not Path("/proc/self/task").exists(), reason="Finds the stages through /proc")
+@pytest.mark.slow
 def test_four_partitions_give_it_too_though_stages_and_their_supervisor_are_killed(broker, tmp_path, embedded):
     out, log = tmp_path / "run", tmp_path / "log"
     flags = [
@@ -84,6 +85,7 @@ def test_four_partitions_give_it_too_though_stages_and_their_supervisor_are_kill
     assert "already finished" in command("run", *flags).stderr
 
 
+@pytest.mark.slow
 def test_a_stage_that_keeps_dying_ends_the_run_with_the_cause(broker, tmp_path):
     (tmp_path / "broken.py").write_text(
         "from lookback import DelayModel\n"

@@ -32,7 +32,7 @@ class Live:
         settings = settings_of(live=True, broker="local", **values)
         database = sqlite3.connect(":memory:")
         parts = {"ledger": Ledger(database), "archive": Archive(database), "waiting": Waiting(database)}
-        store = SimpleNamespace(folder=folder, load=lambda: None, **parts)
+        store = SimpleNamespace(folder=folder, load=dict, **parts)
         self.learner = Loop(settings, store, Model(settings), FakeClock(NOW)).learner
         self.index, self.labeled = 0, set()
 

@@ -44,6 +44,7 @@ def test_only_those_asked_for_get_labels_and_a_stop_changes_nothing(tmp_path):
         assert rows(tmp_path / "parts", table) == rows(whole, table), table
 
 
+@pytest.mark.slow
 def test_a_label_that_is_asked_for_too_late_expires_and_a_labeled_image_does_not(tmp_path):
     out = run_embedded(tmp_path / "run", **ASKING | {"wait": "10", "limit": 500})
     expired, labeled = Counter((row["kind"], row["id"]) for row in rows(out, "expired")), rows(out, "labels")

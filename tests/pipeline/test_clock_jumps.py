@@ -27,6 +27,7 @@ def assert_nothing_was_lost(out, images):
     assert ticks == sorted(ticks)
 
 
+@pytest.mark.slow
 def test_a_watched_run_goes_on_through_jumps_and_a_restart_under_a_wrong_clock(tmp_path):
     photos, file, clock = tmp_path / "photos", tmp_path / "labels.csv", HostClock(tmp_path)
     drop(photos, range(2))

@@ -25,6 +25,7 @@ class Oldest(lookback.Chooser):
 """
 
 
+@pytest.mark.slow
 def test_a_sweep_races_ways_of_choosing_and_measures_twice_the_labels(tmp_path):
     (tmp_path / "oldest.py").write_text(OLDEST)
     write_idx(tmp_path / "data", 160)

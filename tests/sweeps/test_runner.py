@@ -229,6 +229,7 @@ def test_a_signal_saves_and_leaves_no_process(tmp_path: Path, send: Callable[[in
     assert 0 < lookback.open_sweep(out).cells[0].run.table("predictions").num_rows < 2400
 
 
+@pytest.mark.slow
 def test_a_killed_sweeps_worker_saves_and_the_sweep_resumes(tmp_path: Path) -> None:
     grid, out = trouble_grid(tmp_path, ["dawdle", "none"], limit=2400), tmp_path / "sweep"
     with start(grid, out) as process:

@@ -78,7 +78,9 @@ def actions(folder):
     return [row["action"] for row in rows(folder, "actions") if row["action"] != "snapshot"]
 
 
-@pytest.mark.parametrize("values", [{}, {"model__classifier": "lda"}, {"strategy": "iwms"}], ids=str)
+@pytest.mark.parametrize(
+    "values", [{}, {"model__classifier": "lda"}, pytest.param({"strategy": "iwms"}, marks=pytest.mark.slow)], ids=str
+)
 def test_a_rollback_restores_the_accuracy_and_nothing_of_the_bad_labels_is_learned_later(tmp_path, values):
     feed(tmp_path, 30, right, **values)
     before = feed(tmp_path, 3, None, budget=0, **values)

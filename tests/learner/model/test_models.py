@@ -221,6 +221,7 @@ def test_a_sweep_computes_features_once_for_all_its_runs(stream, kinds, tmp_path
     assert (sum(seen), finals) == (480 + 60, [pytest.approx(1 / 6)] * 2)
 
 
+@pytest.mark.slow
 def test_balancing_and_tracking_each_help_on_tasks(tmp_path):
     def online(name, **values):
         run = run_embedded(tmp_path / name, preset="paper", batch=8, delay="fixed:5", limit=2500, **values)

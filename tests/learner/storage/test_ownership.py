@@ -27,6 +27,7 @@ OWNER = """
 import fcntl, pathlib, sys
 fcntl.flock = lambda *_: None
 from lookback.learner.storage.folder import open_store
+from lookback.learner.storage.merging import Listed, Merge
 with open_store(pathlib.Path(sys.argv[1])) as store:
     print("open", flush=True)
     input()

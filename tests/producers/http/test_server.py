@@ -135,6 +135,7 @@ def test_the_label_of_a_refused_image_does_not_correct_the_first(served, client)
     assert [row["label"] for row in rows(served.out, "labels") if row["id"] == "reused"] == ["owl", "cat"]
 
 
+@pytest.mark.slow
 def test_an_id_that_only_the_learner_remembers_does_not_stay_pending(broker, tmp_path):
     with Served(broker, tmp_path, wait="1s", partitions=1) as served:
         served.start("join", "learn")
