@@ -38,7 +38,7 @@ def as_jpeg(data: bytes, side: int, ranges: Ranges | None = None, quality: int =
         scale = side / max(image.size)
         size = max(int(image.width * scale), 1), max(int(image.height * scale), 1)
     # Under `full`, a 12-bit image is too dark to label.
-    ranges = Ranges(ranges.setting, ranges.found, warns=False) if ranges and ranges.setting != "full" else None
+    ranges = Ranges(ranges.setting, ranges.found, warn=None) if ranges and ranges.setting != "full" else None
     shown, file = open_image(data, size, ranges), io.BytesIO()
     shown.thumbnail((side, side))
     shown.save(file, "JPEG", quality=quality, comment=b"")

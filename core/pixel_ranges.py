@@ -7,7 +7,7 @@ brightness, so the first images of each pixel type fix one range for all later o
 import logging
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,9 +41,14 @@ class Range(NamedTuple):
 
 
 class Ranges:
-    def __init__(self, setting: RangeSetting = "auto", found: dict[str, Any] | None = None, warns: bool = True) -> None:
+    def __init__(
+        self,
+        setting: RangeSetting = "auto",
+        found: dict[str, Any] | None = None,
+        warn: Callable[[str], None] | None = logger.warning,
+    ) -> None:
         """`setting` is `model.range`. Under `auto`, `found` has the range that each pixel type was given."""
-        self.setting, self._warns = setting, warns
+        self.setting, self._warn = setting, warn
         self.found = {kind: Range(*pair) for kind, pair in (found or {}).items()}
         self._warned: set[tuple[str, str]] = set()
         self._seen: Counter[str] = Counter()
@@ -70,7 +75,7 @@ class Ranges:
         if lit := [one for one in extents if any(one)]:
             chosen = choose(Range(min(one.low for one in lit), max(one.high for one in lit)), "float" in kind)
             self.found = self.found | {kind: chosen}  # A new dict, since other threads read it.
-            if self._warns:
+            if self._warn:
                 logger.info("Images with %s pixels are read with model.range=%s, as the first suggest", kind, chosen)
 
     def eight_bit(self, values: Values) -> NDArray[np.uint8]:
@@ -80,36 +85,38 @@ class Ranges:
         low, high = fixed or choose(own, "float" in kind)
         with np.errstate(over="ignore"):
             levels = (values.astype(np.float32, copy=False) - low) * (255 / (high - low))
-        if fixed and self._warns:
-            self._check(kind, fixed, own, _sample(levels))
-            self._count_dim(kind, fixed, own)
+        if fixed and self._warn:
+            for fault, warning in [*_misfit(kind, fixed, own, _sample(levels)), *self._count_dim(kind, fixed, own)]:
+                if (kind, fault) not in self._warned:
+                    self._warned.add((kind, fault))
+                    self._warn(f"{warning} {_TWO_DEPTHS}")
         return np.fmin(np.fmax(levels, 0, out=levels), 255, out=levels).round(out=levels).astype(np.uint8)
 
-    def _check(self, kind: str, fixed: Range, own: Range, levels: Values) -> None:
-        is_clipped = bool(np.mean(np.abs(levels - 127.5) > 127.5 + 25.5) > _CLIPPED_SHARE)
-        is_blank = 0 < (own.high - own.low) * 255 / (fixed.high - fixed.low) < _BLANK_LEVELS
-        fault = "clipped" if is_clipped else "nearly blank"
-        if (is_clipped or is_blank) and (kind, fault) not in self._warned:
-            self._warned.add((kind, fault))
-            logger.warning(
-                "An image with %s pixels has values from %g to %g, so it is %s in the range %s. If others are too, "
-                "name the values of black and white, as in --set 'model.range=%s'. A run that has labels already "
-                "takes that through `lookback rebuild`. %s",
-                kind, *own, fault, fixed, choose(own, "float" in kind), _TWO_DEPTHS,
-            )  # fmt: skip
-
-    def _count_dim(self, kind: str, fixed: Range, own: Range) -> None:
+    def _count_dim(self, kind: str, fixed: Range, own: Range) -> Iterator[tuple[str, str]]:
         """A camera with two bits fewer than the range stays in its lowest quarter, as a dim scene does."""
         self._seen[kind] += 1
         self._dim[kind] += fixed.low == 0 and 0 < own.high <= fixed.high / 4 * _OVERSHOOT
         dim, seen = self._dim[kind], self._seen[kind]
-        if dim >= max(_FEWEST_DIM, _DIM_SHARE * seen) and (kind, "dim") not in self._warned:
-            self._warned.add((kind, "dim"))
-            logger.warning(
-                "%d of %d images with %s pixels are dark: they use only the lowest quarter of the range %s. "
-                "Unless their scenes are dim, their camera has fewer bits. %s",
-                dim, seen, kind, fixed, _TWO_DEPTHS,
-            )  # fmt: skip
+        if dim >= max(_FEWEST_DIM, _DIM_SHARE * seen):
+            warning = (
+                f"{dim} of {seen} images with {kind} pixels are dark: they use only the lowest quarter of the range "
+                f"{fixed}. Unless their scenes are dim, their camera has fewer bits."
+            )
+            yield "dim", warning
+
+
+def _misfit(kind: str, fixed: Range, own: Range, levels: Values) -> Iterator[tuple[str, str]]:
+    """The fault and a warning of it, if an image does not fit the range."""
+    is_clipped = bool(np.mean(np.abs(levels - 127.5) > 127.5 + 25.5) > _CLIPPED_SHARE)
+    if is_clipped or 0 < (own.high - own.low) * 255 / (fixed.high - fixed.low) < _BLANK_LEVELS:
+        fault = "clipped" if is_clipped else "nearly blank"
+        warning = (
+            f"An image with {kind} pixels has values from {own.low:g} to {own.high:g}, so it is {fault} in the range "
+            f"{fixed}. If others are too, name the values of black and white, as in "
+            f"--set 'model.range={choose(own, 'float' in kind)}'. A run that has labels already takes that through "
+            "`lookback rebuild`."
+        )
+        yield fault, warning
 
 
 def pixel_type(values: Values) -> str:

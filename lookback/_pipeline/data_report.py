@@ -11,7 +11,7 @@ from lookback.core.settings.schema import Settings
 from lookback.producers.datasets.dataset import Dataset
 from lookback.producers.datasets.load import load_dataset
 from lookback.producers.datasets.reading import class_counts, doubts
-from lookback.producers.datasets.samples import first_ranges
+from lookback.producers.datasets.samples import first_ranges, range_warnings
 from lookback.producers.replay.plan import Plan, make_plan
 
 _LONGEST_NAME = 60
@@ -34,7 +34,7 @@ def check_data(settings: Settings, stop: threading.Event, sheet: Path | None) ->
         require_fit_path(sheet, settings.data)
     dataset = load_dataset(settings, stop)
     plan = make_plan(dataset, settings)
-    warnings = [*plan.warnings, *doubts(dataset, plan.stream, settings)]
+    warnings = [*plan.warnings, *doubts(dataset, plan.stream, settings), *range_warnings(plan.stream, settings.model)]
     ranges = first_ranges(plan.stream, settings.model).found
     notes = [*dataset.notes, *(f"Images with {kind} pixels get model.range={ranges[kind]}" for kind in ranges)]
     sections = [

@@ -84,7 +84,8 @@ class FolderLabels:
             except LookbackError as error:
                 if choices[0].split == "train":
                     raise
-                self._notes.append(str(error).rstrip("."))  # Competitions list their test images with no labels.
+                # This is no error, since competitions list their test images with no labels.
+                self._warnings.add("Files of a split that give it no labels", str(error))
                 continue
             rows = list(within(rows, file, parts[0].folder, [id_ for part in parts for id_ in _ids(part)]))
             self.rows += rows

@@ -28,7 +28,7 @@ from lookback.producers.tables.columns import (
     Column,
     spelled,
 )
-from lookback.producers.tables.layout import Layout, find_layout, folder_column, in_folders
+from lookback.producers.tables.layout import Layout, find_layout, folder_column, in_folders, warn_of_classes_beside
 from lookback.producers.tables.reader import read_table
 from lookback.producers.tables.table import Table
 
@@ -64,6 +64,7 @@ def read_manifest(path: Path, settings: Settings, collector: Collector) -> Datas
     reading = Reading(path.name, collector.data_warnings)
     reading.format, reading.columns = f"a manifest in {table.format}", layout.describe(wanted)
     collector.notes.append(reading.summary)
+    warn_of_classes_beside(table, layout, collector.data_warnings.add)
     return collect(_entries(table, layout, path.parent, reading), settings, collector, has_columns=True)
 
 

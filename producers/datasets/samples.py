@@ -7,13 +7,14 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from PIL import Image
 
-from lookback.core.deep_images import FIRST_IMAGES, fixing_ranges, open_image
+from lookback.core.deep_images import FIRST_IMAGES, fixing_ranges, may_be_deep, open_image
 from lookback.core.errors import BadRecordError
 from lookback.core.pixel_ranges import Ranges
 from lookback.core.settings.model import ModelSettings
 from lookback.producers.datasets.dataset import Split
 
 _LOOKED_AT, _MOST_WITH_A_PICTURE = 20, 4
+_LOOKED_AT_FOR_RANGES = 100
 _BLANK_LEVELS = 16
 _SIDE = 128
 
@@ -31,16 +32,29 @@ def first_files(stream: Split) -> Iterator[bytes]:
 
 def first_ranges(stream: Split, model: ModelSettings) -> Ranges:
     """The values of black and white that the stream's first images fix."""
-    ranges = Ranges(model.range, warns=False)
+    ranges = Ranges(model.range, warn=None)
     deque(fixing_ranges(first_files(stream), ranges), maxlen=0)
     return ranges
 
 
+def range_warnings(stream: Split, model: ModelSettings) -> list[str]:
+    """What a run would say later of images that do not fit their range, as those of a camera with other bits."""
+    warnings: list[str] = []
+    ranges = Ranges(model.range, first_ranges(stream, model).found, warnings.append)
+    for data in filter(may_be_deep, _spread(stream, _LOOKED_AT_FOR_RANGES)):
+        with contextlib.suppress(BadRecordError):
+            open_image(data, None, ranges)
+    return warnings
+
+
+def _spread(stream: Split, count: int) -> Iterator[bytes]:
+    return files_at(stream, np.unique(np.linspace(0, len(stream) - 1, count, dtype=int)).tolist())
+
+
 def blank_warnings(stream: Split, model: ModelSettings) -> list[str]:
     """Warn if most images have one and the same even color. On good data, five images settle it."""
-    ranges, rows = first_ranges(stream, model), np.unique(np.linspace(0, len(stream) - 1, _LOOKED_AT, dtype=int))
-    extremes, with_picture = [], 0
-    for data in files_at(stream, rows.tolist()):
+    ranges, extremes, with_picture = first_ranges(stream, model), [], 0
+    for data in _spread(stream, _LOOKED_AT):
         with contextlib.suppress(BadRecordError):
             image = open_image(data, (_SIDE, _SIDE), ranges)
             image.thumbnail((_SIDE, _SIDE), Image.Resampling.BOX)

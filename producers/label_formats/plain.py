@@ -17,7 +17,7 @@ from lookback.producers.tables.columns import (
     Column,
     spelled,
 )
-from lookback.producers.tables.layout import Layout, classes_beside, find_layout, folder_column, in_folders
+from lookback.producers.tables.layout import Layout, find_layout, folder_column, in_folders, warn_of_classes_beside
 from lookback.producers.tables.row_checks import require_no_better_names
 from lookback.producers.tables.table import MISSING, Table
 from lookback.producers.tables.time_column import TimeColumn
@@ -45,9 +45,7 @@ def read_plain(table: Table, wanted: Mapping[str, Column], files: FileSettings, 
     reading.columns = layout.describe(wanted)
     rows = _rows(table, layout, files, reading)
     _warn_of_absences(table, layout, reading)
-    if not layout.classes and (classes := classes_beside(table, layout.chosen["label"])):
-        heading = "Labels taken from one column, where each class seems to have its own"
-        reading.data_warnings.add(heading, f"To take them all, use --label-column {','.join(classes)!r}")
+    warn_of_classes_beside(table, layout, reading.data_warnings.add)
     return rows
 
 

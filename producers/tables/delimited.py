@@ -27,6 +27,8 @@ csv.field_size_limit(2**31 - 1)  # A cell may hold an image.
 _NAMES = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
 _SUFFIX = re.compile(r"(\.\w{3,4})(?:\s+|$)")
 _NUMBER = re.compile(r"-?[\d.]+")
+_LINES_LOOKED_AT, _LINED_UP = 10_000, 0.9
+"""A list may be sorted by class, so its first rows do not show whether its words line up as columns."""
 
 
 def delimited_table(path: Path, wanted: Mapping[str, Column], encoding: str) -> Table:
@@ -37,7 +39,7 @@ def delimited_table(path: Path, wanted: Mapping[str, Column], encoding: str) -> 
     def top(delimiter: str) -> Header:
         with opened(path, encoding) as file:
             if delimiter == " ":
-                return _spaced_header(list(itertools.islice(file, MOST_ROWS_ABOVE_HEADER)), wanted)
+                return _spaced_header(list(itertools.islice(file, _LINES_LOOKED_AT)), wanted)
             rows = csv.reader(file, delimiter=delimiter, skipinitialspace=True)
             return find_header(list(enumerate(itertools.islice(rows, MOST_ROWS_ABOVE_HEADER), 1)), wanted)
 
@@ -116,15 +118,15 @@ def _spaced_header(lines: list[str], wanted: Mapping[str, Column]) -> Header:
     begins_with_name = next(iter(wanted.values())).named in (None, "1")
     numbers = [int(part) for one in wanted.values() for part in (one.named or "").split(",") if part.isdecimal()]
 
-    def split(is_pair: bool) -> list[tuple[int, list[str]]]:
-        return [(number, _spaced(line, begins_with_name, is_pair)) for number, line in enumerate(lines, 1)]
+    def split(is_pair: bool, count: int = MOST_ROWS_ABOVE_HEADER) -> list[tuple[int, list[str]]]:
+        return [(number, _spaced(line, begins_with_name, is_pair)) for number, line in enumerate(lines[:count], 1)]
 
-    header = find_header(rows := split(is_pair=False), wanted)
-    data = [row for _, row in rows[header.first_row - 1 :] if row]
-    has_columns = len(set(map(len, data))) == 1 and all(any(map(_NUMBER.fullmatch, row[1:])) for row in data)
-    if header.is_written or has_columns or max(numbers, default=0) > 2:
+    header = find_header(split(is_pair=False), wanted)
+    if header.is_written or max(numbers, default=0) > 2:
         return header
-    return find_header(split(is_pair=True), wanted)
+    data = [row for _, row in split(False, len(lines))[header.first_row - 1 :] if row]
+    lined_up = sum(len(row) == len(header.names) and any(map(_NUMBER.fullmatch, row[1:])) for row in data)
+    return header if lined_up > _LINED_UP * len(data) else find_header(split(is_pair=True), wanted)
 
 
 def _spaced(line: str, begins_with_name: bool, is_pair: bool) -> list[str]:

@@ -1,6 +1,6 @@
 """Works out which columns of a table hold what, where a name or a label is spread over several."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from lookback.core.errors import LookbackError
@@ -65,7 +65,13 @@ def folder_column(table: Table, layout: Layout) -> str | None:
     return found[0] if len(found) == 1 and not layout.folders and found[0] not in layout.chosen.values() else None
 
 
-def classes_beside(table: Table, label: str) -> list[str]:
+def warn_of_classes_beside(table: Table, layout: Layout, warn: Callable[[str, str], None]) -> None:
+    if "label" in layout.chosen and (classes := _classes_beside(table, layout.chosen["label"])):
+        heading = "Labels taken from one column, where each class seems to have its own"
+        warn(heading, f"To take them all, use --label-column {','.join(classes)!r}")
+
+
+def _classes_beside(table: Table, label: str) -> list[str]:
     """The columns of 0 and 1, if the label's is one of three or more of which each row marks exactly one."""
     if not any(cells := table.sample([label])[label]) or not all(map(is_mark, cells)):
         return []

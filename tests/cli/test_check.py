@@ -135,3 +135,16 @@ def test_a_sweep_gives_the_short_form_once(tmp_path, caplog):
     (tmp_path / "grid.toml").write_text(f"[grid]\ndata = ['{photos}']\npool.size = [1, 2]")
     make_jobs(load_grid(tmp_path / "grid.toml"), threading.Event())
     assert (caplog.text.count("Found 2 images"), caplog.text.count("only one class")) == (1, 1)
+
+
+def test_a_second_camera_with_fewer_bits_gets_a_warning(tmp_path):
+    assert "No warnings." in check(write_pixels(tmp_path / "one", [bar(4000 - n, np.uint16) for n in range(40)]))
+    two = write_pixels(tmp_path / "two", [bar(1000 - n if n % 3 else 4000 - n, np.uint16) for n in range(40)])
+    assert "their camera has fewer bits" in check(two)
+
+
+def test_one_of_a_manifests_columns_for_each_class_gets_a_warning(photos):
+    rows = [("path", "moss", "fern", "reed"), ("0.png", 1, 0, 0), ("1.png", 0, 1, 0), ("2.png", 0, 0, 1)]
+    write_csv(manifest := photos / "manifest.csv", rows)
+    assert "use --label-column 'moss,fern,reed'" in check(manifest, columns__label="moss")
+    assert "No warnings." in check(manifest, columns__label="moss,fern,reed")

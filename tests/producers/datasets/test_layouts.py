@@ -187,7 +187,7 @@ def test_a_splits_file_labels_no_photo_of_another_split(tmp_path):
     write_csv(tmp_path / "test.csv", [("id",), ("2",)])
     dataset = load(tmp_path)
     assert (as_layout(dataset), rejections(dataset)) == ({"train/1=a", "test/2=!"}, {("train/2", "unmatched")})
-    assert any(note.startswith("test.csv was taken for a label file") for note in dataset.notes)
+    assert any("test.csv was taken for a label file" in warning for warning in dataset.warnings)
 
 
 def test_a_label_file_that_contradicts_the_folders_gets_a_warning(tmp_path):

@@ -96,6 +96,13 @@ def test_a_list_that_does_not_explain_itself_is_read_by_numbers(tmp_path, text):
     assert list(labels_in(path, columns__id="1", columns__label="2").values()) == ["moss", "fern"]
 
 
+def test_a_sorted_list_whose_first_classes_end_in_numbers_keeps_its_labels_whole(tmp_path):
+    classes = ["Boeing 707", "Boeing 727", "A300", "de Havilland Canada"]
+    expected = {f"{n:07d}": classes[n // 33] for n in range(132)}
+    path = saved(tmp_path, "".join(f"{id_} {label}\n" for id_, label in expected.items()), "list.txt")
+    assert labels_in(path, columns__id="1", columns__label="2") == expected
+
+
 def test_flags_that_quote_the_first_row_do_not_lose_it(tmp_path):
     path = saved(tmp_path, "n01,moss\nn02,fern\n")
     assert labels_in(path, columns__id="n01", columns__label="moss") == {"n01": "moss", "n02": "fern"}
