@@ -1,5 +1,6 @@
 """What an earlier Lookback stored opens whole, and goes on: today, and once the formats have grown further."""
 
+import base64
 import contextlib
 import hashlib
 import json
@@ -14,6 +15,7 @@ from harness.audit import Sent, audit
 from harness.stages import Stages
 from lookback._sweeps.grid import load_grid
 from lookback.analysis.report.report import write_report
+from lookback.core.asking.desk import Desk
 from lookback.core.errors import LookbackError
 from lookback.core.formats.recording import recorded_edition
 from lookback.core.formats.tables import SCHEMAS
@@ -21,14 +23,27 @@ from lookback.core.settings.loading import flatten, given_settings
 from lookback.core.settings.resuming import resumed_settings
 from lookback.core.settings.schema import Settings
 from lookback.learner.storage.reading import saved_outline
+from lookback.processors.state_entries import from_entries, read_change
 from tests.producers.http.support import IDS, STANDING
 from tests.support import LOOKBACK, TABLES, command, later_version, rows, run_embedded, stored_data
 from tests.support.stored_data import FIXTURES, IMAGES, LABELED, images, labels
 
+FORMATS = sorted(path.name for path in FIXTURES.glob("format-*"))
 
-@pytest.fixture(autouse=True, params=sorted(path.name for path in FIXTURES.glob("format-*")))
+
+@pytest.fixture(autouse=True, params=FORMATS)
 def in_a_copy(request, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(FIXTURES / request.param, tmp_path / "stored"))
+    return request.param
+
+
+@pytest.fixture
+def replays(in_a_copy):
+    return stored_data.REPLAYS if in_a_copy == "format-1" else stored_data.LATER_REPLAYS
+
+
+def only(*formats):
+    return pytest.mark.parametrize("in_a_copy", formats, indirect=True)
 
 
 @pytest.fixture(autouse=True, params=["today", pytest.param("later", marks=pytest.mark.slow)])
@@ -51,20 +66,25 @@ def added(before, folder):
     return {table: after[table][len(old) :] for table, old in before.items()}
 
 
-def test_each_run_has_the_summary_it_had_and_makes_a_report():
+def test_each_run_has_the_summary_it_had_and_makes_a_report(in_a_copy):
     summaries = json.loads(Path("summaries.json").read_text())
-    assert len(summaries) == 6
+    assert len(summaries) == (6 if in_a_copy == "format-1" else 9)
     for folder, stored in summaries.items():
         summary = lookback.open_run(folder).summary()
+        assert summary["alerts"] == stored.pop("alerts", [])
         assert flatten({key: summary[key] for key in stored}) == pytest.approx(flatten(stored))
     write_report(list(map(Path, summaries)), Path("report.html"), None, (), None)
     assert "watched" in Path("report.html").read_text()
 
 
-@pytest.mark.parametrize("name", stored_data.REPLAYS)
-def test_a_replay_goes_on_with_what_it_had_learned(name):
+@pytest.mark.parametrize(
+    ("in_a_copy", "name"),
+    [(of, name) for of in FORMATS for name in stored_data.LATER_REPLAYS if (FIXTURES / of / name).exists()],
+    indirect=["in_a_copy"],
+)
+def test_a_replay_goes_on_with_what_it_had_learned(replays, name):
     before = tables(name)
-    new = added(before, run_embedded(Path(name), **stored_data.REPLAYS[name]))
+    new = added(before, run_embedded(Path(name), **replays[name]))
     assert 0 < len(new["predictions"]) == 480 - len(before["predictions"])
     assert len({row["id"] for row in before["predictions"] + new["predictions"]}) == 480
     assert new["predictions"][0]["model_version"] == before["updates"][-1]["model_version"]
@@ -74,6 +94,7 @@ def test_a_replay_goes_on_with_what_it_had_learned(name):
     assert not new["rejected"]
 
 
+@only("format-1")
 def test_a_run_that_was_named_by_default_is_found_by_the_same_command():
     """Format 1 took the tag from the identity without its hashes, and from the data's absolute path."""
     stored = json.loads(Path("mlp/run.json").read_text())["identity"]
@@ -87,9 +108,9 @@ def test_a_run_that_was_named_by_default_is_found_by_the_same_command():
     assert list(Path("runs").iterdir()) == [folder]
 
 
-def test_a_value_that_is_given_and_differs_is_refused_by_name():
+def test_a_value_that_is_given_and_differs_is_refused_by_name(replays):
     with pytest.raises(LookbackError, match=r"another run: pool.size is 4096 there and 99 here\. Use"):
-        run_embedded(Path("mlp"), **stored_data.REPLAYS["mlp"], pool__size=99)
+        run_embedded(Path("mlp"), **replays["mlp"], pool__size=99)
 
 
 def test_a_new_run_starts_from_a_stored_model():
@@ -108,6 +129,7 @@ def test_a_watched_folder_goes_on():
     assert not new["rejected"]
 
 
+@only("format-1")
 def test_a_watched_photo_that_the_ledger_had_dropped_takes_its_label_and_is_not_predicted_again():
     before = tables("watched")
     with contextlib.closing(sqlite3.connect("watched/checkpoint.sqlite")) as database, database:
@@ -122,6 +144,7 @@ def test_a_watched_photo_that_the_ledger_had_dropped_takes_its_label_and_is_not_
     }
 
 
+@only("format-1")
 def test_a_resumed_run_starts_its_archive_from_what_it_holds():
     trainer = saved_outline(Path("watched"))["trainer"]
     held = len({id_ for where in ("pool", "reservoir") for id_, *_ in trainer[where]["rest"]})
@@ -129,6 +152,28 @@ def test_a_resumed_run_starts_its_archive_from_what_it_holds():
     stored_data.watch([], labels(range(IMAGES)), IMAGES)
     summary = lookback.open_run("watched").summary()
     assert summary["archived"] == held + IMAGES - LABELED
+
+
+@only(*FORMATS[1:])
+def test_a_backup_goes_on_with_its_merged_parts_its_new_names_and_its_queue():
+    before = tables("backup")
+    assert list(Path("backup/labels").glob("part-*-*.parquet"))
+    assert saved_outline(Path("backup"))["model"]["version"] < before["updates"][-1]["model_version"]
+    with contextlib.closing(Desk(Path("backup"))) as desk:
+        assert len(desk.handouts_after(0)) >= 3
+    stored_data.watch(images([IMAGES]), labels(range(IMAGES + 1)), IMAGES + 1, "backup")
+    new = added(before, "backup")
+    assert [row["id"] for row in new["predictions"]] == [f"{IMAGES}.png"]
+    assert sorted(row["id"] for row in new["labels"]) == [id_ for id_, _ in labels(range(LABELED, IMAGES + 1))]
+    assert new["predictions"][0]["model_version"] >= before["updates"][-1]["model_version"]
+    summary = lookback.open_run("backup").summary()
+    assert (summary["archived"], set(summary["per_class"])) == (IMAGES + 1, {"zero", "class 1", "class 2"})
+
+
+@only(*FORMATS[1:])
+def test_the_joins_references_and_tombstones_read_back():
+    records = (read_change(*map(base64.b64decode, pair)) for pair in json.loads(Path("changelog.json").read_text()))
+    assert {id_: from_entries({key: value}) for id_, key, value in records} == stored_data.JOIN_STATES
 
 
 def test_a_live_run_goes_on_from_its_topics_and_rolls_back_to_its_snapshot(broker, program):

@@ -19,13 +19,17 @@ import lookback
 from harness.audit import read_topic
 from harness.stages import Stages, running
 from lookback._launch.local_broker import Broker, free_port
-from lookback.core import times
+from lookback.core import pace, times
 from lookback.core.clock import Clock
 from lookback.core.formats.run_file import FORMAT, read_run_file, write_run_file
+from lookback.core.image_bytes import Reference
 from lookback.core.kafka.cluster import Cluster, Committed
 from lookback.core.kafka.topics import prepare_topics
 from lookback.core.settings.files import ColumnSettings
+from lookback.learner.storage import backup, saver
 from lookback.learner.storage.checkpoint import Store
+from lookback.processors.join import JoinState, Seen
+from lookback.processors.state_entries import changes, to_entries
 from lookback.producers.http import image_index, studio_store
 from lookback.producers.http.studio_webhooks import read_webhook
 from lookback.producers.state_files import open_state
@@ -37,6 +41,16 @@ _SMALL = {"batch": 8, "model__side": 8, "model__hidden": 16, "model__learning_ra
 _SMALL |= {"reservoir__size": 32, "output__thumbnails": False}
 _REPLAY = _SMALL | {"data": "data", "delay": "exponential:mean=3,never=0.1", "wait": 8, "output__checkpoint": "1h"}
 REPLAYS = {"mlp": _REPLAY, "lda": _REPLAY | {"model__classifier": "lda"}}
+"""As they were given in format 1, whose default was `mlp`."""
+LATER_REPLAYS = REPLAYS | {
+    "mlp": _REPLAY | {"model__classifier": "mlp"},
+    "convnet": _REPLAY,
+    "kernel": _REPLAY | {"model__classifier": "kernel", "model__side": 4},
+}
+JOIN_STATES = {
+    "by reference": JoinState(Seen(1, 2, "images:0:3"), Reference("s3://photos/a.jpg", 3, "ab" * 32)),
+    "expired": JoinState(tombstone=Seen(4, 5, "")),
+}
 LIVE = _SMALL | {"wait": "5000w"}  # So that the images still wait, whenever they are opened.
 WATCHED = LIVE | {"watch": True, "data": "photos", "labels": "labels.csv", "output__checkpoint": "200ms"}
 GRID = {"seeds": 1, "settings": _REPLAY | {"limit": 64}, "grid": {"strategy": ["edr", "er"]}}
@@ -53,16 +67,21 @@ def labels(numbers):
     return [(f"{n}.png", {"label": f"class {n % 3}"}) for n in numbers]
 
 
-def watch(files, labeled, label_rows):
+def _save_labels(labeled):
+    Path("labels.csv").write_text("file,label\n" + "".join(f"{name},{of['label']}\n" for name, of in labeled))
+
+
+def watch(files, labeled, label_rows, out="watched", then=lambda: None, **values):
     """Add files to the watched folder, save the label file, and run until the table `labels` has so many rows."""
     Path("photos").mkdir(exist_ok=True)
     for name, data in files:
         Path("photos", name).write_bytes(data)
-    Path("labels.csv").write_text("file,label\n" + "".join(f"{name},{of['label']}\n" for name, of in labeled))
+    _save_labels(labeled)
     stop = threading.Event()
-    (thread := threading.Thread(target=run_embedded, args=(Path("watched"), stop), kwargs=WATCHED)).start()
+    (thread := threading.Thread(target=run_embedded, args=(Path(out), stop), kwargs=WATCHED | values)).start()
     try:
-        wait_for(lambda: len(rows(Path("watched"), "labels")) >= label_rows or not thread.is_alive(), "the labels")
+        wait_for(lambda: len(rows(Path(out), "labels")) >= label_rows or not thread.is_alive(), "the labels")
+        then()
     finally:
         stop.set()
         thread.join()
@@ -128,7 +147,7 @@ def _text(data):
 
 def _write_replays():
     write_idx(Path("data"), train=480, test=30)
-    for name, values in REPLAYS.items():
+    for name, values in LATER_REPLAYS.items():
         stop, commit = threading.Event(), Store.commit
 
         def count(store, *arguments, stop=stop, commit=commit):
@@ -160,6 +179,38 @@ def _write_live():
         shutil.rmtree(stages.disk("join"))
 
 
+def _write_backup():
+    """A running watcher's backup, with merged parts, a renamed class, asks, and a model that is behind its labels."""
+
+    def change():
+        assert not command("classes", "busy", "--rename", "class 0=zero").returncode
+        assert not command("queue", "busy", "--n", 3, "--for", "Ada").returncode
+        wait_for(lambda: rows(Path("busy"), "asks"), "the asks")
+
+    def back_up():
+        _save_labels(labels([*range(LABELED), IMAGES]))
+        wait_for(lambda: len(rows(Path("busy"), "labels")) == LABELED, "the last labels")
+        backup.back_up(Path("busy"), Path("backup"))
+
+    watch([], labels(range(LABELED // 2)), LABELED // 2, "busy")
+    watch([], labels(range(LABELED - 8)), LABELED - 8, "busy", change)
+    assert not command("compact", "busy").returncode
+    with mock.patch.object(saver, "BYTES_A_DAY", 1), mock.patch.object(pace, "SAVED_DAYS", 1e-9):
+        watch([], labels(range(LABELED - 4)), LABELED - 4, "busy", back_up, output__checkpoint="auto")
+    shutil.rmtree("busy")
+
+
+def _forget_where_it_was(run):
+    with contextlib.closing(sqlite3.connect(run / "checkpoint.sqlite", isolation_level=None)) as database:
+        database.execute("DELETE FROM watched_notes WHERE name LIKE 'folder %'")
+        database.execute("VACUUM")
+
+
+def _write_changelog():
+    records = [record for id_, state in JOIN_STATES.items() for record in changes(id_, {}, to_entries(state))]
+    Path("changelog.json").write_text(json.dumps([[_text(record.key), _text(record.value)] for record in records]))
+
+
 def _write_served():
     with served() as (index, store):
         for digest, id_ in enumerate(IDS):
@@ -173,12 +224,16 @@ def main():
     with contextlib.chdir(folder):
         _write_replays()
         watch(images(range(IMAGES)), labels([*range(LABELED), IMAGES]), LABELED)
+        _write_backup()
         _write_live()
+        _write_changelog()
         _write_served()
         lookback.sweep(GRID, "sweep")
         runs = [path.parent for path in sorted(Path().glob("**/run.json"))]
         for run in runs:
             write_run_file(run, read_run_file(run) | {"directory": "."})
+        _forget_where_it_was(Path("watched"))
+        _forget_where_it_was(Path("backup"))
         summaries = {str(run): lookback.open_run(run).summary() for run in runs}
         Path("summaries.json").write_text(json.dumps(summaries, indent=2))
         for path in [*Path().glob("**/*.log"), *Path().glob("**/.*lock"), *Path().glob("**/.status.json")]:
