@@ -82,7 +82,8 @@ class HeartbeatReader:
             "enable.partition.eof": True,
         }
         self._consumer = cluster.client(Consumer, {}, required)
-        self._consumer.assign([TopicPartition(cluster.settings.topic("status"), _PARTITION, OFFSET_BEGINNING)])
+        self._partition = TopicPartition(cluster.settings.topic("status"), _PARTITION, OFFSET_BEGINNING)
+        self._consumer.assign([self._partition])
         self._latest: dict[str, Heartbeat] = {}
         self._heard: dict[str, float] = {}
         self.has_caught_up = False
@@ -98,6 +99,7 @@ class HeartbeatReader:
                     self.has_caught_up |= error.code() == KafkaError._PARTITION_EOF
                 else:
                     newest[message.key()] = message.value()
+                    self.has_caught_up = self.has_caught_up or self._is_last(message)
             timeout_s = 0
         for value in newest.values():
             with contextlib.suppress(ValidationError):  # The record is not ours, or of a later format.
@@ -123,6 +125,11 @@ class HeartbeatReader:
             else heartbeat
             for heartbeat in self._latest.values()
         ]
+
+    def _is_last(self, message: Message) -> bool:
+        """librdkafka reports the end only after a fetch that found nothing. Among many stages, none does."""
+        _, end = self._consumer.get_watermark_offsets(self._partition, cached=True)
+        return 0 < end <= (message.offset() or 0) + 1
 
     def _is_replaced(self, heartbeat: Heartbeat, stale_before: int) -> bool:
         """Whether others now report all of this worker's partitions. The learner may stand in for an encoder."""
