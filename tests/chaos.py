@@ -293,13 +293,13 @@ def encoders(folder, seed, kills):
             if number not in stored:
                 with is_up:
                     store.put(f"{prefix}/{number}", data)
+                    stored.add(number)
             return f"{prefix}/{number}"
 
         def outage():
+            for number in range(first := len(stored), first + 1000):
+                uri_of(number, picture(number, number % 6))
             with is_up:
-                for number in range(first := len(read_topic(broker.address, f"{stages.name}.images")), first + 600):
-                    stored.add(number)
-                    store.put(f"{prefix}/{number}", picture(number, number % 6))
                 store.stop()
                 stages.await_(lambda: "Waiting for it" in stages.log("encode") + stages.log("encode#2"), "an outage")
                 stages.kill("encode")
