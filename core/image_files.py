@@ -29,7 +29,9 @@ class OtherFormatError(BadRecordError):
 @contextlib.contextmanager
 def opened(data: bytes) -> Iterator[ImageFile.ImageFile]:
     """The image, with only its header read. Raises `BadRecordError`, also for damage that decoding then shows."""
-    too_large = BadRecordError("too_large", f"The image has more than {MAX_IMAGE_PIXELS:,} pixels.")
+    too_large = BadRecordError(
+        "too_large", f"The image has more than {MAX_IMAGE_PIXELS:,} pixels. Crop it, or scale it."
+    )
     formats = _FORMATS + _heic_formats() if (is_heic := _HEIC.match(data)) else _FORMATS
     try:
         with Image.open(file := io.BytesIO(data), formats=formats) as image:

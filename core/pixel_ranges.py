@@ -22,6 +22,8 @@ Values = NDArray[Any]
 
 _MOST_SAMPLED = 250_000
 _FEW_STRAYS, _STRAY_SHARE = 4, 1e-4
+_FILLS, _FLOAT_FILL = (65_535, 32_767, 2**31 - 1, -32_767, -32_768, -(2**31), -999, -9_999, -99_999), 1e30
+"""The usual values for "no data" and for burnt-in text, and the size from which a float is one."""
 _OVERSHOOT = 1.05
 """A camera's offset, or a float's rounding, may take values a little past the nominal top."""
 _NARROW = 16
@@ -80,13 +82,13 @@ class Ranges:
 
     def eight_bit(self, values: Values) -> NDArray[np.uint8]:
         """An image of a type that has no range yet is scaled by itself. A NaN becomes black."""
-        own, kind = extent(values), pixel_type(values)
+        own, kind = _extent(picture := _picture(values)), pixel_type(values)
         fixed = self.found.get(kind) if isinstance(self.setting, str) else Range(*self.setting)
         low, high = fixed or choose(own, "float" in kind)
         with np.errstate(over="ignore"):
             levels = (values.astype(np.float32, copy=False) - low) * (255 / (high - low))
         if fixed and self._warn:
-            for fault, warning in [*_misfit(kind, fixed, own, _sample(levels)), *self._count_dim(kind, fixed, own)]:
+            for fault, warning in [*_misfit(kind, fixed, own, picture), *self._count_dim(kind, fixed, own)]:
                 if (kind, fault) not in self._warned:
                     self._warned.add((kind, fault))
                     self._warn(f"{warning} {_TWO_DEPTHS}")
@@ -105,9 +107,9 @@ class Ranges:
             yield "dim", warning
 
 
-def _misfit(kind: str, fixed: Range, own: Range, levels: Values) -> Iterator[tuple[str, str]]:
+def _misfit(kind: str, fixed: Range, own: Range, picture: Values) -> Iterator[tuple[str, str]]:
     """The fault and a warning of it, if an image does not fit the range."""
-    is_clipped = bool(np.mean(np.abs(levels - 127.5) > 127.5 + 25.5) > _CLIPPED_SHARE)
+    is_clipped = bool(np.mean(np.abs(picture - np.mean(fixed)) > 0.6 * (fixed.high - fixed.low)) > _CLIPPED_SHARE)
     if is_clipped or 0 < (own.high - own.low) * 255 / (fixed.high - fixed.low) < _BLANK_LEVELS:
         fault = "clipped" if is_clipped else "nearly blank"
         warning = (
@@ -124,17 +126,43 @@ def pixel_type(values: Values) -> str:
 
 
 def extent(values: Values) -> Range:
-    """The lowest and the highest value, but for a few stray pixels. Raises `BadRecordError` if none is a number."""
-    sample = _sample(values)
+    """The picture's lowest and highest value, but for a few strays. Raises `BadRecordError` if none is a number."""
+    return _extent(_picture(values))
+
+
+def without_gaps(values: Values) -> Values:
+    """The image with its NaNs and fill values as dark or as bright as its picture gets. Resizing would spread them."""
+    low, high = own = extent(values)
+    values = np.nan_to_num(values, nan=low, neginf=low, posinf=high)
+    for fill, end in ((values.min(), low), (values.max(), high)):
+        if _is_usual_fill(fill.item()) and _is_far(fill.item(), own):
+            values[values == fill] = end
+    return values
+
+
+def _picture(values: Values) -> Values:
+    """A sample of the pixels, without NaNs and without a fill value that lies far from all the rest."""
+    sample = values.ravel()[:: values.size // _MOST_SAMPLED * 6 + 1]  # A step of 6n + 1 visits all three channels.
     if not len(sample := sample[np.isfinite(sample)]):
         raise BadRecordError("undecodable", "The image has no picture: its pixels are NaN or infinite.")
+    for fill in (sample.min(), sample.max()):
+        if _is_usual_fill(fill.item()) and len(rest := sample[sample != fill]) and _is_far(fill.item(), _extent(rest)):
+            sample = rest
+    return sample
+
+
+def _is_usual_fill(value: float) -> bool:
+    return value in _FILLS or abs(value) > _FLOAT_FILL
+
+
+def _is_far(value: float, rest: Range) -> bool:
+    return 0 < 2 * (rest.high - rest.low) < max(rest.low - value, value - rest.high)
+
+
+def _extent(sample: Values) -> Range:
     strays = min(_FEW_STRAYS + int(len(sample) * _STRAY_SHARE), len(sample) // 16)
     ordered = np.partition(sample, [strays, -1 - strays])
     return Range(float(ordered[strays]), float(ordered[-1 - strays]))
-
-
-def _sample(values: Values) -> Values:
-    return values.ravel()[:: values.size // _MOST_SAMPLED * 6 + 1]  # A step of 6n + 1 visits all three channels.
 
 
 def choose(seen: Range, is_float: bool) -> Range:

@@ -13,7 +13,7 @@ from lookback.core.deep_images import deep_values
 from lookback.core.errors import BadRecordError
 from lookback.core.events import MAX_IMAGE_BYTES
 from lookback.core.image_files import as_shown, opened
-from lookback.core.pixel_ranges import Values, extent
+from lookback.core.pixel_ranges import Values, without_gaps
 from lookback.core.times import SECOND
 
 MAX_SHRUNK_FROM_BYTES = 200 << 20
@@ -145,9 +145,7 @@ def _shrunk_plain(image: Image.Image, side: int) -> bytes:
 
 def _shrunk_deep(values: Values, side: int) -> bytes:
     """The copy has the same pixel type, and so gets the same range."""
-    if values.dtype.kind == "f":  # Otherwise a NaN would spread to its neighbours.
-        low, high = extent(values)
-        values = np.nan_to_num(values, nan=low, neginf=low, posinf=high)
+    values = without_gaps(values)
     if values.ndim == 3:  # Pillow cannot write 16-bit color, but a PPM is only a header and the pixels.
         planes = (Image.fromarray(values[..., at].astype(np.int32)) for at in range(3))
         small = np.dstack([np.asarray(_resized(plane, side)) for plane in planes])

@@ -94,6 +94,14 @@ def test_one_stray_pixel_changes_nothing_else(make, stray):
     assert (seen([make(spoiled)])[0] != seen([make(RAMP * 16)])[0]).sum() == 1
 
 
+@pytest.mark.parametrize(("make", "fill"), [(grey, 65_535), (floats, -9999), (floats, np.finfo("f4").min)])
+def test_a_border_of_no_data_changes_nothing_else(make, fill, caplog):
+    (spoiled := RAMP * 4)[:4] = fill
+    assert (seen([make(spoiled)])[0][4:] == seen([make(RAMP * 4)])[0][4:]).all()
+    assert np.ptp(seen([shrunk(make(spoiled), 16)])[0][-1]) > 200
+    assert "clipped" not in caplog.text
+
+
 def test_a_nan_does_not_spread_in_a_shrunk_copy_and_an_image_of_them_is_rejected():
     (spoiled := RAMP.copy())[5, 20] = np.nan
     assert np.isfinite(deep_values(shrunk(floats(spoiled), 8))).all()
