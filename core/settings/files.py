@@ -24,6 +24,15 @@ class ColumnSettings(Section):
     """A manifest's column for the image's time, or `none`. Default: found by its usual names."""
     source: str | None = None
     """A manifest's column for the camera, or `none`. Default: found by its usual names."""
+    holdout: str | None = None
+    """The rows that are the holdout set, by a column and its values, as in `split=test,val`. Default: none."""
+
+    @field_validator("holdout")
+    @classmethod
+    def _has_values(cls, given: str | None) -> str | None:
+        if given is not None and not all(given.rpartition("=")):
+            raise ValueError("must name a column and its value, as in split=test")
+        return given
 
 
 class FileSettings(Section):
@@ -32,7 +41,7 @@ class FileSettings(Section):
     source_folders: bool = False
     """Take each photo's source from its top subfolder, so that `cam-1/2026/a.jpg` comes from `cam-1`."""
     folders: dict[str, FolderRole] = {}
-    """What a subfolder is, by its name or path: `class`, `stream`, `holdout`, `unlabeled` or `ignore`."""
+    """A subfolder's role, by name or path: `class`, `stream`, `holdout`, `unlabeled` or `ignore` (also for photos)."""
     dates: Literal["day-first", "month-first"] | None = None
     """How to read a date such as 01/02/2025. Default: as the other dates in its column show."""
     timezone: str = "UTC"

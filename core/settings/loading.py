@@ -103,7 +103,7 @@ def _preset_values(given: Mapping[str, Any]) -> dict[str, Any]:
 def unused_settings(settings: Settings) -> list[str]:
     """The settings that were changed for `lookback run`, but mean nothing to a run of this kind."""
     names = ["delay", "order", "limit", "holdout", "speed", "wrong_labels"] if settings.live else []
-    names += ["files.folders"] if settings.live else []
+    names += ["files.folders", "columns.holdout"] if settings.live else []
     names += [] if settings.broker else ["partitions"]
     names += [] if settings.broker and settings.live else ["overload.skip_after"]
     if settings.learns_from_archive:  # A size of 0 still turns replay off.

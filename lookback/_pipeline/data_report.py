@@ -81,4 +81,4 @@ def _left_out(dataset: Dataset, plan: Plan, settings: Settings) -> Iterator[str]
     if parts := [f"{count:,} {why}" for why, count in counts.items() if count]:
         yield f"Images not used: {listed(parts)}."
     if parts := [f"{rows[role]:,} {why}" for role, why in _UNUSED_ROWS.items() if rows[role]]:
-        yield f"Rows of labels not used: {listed(parts)}."
+        yield f"Labels not used: {listed(parts)}."

@@ -1,5 +1,6 @@
 """Gathers the user's own images and labels into a data set, and accounts for those that cannot be used."""
 
+import contextlib
 import logging
 import threading
 from collections import Counter
@@ -50,6 +51,8 @@ class Collector:
         """The images' times by their ids, where the source has them."""
         self.data_warnings = DataWarnings()
         self.notes: list[str] = []
+        self.held_places: set[str] = set()
+        """The rows that `columns.holdout` sets aside."""
         self._settings, self._stop = settings, stop
         self._report_at = monotonic() + _REPORT_S
         self._keeper = Keeper(settings.files.shrink)
@@ -85,6 +88,7 @@ class Collector:
     def read_labels(self, path: Path) -> LabelRows:
         rows = read_labels(path, self._settings, self.data_warnings)
         self.notes.append(rows.reading.summary)
+        self.held_places |= rows.reading.held_places
         return rows
 
     def finish(self, rows: Sequence[LabelFileRow]) -> Dataset:
@@ -95,10 +99,12 @@ class Collector:
         if not any(labels.values()):
             trouble = self._first_rejection("label") or "Fill in some labels, or name their column with --label-column."
             raise LookbackError(f"No image of {self._settings.data} has a label. {trouble}")
-        ids = [id_ for id_, (found, _) in self._images.items() if not found.in_test]
+        held = self._held_out(rows)
+        ids = [id_ for id_ in self._images if id_ not in held]
         if not ids:
             raise LookbackError(f"{self._settings.data} has no usable image but test images. {self._first_rejection()}")
-        test_ids = [id_ for id_, (found, _) in self._images.items() if found.in_test]
+        test_ids = [id_ for id_ in self._images if id_ in held]
+        self._warn_of_leaks(ids, test_ids)
         recorded = is_recorded(self._settings)
         keeps_times = self._settings.order == "recorded" and any(time is not None for time in self.times.values())
         times = self._all_times(ids) if recorded or keeps_times else None
@@ -134,6 +140,23 @@ class Collector:
             self._label_rows,
             self.notes,
         )
+
+    def _held_out(self, rows: Sequence[LabelFileRow]) -> set[str]:
+        if (rule := self._settings.columns.holdout) and not self.held_places and not self._settings.live:
+            raise LookbackError(f"No row of a table fits columns.holdout={rule!r}. Check the column and its values.")
+        held = {id_ for id_, (found, _) in self._images.items() if found.in_test or found.place in self.held_places}
+        for row in rows if self.held_places else ():
+            if row.place in self.held_places:
+                with contextlib.suppress(BadRecordError):  # The join has rejected it by name.
+                    held.add(self._match(row.name, row.from_studio))
+        return held
+
+    def _warn_of_leaks(self, ids: list[str], test_ids: list[str]) -> None:
+        streamed = {self._images[id_][1].digest: id_ for id_ in ids} if test_ids else {}
+        for id_ in test_ids:
+            if twin := streamed.get(self._images[id_][1].digest):
+                heading = "Holdout images that are also in the stream, which flatters their score (delete one of each)"
+                self.data_warnings.add(heading, f"{id_} is {twin}")
 
     def _checked(self, found: Found, content: Path | bytes | BadRecordError) -> bytes:
         if (size := len(found.id.encode())) > MAX_ID_BYTES:

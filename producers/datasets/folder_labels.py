@@ -7,7 +7,7 @@ from lookback.core.errors import LookbackError
 from lookback.core.settings.files import ColumnSettings
 from lookback.core.settings.schema import Settings
 from lookback.producers.datasets.collector import Collector
-from lookback.producers.datasets.folder_names import HOLDOUT_WORDS, split_name
+from lookback.producers.datasets.folder_names import HOLDOUT_WORDS, is_container, split_name
 from lookback.producers.datasets.folder_tree import Folder, named, role_flag
 from lookback.producers.datasets.layout import Layout, Part
 from lookback.producers.datasets.layout_notes import describe_layout
@@ -30,7 +30,7 @@ class FolderLabels:
         self.rows: list[LabelFileRow] = []
         self.files_read: set[str] = set()
         self._top, self._settings = top, settings
-        self._notes, self._warnings = collector.notes, collector.data_warnings
+        self._notes, self._warnings, self._held_places = collector.notes, collector.data_warnings, collector.held_places
         self._layout = layout = Layout(top, settings.files.source_folders)
         self._heed_rivals()
         self.has_class_folders, self.holdout_flags = bool(layout.classes), ""
@@ -115,12 +115,16 @@ class FolderLabels:
                 f"{self._top.path} has photos but no labels, since files.source_folders takes its subfolders for "
                 "sources. Add --labels FILE, lay the photos out as CAMERA/CLASS/photo.jpg, or drop that setting."
             )
-        others = f" If its subfolders are the classes, add {role_flag('*', 'class')}." if self._top.children else ""
+        below = self._top.children
+        may_be_classes = len(below) > 1 and not any(child.children or is_container(child.name) for child in below)
+        are_splits = len(self._layout.parts) > 1
+        unless = " and no splits" * are_splits
+        others = f" If its subfolders are the classes{unless}, add {role_flag('*', 'class')}." * may_be_classes
         tables = (folder.path / name for folder in folders for name in folder.other_files if name.endswith(".csv"))
-        example = next((f", such as {table}" for table in tables), "")
+        example = next((f", such as {table}" for table in tables if "submission" not in table.name.lower()), "")
         raise LookbackError(
             f"{self._top.path} has photos but no labels. Add --labels FILE{example}, or put the photos in one "
-            f"subfolder for each class.{others}"
+            f"subfolder for each class. Classes in file names, or in a file for each photo, are not read.{others}"
         )
 
     def _only(self, files: Sequence[LabelFile]) -> LabelFile:
@@ -142,6 +146,7 @@ class FolderLabels:
         rows.reading.file = file.id
         self._notes.append(f"{rows.reading.summary}. To read another file, add --labels FILE")
         self.files_read.add(file.id)
+        self._held_places |= rows.reading.held_places
         return rows
 
     def _choose_holdout(self, with_files: set[Part]) -> list[Part]:

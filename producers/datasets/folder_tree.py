@@ -25,6 +25,8 @@ class Folder:
     """The subfolders that hold photos, at any depth."""
     role: FolderRole | None = None
     """What the user says that it is."""
+    ignored: list[str] = field(default_factory=list)
+    """The photos that the user leaves out by name."""
 
     @property
     def name(self) -> str:
@@ -95,19 +97,30 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
 
 
 def give_roles(top: Folder, roles: Mapping[str, FolderRole]) -> None:
-    """A key is a folder's name or path, and may have wildcards. Of two keys that fit a folder, the longer wins."""
+    """A key is a folder's name or path, and may have wildcards. Of two keys that fit a folder, the longer wins.
+
+    A key to ignore that fits no folder stands for photos.
+    """
     for key in sorted(roles, key=len):
         pattern = photo_id(PurePath(key))
-        fitting = [
-            folder
-            for folder in top.tree()
-            if folder.id and any(text == pattern or fnmatchcase(text, pattern) for text in (folder.id, folder.name))
-        ]
-        if not fitting:
+        fitting = [folder for folder in top.tree() if folder.id and _fits(folder.id, pattern)]
+        for folder in fitting:
+            folder.role = roles[key]
+        if not fitting and not (roles[key] == "ignore" and _ignore_photos(top, pattern)):
             names = ", ".join(child.name for child in top.children) or "none"
             raise LookbackError(
                 f"files.folders names {key!r}, and {top.path} has no such folder with photos. "
                 f"Give a name or a path under it. Its subfolders are: {names:.200}."
             )
-        for folder in fitting:
-            folder.role = roles[key]
+
+
+def _ignore_photos(top: Folder, pattern: str) -> bool:
+    """Returns whether any fits."""
+    fitting = {folder: [name for name in folder.photos if _fits(folder.id_of(name), pattern)] for folder in top.tree()}
+    for folder, names in fitting.items():
+        folder.ignored = sorted({*folder.ignored, *names})
+    return any(fitting.values())
+
+
+def _fits(id_: str, pattern: str) -> bool:
+    return any(text == pattern or fnmatchcase(text, pattern) for text in (id_, id_.rpartition("/")[2]))

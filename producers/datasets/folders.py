@@ -11,8 +11,8 @@ from lookback.producers.datasets.collector import Collector, Found
 from lookback.producers.datasets.dataset import Dataset
 from lookback.producers.datasets.folder_labels import FolderLabels
 from lookback.producers.datasets.folder_names import HOLDOUT_WORDS, split_name
-from lookback.producers.datasets.folder_tree import Folder, give_roles, named
-from lookback.producers.datasets.leaving_out import Extra, find_extras
+from lookback.producers.datasets.folder_tree import Folder, give_roles, named, role_flag
+from lookback.producers.datasets.leaving_out import Extra, find_extras, twin_suffix
 from lookback.producers.injector.delays import is_recorded
 from lookback.producers.label_formats.matching import Matcher
 from lookback.producers.label_formats.rows import LabelFileRow
@@ -45,6 +45,9 @@ def read_folder(top: Folder, settings: Settings, collector: Collector) -> Datase
         rows, held_out, sources = labels.rows, labels.held_out, labels.sources
         has_class_folders, holdout_flags = labels.has_class_folders, labels.holdout_flags
         others -= labels.files_read
+    if suffix := twin_suffix(top):
+        heading = "Photos that lie beside one with the same name, as a mask or a copy would"
+        collector.data_warnings.add(heading, f"*{suffix} (to leave them out, add {role_flag(f'*{suffix}', 'ignore')})")
     if others:
         collector.notes.append(f"Passing over files that are not photos: {len(others):,}, such as {min(others)!r}")
     clock, has_sources = settings.files.photo_time, settings.files.source_folders

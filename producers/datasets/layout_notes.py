@@ -12,7 +12,7 @@ from lookback.producers.datasets.folder_names import (
     split_name,
     words,
 )
-from lookback.producers.datasets.folder_tree import named, role_flag
+from lookback.producers.datasets.folder_tree import Folder, named, role_flag
 from lookback.producers.datasets.layout import Layout, Part
 from lookback.producers.label_formats.warnings import DataWarnings
 
@@ -30,10 +30,11 @@ def describe_layout(layout: Layout, has_sources: bool, data_warnings: DataWarnin
     if wrappers := [folder for folder in layout.wrappers if not any(below.role for below in folder.tree())]:
         yield f"Looking inside {named(wrappers)}. To make such a folder a class, add {wrappers[0].flag('class')}"
     sources = ", and those above them for sources" if has_sources else ""
-    yield (
-        f"Taking subfolders such as {layout.classes[0].id} for classes{sources}. "
-        "If the labels are in a file, add --labels FILE"
-    )
+    first = layout.classes[0]
+    yield f"Taking subfolders such as {first.id} for classes{sources}. If the labels are in a file, add --labels FILE"
+    if not any(folder.photos or folder.role for folder in layout.classes) and (below := _named_below(layout)):
+        flag = role_flag("*/" * below.id.count("/") + "*", "class")
+        yield f"If folders such as {below.id} are the classes, add {flag}"
     guessed = {folder.name: folder for folder in layout.classes if not folder.role}
     for name, folder in guessed.items():
         if name.lower() in ("unknown", "none"):
@@ -48,6 +49,10 @@ def describe_layout(layout: Layout, has_sources: bool, data_warnings: DataWarnin
             data_warnings.add("Classes that look like splits", f"{folder.id} ({remedy})")
     if not has_sources:
         _check_shared_subfolders(layout.parts[0], data_warnings)
+
+
+def _named_below(layout: Layout) -> Folder | None:
+    return next((child for folder in layout.classes for child in folder.children if not is_container(child.name)), None)
 
 
 def _check_shared_subfolders(part: Part, data_warnings: DataWarnings) -> None:

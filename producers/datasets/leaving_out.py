@@ -2,6 +2,7 @@
 
 import filecmp
 import re
+from collections import Counter
 from collections.abc import Iterator
 from posixpath import splitext
 from typing import Literal, NamedTuple
@@ -17,19 +18,19 @@ from lookback.producers.datasets.folder_names import (
 )
 from lookback.producers.datasets.folder_tree import Folder
 
-_MASK_ENDING = re.compile(r"[-_. ](mask|gt|seg|segmentation)([-_]\d+)?$", re.IGNORECASE)
+_MASK_ENDING = re.compile(r"[-_. ](mask|gt|seg|segmentation|label|superpixels)([-_]\d+)?$", re.IGNORECASE)
 
 
 class Extra(NamedTuple):
     kind: Literal["ignored", "masks", "mask files", "copy", "perhaps masks"]
     parent: Folder
     folder: Folder
-    """Under "mask files", a folder that stands for some of the parent's own photos."""
+    """One of the parent's subfolders, or a folder with the parent's id that stands for some of its own photos."""
 
     def remove(self) -> None:
-        if self.kind == "mask files":
-            masks = set(self.folder.photos)
-            self.parent.photos = [name for name in self.parent.photos if name not in masks]
+        if self.folder.id == self.parent.id:
+            names = set(self.folder.photos)
+            self.parent.photos = [name for name in self.parent.photos if name not in names]
         else:
             self.parent.children.remove(self.folder)
 
@@ -37,6 +38,8 @@ class Extra(NamedTuple):
 def find_extras(folder: Folder, guess: bool = True) -> Iterator[Extra]:
     """Nothing is guessed of a folder that has a role, or inside one that the user calls a class."""
     guess = guess and folder.role != "class"
+    if folder.ignored:
+        yield Extra("ignored", folder, Folder(folder.path, folder.id, folder.ignored))
     if guess and (masks := _mask_files(folder)):
         yield Extra("mask files", folder, Folder(folder.path, folder.id, masks))
     for child in folder.children:
@@ -54,7 +57,20 @@ def _mask_files(folder: Folder) -> list[str]:
     """Such as 1_mask.png beside 1.jpg."""
     masks = [name for name in folder.photos if _MASK_ENDING.search(name.rpartition(".")[0])]
     stems = {splitext(name)[0] for name in folder.photos} if masks else set()
-    return [name for name in masks if _original(name) in stems]
+    ignored = set(folder.ignored)
+    return [name for name in masks if _original(name) in stems and name not in ignored]
+
+
+def twin_suffix(top: Folder) -> str | None:
+    """If most photos lie beside one of the same name, the extension that is likelier to be a mask's or a copy's."""
+    suffixes: Counter[str] = Counter()
+    for folder in top.tree():
+        names = list(map(splitext, folder.photos))
+        stems = Counter(stem for stem, _ in names)
+        suffixes.update(suffix for stem, suffix in names if stems[stem] > 1)
+    if 2 * suffixes.total() <= top.count():
+        return None
+    return max(suffixes, key=lambda suffix: (suffix.lower() in (".png", ".bmp", ".gif"), suffix))
 
 
 def _original(name: str) -> str:

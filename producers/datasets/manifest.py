@@ -15,7 +15,7 @@ from lookback.core.settings.schema import Settings
 from lookback.producers.datasets.collector import Collector, Found
 from lookback.producers.datasets.dataset import Dataset
 from lookback.producers.datasets.entries import Entry, collect
-from lookback.producers.label_formats.rows import Reading, lacks_label
+from lookback.producers.label_formats.rows import NO_CLASS, Reading, lacks_label
 from lookback.producers.photos import has_photo_suffix, photo_id
 from lookback.producers.tables.cells import as_classes, as_name, plain
 from lookback.producers.tables.columns import (
@@ -28,7 +28,8 @@ from lookback.producers.tables.columns import (
     Column,
     spelled,
 )
-from lookback.producers.tables.layout import Layout, find_layout, folder_column, in_folders, warn_of_classes_beside
+from lookback.producers.tables.holdout_column import held_places
+from lookback.producers.tables.layout import Layout, find_layout, folder_column, in_folders, warn_of_labels_beside
 from lookback.producers.tables.reader import read_table
 from lookback.producers.tables.table import Table
 
@@ -64,7 +65,8 @@ def read_manifest(path: Path, settings: Settings, collector: Collector) -> Datas
     reading = Reading(path.name, collector.data_warnings)
     reading.format, reading.columns = f"a manifest in {table.format}", layout.describe(wanted)
     collector.notes.append(reading.summary)
-    warn_of_classes_beside(table, layout, collector.data_warnings.add)
+    warn_of_labels_beside(table, layout, collector.data_warnings.add)
+    collector.held_places |= held_places(table, settings.columns.holdout, collector.data_warnings.add)
     return collect(_entries(table, layout, path.parent, reading), settings, collector, has_columns=True)
 
 
@@ -80,6 +82,8 @@ def _entries(table: Table, layout: Layout, folder: Path, reading: Reading) -> It
             reading.leave_out(lacks_label(chosen["label"]), f"{place} has only {', '.join(record):.200}")
         given = layout.marked(map(record.get, layout.classes), place) if layout.classes else cells.get("label")
         label = reading.one_class(as_classes(given, place), place)
+        if layout.denies_all([record.get(name) for name in layout.classes]):
+            reading.data_warnings.add(NO_CLASS, place)
         has_labels |= label is not None
         if layout.folders and (name := as_name(cells["image"], place)):
             cells["image"] = in_folders([record.get(name) for name in layout.folders], name, place)

@@ -14,8 +14,9 @@ from lookback.producers.label_formats.rows import LabelFileRow
 
 _SUFFIXES = {".csv", ".tsv", ".txt", ".xlsx", ".json", ".jsonl", ".parquet"}
 _LABEL_WORDS = {"label", "labels", "metadata", "annotations", "coco", "ground", "truth", "groundtruth"}
-_ROBOFLOW = "_classes.csv"
-_MAY_BE_ONE = re.compile("|".join([*_LABEL_WORDS, *TRAIN_WORDS, *HOLDOUT_WORDS, _ROBOFLOW]), re.IGNORECASE)
+_KNOWN_FILES = ("_classes.csv", "observations.csv")
+"""Those of Roboflow and Camtrap DP."""
+_MAY_BE_ONE = re.compile("|".join([*_LABEL_WORDS, *TRAIN_WORDS, *HOLDOUT_WORDS, *_KNOWN_FILES]), re.IGNORECASE)
 """A quick first test, as there may be a text file for each photo."""
 
 
@@ -50,7 +51,7 @@ def label_files_in(folders: Iterable[Folder]) -> list[LabelFile]:
             if _MAY_BE_ONE.search(name.rpartition("/")[2]) and (file := PurePath(name)).suffix.lower() in _SUFFIXES:
                 split = split_name(file.stem)
                 rest = set(split.rest if split else telling_words(file.stem))
-                if name == _ROBOFLOW or ((split or rest) and rest <= _LABEL_WORDS):
+                if name in _KNOWN_FILES or ((split or rest) and rest <= _LABEL_WORDS):
                     found.append(LabelFile(folder, name, split and kind_of_split(split.word)))
     return found
 

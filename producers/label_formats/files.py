@@ -18,6 +18,7 @@ from lookback.producers.label_formats.plain import read_plain, wanted_columns
 from lookback.producers.label_formats.rows import LabelFileRow, LabelRows, Reading
 from lookback.producers.label_formats.warnings import DataWarnings
 from lookback.producers.tables.cells import encodable
+from lookback.producers.tables.holdout_column import held_places
 from lookback.producers.tables.json_tables import json_table, read_json
 from lookback.producers.tables.reader import read_table
 from lookback.producers.tables.table import MOST_BYTES, Table, require_small
@@ -58,6 +59,8 @@ def _read(path: Path, settings: Settings, reading: Reading) -> LabelRows:
         return read_open_images(table, reading)
     if (exported := _from_label_studio(table, columns, reading)) is not None:
         return exported
+    if not settings.live:
+        reading.held_places = held_places(table, columns.holdout, reading.data_warnings.add)
     return read_plain(table, wanted, settings.files, reading)
 
 

@@ -58,7 +58,10 @@ class Matcher:
             return found[0]
         if found:
             shown = ", ".join(found[:_MOST_SHOWN]) + (" and more" if len(found) > _MOST_SHOWN else "")
-            remedy = "Give its path under the folder, or its folder's column too, as in --id-column folder,file"
+            remedy = (
+                "If the labels are about one subfolder, give --data that one. Otherwise give each path under the "
+                "folder, or its folder's column too, as in --id-column folder,file"
+            )
             raise BadRecordError("ambiguous", f"{name!r} could be any of {shown}. {remedy}.")
         raise BadRecordError("unmatched", f"No image is named {name!r}.")
 

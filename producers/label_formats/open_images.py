@@ -1,5 +1,6 @@
 """Reads labels in the layout of Open Images, where a row with a confidence of 0 says that the class is absent."""
 
+import re
 from collections.abc import Iterator
 
 from lookback.core.settings.files import ColumnSettings
@@ -9,6 +10,7 @@ from lookback.producers.tables.columns import spelled
 from lookback.producers.tables.table import Table
 
 _COLUMNS = _ID, _LABEL, _CONFIDENCE = "ImageID", "LabelName", "Confidence"
+_DOUBTED = "Rows whose Confidence is under 0.5, which are labels all the same (delete any that you doubt)"
 
 
 def is_open_images(table: Table, columns: ColumnSettings) -> bool:
@@ -29,6 +31,8 @@ def read_open_images(table: Table, reading: Reading) -> LabelRows:
                 reading.leave_out("Rows whose Confidence is 0, which say that the class is absent", f"{place}: {name}")
                 yield LabelFileRow(name, None, None, place)
             else:
+                if re.fullmatch(r"0?\.[0-4]\d*", str(cells.get(_CONFIDENCE))):
+                    reading.data_warnings.add(_DOUBTED, f"{place}: {name}")
                 yield LabelFileRow(name, label, None, place)
 
     reading.format = "labels of Open Images"

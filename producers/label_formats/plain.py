@@ -6,7 +6,7 @@ from typing import Any
 
 from lookback.core.errors import LookbackError
 from lookback.core.settings.files import ColumnSettings, FileSettings
-from lookback.producers.label_formats.rows import LabelRows, Reading, lacks_label
+from lookback.producers.label_formats.rows import NO_CLASS, LabelRows, Reading, lacks_label
 from lookback.producers.tables.cells import as_classes, as_name, is_no
 from lookback.producers.tables.columns import (
     FILE_NAMES,
@@ -17,7 +17,7 @@ from lookback.producers.tables.columns import (
     Column,
     spelled,
 )
-from lookback.producers.tables.layout import Layout, find_layout, folder_column, in_folders, warn_of_classes_beside
+from lookback.producers.tables.layout import Layout, find_layout, folder_column, in_folders, warn_of_labels_beside
 from lookback.producers.tables.row_checks import require_no_better_names
 from lookback.producers.tables.table import MISSING, Table
 from lookback.producers.tables.time_column import TimeColumn
@@ -45,7 +45,7 @@ def read_plain(table: Table, wanted: Mapping[str, Column], files: FileSettings, 
     reading.columns = layout.describe(wanted)
     rows = _rows(table, layout, files, reading)
     _warn_of_absences(table, layout, reading)
-    warn_of_classes_beside(table, layout, reading.data_warnings.add)
+    warn_of_labels_beside(table, layout, reading.data_warnings.add)
     return rows
 
 
@@ -58,6 +58,7 @@ def _rows(table: Table, layout: Layout, files: FileSettings, reading: Reading) -
     names: list[str] = []
     labels: list[str | None] = []
     known: dict[Any, str | None] = {}
+    denials: set[Any] = set()
 
     def place(index: int) -> str:
         return table.place(numbers[index])
@@ -77,6 +78,10 @@ def _rows(table: Table, layout: Layout, files: FileSettings, reading: Reading) -
             label = reading.one_class(classes, where)
             if len(classes) < 2 and len(known) < _MOST_REMEMBERED:
                 known[key] = label
+            if layout.denies_all(cells[1:end]):
+                denials.add(key)
+        if denials and key in denials:
+            reading.data_warnings.add(NO_CLASS, table.place(number))
         if name is None:
             if label is None:
                 continue

@@ -10,6 +10,7 @@ from lookback.producers.label_formats.warnings import DataWarnings
 from lookback.producers.tables.time_column import NO_TIME
 
 SEVERAL_CLASSES = "Images with several classes, which get no label (Lookback does not learn multi-label data)"
+NO_CLASS = "Rows that deny every class, and get no label (if they are a class of their own, give it a column)"
 
 
 def lacks_label(column: str) -> str:
@@ -38,6 +39,8 @@ class Reading:
         """What was taken, as in "'file' for the image's name, 'class' for the label"."""
         self.left_out: Counter[str] = Counter()
         """How many rows give no label, by the reason. Each reason is also among the warnings."""
+        self.held_places: set[str] = set()
+        """The rows that `columns.holdout` sets aside."""
 
     def leave_out(self, reason: str, example: str) -> None:
         self.left_out[reason] += 1
@@ -52,7 +55,7 @@ class Reading:
         if self.left_out[SEVERAL_CLASSES] and not has_labels:
             raise LookbackError(
                 f"Every labeled image in {self.file} has several classes, and Lookback does not learn multi-label "
-                "data. Give each image one class."
+                "data. Give each image one class, or list only the columns that are classes with --label-column."
             )
 
     @property

@@ -24,7 +24,10 @@ from lookback.producers.tables.text import opened, require_few_lines
 
 csv.field_size_limit(2**31 - 1)  # A cell may hold an image.
 
-_NAMES = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
+SPACED, TO_THE_END = "text parted by spaces", "2-"
+"""The format of a list, and the column that stands for all its words after the name."""
+
+_NAMES = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
 _SUFFIX = re.compile(r"(\.\w{3,4})(?:\s+|$)")
 _NUMBER = re.compile(r"-?[\d.]+")
 _LINES_LOOKED_AT, _LINED_UP = 10_000, 0.9
@@ -51,7 +54,8 @@ def delimited_table(path: Path, wanted: Mapping[str, Column], encoding: str) -> 
             delimiter, header = " ", spaced
     name_at = header.names.index(found[0]) if (found := name.candidates(header.names)) else 0
     rows = functools.partial(_rows, path, encoding, delimiter, header, name_at)
-    return Table(path.name, f"text parted by {_NAMES[delimiter]}", header.names, rows, has_header=header.is_written)
+    format_ = SPACED if delimiter == " " else f"text parted by {_NAMES[delimiter]}"
+    return Table(path.name, format_, header.names, rows, has_header=header.is_written)
 
 
 def _rows(
@@ -121,6 +125,8 @@ def _spaced_header(lines: list[str], wanted: Mapping[str, Column]) -> Header:
     def split(is_pair: bool, count: int = MOST_ROWS_ABOVE_HEADER) -> list[tuple[int, list[str]]]:
         return [(number, _spaced(line, begins_with_name, is_pair)) for number, line in enumerate(lines[:count], 1)]
 
+    if any(one.named == TO_THE_END for one in wanted.values()):
+        return find_header(split(is_pair=True), wanted)
     header = find_header(split(is_pair=False), wanted)
     if header.is_written or max(numbers, default=0) > 2:
         return header

@@ -21,7 +21,8 @@ def explained(path: Path, encoding: str) -> Iterator[None]:
         raise LookbackError(
             f'{path} is not {encoding.upper()} text. Save it as UTF-8, which Excel calls "CSV UTF-8", or name its '
             'encoding: --set files.encoding=cp1252 for Excel\'s plain "CSV" in Western Europe and the Americas, '
-            'or --set files.encoding=utf-16 for its "Unicode Text".'
+            'or --set files.encoding=utf-16 for its "Unicode Text" (utf-16-le with no byte order mark). Other regions '
+            "have their own, such as cp1250, cp1251, gbk or shift_jis, so look at the classes in `lookback check`."
         ) from None
 
 

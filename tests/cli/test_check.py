@@ -50,7 +50,7 @@ def test_the_command_takes_the_flags_of_run_and_needs_neither_torch_nor_the_brok
         "photos: 5 images in the stream, of 2 classes.",
         "'kind' for the label",
         "Class       Stream\nfern             1\nmoss             2\n(no label)       2\n",
-        "Images not used: 1 rejected.\nRows of labels not used: 1 that fit no usable image and 1 that repeat another.",
+        "Images not used: 1 rejected.\nLabels not used: 1 that fit no usable image and 1 that repeat another.",
         "empty.png: The file is empty.",
         "Wrote s.png",
     ):

@@ -27,6 +27,7 @@ GOOD = {
     "masks beside classes": "a/1=a b/1=b ground_truth/b/1_mask-",
     "masks in each class": "a/images/1=a a/masks/1- b/2=b b/masks/2-",
     "masks beside each photo": "a/1=a a/1_mask- a/1_mask_1- b/1=b b/2_mask=b",
+    "masks under other names": "a/1=a a/1_label- b/1=b b/1_superpixels-",
     "the class mask": "mask/1=mask no_mask/1=no_mask",
     "the class mask among others": "train/mask/1=mask train/helmet/2=helmet test/mask/1=mask!",
     "the class test": "test/1=test control/1=control",
@@ -103,6 +104,7 @@ def test_a_doubtful_layout_gets_a_warning(tmp_path, words, layout):
             "if these are the classes(.*)",
             "x/Data/Images/a/1=a x/Data/Images/b/1=b y/Data/Images/a/1=a y/Data/Images/b/1=b",
         ),
+        ("If folders such as(.*)", "c/cat/1=cat c/cow/1=cow d/dog/1=dog"),
         ("if it is a split(.*);", "train/a/1=a train/b/1=b c/1=c"),
         ("to hold out(.*)", "a/train/1=a a/test/1=a! b/train/1=b b/test/1=b!"),
         ("If they are splits(.*)If", "train/a/1=a train/b/1=b test/a/1=a! samples/1-"),
@@ -127,6 +129,20 @@ def test_the_advice_overrules_the_reading(tmp_path, advice, overruled):
 def test_a_role_for_a_folder_that_is_not_there_is_refused(tmp_path):
     with pytest.raises(LookbackError, match=r"names 'tset'.*subfolders are: a, b"):
         load(written(tmp_path, "a/1 b/1"), files__folders={"tset": "holdout"})
+
+
+def test_photos_with_twins_get_advice_that_leaves_the_twins_out(tmp_path):
+    names = ["a/1.jpg", "a/1.png", "b/1.jpg", "b/1.png"]
+    roles = roles_in(all_warnings(load(write_photos(tmp_path, names))))
+    dataset = load(tmp_path, files__folders=roles)
+    assert (labels_of(dataset), all_warnings(dataset)) == ({"a/1.jpg": "a", "b/1.jpg": "b"}, "")
+    assert "Left out by files.folders: 2 in a, b" in dataset.notes
+
+
+def test_a_holdout_image_that_is_also_in_the_stream_gets_a_warning(tmp_path):
+    written(tmp_path, "train/a/1 train/b/1 test/a/1 test/b/1")
+    shutil.copy(tmp_path / "train/a/1.png", tmp_path / "test/a/2.png")
+    assert re.search(r"flatters.*: 1\n  test/a/2.png is train/a/1.png", all_warnings(load(tmp_path)))
 
 
 def test_only_a_true_copy_is_left_out(tmp_path):

@@ -42,7 +42,7 @@ def test_a_column_for_each_class_in_typed_files_and_manifests(tmp_path):
 def test_a_row_that_marks_no_class_or_several_gives_no_label(tmp_path):
     path = saved(tmp_path, ",filename, Unlabeled, date, moss\n0,a, 0, 1, 0\n1,b, 1, 0, 0\n2,c,0,0,0\n3,d,0,1,1\n")
     assert labels_in(path) == {"a": "date", "b": None, "c": None, "d": None}
-    assert reading_of(path).splitlines()[:2] == [
+    assert reading_of(path).splitlines()[::3] == [
         "labels.csv: text parted by commas, taking 'filename' for the image's name, "
         "a column for each class: 'Unlabeled', 'date', 'moss'",
         "Images with several classes, which get no label (Lookback does not learn multi-label data): 1",
@@ -192,3 +192,59 @@ def test_a_third_column_of_words_can_be_asked_for(tmp_path, name):
 def test_a_blank_column_does_not_turn_a_column_of_0_and_1_into_one_for_each_class(tmp_path):
     with pytest.raises(LookbackError, match="name it with --label-column"):
         labels_in(saved(tmp_path, "file,cracked,notes\nn01.png,1,\nn02.png,0,\n"))
+
+
+def advised_column(said):
+    return shlex.split(re.search(r"--label-column ('.*?'|\d-)", said)[1])[0]
+
+
+def one_hot(last_column=""):
+    rows = (f"{n}.png,{int(n % 3 == 0)},{int(n % 3 == 1)},{int(n % 3 == 2)}{last_column and ',yes'}" for n in range(9))
+    return "\n".join([f"file,a,b,c{last_column}", *rows])
+
+
+def test_the_advice_on_a_stray_cell_leads_to_that_cell_and_drops_no_class(tmp_path):
+    path = saved(tmp_path, one_hot().replace("3.png,1", "3.png,?"))
+    with pytest.raises(LookbackError) as refusal:
+        labels_in(path)
+    with pytest.raises(LookbackError, match=r"row 5 has '\?' under 'a'"):
+        labels_in(path, columns__label=advised_column(str(refusal.value)))
+
+
+def test_a_column_that_is_marked_beside_every_class_is_no_class(tmp_path):
+    path = saved(tmp_path, one_hot(",checked") + "\n9.png,0,0,0,yes")
+    with pytest.raises(LookbackError) as refusal:
+        labels_in(path)
+    assert advised_column(str(refusal.value)) == "a,b,c"
+
+
+def test_rows_that_deny_every_class_get_a_warning_and_blank_ones_do_not(tmp_path):
+    path = saved(tmp_path, one_hot() + "\n9.png,0,0,0\n10.png,,,\n11.png,0,0,0")
+    write_photos(tmp_path, [f"{n}.png" for n in range(12)])
+    for said in (reading_of(path), "\n".join(load(path).warnings)):
+        assert re.search(r"deny every class.*: 2\n.*row 11\n.*row 13", said)
+
+
+def test_a_class_that_ends_in_a_number_can_be_taken_whole(tmp_path):
+    path, warnings = saved(tmp_path, "1.png Boeing 737\n2.png Boeing 747\n", "family.txt"), DataWarnings()
+    with pytest.raises(LookbackError) as refusal:
+        labels_in(path)
+    labels_in(path, warnings, columns__id="1", columns__label="2")
+    for said in (str(refusal.value), *warnings.as_warnings()[:1]):
+        assert labels_in(path, columns__label=advised_column(said)) == {"1.png": "Boeing 737", "2.png": "Boeing 747"}
+    assert warnings.as_warnings()
+
+
+@pytest.mark.parametrize("is_manifest", [True, False])
+@pytest.mark.parametrize("cells", ["data set,train,train,valid,Test", "is_valid,False,False,False,True"])
+def test_a_column_of_splits_gets_advice_that_holds_its_rows_out(tmp_path, is_manifest, cells):
+    starts = ["file,label", "0.png,a", "1.png,b", "2.png,a", "3.png,b"]
+    path = saved(tmp_path, "\n".join(map(",".join, zip(starts, cells.split(","), strict=True))))
+    write_photos(tmp_path, [f"{n}.png" for n in range(4)])
+    data, values = (path, {}) if is_manifest else (tmp_path, {"labels": path})
+    (warning,) = load(data, **values).warnings
+    rule = shlex.split(re.search(r"--set (.*)\)", warning)[1])[0].removeprefix("columns.holdout=")
+    dataset = load(data, **values, columns__holdout=rule)
+    assert (len(dataset.train), labels_of(dataset, "test"), dataset.warnings) == (3, {"3.png": "b"}, [])
+    with pytest.raises(LookbackError, match="No row of a table fits"):
+        load(data, **values, columns__holdout="split=test")
