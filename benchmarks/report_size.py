@@ -45,7 +45,7 @@ _TABLES = {
     "expired": "SELECT id, 'image', time, 'no_label' FROM images WHERE i % 100 = 0",
     "updates": f"SELECT tick, tick + 1, luck, 4096, delay_s, {BATCH}, {BATCH}, 7, 0 FROM images WHERE i % {BATCH} = 0",
     "metrics": f"""
-        SELECT tick, time, 320, 314, luck, delay_s, 10, 1.0, 4064, delay_s, 0, 0, 0, luck, 0.02, 0, i, 0, luck < 0.9
+        SELECT tick, time, 320, 314, luck, delay_s, 10, 1.0, 4064, delay_s, 0, 0, 0, luck, 0.02, 0, i, 0, luck < 0.9, 0
         FROM images WHERE i % {BATCH * 10} = 0""",
 }
 _HOLDOUT = f"""

@@ -28,7 +28,7 @@ from lookback.core.formats.run_file import read_run_file
 from lookback.core.formats.tables import SCHEMAS
 
 _FEW_ROWS = 20_000
-_MEMORY_LIMIT = "1300MB"
+_MEMORY_LIMIT = "1600MB"  # Enough to join a year of expired images without spilling to disk.
 _MOST_THREADS = 4  # Each thread needs its own share of the memory limit.
 
 _ABOUT_IMAGES = {"labels": "false", "asks": "false", "expired": "kind <> 'image'"}

@@ -73,7 +73,6 @@ def every_image(has_truth: bool) -> str:
 def known_images() -> str:
     """For the summary of a run with no truth and few labels: `scored` has only the labeled and the asked-for images."""
     joined = f"""
-        CREATE TEMP TABLE expired_keys AS {_EXPIRED};
         CREATE TEMP TABLE standing AS {_STANDING};
         CREATE TEMP TABLE grouped AS
         SELECT if(is_known, key, NULL) AS key, if(is_known, tick, NULL) AS tick, source, unknown, unfamiliar,
@@ -82,7 +81,7 @@ def known_images() -> str:
             count(estimate) AS estimates, sum(estimate) AS estimate_sum
         FROM (
             SELECT *, key IN (SELECT key FROM standing UNION ALL SELECT hash(id) FROM asks) AS is_known,
-                key IN (SELECT key FROM expired_keys) AS has_expired
+                key IN ({_EXPIRED}) AS has_expired
             FROM (SELECT hash(id) AS key, tick, source, predicted, blind, {_JUDGEMENTS} FROM predictions)
         ) GROUP BY ALL;
         CREATE TEMP TABLE lumps AS
@@ -90,8 +89,8 @@ def known_images() -> str:
             estimate_sum AS estimate, NULL::TEXT AS truth, label, label AS actual, delay_s,
             coalesce(expiries, 0) AS expiries, has_expired AND label IS NULL AS expired
         FROM grouped LEFT JOIN standing USING (key) LEFT JOIN (
-            SELECT key, count(*) AS expiries FROM expired_keys
-            WHERE key IN (SELECT key FROM grouped WHERE has_expired) GROUP BY key
+            SELECT key, count(*) AS expiries FROM ({_EXPIRED})
+            WHERE key IN (SELECT key FROM grouped WHERE has_expired AND key IS NOT NULL) GROUP BY key
         ) USING (key)
     """
     return f"""
