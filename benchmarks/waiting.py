@@ -18,13 +18,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 import duckdb
-import pyarrow.dataset as ds
 from confluent_kafka import Producer
 from xxhash import xxh3_128_hexdigest
 
 from benchmarks.measure import peak_mb
 from harness.stages import Stages, running
 from lookback._launch.local_broker import Broker, free_port
+from lookback.analysis.runs.parts import find_parts
+from lookback.core.formats.parts import rereading
 from lookback.core.kafka.cluster import Cluster
 from lookback.core.kafka.topics import prepare_topics
 from lookback.core.settings.loading import load_settings
@@ -139,6 +140,7 @@ class Bench:
         for count in _chunks(self.waiting):
             self.send(0, count)
         self.catch_up()
+        self.stages.stop("learn")  # So that no parts are merged while they are read.
         parts = str(self.stages.out / "labels/*.parquet")
         labels = duckdb.execute(
             "SELECT id, any_value(label) FROM read_parquet(?) GROUP BY id HAVING count(*) = 1", [parts]
@@ -150,7 +152,7 @@ class Bench:
         return peak_mb(self.stages.processes[stage].pid)
 
     def _rows(self, table: str) -> int:
-        return ds.dataset(folder).count_rows() if (folder := self.stages.out / table).exists() else 0
+        return sum(part.rows for part in rereading(find_parts)(self.stages.out, table, False))
 
     def _time(self, started: float, goals: dict[str, Callable[[], bool]]) -> dict[str, float]:
         seconds: dict[str, float] = {}
