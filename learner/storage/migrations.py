@@ -50,6 +50,11 @@ def _widen_estimator(state: State) -> None:
             estimator["recent"] = np.array([sureness, np.ones_like(sureness), estimates])
 
 
+def _add_answers(tracker: State) -> None:
+    """Format 1 did not count the plain answers apart from the posteriors, which are the nearest that it has."""
+    tracker.setdefault("answers", tracker["sums"])
+
+
 def _add_class_history(model: State) -> None:
     if model:
         model |= {"kind": None, "inherited": None, "labels": [], "renames": []} | model
@@ -71,9 +76,13 @@ CHECKPOINT_STEPS: list[Step] = [
     lambda state: state["learner"].setdefault("alerts", None),
     lambda state: state["learner"].setdefault("asking", dict.fromkeys(["queue", "scores", "asker"])),
     lambda state: state.setdefault("clerk", None),
+    lambda state: _add_answers(state["learner"]["tracker"]),
 ]
 """Each gets the whole state of a checkpoint."""
-SNAPSHOT_STEPS: list[Step] = [lambda state: state.setdefault("erased", [])]
+SNAPSHOT_STEPS: list[Step] = [
+    lambda state: state.setdefault("erased", []),
+    lambda state: _add_answers(state["tracker"]),
+]
 """Each gets the whole state of a snapshot."""
 MODEL_STEPS: list[Step] = [_add_class_history, _add_ranges]
 """Each gets the model's state, from a checkpoint or a snapshot, after the steps above."""

@@ -46,6 +46,15 @@ def test_a_steady_stream_keeps_the_recall_of_its_rare_class():
     assert (leaned[labels == 0].argmax(axis=1) == 0).sum() >= (plain[labels == 0].argmax(axis=1) == 0).sum() > 100
 
 
+def test_an_unsure_model_that_is_always_right_stays_right_on_a_steady_stream():
+    """It comes to give one class a share of every image, which must not pass for a change in the mix."""
+    class_prior, rng = ClassPrior(), np.random.default_rng(0)
+    for tick in range(600):
+        labels, share = rng.integers(10, size=32), 0.3 * (tick > 400)
+        scores = np.float32(np.log((0.9 - share) * np.eye(10)[labels] + share * np.eye(10)[0] + 0.01))
+        assert accuracy(labels, class_prior.adjust(scores, [Image("", 0, b"")] * 32)) == 1
+
+
 @pytest.mark.parametrize("labels_change", [False, True])
 def test_a_young_model_is_leaned_only_once_labels_show_a_change(labels_change):
     stream = Stream()

@@ -154,7 +154,9 @@ def test_steps_reach_the_learner_a_rollback_and_readers_of_the_model(monkeypatch
         "CHECKPOINT_STEPS",
         [*migrations.CHECKPOINT_STEPS, lambda state: state["learner"].update(paused=True)],
     )
-    monkeypatch.setattr(migrations, "SNAPSHOT_STEPS", [lambda state: seen.append("held" in state)])
+    monkeypatch.setattr(
+        migrations, "SNAPSHOT_STEPS", [*migrations.SNAPSHOT_STEPS, lambda state: seen.append("held" in state)]
+    )
     monkeypatch.setattr(
         migrations, "MODEL_STEPS", [*migrations.MODEL_STEPS, lambda model: seen.append(model.setdefault("later", 7))]
     )
