@@ -21,7 +21,7 @@ import duckdb
 from confluent_kafka import Producer
 from xxhash import xxh3_128_hexdigest
 
-from benchmarks.measure import peak_mb
+from benchmarks.measure import MLP, peak_mb
 from harness.stages import Stages, running
 from lookback._launch.local_broker import Broker, free_port
 from lookback.analysis.runs.parts import find_parts
@@ -185,7 +185,7 @@ def main() -> int:
     with (
         tempfile.TemporaryDirectory(prefix="lookback-waiting-") as folder,
         running(Broker(Path(folder, "broker"), free_port())) as (broker,),
-        Stages(broker.address, Path(folder), live=True, output__checkpoint="2s") as stages,
+        Stages(broker.address, Path(folder), live=True, output__checkpoint="2s", **MLP) as stages,
     ):
         bench = Bench(stages)
         stages.start(*STAGES)

@@ -1,10 +1,11 @@
-"""A live run with the default settings: how long a prediction takes while it learns, and what it costs when idle."""
+"""A live run with the default model and with a cheap one: how long a prediction takes while it learns, and what it costs when idle."""
 
 import io
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing
+from functools import partial
 from statistics import median
 from typing import NamedTuple
 
@@ -17,11 +18,12 @@ from benchmarks import measure
 from benchmarks.races.race import Finding, Track, require
 from harness.patterns import pattern
 from harness.stages import Stages, running
+from lookback import open_run
 from lookback._launch.local_broker import Broker, free_port
 
 _RATE, _SECONDS, _WARM_UP_S, _LABEL_DELAY_S, _IDLE_S = 500, 30, 5, 2, 10
 _SETTLE_S = 25
-"""For the pool to empty, and for the last checkpoint and snapshot."""
+"""For the last checkpoint and snapshot, once every label is learned."""
 _TICK_MS = 100
 _STAGES = {"learn": "learner", "join": "join", "inject": "injector"}
 
@@ -34,22 +36,24 @@ class Round(NamedTuple):
 
 def latency(track: Track) -> Iterator[Finding]:
     with running(Broker(track.folder(), free_port())) as (broker,):
-        (rounds,) = track.in_turns(lambda: _round(track, broker.address))
-    slow_ms = [float(np.percentile(found.waits_ms, 99)) for found in rounds]
-    detail = f"a median wait of {median(float(np.median(found.waits_ms)) for found in rounds):.0f} ms"
-    yield Finding(f"Live at {_RATE} images a second: 99th percentile, ms", slow_ms, detail, most=_TICK_MS + 100)
+        cheap, rounds = track.in_turns(*(partial(_round, track, broker.address, one) for one in (measure.MLP, {})))
+    for name, its in ((f"Live at {_RATE} images a second: 99th percentile, ms", rounds), ("... with `mlp`", cheap)):
+        detail = f"a median wait of {median(float(np.median(found.waits_ms)) for found in its):.0f} ms"
+        yield Finding(name, [float(np.percentile(found.waits_ms, 99)) for found in its], detail, most=_TICK_MS + 100)
     detail = ", ".join(f"{name} {median(found.idle[stage] for found in rounds):.1f}" for stage, name in _STAGES.items())
     yield Finding(
         "Idle: the busiest stage's % of a core", [max(found.idle.values()) for found in rounds], detail, most=3
     )
 
 
-def _round(track: Track, address: str) -> Round:
-    with Stages(address, track.folder(), live=True, delay="none", output__checkpoint="5s") as stages:
+def _round(track: Track, address: str, model: Mapping[str, object]) -> Round:
+    with Stages(address, track.folder(), live=True, delay="none", output__checkpoint="5s", **model) as stages:
         stages.start(*_STAGES)
         for stage, word in {"learn": "Predicting", "join": "Joining", "inject": "Delaying"}.items():
             stages.await_log(stage, word)
         waits_ms = _stream(address, stages.name)
+        if model.get("archive.size") != 0:
+            stages.await_(lambda: open_run(stages.out).summary()["unlearned"] == 0, "every label to be learned")
         time.sleep(_SETTLE_S)
         before = {stage: measure.cpu_s(process.pid) for stage, process in stages.processes.items()}
         time.sleep(_IDLE_S)
