@@ -1,4 +1,7 @@
-"""A live run with the default model and with a cheap one: how long a prediction takes while it learns, and what it costs when idle."""
+"""How long a live prediction takes while the model learns, and what the stages cost when idle.
+
+Idling is measured with `mlp`, since the default network rehearses for minutes after so many labels.
+"""
 
 import io
 import time
@@ -18,12 +21,11 @@ from benchmarks import measure
 from benchmarks.races.race import Finding, Track, require
 from harness.patterns import pattern
 from harness.stages import Stages, running
-from lookback import open_run
 from lookback._launch.local_broker import Broker, free_port
 
 _RATE, _SECONDS, _WARM_UP_S, _LABEL_DELAY_S, _IDLE_S = 500, 30, 5, 2, 10
 _SETTLE_S = 25
-"""For the last checkpoint and snapshot, once every label is learned."""
+"""For the pool to empty, and for the last checkpoint and snapshot."""
 _TICK_MS = 100
 _STAGES = {"learn": "learner", "join": "join", "inject": "injector"}
 
@@ -40,9 +42,9 @@ def latency(track: Track) -> Iterator[Finding]:
     for name, its in ((f"Live at {_RATE} images a second: 99th percentile, ms", rounds), ("... with `mlp`", cheap)):
         detail = f"a median wait of {median(float(np.median(found.waits_ms)) for found in its):.0f} ms"
         yield Finding(name, [float(np.percentile(found.waits_ms, 99)) for found in its], detail, most=_TICK_MS + 100)
-    detail = ", ".join(f"{name} {median(found.idle[stage] for found in rounds):.1f}" for stage, name in _STAGES.items())
+    detail = ", ".join(f"{name} {median(found.idle[stage] for found in cheap):.1f}" for stage, name in _STAGES.items())
     yield Finding(
-        "Idle: the busiest stage's % of a core", [max(found.idle.values()) for found in rounds], detail, most=3
+        "Idle: the busiest stage's % of a core", [max(found.idle.values()) for found in cheap], detail, most=3
     )
 
 
@@ -52,8 +54,8 @@ def _round(track: Track, address: str, model: Mapping[str, object]) -> Round:
         for stage, word in {"learn": "Predicting", "join": "Joining", "inject": "Delaying"}.items():
             stages.await_log(stage, word)
         waits_ms = _stream(address, stages.name)
-        if model.get("archive.size") != 0:
-            stages.await_(lambda: open_run(stages.out).summary()["unlearned"] == 0, "every label to be learned")
+        if not model:
+            return Round(waits_ms, {})
         time.sleep(_SETTLE_S)
         before = {stage: measure.cpu_s(process.pid) for stage, process in stages.processes.items()}
         time.sleep(_IDLE_S)
