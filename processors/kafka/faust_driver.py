@@ -8,6 +8,7 @@ may drop one in a rebalance. So offsets are ours: each round is fetched from whe
 import asyncio
 import contextlib
 import logging
+import time
 from collections.abc import AsyncIterable, Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ from typing import Any, NamedTuple
 import aiokafka
 import faust
 from aiokafka.consumer import fetcher
-from aiokafka.errors import AuthenticationFailedError, KafkaError
+from aiokafka.errors import AuthenticationFailedError, KafkaConnectionError, KafkaError
 from aiokafka.record.default_records import _DefaultRecordBatchPy
 from aiokafka.record.memory_records import MemoryRecords
 from aiokafka.structs import ConsumerRecord, OffsetAndMetadata, TopicPartition
@@ -113,6 +114,18 @@ class _Daemon(WorkerThread):
 class _Thread(driver.AIOKafkaConsumerThread):
     Worker = _Daemon
     settings: Settings
+
+    async def on_start(self) -> None:
+        """The broker may have gone since the worker first reached it, and aiokafka tries only once."""
+        deadline = time.monotonic() + self.settings.seconds(self.settings.kafka.connect_timeout)
+        while True:
+            try:
+                return await super().on_start()
+            except KafkaConnectionError:
+                await self._ensure_consumer().stop()
+                if time.monotonic() > deadline:
+                    raise
+                await asyncio.sleep(0.5)
 
     def _create_worker_consumer(self, transport: Any) -> Any:
         session_ms = self.settings.duration(self.settings.kafka.session_timeout) // 1000

@@ -140,3 +140,23 @@ def test_a_replay_under_seeded_faults_ends_as_an_undisturbed_one(kafka_installed
 
 def test_a_live_stream_under_seeded_faults_loses_and_doubles_nothing(kafka_installed, tmp_path):
     chaos.live(tmp_path, seed=1, kills=6)
+
+
+MISSES_THE_BROKER_TWICE = """
+import aiokafka
+from lookback.cli import app
+bootstrap, misses = aiokafka.AIOKafkaClient.bootstrap, [1, 2]
+async def unlucky(client):
+    if misses and misses.pop():
+        raise aiokafka.errors.KafkaConnectionError("Unable to bootstrap")
+    await bootstrap(client)
+aiokafka.AIOKafkaClient.bootstrap = unlucky
+app.main()
+"""
+
+
+def test_a_join_waits_for_a_broker_that_goes_down_as_it_starts(stages_with):
+    stages = stages_with(live=True)
+    stages.start("join", program=[sys.executable, "-c", MISSES_THE_BROKER_TWICE])
+    stages.await_log("join", "Joining partitions")
+    stages.stop("join")
