@@ -50,9 +50,10 @@ def _widen_estimator(state: State) -> None:
             estimator["recent"] = np.array([sureness, np.ones_like(sureness), estimates])
 
 
-def _add_answers(tracker: State) -> None:
+def _add_answers(state: State) -> None:
     """Format 1 did not count the plain answers apart from the posteriors, which are the nearest that it has."""
-    tracker.setdefault("answers", tracker["sums"])
+    if tracker := state.get("tracker"):  # A rebuilt model that waits for its promotion has none.
+        tracker.setdefault("answers", tracker["sums"])
 
 
 def _add_class_history(model: State) -> None:
@@ -76,12 +77,12 @@ CHECKPOINT_STEPS: list[Step] = [
     lambda state: state["learner"].setdefault("alerts", None),
     lambda state: state["learner"].setdefault("asking", dict.fromkeys(["queue", "scores", "asker"])),
     lambda state: state.setdefault("clerk", None),
-    lambda state: _add_answers(state["learner"]["tracker"]),
+    lambda state: _add_answers(state["learner"]),
 ]
 """Each gets the whole state of a checkpoint."""
 SNAPSHOT_STEPS: list[Step] = [
     lambda state: state.setdefault("erased", []),
-    lambda state: _add_answers(state["tracker"]),
+    _add_answers,
 ]
 """Each gets the whole state of a snapshot."""
 MODEL_STEPS: list[Step] = [_add_class_history, _add_ranges]
